@@ -1,0 +1,1 @@
+//! A table to SVG, with plotters. It never queries.

@@ -1,0 +1,109 @@
+//! The command line: a file per command.
+
+mod backup;
+mod check;
+mod collect;
+mod demo;
+mod export;
+mod import;
+mod record;
+mod serve;
+mod token;
+mod user;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+#[derive(Parser)]
+#[command(version, about, after_help = "Examples:\n  inferscope serve localhost:8000\n  inferscope demo")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Arguments),
+    Demo(demo::Arguments),
+    Check(check::Arguments),
+    Record(record::Arguments),
+    Import(import::Arguments),
+    Export(export::Arguments),
+    Backup(backup::Arguments),
+    User(user::Arguments),
+    Token(token::Arguments),
+    Collect(collect::Arguments),
+    /// Print a shell's completion script
+    #[command(
+        after_help = "Example:\n  inferscope completions bash > ~/.local/share/bash-completion/completions/inferscope"
+    )]
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The `--data` flag of every command that has one.
+#[derive(Clone, clap::Args)]
+struct DataFolder {
+    /// The data folder [default: the platform's, such as ~/.local/share/inferscope]
+    #[arg(long = "data", env = "INFERSCOPE_DATA", value_name = "DIR", global = true)]
+    given: Option<PathBuf>,
+}
+
+impl DataFolder {
+    fn path(&self) -> Result<PathBuf> {
+        let platform =
+            || directories::ProjectDirs::from("", "", "inferscope").map(|all| all.data_dir().to_owned());
+        self.given
+            .clone()
+            .or_else(platform)
+            .context("this user has no home folder; name a data folder with --data")
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let filter = EnvFilter::try_from_env("INFERSCOPE_LOG")
+        .unwrap_or_else(|_| EnvFilter::new("warn,inferscope=info,sqlx=error"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .init();
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(command));
+        // A look-up stuck in the system's resolver must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Check(arguments) => return check::run(arguments).await,
+        Command::Serve(arguments) => serve::run(arguments).await?,
+        Command::Demo(arguments) => demo::run(arguments).await?,
+        Command::Record(arguments) => record::run(arguments).await?,
+        Command::Import(arguments) => import::run(arguments).await?,
+        Command::Export(arguments) => export::run(arguments).await?,
+        Command::Backup(arguments) => backup::run(arguments).await?,
+        Command::User(arguments) => user::run(arguments).await?,
+        Command::Token(arguments) => token::run(arguments).await?,
+        Command::Collect(arguments) => collect::run(arguments).await?,
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "inferscope", &mut std::io::stdout());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

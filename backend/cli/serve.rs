@@ -1,0 +1,11 @@
+//! `inferscope serve`.
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    data: super::DataFolder,
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    todo!("{:?}", arguments.data.path())
+}

@@ -1,0 +1,150 @@
+//! What to scrape, once checked, whether it came from arguments, the file or the pages.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Error, Result, ensure};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::TargetUrl;
+use crate::dialect::ReadOptions;
+use crate::discover::Discovery;
+use crate::signal::Millis;
+
+const MAX_NAME_CHARACTERS: usize = 100;
+
+/// Text of 1 to 100 characters in any script.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EndpointName(String);
+
+impl EndpointName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for EndpointName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim();
+        let length = name.chars().count();
+        ensure!(length > 0, "an endpoint's name cannot be empty");
+        ensure!(
+            length <= MAX_NAME_CHARACTERS,
+            "an endpoint's name has at most {MAX_NAME_CHARACTERS} characters, and this one has {length}"
+        );
+        // Browsers resolve these away in a path, encoded or not.
+        ensure!(!matches!(name, "." | ".."), "an endpoint cannot be named {name:?}; choose another name");
+        Ok(Self(name.to_owned()))
+    }
+}
+
+impl fmt::Display for EndpointName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+/// Who defined an endpoint, and so who may change it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Source {
+    /// The arguments or the config file.
+    Config,
+    /// The pages or the API. Its targets may not resolve to link-local addresses.
+    Managed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EndpointSpec {
+    pub name: EndpointName,
+    pub targets: Vec<TargetSpec>,
+    /// Each with the options that the targets it finds will have.
+    pub discovery: Vec<(Discovery, TargetOptions)>,
+    pub paused: bool,
+    /// Whether to add this host's CPU, memory and GPUs. `None`: if an engine is on loopback.
+    pub this_host: Option<bool>,
+    /// Which of this host's GPUs.
+    pub this_host_select: crate::dialect::Selector,
+}
+
+impl EndpointSpec {
+    pub fn new(name: EndpointName, targets: Vec<TargetSpec>) -> Self {
+        Self {
+            name,
+            targets,
+            discovery: Vec::new(),
+            paused: false,
+            this_host: None,
+            this_host_select: crate::dialect::Selector::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TargetSpec {
+    pub url: TargetUrl,
+    /// In place of `TargetUrl::short_name`.
+    pub name: Option<String>,
+    pub options: TargetOptions,
+}
+
+impl TargetSpec {
+    pub fn new(url: TargetUrl) -> Self {
+        Self { url, name: None, options: TargetOptions::default() }
+    }
+
+    pub fn display_name(&self) -> String {
+        self.name.clone().unwrap_or_else(|| self.url.short_name())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TargetOptions {
+    pub credential: Option<Credential>,
+    /// Values are marked sensitive, so `Debug` hides them.
+    pub headers: reqwest::header::HeaderMap,
+    /// PEM certificates to trust besides the system's.
+    pub ca_pem: Option<String>,
+    pub interval: Option<Millis>,
+    pub timeout: Option<Millis>,
+    pub paused: bool,
+    pub read: ReadOptions,
+}
+
+#[derive(Clone, Debug)]
+pub enum Credential {
+    Bearer(SecretString),
+    /// Read again at each scrape, since such files rotate.
+    BearerFile(PathBuf),
+    Basic {
+        user: String,
+        password: SecretString,
+    },
+    /// Databricks' client-credentials grant.
+    OAuth {
+        client_id: String,
+        client_secret: SecretString,
+    },
+}
+
+impl PartialEq for Credential {
+    fn eq(&self, other: &Self) -> bool {
+        let same =
+            |ours: &SecretString, theirs: &SecretString| ours.expose_secret() == theirs.expose_secret();
+        match (self, other) {
+            (Self::Bearer(ours), Self::Bearer(theirs)) => same(ours, theirs),
+            (Self::BearerFile(ours), Self::BearerFile(theirs)) => ours == theirs,
+            (
+                Self::Basic { user: our_id, password: ours },
+                Self::Basic { user: their_id, password: theirs },
+            )
+            | (
+                Self::OAuth { client_id: our_id, client_secret: ours },
+                Self::OAuth { client_id: their_id, client_secret: theirs },
+            ) => our_id == their_id && same(ours, theirs),
+            _ => false,
+        }
+    }
+}

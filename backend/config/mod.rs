@@ -1,0 +1,11 @@
+//! Flags, variables and the TOML file, to one checked value.
+
+mod duration;
+mod endpoint;
+mod target_url;
+mod text_file;
+
+pub use duration::{TypedDuration, parse_duration};
+pub use endpoint::{Credential, EndpointName, EndpointSpec, Source, TargetOptions, TargetSpec};
+pub use target_url::TargetUrl;
+pub use text_file::read_text_file;

@@ -1,0 +1,1 @@
+//! From a table to incidents, objectives, headroom and comparisons. Pure rules.

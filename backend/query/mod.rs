@@ -1,0 +1,1 @@
+//! A range and a step, to a table of columns.

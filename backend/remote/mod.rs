@@ -1,0 +1,1 @@
+//! A Prometheus-compatible store, behind the same `Sink` and `History` as SQLite.

@@ -1,0 +1,74 @@
+//! What is known of a target besides its numbers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Signal;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Serves requests. A target that has never answered is taken to be one.
+    #[default]
+    Replica,
+    /// A GPU or host exporter.
+    Exporter,
+    /// The machine that inferscope itself runs on.
+    ThisHost,
+}
+
+/// Changes rarely, and is stored as JSON whenever it does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    /// The dialect's name, such as `vllm`; `None` until the first good scrape.
+    pub dialect: Option<String>,
+    pub role: Role,
+    pub models: BTreeSet<String>,
+    /// Every signal that the target has given.
+    pub signals: BTreeSet<Signal>,
+    /// By the `part` of their series.
+    pub gpus: BTreeMap<String, GpuFacts>,
+    /// The unit of each custom series, by its name.
+    pub custom_units: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuFacts {
+    /// Short, for a legend: `GPU 0`, `GPU 0 · MIG 3`.
+    pub label: String,
+    pub product: String,
+    pub host: String,
+    /// Shared by the slices of one board.
+    pub board: String,
+}
+
+/// Why a scrape gave nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Dns,
+    /// Refused, reset or unreachable.
+    Connection,
+    Tls,
+    /// The connection was accepted, but no whole answer came in time.
+    Timeout,
+    /// A 5xx status.
+    ServerError,
+    /// The server answers, but not with metrics we can use: 401, 404, 429, HTML, a limit passed.
+    Setup,
+}
+
+impl Failure {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Dns => "dns",
+            Self::Connection => "connection",
+            Self::Tls => "tls",
+            Self::Timeout => "timeout",
+            Self::ServerError => "server_error",
+            Self::Setup => "setup",
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! A question to the history, and its answer: merged values, a step at a time.
+
+use std::collections::BTreeMap;
+
+use super::{EndpointId, Label, Millis, Signal, UnixMs, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Split {
+    Replica,
+    Model,
+    Gpu,
+}
+
+#[derive(Clone, Debug)]
+pub struct Read {
+    pub endpoint: EndpointId,
+    /// Ascending. Step `i` holds `edges[i] <= t < edges[i + 1]`; widths may differ, as days do.
+    pub edges: Vec<UnixMs>,
+    /// Only these are decoded and merged.
+    pub signals: Vec<Signal>,
+    pub by: Option<Split>,
+    /// A target's name.
+    pub replica: Option<String>,
+    pub model: Option<String>,
+}
+
+/// The span and fineness of an endpoint's stored data.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Extent {
+    pub oldest: UnixMs,
+    pub newest: UnixMs,
+    /// The usual time between scrapes.
+    pub scrape_interval: Millis,
+    /// `(moment, width)`, oldest first: data before that moment remain only at that width.
+    pub coarse_before: Vec<(UnixMs, Millis)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Frame {
+    /// Without a split, exactly one group, whose key is empty. Otherwise ordered by key.
+    pub groups: Vec<Group>,
+    /// What the reader should know, such as a peak that is only an upper bound, or a damaged window.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Group {
+    /// A target's name, a model, or a GPU's `part`.
+    pub key: String,
+    /// One entry per step, already combined over targets, models and GPUs. The label is empty
+    /// except for signals whose parts are `Part::Name`. A series with no data at all is absent.
+    pub series: BTreeMap<(Signal, Label), Vec<Option<Value>>>,
+}

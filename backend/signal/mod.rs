@@ -1,0 +1,17 @@
+//! What is measured, and the values that measurements take. No I/O.
+
+mod catalogue;
+mod facts;
+mod frame;
+mod interval;
+mod ports;
+mod time;
+mod value;
+
+pub use catalogue::{Across, Kind, Part, Signal};
+pub use facts::{Facts, Failure, GpuFacts, Role};
+pub use frame::{Extent, Frame, Group, Read, Split};
+pub use interval::{Interval, Label, SeriesKey};
+pub use ports::{Append, EndpointId, History, Origin, Registration, Sink, TargetId};
+pub use time::{Millis, TimeRange, UnixMs};
+pub use value::{Bucket, Count, Distribution, Level, Value};

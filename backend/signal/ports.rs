@@ -1,0 +1,72 @@
+//! The two small interfaces that SQLite and a Prometheus-compatible store both stand behind.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::{Extent, Facts, Frame, Interval, Read, UnixMs};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct EndpointId(pub i64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TargetId(pub i64);
+
+/// Where a target's data come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Scraped,
+    /// A recording or another store's past. It gets incidents but sends no alerts.
+    Imported,
+}
+
+#[derive(Clone, Debug)]
+pub struct Registration {
+    pub endpoint: EndpointId,
+    pub target: TargetId,
+    /// The checkpoint stored with the target's last interval.
+    pub checkpoint: Option<Vec<u8>>,
+    pub facts: Facts,
+}
+
+/// Stored whole or not at all, which is why a restart of the service loses and repeats nothing.
+#[derive(Clone, Debug)]
+pub struct Append {
+    pub target: TargetId,
+    pub intervals: Vec<Interval>,
+    /// The target's last readings, opaque to the store.
+    pub checkpoint: Option<Vec<u8>>,
+    /// Present only when they changed.
+    pub facts: Option<Arc<Facts>>,
+}
+
+#[async_trait]
+pub trait Sink: Send + Sync {
+    /// Finds or creates the endpoint and its target. `key` is the target's identity within the
+    /// endpoint; `name` is what people see, and never holds a credential. Appends already queued
+    /// for the target are reflected in the checkpoint returned.
+    async fn register(&self, endpoint: &str, key: &str, name: &str, origin: Origin) -> Result<Registration>;
+
+    /// Queues the append and returns at once. A store that cannot write keeps trying.
+    fn append(&self, append: Append);
+
+    /// Says that the target has gone, so that nothing is kept in memory for it. Its history stays.
+    fn retire(&self, target: TargetId, at: UnixMs);
+
+    /// Waits until everything queued so far is stored.
+    async fn flush(&self) -> Result<()>;
+}
+
+#[async_trait]
+pub trait History: Send + Sync {
+    async fn read(&self, read: &Read) -> Result<Frame>;
+
+    /// `None` for an endpoint with no data.
+    async fn extent(&self, endpoint: EndpointId) -> Result<Option<Extent>>;
+
+    /// Changes whenever new data of the endpoint can be read.
+    fn changes(&self, endpoint: EndpointId) -> watch::Receiver<()>;
+}

@@ -1,0 +1,151 @@
+//! The three kinds of value, and how each merges over time.
+
+use serde::{Deserialize, Serialize};
+
+use super::Millis;
+
+/// How much a counter rose, and over how long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Count {
+    pub increase: f64,
+    pub covered: Millis,
+}
+
+impl Count {
+    pub fn merge(&mut self, later: &Self) {
+        self.increase += later.increase;
+        self.covered += later.covered;
+    }
+
+    /// Dividing by the time covered, not by a step's width, is why a gap makes no spike.
+    pub fn per_second(&self) -> Option<f64> {
+        (self.covered > Millis::ZERO).then(|| self.increase / self.covered.as_seconds())
+    }
+}
+
+/// One or more readings of a gauge.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Level {
+    pub sum: f64,
+    pub readings: u64,
+    pub lowest: f64,
+    pub highest: f64,
+}
+
+impl Level {
+    pub fn of(reading: f64) -> Self {
+        Self { sum: reading, readings: 1, lowest: reading, highest: reading }
+    }
+
+    pub fn merge(&mut self, later: &Self) {
+        self.sum += later.sum;
+        self.readings += later.readings;
+        self.lowest = self.lowest.min(later.lowest);
+        self.highest = self.highest.max(later.highest);
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.sum / self.readings as f64
+    }
+}
+
+/// `count` observations with `low < x <= high`. Past an engine's last bound, `high` is infinite.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bucket {
+    pub low: f64,
+    pub high: f64,
+    pub count: u64,
+}
+
+/// Observations known only by their buckets and their sum.
+///
+/// Only occupied buckets are held, each with both of its edges, ordered by `(low, high)`. So
+/// different layouts merge without loss: their buckets simply overlap. A source that gives only a
+/// mean has one bucket from zero to infinity. No buckets means "measured, and nothing happened".
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Distribution {
+    pub buckets: Vec<Bucket>,
+    /// `None` when any of the observations came without a usable sum.
+    pub sum: Option<f64>,
+}
+
+impl Default for Distribution {
+    fn default() -> Self {
+        Self { buckets: Vec::new(), sum: Some(0.0) }
+    }
+}
+
+impl Distribution {
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().fold(0, |total, bucket| total.saturating_add(bucket.count))
+    }
+
+    pub fn mean(&self) -> Option<f64> {
+        let count = self.count();
+        self.sum.filter(|_| count > 0).map(|sum| sum / count as f64)
+    }
+
+    /// Adds to the bucket with the same edges, or inserts it in order. Leaves the sum alone.
+    pub fn add_bucket(&mut self, bucket: Bucket) {
+        if bucket.count == 0 {
+            return;
+        }
+        let place = self
+            .buckets
+            .binary_search_by(|held| held.low.total_cmp(&bucket.low).then(held.high.total_cmp(&bucket.high)));
+        match place {
+            Ok(index) => {
+                let held = &mut self.buckets[index];
+                held.count = held.count.saturating_add(bucket.count);
+            }
+            Err(index) => self.buckets.insert(index, bucket),
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for bucket in &other.buckets {
+            self.add_bucket(*bucket);
+        }
+        self.sum = self.sum.zip(other.sum).map(|(ours, theirs)| ours + theirs);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Value {
+    Count(Count),
+    Level(Level),
+    Distribution(Distribution),
+}
+
+impl Value {
+    /// Merges another stretch of time of the same series, whose kind is therefore the same.
+    pub fn merge(&mut self, later: &Self) {
+        match (self, later) {
+            (Self::Count(ours), Self::Count(theirs)) => ours.merge(theirs),
+            (Self::Level(ours), Self::Level(theirs)) => ours.merge(theirs),
+            (Self::Distribution(ours), Self::Distribution(theirs)) => ours.merge(theirs),
+            _ => {}
+        }
+    }
+
+    pub fn as_count(&self) -> Option<&Count> {
+        match self {
+            Self::Count(count) => Some(count),
+            _ => None,
+        }
+    }
+
+    pub fn as_level(&self) -> Option<&Level> {
+        match self {
+            Self::Level(level) => Some(level),
+            _ => None,
+        }
+    }
+
+    pub fn as_distribution(&self) -> Option<&Distribution> {
+        match self {
+            Self::Distribution(distribution) => Some(distribution),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Users, sessions, tokens, share links and managed endpoints.

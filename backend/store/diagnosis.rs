@@ -1,0 +1,1 @@
+//! Incidents, objectives and the alert queue.

@@ -1,0 +1,1 @@
+//! Routes, pages, the API, live updates and access.

@@ -1,0 +1,1 @@
+//! Scraping live targets, and the settings that describe them.

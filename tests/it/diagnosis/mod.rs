@@ -1,0 +1,1 @@
+//! Incidents, objectives, headroom, comparisons and alerts.

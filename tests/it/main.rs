@@ -1,0 +1,13 @@
+//! Every test, in one binary, since each further binary costs a link of the whole program.
+
+mod collect;
+mod diagnosis;
+mod pages;
+mod query;
+mod release;
+mod scale;
+mod sources;
+mod store;
+#[allow(dead_code)]
+mod support;
+mod team;

@@ -1,0 +1,1 @@
+//! Columns, percentiles, the data routes and CSV.

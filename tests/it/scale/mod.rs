@@ -1,0 +1,1 @@
+//! The simulator, discovery and remote stores.

@@ -1,0 +1,1 @@
+//! SQLite: packing, retention and faults.

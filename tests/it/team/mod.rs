@@ -1,0 +1,1 @@
+//! Access, managing endpoints and deployment.
