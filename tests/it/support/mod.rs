@@ -53,7 +53,6 @@ pub fn run_err(data: &Path, arguments: &[&str]) -> String {
 }
 
 pub fn client() -> reqwest::Client {
-    rustls::crypto::ring::default_provider().install_default().ok();
     let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
     builder.redirect(reqwest::redirect::Policy::none()).build().unwrap()
 }

@@ -1,0 +1,3 @@
+//! inferscope beside Prometheus and VictoriaMetrics, on the same input in the same run.
+
+fn main() {}
