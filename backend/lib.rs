@@ -19,4 +19,5 @@ pub mod query;
 pub mod remote;
 pub mod signal;
 pub mod store;
+pub mod watch;
 pub mod web;

@@ -1,0 +1,69 @@
+//! Figures as they stand in a sentence.
+
+use crate::signal::Millis;
+
+/// Two or three significant digits, more for a large count: `0.27`, `3.1`, `28`, `1,204`.
+pub fn number(value: f64) -> String {
+    let decimals = match value.abs() {
+        size if size >= 10.0 => return grouped(value),
+        size if size >= 1.0 => 1,
+        size if size >= 0.1 => 2,
+        _ => 3,
+    };
+    trimmed(value, decimals)
+}
+
+fn trimmed(value: f64, decimals: usize) -> String {
+    let text = format!("{value:.decimals$}");
+    if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').to_owned() }
+}
+
+fn grouped(value: f64) -> String {
+    let digits = format!("{:.0}", value.abs());
+    let mut text = String::from(if value < 0.0 { "-" } else { "" });
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// Keeps the digits that matter at either end: `0.4%`, `31%`, `99.95%`.
+pub fn percent(share: f64) -> String {
+    let from_an_end = share.abs().min((1.0 - share).abs());
+    let decimals = match from_an_end {
+        distance if distance < 0.0001 => 3,
+        distance if distance < 0.01 => 2,
+        distance if distance < 0.1 => 1,
+        _ => 0,
+    };
+    format!("{}%", trimmed(share * 100.0, decimals))
+}
+
+pub fn seconds(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0 s".to_owned(),
+        size if size < 0.9995 => format!("{} ms", number(value * 1000.0)),
+        size if size < 120.0 => format!("{} s", number(value)),
+        size if size < 2.0 * 3600.0 => format!("{} min", number(value / 60.0)),
+        size if size < 2.0 * 86400.0 => format!("{} h", number(value / 3600.0)),
+        _ => format!("{} days", number(value / 86400.0)),
+    }
+}
+
+pub fn span(length: Millis) -> String {
+    seconds(length.as_seconds())
+}
+
+/// `1 request`, `3 requests`.
+pub fn count(value: f64, noun: &str) -> String {
+    let figure = number(value);
+    format!("{figure} {noun}{}", if figure == "1" { "" } else { "s" })
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}

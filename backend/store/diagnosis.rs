@@ -1,1 +1,0 @@
-//! Incidents, objectives and the alert queue.
