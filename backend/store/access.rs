@@ -1,1 +1,0 @@
-//! Users, sessions, tokens, share links and managed endpoints.

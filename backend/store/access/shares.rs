@@ -1,0 +1,82 @@
+//! Links that show one endpoint to anyone who holds them.
+
+use anyhow::Result;
+
+use super::Secret;
+use crate::signal::{EndpointId, TimeRange, UnixMs};
+use crate::store::{EndpointInfo, Store};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ShareLink {
+    pub id: i64,
+    pub endpoint: EndpointId,
+    pub endpoint_name: String,
+    /// Whom or what it was made for.
+    pub label: String,
+    pub range: Option<TimeRange>,
+    pub expires: UnixMs,
+}
+
+type LinkRow = (i64, i64, String, String, Option<i64>, Option<i64>, i64);
+
+impl From<LinkRow> for ShareLink {
+    fn from((id, endpoint, endpoint_name, label, from_ms, to_ms, expires_ms): LinkRow) -> Self {
+        let range = from_ms.zip(to_ms).map(|(from, to)| TimeRange::new(UnixMs(from), UnixMs(to)));
+        Self { id, endpoint: EndpointId(endpoint), endpoint_name, label, range, expires: UnixMs(expires_ms) }
+    }
+}
+
+impl Store {
+    /// Those that have not expired, newest first.
+    pub async fn share_links(&self, now: UnixMs) -> Result<Vec<ShareLink>> {
+        let rows: Vec<LinkRow> = sqlx::query_as(
+            "SELECT link.id, endpoint_id, endpoints.name, label, from_ms, to_ms, expires_ms
+             FROM share_links AS link JOIN endpoints ON endpoints.id = endpoint_id
+             WHERE expires_ms > ? ORDER BY link.id DESC",
+        )
+        .bind(now.0)
+        .fetch_all(self.readers())
+        .await?;
+        Ok(rows.into_iter().map(ShareLink::from).collect())
+    }
+
+    pub async fn share_link(&self, secret: &Secret, now: UnixMs) -> Result<Option<ShareLink>> {
+        let row: Option<LinkRow> = sqlx::query_as(
+            "SELECT link.id, endpoint_id, endpoints.name, label, from_ms, to_ms, expires_ms
+             FROM share_links AS link JOIN endpoints ON endpoints.id = endpoint_id
+             WHERE secret_hash = ? AND expires_ms > ?",
+        )
+        .bind(secret.hash())
+        .bind(now.0)
+        .fetch_optional(self.readers())
+        .await?;
+        Ok(row.map(ShareLink::from))
+    }
+
+    pub async fn add_share_link(
+        &self,
+        endpoint: &EndpointInfo,
+        label: &str,
+        range: Option<TimeRange>,
+        expires: UnixMs,
+    ) -> Result<Secret> {
+        let secret = Secret::generate("");
+        let insert = sqlx::query(
+            "INSERT INTO share_links (endpoint_id, label, secret_hash, from_ms, to_ms, expires_ms)
+             VALUES (?, ?, ?, ?, ?, ?)",
+        )
+        .bind(endpoint.id.0)
+        .bind(label)
+        .bind(secret.hash())
+        .bind(range.map(|range| range.from.0))
+        .bind(range.map(|range| range.to.0))
+        .bind(expires.0);
+        self.change_rows(insert).await?;
+        Ok(secret)
+    }
+
+    pub async fn remove_share_link(&self, id: i64) -> Result<()> {
+        self.change_rows(sqlx::query("DELETE FROM share_links WHERE id = ?").bind(id)).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! Who is asking, as handlers and templates see them.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::FromRequestParts;
+use axum::http::HeaderMap;
+use axum::http::request::Parts;
+use axum::response::Redirect;
+
+use super::arrival::{Arrival, foreign_origin};
+use super::identity::{Identity, Proof};
+use crate::signal::{TimeRange, UnixMs};
+use crate::store::access::{Secret, ShareLink, UserRole};
+use crate::web::site::Site;
+use crate::web::{WebError, WebResult};
+
+/// A share link is a second base path, `/share/SECRET`, so every link and socket under it carries
+/// the secret and no cookie is needed.
+pub const SHARE_PREFIX: &str = "/share/";
+
+/// Timers stand still while a machine sleeps, so an expiry is checked at least this often.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(300);
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Viewer(Arc<Visit>);
+
+struct Visit {
+    site: Arc<Site>,
+    arrival: Arrival,
+    proof: Proof,
+    identity: Identity,
+}
+
+impl Viewer {
+    pub(in crate::web) async fn identify(
+        site: Arc<Site>,
+        peer: IpAddr,
+        headers: &HeaderMap,
+        share_secret: Option<Secret>,
+    ) -> Self {
+        let arrival = Arrival::new(&site.settings, peer, headers);
+        let proof = share_secret
+            .map_or_else(|| Proof::in_headers(&site.settings, &arrival, headers), Proof::ShareLink);
+        let identity = proof.identity(&site, &arrival, UnixMs::now()).await;
+        let identity = identity.unwrap_or_else(|error| Identity::Refused(error.into()));
+        Self(Arc::new(Visit { site, arrival, proof, identity }))
+    }
+
+    /// Whether they may see every endpoint.
+    pub fn may_view(&self) -> bool {
+        self.identity().role().is_some()
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.identity().role() == Some(UserRole::Admin)
+    }
+
+    /// Whether they came by a share link, and so may see one endpoint and no addresses.
+    pub fn is_shared(&self) -> bool {
+        self.share_link().is_some()
+    }
+
+    /// The only time that they may see.
+    pub fn range_limit(&self) -> Option<TimeRange> {
+        self.share_link()?.range
+    }
+
+    /// The person's name, or the token's.
+    pub fn user_name(&self) -> Option<&str> {
+        match self.identity() {
+            Identity::User(session) => Some(&session.user_name),
+            Identity::ProxyUser { name, .. } => Some(name),
+            Identity::Script(token) => Some(&token.name),
+            _ => None,
+        }
+    }
+
+    pub fn can_sign_in(&self) -> bool {
+        matches!(self.identity(), Identity::Visitor | Identity::Stranger)
+    }
+
+    pub fn can_sign_out(&self) -> bool {
+        matches!(self.identity(), Identity::User(_))
+    }
+
+    /// A route's path as this viewer must ask for it: under the base path and their share link.
+    pub fn link(&self, path: &str) -> String {
+        let base_path = self.site().settings.base_path();
+        match &self.0.proof {
+            Proof::ShareLink(secret) if self.is_shared() => {
+                format!("{base_path}{SHARE_PREFIX}{}{path}", secret.expose())
+            }
+            _ => format!("{base_path}{path}"),
+        }
+    }
+
+    pub fn absolute_link(&self, path: &str) -> String {
+        format!("{}{}", self.0.arrival.own_origin, self.link(path))
+    }
+
+    pub fn redirect(&self, path: &str) -> Redirect {
+        Redirect::to(&self.link(path))
+    }
+
+    pub(in crate::web) fn site(&self) -> &Site {
+        &self.0.site
+    }
+
+    pub(in crate::web) fn share_link(&self) -> Option<&ShareLink> {
+        match self.identity() {
+            Identity::Shared(link) => Some(link),
+            _ => None,
+        }
+    }
+
+    /// Browsers send cookies with any site's WebSocket, so its origin must be checked. They never add a token.
+    pub(in crate::web) fn require_own_origin(&self) -> WebResult<()> {
+        let is_script = matches!(self.identity(), Identity::Script(_));
+        if self.0.arrival.has_foreign_origin && !is_script { Err(foreign_origin()) } else { Ok(()) }
+    }
+
+    /// Waits until what the request presented means something else: revoked, expired or changed.
+    pub(in crate::web) async fn access_ended(&self) {
+        let Visit { site, arrival, proof, identity } = &*self.0;
+        let mut changes = site.access_changes.subscribe();
+        loop {
+            let now = UnixMs::now();
+            if !proof.identity(site, arrival, now).await.is_ok_and(|current| current == *identity) {
+                return;
+            }
+            let until_expiry =
+                identity.expires().map_or(Duration::MAX, |expires| (expires - now).to_duration());
+            tokio::time::timeout(until_expiry.min(RECHECK_INTERVAL), changes.changed()).await.ok();
+        }
+    }
+
+    pub(super) fn identity(&self) -> &Identity {
+        &self.0.identity
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Viewer {
+    type Rejection = WebError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> WebResult<Self> {
+        parts.extensions.get().cloned().ok_or_else(WebError::internal)
+    }
+}

@@ -1,0 +1,46 @@
+//! Request bodies: their limits, and JSON as scripts really send it.
+
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use serde::de::DeserializeOwned;
+
+use super::{WebError, WebResult};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const BODY_DEADLINE: Duration = Duration::from_secs(15);
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Reads the whole body, so that no handler waits on a slow client or holds a huge upload.
+pub(super) async fn receive(body: Body) -> WebResult<Bytes> {
+    let too_large = || WebError::new(StatusCode::PAYLOAD_TOO_LARGE, "a request's body may be 1 MiB at most");
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_DEADLINE, axum::body::to_bytes(body, MAX_BODY_BYTES)).await {
+        // The other way for this to fail is a broken connection, where nobody reads the answer.
+        Ok(received) => received.map_err(|_| too_large()),
+        Err(_) => Err(WebError::new(
+            StatusCode::REQUEST_TIMEOUT,
+            format_args!("the request's body did not arrive within {BODY_DEADLINE:?}; send it again"),
+        )),
+    }
+}
+
+/// A JSON body, whatever its `Content-Type`: `curl -d` calls everything a form.
+pub struct JsonBody<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
+    type Rejection = WebError;
+
+    async fn from_request(request: Request, _: &S) -> WebResult<Self> {
+        let bytes = receive(request.into_body()).await?;
+        serde_json::from_slice(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes)).map(Self).map_err(|cause| {
+            WebError::bad_request(format_args!(
+                "the body is not the JSON that this route takes: {cause}; /api/v1/openapi.json describes it"
+            ))
+        })
+    }
+}

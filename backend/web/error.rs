@@ -1,0 +1,77 @@
+//! The one error type of handlers. `front` gives it its look: JSON for scripts, a page for people.
+
+use std::fmt::Display;
+
+use askama::Template;
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+use serde::Serialize;
+
+pub type WebResult<T> = Result<T, WebError>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WebError {
+    pub status: StatusCode,
+    /// What is wrong and what to do.
+    pub message: String,
+}
+
+/// The reply to any request that fails.
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct ErrorBody {
+    /// What is wrong and what to do.
+    pub error: String,
+}
+
+impl WebError {
+    pub fn new(status: StatusCode, message: impl Display) -> Self {
+        Self { status, message: format!("{message:#}") }
+    }
+
+    pub fn bad_request(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn forbidden(message: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
+    }
+
+    pub fn not_found(message: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    pub fn conflict(message: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, message)
+    }
+
+    pub(super) fn internal() -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "inferscope could not do that; its log says why")
+    }
+}
+
+/// A fault of ours. Its text may name files and addresses, so only the log gets it.
+impl From<anyhow::Error> for WebError {
+    fn from(error: anyhow::Error) -> Self {
+        tracing::error!("a request failed: {:?}", format!("{error:#}"));
+        Self::internal()
+    }
+}
+
+impl From<askama::Error> for WebError {
+    fn from(error: askama::Error) -> Self {
+        anyhow::Error::from(error).into()
+    }
+}
+
+impl IntoResponse for WebError {
+    fn into_response(self) -> Response {
+        let mut response = (self.status, Json(ErrorBody { error: self.message.clone() })).into_response();
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+pub fn render(template: &impl Template) -> WebResult<Html<String>> {
+    Ok(Html(template.render()?))
+}

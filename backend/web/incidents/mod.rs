@@ -1,0 +1,7 @@
+//! Incidents, objectives and alerts.
+
+use super::Routes;
+
+pub fn routes() -> Routes {
+    Routes::new()
+}

@@ -1,0 +1,7 @@
+//! Live updates.
+
+use super::Routes;
+
+pub fn routes() -> Routes {
+    Routes::new()
+}

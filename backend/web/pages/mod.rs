@@ -1,0 +1,7 @@
+//! The pages.
+
+use super::Routes;
+
+pub fn routes() -> Routes {
+    Routes::new()
+}

@@ -1,0 +1,115 @@
+//! Accepting connections, limiting them, and stopping.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::Router;
+use axum::extract::ConnectInfo;
+use axum::http::{Request, StatusCode};
+use axum::response::IntoResponse;
+use axum::serve::Listener;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use super::site::Site;
+use super::{Settings, WebError, access, front};
+use crate::app::App;
+
+const MAX_CONNECTIONS: usize = 4000;
+const MAX_HEADER_BYTES: usize = 64 << 10;
+/// Also how long an idle connection is kept.
+const HEADER_DEADLINE: Duration = Duration::from_secs(15);
+const REFUSAL_DEADLINE: Duration = Duration::from_secs(2);
+/// How long replies under way may take once the server is told to stop.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+pub struct Server {
+    listener: TcpListener,
+    site: Arc<Site>,
+    router: Router,
+}
+
+impl Server {
+    /// Starts the managed endpoints, and prints the link that creates the first admin if one is needed.
+    pub async fn prepare(listener: TcpListener, app: App, settings: Settings) -> Result<Self> {
+        settings.check()?;
+        let site = Arc::new(Site::new(app, settings, listener.local_addr()?));
+        Ok(Self { listener, router: front::router(&site)?, site })
+    }
+
+    /// Serves until `App::shutdown` is cancelled.
+    pub async fn run(self) {
+        let Self { listener, site, router } = self;
+        tokio::select! {
+            () = accept(listener, &site, router) => {}
+            () = access::watch_for_changes(&site) => {}
+            () = site.app.shutdown.cancelled() => {}
+        }
+        site.tasks.close();
+        timeout(SHUTDOWN_GRACE, site.tasks.wait()).await.ok();
+    }
+}
+
+async fn accept(mut listener: TcpListener, site: &Site, router: Router) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    loop {
+        let (stream, peer) = Listener::accept(&mut listener).await;
+        let Ok(slot) = slots.clone().try_acquire_owned() else {
+            tokio::spawn(timeout(REFUSAL_DEADLINE, refuse(stream)));
+            continue;
+        };
+        let serving = serve(stream, peer, router.clone(), site.app.shutdown.clone());
+        site.tasks.spawn(async move {
+            if let Err(error) = serving.await {
+                tracing::debug!("a connection from {peer} ended: {error}");
+            }
+            drop(slot);
+        });
+    }
+}
+
+/// By hand, since `axum::serve` would wait for a request's headers forever.
+async fn serve(
+    stream: TcpStream,
+    peer: SocketAddr,
+    router: Router,
+    shutdown: CancellationToken,
+) -> Result<()> {
+    stream.set_nodelay(true)?;
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(ConnectInfo(peer));
+        router.clone().oneshot(request)
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_DEADLINE)
+        .max_buf_size(MAX_HEADER_BYTES)
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades();
+    let mut connection = pin!(connection);
+    if let Some(outcome) = shutdown.run_until_cancelled(connection.as_mut()).await {
+        return Ok(outcome?);
+    }
+    connection.as_mut().graceful_shutdown();
+    Ok(connection.await?)
+}
+
+async fn refuse(stream: TcpStream) {
+    let service = service_fn(async |_: Request<Incoming>| {
+        let message =
+            format!("{MAX_CONNECTIONS} connections are open, which is the limit; try again shortly");
+        Ok::<_, Infallible>(WebError::new(StatusCode::SERVICE_UNAVAILABLE, message).into_response())
+    });
+    http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service).await.ok();
+}
