@@ -1,1 +1,31 @@
-//! A range and a step, to a table of columns.
+//! From a range and a step to a table of columns. Pages, exports and rules all read that one table.
+
+mod column;
+mod encode;
+mod export;
+mod formula;
+mod group;
+mod params;
+mod percentile;
+mod request;
+mod steps;
+mod table;
+mod time;
+mod vocabulary;
+
+pub use column::{Column, Field, Unit, signals_of};
+pub use encode::summary_json;
+pub use export::{Export, Format};
+pub use group::Group;
+pub use params::Params;
+pub use percentile::{Percentile, Share, Spread};
+pub use request::{Context, Query};
+pub use steps::DEFAULT_STEPS;
+pub use table::Table;
+pub use time::{format_time, parse_time, parse_zone};
+pub use vocabulary::columns;
+
+/// Why a question cannot be answered as it was asked: one sentence with the cause and the remedy.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct BadQuery(String);

@@ -1,0 +1,154 @@
+//! A named, computed quantity: the one vocabulary of CSV, JSON, panels and alert rules.
+
+use std::sync::Arc;
+
+use super::formula::Formula;
+use super::{BadQuery, vocabulary};
+use crate::signal::{Signal, Split};
+
+/// The most names that `columns` may list.
+const MOST_FIELDS: usize = 500;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unit {
+    /// A plain number: of requests, events or replicas, or a custom series.
+    Number,
+    PerSecond,
+    Seconds,
+    /// From 0 to 1.
+    Share,
+    Tokens,
+    TokensPerSecond,
+    TokensPerJoule,
+    Bytes,
+    Cores,
+    Celsius,
+    Watts,
+    Megahertz,
+}
+
+/// When a column is given without being asked for by name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Listed {
+    Always,
+    InJson,
+    WhenMeasured,
+    Never,
+}
+
+/// Cheap to clone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    name: Arc<str>,
+    unit: Unit,
+    pub(super) listed: Listed,
+    pub(super) formula: Arc<Formula>,
+}
+
+impl Column {
+    pub(super) fn new(name: &str, unit: Unit, listed: Listed, formula: Formula) -> Self {
+        Self { name: name.into(), unit, listed, formula: Arc::new(formula) }
+    }
+
+    pub fn named(name: &str) -> Result<Self, BadQuery> {
+        let name = name.trim();
+        vocabulary::find(name).ok_or_else(|| {
+            BadQuery(format!(
+                "there is no column {name:?}; use names such as ttft_p95_s, qps or output_tokens_per_s, \
+                 which docs/api.md lists"
+            ))
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn unit(&self) -> Unit {
+        self.unit
+    }
+
+    /// Every signal to read for it, stand-ins included. The first is the one it is chiefly about.
+    pub fn signals(&self) -> Vec<Signal> {
+        self.formula.signals()
+    }
+
+    /// Whether a source with these signals can fill it.
+    pub fn is_given_by(&self, gives: impl Fn(Signal) -> bool) -> bool {
+        self.formula.sources(&|signal, _| gives(signal)).is_some()
+    }
+}
+
+/// The signals to read for these columns, each once.
+pub fn signals_of<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Vec<Signal> {
+    let mut signals: Vec<Signal> = columns.into_iter().flat_map(Column::signals).collect();
+    signals.sort_unstable();
+    signals.dedup();
+    signals
+}
+
+/// One cell of a row.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Field {
+    Time,
+    Key(Split),
+    Value(Column),
+}
+
+impl Field {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Time => "time",
+            Self::Key(Split::Replica) => "replica",
+            Self::Key(Split::Model) => "model",
+            Self::Key(Split::Gpu) => "gpu",
+            Self::Value(column) => column.name(),
+        }
+    }
+
+    pub(super) fn column(&self) -> Option<&Column> {
+        match self {
+            Self::Value(column) => Some(column),
+            Self::Time | Self::Key(_) => None,
+        }
+    }
+
+    /// The fields that say which row this is.
+    pub(super) fn leading(by: Option<Split>) -> Vec<Self> {
+        [Self::Time].into_iter().chain(by.map(Self::Key)).collect()
+    }
+}
+
+/// Reads `columns`. `time` comes first and the key after it, unless they are named elsewhere.
+pub(super) fn parse_fields(names: &str, by: Option<Split>) -> Result<Vec<Field>, BadQuery> {
+    let names: Vec<&str> = names.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+    if names.len() > MOST_FIELDS {
+        return Err(BadQuery(format!("columns lists {} names; list at most {MOST_FIELDS}", names.len())));
+    }
+    let mut fields: Vec<Field> = Vec::new();
+    for name in names {
+        let field = parse_field(name, by)?;
+        if !fields.iter().any(|earlier| earlier.name() == field.name()) {
+            fields.push(field);
+        }
+    }
+    let mut place = 0;
+    for leading in Field::leading(by) {
+        place = 1 + fields.iter().position(|field| *field == leading).unwrap_or_else(|| {
+            fields.insert(place, leading.clone());
+            place
+        });
+    }
+    Ok(fields)
+}
+
+fn parse_field(name: &str, by: Option<Split>) -> Result<Field, BadQuery> {
+    let keys = [Split::Replica, Split::Model, Split::Gpu].map(Field::Key);
+    match [Field::Time].into_iter().chain(keys).find(|field| field.name().eq_ignore_ascii_case(name)) {
+        Some(key @ Field::Key(split)) if by != Some(split) => {
+            Err(BadQuery(format!("the column {0} exists only with by={0}; add that", key.name())))
+        }
+        Some(field) => Ok(field),
+        None => Column::named(name).map(Field::Value),
+    }
+}

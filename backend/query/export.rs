@@ -1,0 +1,120 @@
+//! Rows of any number, a stretch at a time, so that memory stays flat and no read holds up a writer.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::encode::{Encoder, fields_of};
+use super::steps::Steps;
+use super::{BadQuery, Field, Query, Table, signals_of};
+use crate::signal::{EndpointId, History, Signal, UnixMs};
+
+/// Two hours of scrapes, and a few megabytes while they are decoded.
+const ROWS_PER_READ: usize = 1_440;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Csv,
+    Json,
+}
+
+impl Format {
+    pub const fn most_rows(self) -> u64 {
+        match self {
+            Self::Csv => 10_000_000,
+            Self::Json => 100_000,
+        }
+    }
+
+    /// Refuses a query that would give too many rows for this many replicas, models or GPUs.
+    pub fn check_rows(self, query: &Query, groups: usize) -> Result<(), BadQuery> {
+        let (rows, most) = (query.step_count().saturating_mul(groups as u64), self.most_rows());
+        if rows <= most {
+            return Ok(());
+        }
+        let enough = Steps::round(query.range, &query.zone, query.step, most / groups as u64).width;
+        let otherwise =
+            if self == Self::Json { "a shorter range, or export.csv" } else { "or a shorter range" };
+        Err(BadQuery(format!(
+            "a step of {} gives {rows} rows here, and the limit is {most}; use a step of {enough} or more, {otherwise}",
+            query.step
+        )))
+    }
+}
+
+impl Query {
+    /// The signals that its columns need.
+    pub fn signals(&self) -> Vec<Signal> {
+        match &self.fields {
+            Some(fields) => signals_of(fields.iter().filter_map(Field::column)),
+            None => Signal::ALL.to_vec(),
+        }
+    }
+}
+
+pub struct Export {
+    history: Arc<dyn History>,
+    endpoint: EndpointId,
+    query: Query,
+    signals: Vec<Signal>,
+    /// The whole range as one step, which fixes the groups, the columns and their stand-ins.
+    survey: Table,
+    encoder: Encoder,
+    /// Where the next stretch begins; `None` after the last.
+    next: Option<UnixMs>,
+}
+
+impl Export {
+    /// Fails with a `BadQuery` if there would be too many rows.
+    pub async fn start(
+        history: Arc<dyn History>,
+        endpoint: EndpointId,
+        query: Query,
+        format: Format,
+    ) -> Result<Self> {
+        format.check_rows(&query, 1)?;
+        let (signals, whole) = (query.signals(), vec![query.range.from, query.range.to]);
+        let survey = Table::read_edges(&*history, endpoint, &query, &signals, whole).await?;
+        format.check_rows(&query, survey.groups.len())?;
+        let encoder = Encoder::new(format, fields_of(&query, &survey, format));
+        Ok(Self { history, endpoint, next: Some(query.range.from), query, signals, survey, encoder })
+    }
+
+    /// Those known so far. Reading may add more.
+    pub fn warnings(&self) -> &[String] {
+        &self.survey.warnings
+    }
+
+    /// The next piece of the text, or `None` after the last.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        let Some(from) = self.next else { return Ok(None) };
+        let mut text = Vec::new();
+        if from == self.query.range.from {
+            self.encoder.head(&self.query, &mut text)?;
+        }
+        self.next = None;
+        if !self.survey.groups.is_empty() {
+            let table = self.read_from(from).await?;
+            self.encoder.rows(&self.query, &table, &mut text)?;
+            self.next = Some(table.range().to).filter(|end| *end < self.query.range.to);
+        }
+        if self.next.is_none() {
+            self.encoder.tail(&self.survey.warnings, &mut text)?;
+        }
+        Ok(Some(text))
+    }
+
+    async fn read_from(&mut self, from: UnixMs) -> Result<Table> {
+        let steps = (ROWS_PER_READ / self.survey.groups.len()).max(1);
+        let edges = self.query.steps().edges_from(from).take(steps + 1).collect();
+        let mut table =
+            Table::read_edges(&*self.history, self.endpoint, &self.query, &self.signals, edges).await?;
+        table.pad_like(&self.survey);
+        for warning in table.warnings.drain(..) {
+            if !self.survey.warnings.contains(&warning) {
+                self.survey.warnings.push(warning);
+            }
+        }
+        Ok(table)
+    }
+}

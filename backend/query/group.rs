@@ -1,0 +1,235 @@
+//! The steps of one endpoint, replica, model or GPU, and the columns computed from them on demand.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::{Column, Percentile, Spread};
+use crate::signal::{self, Distribution, Label, Signal, Value};
+
+/// A rolling window is widened until it typically holds this many observations.
+const WINDOW_OBSERVATIONS: u64 = 20;
+
+/// But never past this fraction of the range.
+const WINDOWS_PER_RANGE: usize = 12;
+
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    EachStep,
+    /// The whole range as one step.
+    Overall,
+}
+
+/// One signal's steps. What is derived from them is computed once, and only if it is asked for.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Series {
+    steps: Vec<Option<Value>>,
+    overall: OnceLock<Option<Value>>,
+    spreads: OnceLock<Vec<Spread>>,
+    overall_spread: OnceLock<Spread>,
+}
+
+impl Series {
+    fn new(steps: Vec<Option<Value>>) -> Self {
+        Self { steps, ..Self::default() }
+    }
+
+    pub fn values(&self, scope: Scope) -> &[Option<Value>] {
+        match scope {
+            Scope::EachStep => &self.steps,
+            Scope::Overall => std::slice::from_ref(self.overall.get_or_init(|| merged(&self.steps))),
+        }
+    }
+
+    pub fn spreads(&self, scope: Scope) -> &[Spread] {
+        let each = self.spreads.get_or_init(|| {
+            self.steps.iter().map(|step| distribution(step).map(Spread::of).unwrap_or_default()).collect()
+        });
+        match scope {
+            Scope::EachStep => each,
+            Scope::Overall => std::slice::from_ref(self.overall_spread.get_or_init(|| Spread::mix(each))),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    /// A target's name, a model, or a GPU's `part`. Empty without a split.
+    pub key: String,
+    steps: usize,
+    series: BTreeMap<Signal, BTreeMap<Label, Series>>,
+}
+
+impl Group {
+    pub(super) fn new(stored: signal::Group, steps: usize) -> Self {
+        let mut group = Self { key: stored.key, steps, series: BTreeMap::new() };
+        for ((signal, label), mut values) in stored.series {
+            values.resize(steps, None);
+            group.series.entry(signal).or_default().insert(label, Series::new(values));
+        }
+        group
+    }
+
+    /// A value for each step. What was not measured is `None`, never zero.
+    pub fn values(&self, column: &Column) -> Vec<Option<f64>> {
+        self.cells(column, Scope::EachStep)
+    }
+
+    /// The value for the whole range as one step. Percentiles mix the steps' solutions.
+    pub fn overall(&self, column: &Column) -> Option<f64> {
+        self.cells(column, Scope::Overall).pop().flatten()
+    }
+
+    /// The signals that the column's values come from here, which shows whether a stand-in is in use.
+    /// `None` if the column is not measured anywhere in the range.
+    pub fn sources(&self, column: &Column) -> Option<Vec<Signal>> {
+        column.formula.sources(&|signal, label| self.series(signal, label).is_some())
+    }
+
+    /// Whether the signal is measured anywhere in the range.
+    pub fn has(&self, signal: Signal) -> bool {
+        self.series.contains_key(&signal)
+    }
+
+    /// A value for each step, or an empty slice if the signal is not measured anywhere in the range.
+    pub fn raw(&self, signal: Signal) -> &[Option<Value>] {
+        self.series(signal, "").map_or(&[], |series| series.values(Scope::EachStep))
+    }
+
+    pub fn raw_overall(&self, signal: Signal) -> Option<&Value> {
+        self.series(signal, "")?.values(Scope::Overall).first()?.as_ref()
+    }
+
+    /// Each finish reason, kind of failure or custom series, with a value for each step.
+    pub fn parts(&self, signal: Signal) -> impl Iterator<Item = (&Label, &[Option<Value>])> {
+        let parts = self.series.get(&signal).into_iter().flatten();
+        parts.map(|(label, series)| (label, series.values(Scope::EachStep)))
+    }
+
+    /// A distribution's percentile in each step, with its bounds and count.
+    pub fn percentiles(&self, signal: Signal, fraction: f64) -> Vec<Option<Percentile>> {
+        let Some(series) = self.series(signal, "") else { return vec![None; self.steps] };
+        series.spreads(Scope::EachStep).iter().map(|spread| spread.percentile(fraction)).collect()
+    }
+
+    /// A distribution over the whole range, for its percentiles and its share within a target.
+    pub fn spread(&self, signal: Signal) -> Option<&Spread> {
+        self.series(signal, "")?.spreads(Scope::Overall).first()
+    }
+
+    /// Only these steps.
+    pub fn slice(&self, steps: Range<usize>) -> Self {
+        let steps = steps.start.min(steps.end).min(self.steps)..steps.end.min(self.steps);
+        self.derive(steps.len(), |_| true, |values| values[steps.clone()].to_vec())
+    }
+
+    /// These signals, with each step merged with the `window - 1` before it. A step that was not
+    /// measured stays a gap. Only means, rates and percentiles of its steps make sense.
+    pub fn rolling(&self, signals: &[Signal], window: usize) -> Self {
+        self.derive(self.steps, |signal| signals.contains(&signal), |values| rolled(values, window.max(1)))
+    }
+
+    /// How many steps a rolling window needs to typically hold 20 of this signal's observations.
+    pub fn window_for(&self, signal: Signal) -> usize {
+        let counts: Vec<u64> =
+            self.raw(signal).iter().map(|step| distribution(step).map_or(0, Distribution::count)).collect();
+        let widest = (self.steps / WINDOWS_PER_RANGE).max(1);
+        let mut held = vec![0_u64; counts.len()];
+        // "Typically" is in half of the windows that hold any, so that idle nights widen nothing.
+        let holds_enough = |window: &usize| {
+            for (total, earlier) in held.iter_mut().skip(window - 1).zip(&counts) {
+                *total = total.saturating_add(*earlier);
+            }
+            let at_least = |least| held.iter().filter(|total| **total >= least).count();
+            2 * at_least(WINDOW_OBSERVATIONS) >= at_least(1)
+        };
+        (1..widest).find(holds_enough).unwrap_or(widest)
+    }
+
+    pub(super) fn series(&self, signal: Signal, label: &str) -> Option<&Series> {
+        self.series.get(&signal)?.get(label)
+    }
+
+    pub(super) fn cells(&self, column: &Column, scope: Scope) -> Vec<Option<f64>> {
+        let length = match scope {
+            Scope::EachStep => self.steps,
+            Scope::Overall => 1,
+        };
+        let mut cells = column.formula.values(self, scope).unwrap_or_else(|| vec![None; length]);
+        // Adding zero turns -0 into 0.
+        cells
+            .iter_mut()
+            .for_each(|cell| *cell = cell.filter(|value| value.is_finite()).map(|value| value + 0.0));
+        cells
+    }
+
+    /// Marks as measured whatever is measured in `whole`, a longer range that this one is a stretch
+    /// of, so that every stretch chooses the same stand-ins.
+    pub(super) fn pad_like(&mut self, whole: &Self) {
+        for (signal, parts) in &whole.series {
+            let ours = self.series.entry(*signal).or_default();
+            for label in parts.keys() {
+                ours.entry(label.clone()).or_insert_with(|| Series::new(vec![None; self.steps]));
+            }
+        }
+    }
+
+    fn derive(
+        &self,
+        steps: usize,
+        keeps: impl Fn(Signal) -> bool,
+        change: impl Fn(&[Option<Value>]) -> Vec<Option<Value>>,
+    ) -> Self {
+        let changed = |parts: &BTreeMap<Label, Series>| {
+            parts.iter().map(|(label, series)| (label.clone(), Series::new(change(&series.steps)))).collect()
+        };
+        let kept = self.series.iter().filter(|(signal, _)| keeps(**signal));
+        Self {
+            key: self.key.clone(),
+            steps,
+            series: kept.map(|(signal, parts)| (*signal, changed(parts))).collect(),
+        }
+    }
+}
+
+fn distribution(step: &Option<Value>) -> Option<&Distribution> {
+    step.as_ref()?.as_distribution()
+}
+
+fn merged<'a>(steps: impl IntoIterator<Item = &'a Option<Value>>) -> Option<Value> {
+    let mut values = steps.into_iter().flatten();
+    let mut total = values.next()?.clone();
+    values.for_each(|value| total.merge(value));
+    Some(total)
+}
+
+/// Cuts the steps into blocks of `window`. A window is then the tail of one block and the head of the
+/// next, so it costs three merges however wide it is.
+fn rolled(steps: &[Option<Value>], window: usize) -> Vec<Option<Value>> {
+    let mut windows = Vec::with_capacity(steps.len());
+    // The merged last 1, 2, ... steps of the block before, the longest on top.
+    let mut tails: Vec<Option<Value>> = Vec::new();
+    for block in steps.chunks(window) {
+        let mut head = None;
+        for step in block {
+            absorb(&mut head, step);
+            let mut whole = tails.pop().flatten();
+            absorb(&mut whole, &head);
+            windows.push(whole.filter(|_| step.is_some()));
+        }
+        let mut tail = None;
+        for step in block.iter().skip(1).rev() {
+            absorb(&mut tail, step);
+            tails.push(tail.clone());
+        }
+    }
+    windows
+}
+
+fn absorb(total: &mut Option<Value>, more: &Option<Value>) {
+    match (total.as_mut(), more) {
+        (Some(total), Some(more)) => total.merge(more),
+        (None, _) => total.clone_from(more),
+        (Some(_), None) => {}
+    }
+}

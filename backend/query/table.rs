@@ -1,0 +1,83 @@
+//! The answer to a query.
+
+use anyhow::Result;
+
+use super::{Group, Query};
+use crate::signal::{self, EndpointId, Frame, History, Millis, Read, Signal, TimeRange, UnixMs};
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    /// Step `i` holds `edges[i] <= t < edges[i + 1]`. The range may cut the first and last short.
+    pub edges: Vec<UnixMs>,
+    pub step: Millis,
+    /// Without a split, exactly one. Otherwise ordered by key.
+    pub groups: Vec<Group>,
+    /// What the reader should know, in sentences.
+    pub warnings: Vec<String>,
+}
+
+impl Table {
+    /// Reads every step at once, so the caller bounds `Query::step_count`.
+    pub async fn read(
+        history: &dyn History,
+        endpoint: EndpointId,
+        query: &Query,
+        signals: &[Signal],
+    ) -> Result<Self> {
+        Self::read_edges(history, endpoint, query, signals, query.steps().edges().collect()).await
+    }
+
+    pub(super) async fn read_edges(
+        history: &dyn History,
+        endpoint: EndpointId,
+        query: &Query,
+        signals: &[Signal],
+        edges: Vec<UnixMs>,
+    ) -> Result<Self> {
+        let (replica, model) = (query.replica.clone(), query.model.clone());
+        let read = Read { endpoint, edges, signals: signals.to_vec(), by: query.by, replica, model };
+        let mut frame = history.read(&read).await?;
+        if query.by.is_none() && frame.groups.is_empty() {
+            frame.groups.push(signal::Group::default());
+        }
+        frame.warnings.splice(0..0, query.warnings.iter().cloned());
+        Ok(Self::from_frame(read.edges, query.step, frame))
+    }
+
+    pub fn from_frame(edges: Vec<UnixMs>, step: Millis, frame: Frame) -> Self {
+        let steps = edges.len().saturating_sub(1);
+        let groups: Vec<Group> = frame.groups.into_iter().map(|group| Group::new(group, steps)).collect();
+        let mut warnings = frame.warnings;
+        if groups.iter().any(|group| group.has(Signal::Itl) && group.has(Signal::ItlPerToken)) {
+            warnings.push(
+                "Some replicas time each engine step and others each token, which cannot be merged: inter-token \
+                 latency covers the first kind, and the itl_per_token columns the second."
+                    .to_owned(),
+            );
+        }
+        Self { edges, step, groups, warnings }
+    }
+
+    pub fn range(&self) -> TimeRange {
+        let edge = |edge: Option<&UnixMs>| edge.copied().unwrap_or_default();
+        TimeRange::new(edge(self.edges.first()), edge(self.edges.last()))
+    }
+
+    /// The stretch of time that each step holds.
+    pub fn steps(&self) -> impl DoubleEndedIterator<Item = TimeRange> + ExactSizeIterator {
+        self.edges.array_windows().map(|[from, to]| TimeRange::new(*from, *to))
+    }
+
+    /// Gives this stretch of a longer range the groups and the stand-ins of the `whole` range.
+    pub(super) fn pad_like(&mut self, whole: &Self) {
+        let steps = self.steps().len();
+        let mut ours: std::collections::HashMap<String, Group> =
+            self.groups.drain(..).map(|group| (group.key.clone(), group)).collect();
+        self.groups.extend(whole.groups.iter().map(|like| {
+            let empty = || Group::new(signal::Group { key: like.key.clone(), ..Default::default() }, steps);
+            let mut group = ours.remove(&like.key).unwrap_or_else(empty);
+            group.pad_like(like);
+            group
+        }));
+    }
+}
