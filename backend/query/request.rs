@@ -72,10 +72,10 @@ impl Query {
         Ok(query)
     }
 
-    /// The same question with the default step, whatever step was asked for.
-    pub fn with_default_step(mut self, context: &Context) -> Self {
+    /// The same question in at most this many round steps, none finer than the data.
+    pub fn in_round_steps(mut self, most: u64, context: &Context) -> Self {
         let finest = context.extent.as_ref().map_or(Millis::ZERO, |extent| finest_step(extent, self.range));
-        self.step = Steps::round(self.range, &self.zone, finest, DEFAULT_STEPS).width;
+        self.step = Steps::round(self.range, &self.zone, finest, most).width;
         self
     }
 
@@ -108,7 +108,7 @@ impl Query {
         self.step = match (asked_step, coarse) {
             (Some(step), Some((_, width))) => UnixMs(step.0).ceil(width) - UnixMs(0),
             (Some(step), None) => step,
-            (None, _) => self.clone().with_default_step(context).step,
+            (None, _) => self.clone().in_round_steps(DEFAULT_STEPS, context).step,
         };
         if let Some((before, width)) = coarse {
             self.explain_coarse_data(asked_range, asked_step, before, width);
