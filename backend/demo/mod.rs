@@ -1,1 +1,54 @@
-//! The simulated fleet.
+//! The simulated fleet. Its scrapes take the same path as a real engine's.
+
+mod feed;
+mod fleet;
+mod live;
+mod past;
+mod render;
+mod simulation;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+
+pub use feed::Feed;
+pub use render::{Reply, Target};
+pub use simulation::{Daily, Engine, Fault, Injection, Scenario, Server, Simulation, Totals, Traffic};
+
+use crate::config::EndpointSpec;
+use crate::signal::{History, Millis, Origin, Sink, TimeRange, UnixMs};
+use crate::store::Store;
+use fleet::Story;
+
+/// Simulated before the first scrape, so that it finds the queues filled and the GPUs warm.
+const WARM_UP: Millis = Millis::minutes(10);
+
+/// Stores the fleet's past, or what an earlier run left missing of it, and keeps the fleet running
+/// on loopback. Gives the endpoints to scrape.
+pub async fn start(store: &Store, now: UnixMs) -> Result<Vec<EndpointSpec>> {
+    try_join_all(fleet::stories(now).map(|story| start_endpoint(store, story, now))).await
+}
+
+async fn start_endpoint(store: &Store, story: Story, now: UnixMs) -> Result<EndpointSpec> {
+    let Story { endpoint: name, mut scenario, notes } = story;
+    let endpoint = store.ensure_endpoint(name).await?;
+    let stored_until = store.extent(endpoint.id).await?.map(|extent| extent.newest + Millis::SECOND);
+    let missing = TimeRange::new(stored_until.unwrap_or_default().clamp(now - past::LENGTH, now), now);
+    scenario.injections.retain(|injection| missing.contains(injection.during.from));
+    let _ = notes;
+
+    // The last of these leaves the checkpoint that the live scrapes continue from.
+    let moments = [past::scrape_moments(&scenario, missing), vec![now]].concat();
+    let simulation = Simulation::new(scenario, missing.from - WARM_UP);
+    let mut feed = Feed::new(Arc::new(store.clone()), name, simulation, Origin::Scraped).await?;
+    let filled = tokio::task::spawn_blocking(move || {
+        feed.scrape_at(&moments);
+        feed.into_simulation()
+    });
+    let simulation = filled.await?;
+    store.flush().await?;
+
+    let targets = live::serve(simulation).await?;
+    Ok(EndpointSpec { this_host: Some(false), ..EndpointSpec::new(name.parse()?, targets) })
+}

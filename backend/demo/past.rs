@@ -1,0 +1,41 @@
+//! When the demo's past is scraped.
+
+use super::simulation::{Engine, Scenario};
+use crate::signal::{Millis, TimeRange, UnixMs};
+
+/// An unoptimised build simulates about twenty times slower.
+pub const LENGTH: Millis = Millis::days(if cfg!(debug_assertions) { 2 } else { 7 });
+
+/// `(age, interval)`: as often as the chart of a range that reaches so far back has steps.
+const DENSITY: [(Millis, Millis); 4] = [
+    (Millis::minutes(16), Millis::seconds(5)),
+    (Millis::minutes(65), Millis::seconds(10)),
+    (Millis::minutes(365), Millis::MINUTE),
+    (Millis::hours(25), Millis::minutes(5)),
+];
+const OLDEST_INTERVAL: Millis = Millis::minutes(15);
+
+/// An incident is worth opening only if the time around it was scraped closely.
+const AROUND_FAULT: Millis = Millis::minutes(12);
+const FAULT_INTERVAL: Millis = Millis::seconds(20);
+
+/// Databricks has nothing new to say any sooner.
+const DATABRICKS_INTERVAL: Millis = Millis::MINUTE;
+
+/// The moments of the scrapes in `range`, which ends at the present.
+pub fn scrape_moments(scenario: &Scenario, range: TimeRange) -> Vec<UnixMs> {
+    let finest = DENSITY[0].1;
+    let first = range.from.ceil(finest);
+    let grid = (0..).map(|turn| first + finest * turn).take_while(|at| *at < range.to);
+    grid.filter(|at| *at == at.floor(interval(scenario, *at, range.to - *at))).collect()
+}
+
+fn interval(scenario: &Scenario, at: UnixMs, age: Millis) -> Millis {
+    let mut interval =
+        DENSITY.iter().find(|(reach, _)| age <= *reach).map_or(OLDEST_INTERVAL, |(_, every)| *every);
+    let near = |fault: TimeRange| fault.from - AROUND_FAULT <= at && at < fault.to + AROUND_FAULT;
+    if scenario.injections.iter().any(|injection| near(injection.during)) {
+        interval = interval.min(FAULT_INTERVAL);
+    }
+    if scenario.engine == Engine::Databricks { interval.max(DATABRICKS_INTERVAL) } else { interval }
+}
