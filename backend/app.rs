@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::collect::Collector;
@@ -20,4 +21,23 @@ pub struct App {
     pub simulated: bool,
     /// Cancelled when the server is told to stop.
     pub shutdown: CancellationToken,
+    /// Collectors elsewhere do the scraping, and `history` is their store.
+    pub remote: bool,
+    /// Why the config file could not be reloaded, while the old settings keep running.
+    pub config_error: Arc<Mutex<Option<String>>>,
+}
+
+impl App {
+    /// An app whose history is its own SQLite.
+    pub fn local(store: Store, collector: Collector) -> Self {
+        Self {
+            history: Arc::new(store.clone()),
+            store,
+            collector,
+            simulated: false,
+            shutdown: CancellationToken::new(),
+            remote: false,
+            config_error: Arc::default(),
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! Scheduling and fetching scrapes, and reading this host.
 
+pub mod http;
+
 use std::sync::Arc;
 
 use crate::config::{EndpointSpec, Source, TargetSpec};
@@ -51,8 +53,14 @@ pub struct ScrapeTotals {
 pub struct Collector {}
 
 impl Collector {
-    pub fn new(_sink: Arc<dyn Sink>, _default_interval: Millis) -> Self {
+    pub fn new(_sink: Arc<dyn Sink>, _interval: Option<Millis>) -> Self {
         Self {}
+    }
+
+    /// Scrapes only the targets, discovered ones included, for whose endpoint name and
+    /// `TargetSpec::key` this is true.
+    pub fn only(self, _is_ours: impl Fn(&str, &str) -> bool + Send + Sync + 'static) -> Self {
+        self
     }
 
     /// Makes these the endpoints of that source. Unchanged targets keep running; when this returns,

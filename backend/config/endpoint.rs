@@ -8,7 +8,7 @@ use anyhow::{Error, Result, ensure};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::TargetUrl;
-use crate::dialect::ReadOptions;
+use crate::dialect::{ReadOptions, Selector};
 use crate::discover::Discovery;
 use crate::signal::Millis;
 
@@ -66,7 +66,7 @@ pub struct EndpointSpec {
     /// Whether to add this host's CPU, memory and GPUs. `None`: if an engine is on loopback.
     pub this_host: Option<bool>,
     /// Which of this host's GPUs.
-    pub this_host_select: crate::dialect::Selector,
+    pub this_host_select: Selector,
 }
 
 impl EndpointSpec {
@@ -77,7 +77,7 @@ impl EndpointSpec {
             discovery: Vec::new(),
             paused: false,
             this_host: None,
-            this_host_select: crate::dialect::Selector::default(),
+            this_host_select: Selector::default(),
         }
     }
 }
@@ -95,6 +95,11 @@ impl TargetSpec {
         Self { url, name: None, options: TargetOptions::default() }
     }
 
+    /// The target's identity within its endpoint, so a named target keeps its history when it moves.
+    pub fn key(&self) -> String {
+        self.name.clone().unwrap_or_else(|| self.url.to_string())
+    }
+
     pub fn display_name(&self) -> String {
         self.name.clone().unwrap_or_else(|| self.url.short_name())
     }
@@ -107,6 +112,8 @@ pub struct TargetOptions {
     pub headers: reqwest::header::HeaderMap,
     /// PEM certificates to trust besides the system's.
     pub ca_pem: Option<String>,
+    /// The proxy variables of the environment are never used for scrapes.
+    pub proxy: Option<url::Url>,
     pub interval: Option<Millis>,
     pub timeout: Option<Millis>,
     pub paused: bool,

@@ -73,15 +73,6 @@ impl TargetUrl {
         }
     }
 
-    pub fn is_loopback(&self) -> bool {
-        match self.metrics.host() {
-            Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
-            Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
-            Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
-            None => false,
-        }
-    }
-
     /// The serving endpoint's name, where this is a Databricks URL.
     pub fn databricks_endpoint(&self) -> Option<&str> {
         self.metrics.path().strip_prefix(DATABRICKS_API)?.strip_suffix("/metrics")
@@ -131,6 +122,15 @@ impl FromStr for TargetUrl {
             }
         }
         Ok(Self { metrics: url, login, workspace_id })
+    }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
+        None => false,
     }
 }
 
