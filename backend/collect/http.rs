@@ -1,7 +1,7 @@
 //! HTTP clients, and the rule on which addresses they may reach.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -10,9 +10,11 @@ use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, ClientBuilder, Proxy};
+use tower::BoxError;
 use url::{Host, Url};
 
-use crate::config::{Source, TargetSpec, is_loopback};
+use crate::config::{Source, TargetSpec, TargetUrl, is_loopback};
+use crate::dialect::Problem;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 3;
@@ -50,21 +52,33 @@ pub fn names_link_local_address(url: &Url) -> bool {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the address is link-local, which only the config file may name; use the replica's own address")]
+#[error("the address is link-local")]
 pub struct LinkLocalRefused;
+
+async fn resolve_guarded(host: &str) -> Result<Vec<SocketAddr>, BoxError> {
+    let found: Vec<_> = tokio::net::lookup_host((host, 0)).await?.collect();
+    if found.iter().any(|address| is_link_local(address.ip())) {
+        Err(LinkLocalRefused.into())
+    } else {
+        Ok(found)
+    }
+}
+
+/// Looks the name up and connects to nothing. A name that does not resolve yet is let through.
+pub async fn refuse_link_local(url: &TargetUrl) -> Result<(), Problem> {
+    let refused = match url.metrics().domain() {
+        Some(name) => resolve_guarded(name).await.is_err_and(|error| error.is::<LinkLocalRefused>()),
+        None => names_link_local_address(url.metrics()),
+    };
+    if refused { Err(super::problem::link_local()) } else { Ok(()) }
+}
 
 /// Checks at each connection, so a name that later moves to such an address is refused too.
 struct GuardedResolver;
 
 impl Resolve for GuardedResolver {
     fn resolve(&self, name: Name) -> Resolving {
-        Box::pin(async move {
-            let found: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            if found.iter().any(|address| is_link_local(address.ip())) {
-                return Err(LinkLocalRefused.into());
-            }
-            Ok(Box::new(found.into_iter()) as Addrs)
-        })
+        Box::pin(async move { Ok(Box::new(resolve_guarded(name.as_str()).await?.into_iter()) as Addrs) })
     }
 }
 

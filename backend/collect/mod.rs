@@ -1,87 +1,134 @@
 //! Scheduling and fetching scrapes, and reading this host.
 
+pub mod clock;
+mod fetch;
+mod fleet;
+mod health;
+mod host;
 pub mod http;
+mod job;
+mod lookup;
+mod oauth;
+mod plan;
+mod problem;
+
+mod scraper;
+mod stream;
 
 use std::sync::Arc;
 
+use parking_lot::RwLock;
+use tokio::sync::{Mutex, Notify};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::fleet::{Filter, Fleet, Roster};
+use self::health::Counters;
+pub use self::health::{EndpointHealth, ScrapeTotals, TargetHealth};
+pub use self::http::refuse_link_local;
+pub use self::scraper::{DEFAULT_INTERVAL, Scraper};
 use crate::config::{EndpointSpec, Source, TargetSpec};
-use crate::dialect::{Problem, Report};
-use crate::signal::{Millis, Sink, UnixMs};
-
-/// How a live target's latest scrape went.
-#[derive(Clone, Debug, Default)]
-pub struct TargetHealth {
-    /// As in the store's `TargetInfo::name`.
-    pub name: String,
-    /// Free of credentials, but an address all the same.
-    pub url: String,
-    pub dialect: Option<String>,
-    /// `None` before the first scrape, and while paused.
-    pub up: Option<bool>,
-    /// Its message holds no address.
-    pub problem: Option<Problem>,
-    pub last_scrape: Option<UnixMs>,
-    pub last_success: Option<UnixMs>,
-    pub duration: Millis,
-    pub interval: Millis,
-    pub paused: bool,
-    pub discovered: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct EndpointHealth {
-    pub source: Source,
-    pub paused: bool,
-    /// Discovery worked and found no replica.
-    pub scaled_to_zero: bool,
-    pub discovery_error: Option<String>,
-    /// This host is not among them.
-    pub targets: Vec<TargetHealth>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ScrapeTotals {
-    pub scrapes: u64,
-    pub failed: u64,
-    /// Turns that were skipped because the scrape before was still running, or we were late.
-    pub missed: u64,
-    pub targets: u64,
-}
+use crate::dialect::{self, Problem, Report, Tracker};
+use crate::signal::{Facts, Millis, Sink, UnixMs};
 
 /// Runs the scrapes. Cheap to clone.
 #[derive(Clone)]
-pub struct Collector {}
+pub struct Collector {
+    fleet: Arc<Mutex<Fleet>>,
+    is_ours: Arc<RwLock<Filter>>,
+    roster: Roster,
+    counters: Arc<Counters>,
+    stopped: CancellationToken,
+    background: TaskTracker,
+}
 
 impl Collector {
-    pub fn new(_sink: Arc<dyn Sink>, _interval: Option<Millis>) -> Self {
-        Self {}
+    /// `interval` is for targets that have none of their own; without it, each dialect's default holds.
+    pub fn new(sink: Arc<dyn Sink>, interval: Option<Millis>) -> Self {
+        let discovery_changed = Arc::new(Notify::new());
+        let fleet = Fleet {
+            sink: sink.clone(),
+            interval,
+            is_ours: Arc::new(RwLock::new(Box::new(|_, _| true))),
+            roster: Roster::default(),
+            counters: Arc::default(),
+            discovery_changed: discovery_changed.clone(),
+            wanted: Default::default(),
+            running: Default::default(),
+        };
+        let collector = Self {
+            is_ours: fleet.is_ours.clone(),
+            roster: fleet.roster.clone(),
+            counters: fleet.counters.clone(),
+            fleet: Arc::new(Mutex::new(fleet)),
+            stopped: CancellationToken::new(),
+            background: TaskTracker::new(),
+        };
+        let fleet = collector.fleet.clone();
+        collector.spawn(host::run(collector.roster.clone(), sink, interval.unwrap_or(DEFAULT_INTERVAL)));
+        collector.spawn(async move {
+            loop {
+                discovery_changed.notified().await;
+                fleet.lock().await.reconcile().await;
+            }
+        });
+        collector
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.background.spawn(self.stopped.clone().run_until_cancelled_owned(task));
     }
 
     /// Scrapes only the targets, discovered ones included, for whose endpoint name and
     /// `TargetSpec::key` this is true.
-    pub fn only(self, _is_ours: impl Fn(&str, &str) -> bool + Send + Sync + 'static) -> Self {
+    pub fn only(self, is_ours: impl Fn(&str, &str) -> bool + Send + Sync + 'static) -> Self {
+        *self.is_ours.write() = Box::new(is_ours);
         self
     }
 
-    /// Makes these the endpoints of that source. Unchanged targets keep running; when this returns,
-    /// removed ones have stopped and new endpoints exist in the sink.
-    pub async fn apply(&self, _source: Source, _endpoints: Vec<EndpointSpec>) -> anyhow::Result<()> {
-        Ok(())
+    /// Makes these the endpoints of that source. Unchanged targets keep running, and removed ones
+    /// have stopped when this returns.
+    pub async fn apply(&self, source: Source, endpoints: Vec<EndpointSpec>) -> anyhow::Result<()> {
+        let fleet = self.fleet.clone();
+        // In a task of its own, so that a client that hangs up cannot leave the change half made.
+        let change = tokio::spawn(async move {
+            let mut fleet = fleet.lock().await;
+            fleet.wanted.insert(source, endpoints);
+            fleet.reconcile().await;
+        });
+        Ok(change.await?)
     }
 
     /// `None` for an endpoint that only has history.
-    pub fn health(&self, _endpoint: &str) -> Option<EndpointHealth> {
-        None
+    pub fn health(&self, endpoint: &str) -> Option<EndpointHealth> {
+        let roster = self.roster.read();
+        let live = roster.get(endpoint)?;
+        let targets = live.targets.iter().map(|(_, state)| state.lock().health.clone()).collect();
+        Some(EndpointHealth { targets, ..live.health.clone() })
     }
 
     pub fn totals(&self) -> ScrapeTotals {
-        ScrapeTotals::default()
+        self.counters.read()
     }
 
-    pub async fn stop(&self) {}
+    /// Nothing is appended after this returns.
+    pub async fn stop(&self) {
+        let mut fleet = self.fleet.lock().await;
+        fleet.wanted.clear();
+        fleet.reconcile().await;
+        self.stopped.cancel();
+        self.background.close();
+        self.background.wait().await;
+    }
 }
 
 /// Scrapes once and says what was found, as `check` does.
-pub async fn try_target(_target: &TargetSpec, _source: Source) -> Result<Report, Problem> {
-    todo!()
+pub async fn try_target(target: &TargetSpec, source: Source) -> Result<Report, Problem> {
+    let at = UnixMs::now();
+    let replies = Scraper::new(target, source).scrape().await?;
+    let responses: Vec<_> = replies.iter().map(|reply| reply.response(at)).collect();
+    let refusal = responses.last().filter(|response| response.status != 200).and_then(|response| {
+        Tracker::new(target.options.read.clone(), None, Facts::default()).observe(response).problem
+    });
+    refusal.map_or_else(|| Ok(dialect::inspect(&responses, &target.options.read)), Err)
 }

@@ -1,0 +1,169 @@
+//! One authenticated GET, with a bounded body.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::header::{
+    ACCEPT, ACCEPT_ENCODING, CONNECTION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER,
+};
+use reqwest::{Client, RequestBuilder, StatusCode};
+use secrecy::ExposeSecret;
+use url::Url;
+
+use super::http::{names_link_local_address, scrape_client};
+use super::oauth::AccessToken;
+use super::problem;
+use crate::config::{Credential, Source, TargetSpec, read_secret_file};
+use crate::dialect::{MAX_BODY_BYTES, Problem, Response};
+use crate::signal::UnixMs;
+
+/// A whole reply, of any status.
+pub struct Reply {
+    pub status: StatusCode,
+    pub content_type: String,
+    pub body: Bytes,
+    /// Set where the dialect reads several routes.
+    pub path: Option<String>,
+    pub process_start: Option<String>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Reply {
+    pub fn response(&self, at: UnixMs) -> Response<'_> {
+        Response {
+            at,
+            status: self.status.as_u16(),
+            content_type: &self.content_type,
+            body: &self.body,
+            path: self.path.as_deref(),
+            process_start: self.process_start.as_deref(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Connection {
+    KeepAlive,
+    Close,
+}
+
+pub struct Fetcher {
+    client: Client,
+    headers: HeaderMap,
+    credential: Option<Credential>,
+    access_token: Option<AccessToken>,
+}
+
+impl Fetcher {
+    pub fn new(target: &TargetSpec, source: Source) -> Result<Self, Problem> {
+        if source == Source::Managed && names_link_local_address(target.url.metrics()) {
+            return Err(problem::link_local());
+        }
+        let client = scrape_client(target, source).map_err(|error| problem::setup(error.to_string()))?;
+        let accept = if target.url.databricks_endpoint().is_some() {
+            "text/plain"
+        } else {
+            "text/plain;version=0.0.4"
+        };
+        let mut headers = HeaderMap::new();
+        headers.insert(ACCEPT, HeaderValue::from_static(accept));
+        // Compressing would take time from the engine's API process, which also serves requests.
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        if let Some(id) = target.url.workspace_id().and_then(|id| HeaderValue::from_str(id).ok()) {
+            headers.insert("x-databricks-workspace-id", id);
+        }
+        headers.extend(target.options.headers.clone());
+        let credential = target.options.credential.as_ref().or(target.url.login()).cloned();
+        Ok(Self { client, headers, credential, access_token: None })
+    }
+
+    /// A GET that carries the target's headers and credential.
+    pub async fn request(&mut self, url: &Url) -> Result<RequestBuilder, Problem> {
+        let request = self.client.get(url.clone()).headers(self.headers.clone());
+        Ok(match &self.credential {
+            None => request,
+            Some(Credential::Bearer(token)) => request.bearer_auth(token.expose_secret()),
+            Some(Credential::Basic { user, password }) => {
+                request.basic_auth(user, Some(password.expose_secret()))
+            }
+            Some(Credential::BearerFile(path)) => {
+                let unreadable =
+                    |_| problem::setup("The bearer token's file is empty or unreadable; restore it.");
+                request.bearer_auth(read_secret_file(path).map_err(unreadable)?.expose_secret())
+            }
+            Some(Credential::OAuth { client_id, client_secret }) => {
+                let token = match self.access_token.take().filter(AccessToken::is_fresh) {
+                    Some(token) => token,
+                    None => AccessToken::request(&self.client, url, client_id, client_secret).await?,
+                };
+                request.bearer_auth(self.access_token.insert(token).secret.expose_secret())
+            }
+        })
+    }
+
+    pub async fn get(&mut self, url: &Url, connection: Connection) -> Result<Reply, Problem> {
+        let had_token = self.access_token.is_some();
+        let response = match self.send(url, connection).await? {
+            // The server may close an idle connection just as we reuse it: uvicorn does so after
+            // five seconds, our default interval.
+            Err(error) if error.is_request() && !error.is_connect() => self.send(url, connection).await?,
+            Ok(response) if had_token && matches!(response.status().as_u16(), 401 | 403) => {
+                self.access_token = None;
+                self.send(url, connection).await?
+            }
+            outcome => outcome,
+        };
+        let response = response.map_err(|error| match error.is_builder() {
+            true => problem::setup("The token holds a character that no header can carry; paste it again."),
+            false => problem::from_request(error),
+        })?;
+        let header = |name: &str| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
+        Ok(Reply {
+            status: response.status(),
+            content_type: header(CONTENT_TYPE.as_str()).unwrap_or_default(),
+            path: None,
+            process_start: header("process-start-time-unix"),
+            retry_after: header(RETRY_AFTER.as_str()).as_deref().and_then(parse_retry_after),
+            body: read_body(response).await?,
+        })
+    }
+
+    async fn send(
+        &mut self,
+        url: &Url,
+        connection: Connection,
+    ) -> Result<reqwest::Result<reqwest::Response>, Problem> {
+        let request = self.request(url).await?;
+        let request =
+            if connection == Connection::Close { request.header(CONNECTION, "close") } else { request };
+        Ok(request.send().await)
+    }
+}
+
+/// Counts decoded bytes, so a small gzip that unpacks to gigabytes is refused at the limit.
+pub async fn read_body(mut response: reqwest::Response) -> Result<Bytes, Problem> {
+    let stated = usize::try_from(response.content_length().unwrap_or(0)).unwrap_or(usize::MAX);
+    if stated > MAX_BODY_BYTES {
+        return Err(problem::too_large());
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(problem::from_request)? {
+        if chunk.len() == stated {
+            return Ok(chunk);
+        }
+        if body.len() + chunk.len() > MAX_BODY_BYTES {
+            return Err(problem::too_large());
+        }
+        body.reserve(stated.saturating_sub(body.len()));
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body.into())
+}
+
+/// Seconds, or an HTTP date.
+fn parse_retry_after(text: &str) -> Option<Duration> {
+    text.trim().parse().map(Duration::from_secs).ok().or_else(|| {
+        let until = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+        Some((UnixMs::from(until) - UnixMs::now()).to_duration())
+    })
+}

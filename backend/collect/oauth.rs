@@ -1,0 +1,77 @@
+//! Databricks' OAuth client-credentials grant.
+
+use std::time::{Duration, Instant};
+
+use reqwest::{Client, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use url::Url;
+
+use super::fetch::read_body;
+use super::problem;
+use crate::dialect::Problem;
+use crate::signal::Failure;
+
+/// A token is given up this long before it expires, so that none expires on its way.
+const EXPIRY_MARGIN: Duration = Duration::from_secs(40);
+const LONGEST_LIFETIME_S: f64 = 86_400.0;
+
+pub struct AccessToken {
+    pub secret: SecretString,
+    renew_at: Instant,
+}
+
+#[derive(Deserialize)]
+struct Grant {
+    access_token: SecretString,
+    expires_in: Option<serde_json::Value>,
+}
+
+impl AccessToken {
+    pub fn is_fresh(&self) -> bool {
+        Instant::now() < self.renew_at
+    }
+
+    pub async fn request(
+        client: &Client,
+        workspace: &Url,
+        client_id: &str,
+        client_secret: &SecretString,
+    ) -> Result<Self, Problem> {
+        let mut url = workspace.clone();
+        url.set_path("/oidc/v1/token");
+        url.set_query(None);
+        let response = client
+            .post(url)
+            .basic_auth(client_id, Some(client_secret.expose_secret()))
+            .form(&[("grant_type", "client_credentials"), ("scope", "all-apis")])
+            .send()
+            .await
+            .map_err(problem::from_request)?;
+        if response.status() != StatusCode::OK {
+            return Err(refusal(response.status()));
+        }
+        let grant: Grant = serde_json::from_slice(&read_body(response).await?).map_err(|_| {
+            problem::setup(
+                "The OAuth reply held no access token; check that the URL is a Databricks workspace's.",
+            )
+        })?;
+        let stated_s =
+            grant.expires_in.and_then(|value| value.as_f64().or_else(|| value.as_str()?.parse().ok()));
+        let lifetime = Duration::try_from_secs_f64(stated_s.unwrap_or(3600.0).min(LONGEST_LIFETIME_S));
+        let lifetime = lifetime.unwrap_or_default();
+        Ok(Self {
+            secret: grant.access_token,
+            renew_at: Instant::now() + lifetime - EXPIRY_MARGIN.min(lifetime / 2),
+        })
+    }
+}
+
+fn refusal(status: StatusCode) -> Problem {
+    let code = status.as_u16();
+    if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+        let message = format!("The OAuth service answered {code}; it is asked again at the next scrape.");
+        return Problem { failure: Failure::Setup, message };
+    }
+    problem::setup(format!("The OAuth service refused the client ({code}); check the client id and secret."))
+}

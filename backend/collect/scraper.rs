@@ -1,0 +1,163 @@
+//! One scrape of one target: which of its routes to read, and when to hold back.
+
+use std::time::Duration;
+
+use reqwest::{RequestBuilder, StatusCode};
+use tokio::time::Instant;
+use url::Url;
+
+use super::fetch::{Connection, Fetcher, Reply};
+use super::problem;
+use crate::config::{Source, TargetSpec, TargetUrl};
+use crate::dialect::{Problem, ReadOptions, Routes, Tracker};
+use crate::signal::{Facts, Millis, UnixMs};
+
+pub const DEFAULT_INTERVAL: Millis = Millis::seconds(5);
+/// Long, because llama.cpp answers only between batches.
+pub const DEFAULT_TIMEOUT: Millis = Millis::seconds(10);
+
+/// Where trtllm-serve and NIM keep their metrics when `/metrics` has none.
+const OTHER_METRICS_PATHS: [&str; 2] = ["/prometheus/metrics", "/v1/metrics"];
+const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(60);
+
+/// Behind a load balancer, a kept connection always reaches the same replica and hides the others.
+/// So the first few scrapes, and a few after each restart, each open their own; later, one in so many.
+const FRESH_CONNECTIONS: u32 = 6;
+const SCRAPES_PER_CONNECTION: u32 = 30;
+
+const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(600);
+
+pub struct Scraper {
+    fetcher: Result<Fetcher, Problem>,
+    url: TargetUrl,
+    metrics: Url,
+    timeout: Millis,
+    read: ReadOptions,
+    /// `None` until the dialect is recognised, and again whenever it may have changed.
+    routes: Option<Routes>,
+    searched_at: Option<Instant>,
+    is_ollama: bool,
+    scrapes_since_doubt: u32,
+    back_off: Duration,
+    resume_at: Option<Instant>,
+}
+
+impl Scraper {
+    pub fn new(target: &TargetSpec, source: Source) -> Self {
+        Self {
+            fetcher: Fetcher::new(target, source),
+            url: target.url.clone(),
+            metrics: target.url.metrics().clone(),
+            timeout: target.options.timeout.unwrap_or(DEFAULT_TIMEOUT),
+            read: target.options.read.clone(),
+            routes: None,
+            searched_at: None,
+            is_ollama: false,
+            scrapes_since_doubt: 0,
+            back_off: FIRST_BACK_OFF,
+            resume_at: None,
+        }
+    }
+
+    pub fn routes(&self) -> Routes {
+        self.routes.unwrap_or_default()
+    }
+
+    pub fn timeout(&self) -> Millis {
+        self.timeout
+    }
+
+    /// The target answered 429, and the wait is not over.
+    pub fn is_backing_off(&self) -> bool {
+        self.resume_at.is_some_and(|moment| Instant::now() < moment)
+    }
+
+    /// Says that what answers may have changed, as after a restart.
+    pub fn doubt_identity(&mut self) {
+        self.scrapes_since_doubt = 0;
+        self.routes = None;
+    }
+
+    /// The request for the dialect's event stream, if it has one.
+    pub async fn stream_request(&mut self) -> Option<RequestBuilder> {
+        let url = self.url.route(self.routes().stream?);
+        self.fetcher.as_mut().ok()?.request(&url).await.ok()
+    }
+
+    /// The replies of one scrape, in the order that a `Tracker` should see them.
+    pub async fn scrape(&mut self) -> Result<Vec<Reply>, Problem> {
+        let timeout = self.timeout;
+        let read = tokio::time::timeout(timeout.to_duration(), self.read_routes()).await;
+        let replies = read.unwrap_or_else(|_| Err(problem::timed_out(timeout)))?;
+        match replies.iter().find(|reply| reply.status == StatusCode::TOO_MANY_REQUESTS) {
+            Some(refusal) => {
+                let wait = refusal.retry_after.unwrap_or(self.back_off).min(LONGEST_BACK_OFF);
+                self.resume_at = Some(Instant::now() + wait);
+                self.back_off = (self.back_off * 2).min(LONGEST_BACK_OFF);
+            }
+            None => self.back_off = FIRST_BACK_OFF,
+        }
+        Ok(replies)
+    }
+
+    async fn read_routes(&mut self) -> Result<Vec<Reply>, Problem> {
+        self.scrapes_since_doubt = self.scrapes_since_doubt.wrapping_add(1);
+        let mut metrics = self.get(self.metrics.clone()).await?;
+        if metrics.status != StatusCode::OK {
+            self.routes = None;
+        }
+        if self.routes.is_none() {
+            self.routes = self.recognise(&metrics);
+        }
+        if self.routes.is_none() {
+            return self.search(metrics).await.map(|reply| vec![reply]);
+        }
+        let Some(also_path) = self.routes().also else { return Ok(vec![metrics]) };
+        let mut also = self.get(self.url.route(also_path)).await?;
+        also.path = Some(also_path.to_owned());
+        metrics.path = Some("/metrics".to_owned());
+        Ok(vec![also, metrics])
+    }
+
+    fn recognise(&self, reply: &Reply) -> Option<Routes> {
+        let mut trial = Tracker::new(self.read.clone(), None, Facts::default());
+        let understood = trial.observe(&reply.response(UnixMs::now())).problem.is_none();
+        understood.then(|| trial.routes())
+    }
+
+    /// Looks at the same server's other usual routes, when `/metrics` gave nothing we know.
+    async fn search(&mut self, unknown: Reply) -> Result<Reply, Problem> {
+        let worth_it = matches!(unknown.status, StatusCode::OK | StatusCode::NOT_FOUND)
+            && self.url.metrics().path() == "/metrics";
+        if worth_it && self.searched_at.is_none_or(|moment| moment.elapsed() > SEARCH_AGAIN_AFTER) {
+            self.searched_at = Some(Instant::now());
+            for path in OTHER_METRICS_PATHS.into_iter().chain(["/metrics"]) {
+                let url = self.url.route(path);
+                if url == self.metrics {
+                    continue;
+                }
+                let Ok(reply) = self.get(url.clone()).await else { continue };
+                if let Some(routes) = self.recognise(&reply) {
+                    (self.metrics, self.routes) = (url, Some(routes));
+                    return Ok(reply);
+                }
+            }
+            let root = self.get(self.url.route("/")).await;
+            self.is_ollama = root.is_ok_and(|root| root.body.starts_with(b"Ollama is running"));
+        }
+        if worth_it && self.is_ollama {
+            return Err(problem::setup(
+                "This is Ollama, which exports no metrics; serve the model with llama.cpp, vLLM or SGLang to watch it.",
+            ));
+        }
+        Ok(unknown)
+    }
+
+    async fn get(&mut self, url: Url) -> Result<Reply, Problem> {
+        let renew = self.scrapes_since_doubt <= FRESH_CONNECTIONS
+            || self.scrapes_since_doubt.is_multiple_of(SCRAPES_PER_CONNECTION);
+        let connection = if renew { Connection::Close } else { Connection::KeepAlive };
+        self.fetcher.as_mut().map_err(|problem| problem.clone())?.get(&url, connection).await
+    }
+}
