@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
 use super::column::Listed;
 use super::group::Scope;
@@ -29,27 +29,6 @@ pub(super) fn fields_of(query: &Query, table: &Table, format: Format) -> Vec<Fie
     });
     let columns = listed.cloned().chain(vocabulary::part_columns(&table.groups));
     Field::leading(query.by).into_iter().chain(columns.map(Field::Value)).collect()
-}
-
-/// The whole range as one step: a row, or with a split `{"rows": [...]}`.
-pub fn summary_json(query: &Query, table: &Table) -> Json {
-    let fields = fields_of(query, table, Format::Json);
-    let mut rows = table.groups.iter().map(|group| {
-        let cell = |field: &Field| match field {
-            Field::Time => json!(format_time(query.range.from, &query.zone)),
-            Field::Key(_) => json!(group.key),
-            Field::Value(column) => json_number(group.overall(column)),
-        };
-        fields.iter().map(|field| (field.name().to_owned(), cell(field))).collect::<Map<_, _>>()
-    });
-    let mut summary = match query.by {
-        None => rows.next().unwrap_or_default(),
-        Some(_) => Map::from_iter([("rows".to_owned(), rows.collect())]),
-    };
-    if !table.warnings.is_empty() {
-        summary.insert("warnings".to_owned(), json!(table.warnings));
-    }
-    summary.into()
 }
 
 /// Writes rows of fixed fields, a table at a time.
@@ -149,7 +128,7 @@ fn csv_text(text: &str) -> String {
 }
 
 /// A whole number is written without a fraction, so that a reader takes counts as integers.
-fn json_number(cell: Option<f64>) -> Json {
+pub(super) fn json_number(cell: Option<f64>) -> Json {
     let Some(number) = cell else { return Json::Null };
     let is_whole = |number: f64| number as i64 as f64 == number;
     let number = if is_whole(number) { number } else { rounded(number) };

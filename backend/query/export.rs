@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use super::encode::{Encoder, fields_of};
 use super::steps::Steps;
-use super::{BadQuery, Field, Query, Table, signals_of};
+use super::{BadQuery, Query, Table};
 use crate::signal::{EndpointId, History, Signal, UnixMs};
 
 /// Two hours of scrapes, and a few megabytes while they are decoded.
-const ROWS_PER_READ: usize = 1_440;
+pub const ROWS_PER_READ: usize = 1_440;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -42,16 +42,6 @@ impl Format {
     }
 }
 
-impl Query {
-    /// The signals that its columns need.
-    pub fn signals(&self) -> Vec<Signal> {
-        match &self.fields {
-            Some(fields) => signals_of(fields.iter().filter_map(Field::column)),
-            None => Signal::ALL.to_vec(),
-        }
-    }
-}
-
 pub struct Export {
     history: Arc<dyn History>,
     endpoint: EndpointId,
@@ -73,8 +63,8 @@ impl Export {
         format: Format,
     ) -> Result<Self> {
         format.check_rows(&query, 1)?;
-        let (signals, whole) = (query.signals(), vec![query.range.from, query.range.to]);
-        let survey = Table::read_edges(&*history, endpoint, &query, &signals, whole).await?;
+        let signals = query.signals();
+        let survey = Table::read_as_one_step(&*history, endpoint, &query, &signals).await?;
         format.check_rows(&query, survey.groups.len())?;
         let encoder = Encoder::new(format, fields_of(&query, &survey, format));
         Ok(Self { history, endpoint, next: Some(query.range.from), query, signals, survey, encoder })

@@ -6,9 +6,9 @@ use super::column::{Field, parse_fields};
 use super::params::given;
 use super::steps::{DEFAULT_STEPS, Steps};
 use super::time::is_relative;
-use super::{BadQuery, Params, format_time, parse_time, parse_zone};
+use super::{BadQuery, Params, format_time, parse_time, parse_zone, signals_of};
 use crate::config::parse_duration;
-use crate::signal::{Extent, Millis, Split, TimeRange, UnixMs};
+use crate::signal::{Extent, Facts, Millis, Signal, Split, TimeRange, UnixMs};
 
 const DEFAULT_RANGE: Millis = Millis::HOUR;
 const LONGEST_STEP: Millis = Millis::days(36_500);
@@ -84,6 +84,26 @@ impl Query {
     pub fn whole_steps(mut self) -> Self {
         self.range = TimeRange::new(self.steps().first_start(), self.steps().last_end());
         self
+    }
+
+    /// Warns of a filter that matches none of these targets, since the answer is then empty.
+    pub fn check_filters<'a>(&mut self, targets: impl Iterator<Item = (&'a str, &'a Facts)> + Clone) {
+        let is_target = |replica: &&String| targets.clone().any(|(name, _)| name == *replica);
+        if let Some(replica) = self.replica.as_ref().filter(|replica| !is_target(replica)) {
+            self.warnings.push(format!("No replica is named {replica:?}; by=replica lists their names."));
+        }
+        let is_model = |model: &&String| targets.clone().any(|(_, facts)| facts.models.contains(*model));
+        if let Some(model) = self.model.as_ref().filter(|model| !is_model(model)) {
+            self.warnings.push(format!("No model is named {model:?}; by=model lists their names."));
+        }
+    }
+
+    /// The signals that its columns need.
+    pub(super) fn signals(&self) -> Vec<Signal> {
+        match &self.fields {
+            Some(fields) => signals_of(fields.iter().filter_map(Field::column)),
+            None => Signal::ALL.to_vec(),
+        }
     }
 
     pub fn step_count(&self) -> u64 {

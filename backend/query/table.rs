@@ -1,5 +1,7 @@
 //! The answer to a query.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 
 use super::{Group, Query};
@@ -25,6 +27,16 @@ impl Table {
         signals: &[Signal],
     ) -> Result<Self> {
         Self::read_edges(history, endpoint, query, signals, query.steps().edges().collect()).await
+    }
+
+    /// A cheap look at which groups and signals the range holds.
+    pub(super) async fn read_as_one_step(
+        history: &dyn History,
+        endpoint: EndpointId,
+        query: &Query,
+        signals: &[Signal],
+    ) -> Result<Self> {
+        Self::read_edges(history, endpoint, query, signals, vec![query.range.from, query.range.to]).await
     }
 
     pub(super) async fn read_edges(
@@ -71,7 +83,7 @@ impl Table {
     /// Gives this stretch of a longer range the groups and the stand-ins of the `whole` range.
     pub(super) fn pad_like(&mut self, whole: &Self) {
         let steps = self.steps().len();
-        let mut ours: std::collections::HashMap<String, Group> =
+        let mut ours: HashMap<String, Group> =
             self.groups.drain(..).map(|group| (group.key.clone(), group)).collect();
         self.groups.extend(whole.groups.iter().map(|like| {
             let empty = || Group::new(signal::Group { key: like.key.clone(), ..Default::default() }, steps);
