@@ -1,13 +1,35 @@
 //! Finding an endpoint's replicas: DNS, `file_sd` and `http_sd`.
 
-use serde::Deserialize;
+mod dns;
+mod file;
+mod groups;
+mod http;
+mod keys;
+
+use anyhow::{Result, ensure};
 use tokio::sync::watch;
 
-use crate::config::TargetUrl;
+pub use keys::Keys;
 
-/// The keys of one `[[endpoint.discover]]` table that say where to look.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Discovery {}
+use crate::config::TargetUrl;
+use crate::signal::Millis;
+
+/// The most targets that one source may name.
+pub const MAX_TARGETS: usize = 100_000;
+
+/// Where to look, and how often.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Discovery {
+    source: Source,
+    refresh: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Source {
+    Dns(dns::Question),
+    Files(file::Files),
+    Http(http::Service),
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Found {
@@ -20,6 +42,59 @@ pub struct Found {
 impl Discovery {
     /// Looks up again and again, until the receiver is dropped.
     pub fn watch(&self) -> watch::Receiver<Found> {
-        todo!()
+        let (sender, receiver) = watch::channel(Found::default());
+        let Self { mut source, refresh } = self.clone();
+        tokio::spawn(async move {
+            let look_up_forever = async {
+                loop {
+                    publish(&sender, source.look_up().await);
+                    tokio::time::sleep(refresh.to_duration()).await;
+                }
+            };
+            tokio::select! {
+                () = sender.closed() => {}
+                _ = look_up_forever => {}
+            }
+        });
+        receiver
     }
+}
+
+impl Source {
+    /// A source of several files may give both: the targets of most, and an error for one.
+    async fn look_up(&mut self) -> Result<Found> {
+        let whole = |targets| Found { targets: Some(targets), error: None };
+        let mut found = match self {
+            Self::Dns(question) => whole(question.ask().await?),
+            Self::Http(service) => whole(service.ask().await?),
+            Self::Files(files) => files.read().await?,
+        };
+        if let Some(targets) = &mut found.targets {
+            targets.sort_by_cached_key(TargetUrl::to_string);
+            targets.dedup_by_key(|target| target.to_string());
+            check_count(targets.len())?;
+        }
+        Ok(found)
+    }
+}
+
+fn check_count(targets: usize) -> Result<()> {
+    ensure!(
+        targets <= MAX_TARGETS,
+        "discovery found {targets} targets, more than the limit of {MAX_TARGETS}; split them over several endpoints"
+    );
+    Ok(())
+}
+
+fn publish(sender: &watch::Sender<Found>, outcome: Result<Found>) {
+    let mut latest =
+        outcome.unwrap_or_else(|error| Found { targets: None, error: Some(format!("{error:#}")) });
+    sender.send_if_modified(|known| {
+        if latest.targets.is_none() {
+            latest.targets.clone_from(&known.targets);
+        }
+        let changed = *known != latest;
+        *known = latest;
+        changed
+    });
 }

@@ -1,0 +1,75 @@
+//! The config keys of a discovery source, and their checks.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+
+use super::groups::UrlDefaults;
+use super::{Discovery, Source, dns, file, http};
+use crate::config::TypedDuration;
+use crate::signal::Millis;
+
+const FILE_REFRESH: Millis = Millis::seconds(2);
+const NETWORK_REFRESH: Millis = Millis::seconds(10);
+const SHORTEST_REFRESH: Millis = Millis(100);
+
+/// The keys of one `[[endpoint.discover]]` table that say where to look.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Keys {
+    pub dns: Option<String>,
+    pub srv: Option<String>,
+    pub file: Option<String>,
+    pub http: Option<String>,
+    pub http_token_file: Option<String>,
+    pub name_server: Option<String>,
+    pub scheme: Option<String>,
+    pub path: Option<String>,
+    pub refresh: Option<TypedDuration>,
+}
+
+impl Discovery {
+    /// Relative paths start from `config_folder`.
+    pub fn new(keys: Keys, config_folder: &Path) -> Result<Self> {
+        let by_dns = keys.dns.is_some() || keys.srv.is_some();
+        ensure!(by_dns || keys.name_server.is_none(), "`name_server` needs `dns` or `srv` beside it");
+        ensure!(
+            keys.http.is_some() || keys.http_token_file.is_none(),
+            "`http_token_file` needs `http` beside it"
+        );
+        let defaults = UrlDefaults::new(keys.scheme.as_deref(), keys.path.as_deref())?;
+        let name_server = keys.name_server.as_deref().map(parse_name_server).transpose()?;
+        let source = match (&keys.dns, &keys.srv, &keys.file, &keys.http) {
+            (Some(name), None, None, None) => {
+                Source::Dns(dns::Question::addresses(name, name_server, &defaults)?)
+            }
+            (None, Some(name), None, None) => {
+                Source::Dns(dns::Question::services(name, name_server, defaults)?)
+            }
+            (None, None, Some(pattern), None) => {
+                Source::Files(file::Files::new(config_folder, pattern, defaults)?)
+            }
+            (None, None, None, Some(url)) => {
+                let token_file = keys.http_token_file.map(|path| config_folder.join(path.trim()));
+                Source::Http(http::Service::new(url, token_file, defaults)?)
+            }
+            _ => bail!("each [[endpoint.discover]] needs exactly one of `dns`, `srv`, `file` and `http`"),
+        };
+        let usual = if keys.file.is_some() { FILE_REFRESH } else { NETWORK_REFRESH };
+        let refresh = keys.refresh.map_or(usual, |typed| typed.0);
+        ensure!(refresh >= SHORTEST_REFRESH, "`refresh` must be at least {SHORTEST_REFRESH}");
+        Ok(Self { source, refresh })
+    }
+}
+
+fn parse_name_server(text: &str) -> Result<SocketAddr> {
+    let text = text.trim();
+    text.parse()
+        .or_else(|_| {
+            text.trim_matches(['[', ']']).parse().map(|address: IpAddr| SocketAddr::new(address, 53))
+        })
+        .map_err(|_| anyhow!("write an IP address such as 10.96.0.10 or 127.0.0.1:8600"))
+        .with_context(|| format!("{text:?} cannot be a `name_server`"))
+}
