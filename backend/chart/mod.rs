@@ -1,1 +1,15 @@
-//! A table to SVG, with plotters. It never queries.
+//! From a table to SVG, with plotters. Nothing here queries.
+
+mod axis;
+mod canvas;
+mod heatmap;
+mod layers;
+mod markup;
+mod model;
+mod plot;
+mod sparkline;
+mod unit;
+
+pub use model::{Certainty, Chart, Colour, Line, Mark, Scale, Shape, Span, Stroke, Target, Tone};
+pub use sparkline::sparkline;
+pub use unit::{Unit, counted, thousands};

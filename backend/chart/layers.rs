@@ -1,0 +1,171 @@
+//! A chart's lines, as paths in the order that they are painted.
+
+use super::axis::Axis;
+use super::canvas::{Pen, Point, path};
+use super::{Chart, Colour, Line, Shape, Stroke, heatmap};
+
+/// A bar's share of its step's width.
+const BAR_WIDTH: f64 = 0.72;
+/// The least share of the plot's height that a bar takes, so that one error among thousands shows.
+const LEAST_BAR: f64 = 0.008;
+
+pub(super) struct Layer {
+    pub colour: Colour,
+    pub paint: Paint,
+    pub data: String,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Paint {
+    Line,
+    Dashed,
+    Dots,
+    /// A percentile from too few requests.
+    Thin,
+    ThinDots,
+    /// The period compared with.
+    Earlier,
+    Fill(f32),
+}
+
+impl Paint {
+    /// The attributes serve a file that stands alone; a page's stylesheet refines them by class.
+    pub fn attributes(self) -> String {
+        let stroked = match self {
+            Self::Fill(opacity) => return format!(r#"fill="currentColor" stroke="none" opacity="{opacity}""#),
+            Self::Line => r#"class="line""#,
+            Self::Dashed => r#"class="line dashed" stroke-dasharray="7 7""#,
+            Self::Dots => r#"class="dots" stroke-width="8""#,
+            Self::Thin => r#"class="line thin" opacity=".38""#,
+            Self::ThinDots => r#"class="dots thin" stroke-width="8" opacity=".38""#,
+            Self::Earlier => r#"class="line earlier" stroke-dasharray="2 6" opacity=".6""#,
+        };
+        format!(r#"{stroked} stroke="currentColor""#)
+    }
+}
+
+/// The lower and upper edge of a line's stretch of a stack, at each step.
+pub(super) type Stratum = Vec<Option<(f64, f64)>>;
+
+/// Piles up the lines that are shown.
+pub(super) fn strata(chart: &Chart) -> Vec<(&Line, Stratum)> {
+    let mut floor = vec![0.0; chart.xs.len()];
+    let mut stratum = |line: &Line| -> Stratum {
+        let raise = |(floor, value): (&mut f64, &Option<f64>)| {
+            value.map(|value| (std::mem::replace(floor, *floor + value), *floor))
+        };
+        floor.iter_mut().zip(&line.values).map(raise).collect()
+    };
+    chart.lines.iter().filter(|line| !line.hidden).map(|line| (line, stratum(line))).collect()
+}
+
+pub(super) fn layers(chart: &Chart, x: &Axis, y: &Axis) -> Vec<Layer> {
+    let xs: Vec<f64> = chart.xs.iter().map(|&value| x.share(value)).collect();
+    let mut painter = Painter { xs, y, layers: Vec::new() };
+    match &chart.shape {
+        Shape::Heatmap(steps) => return heatmap::layers(steps, y),
+        Shape::Stacked => strata(chart).iter().for_each(|(line, stratum)| painter.stratum(line.colour, stratum)),
+        Shape::Bars => strata(chart).iter().rev().for_each(|(line, stratum)| painter.bars(line.colour, stratum)),
+        // The first line is the one that matters most, so it goes on top.
+        Shape::Lines => chart.lines.iter().rev().filter(|line| !line.hidden).for_each(|line| painter.line(line)),
+    }
+    painter.layers
+}
+
+struct Painter<'a> {
+    xs: Vec<f64>,
+    y: &'a Axis,
+    layers: Vec<Layer>,
+}
+
+impl Painter<'_> {
+    fn line(&mut self, line: &Line) {
+        if let Some(earlier) = &line.earlier {
+            self.stroke(line.colour, earlier, Paint::Earlier, Paint::ThinDots);
+        }
+        if let Some(spread) = &line.spread {
+            self.fill(line.colour, spread, 0.16);
+        } else if line.stroke == Stroke::Filled {
+            let down: Stratum = line.values.iter().map(|value| value.map(|value| (0.0, value))).collect();
+            self.fill(line.colour, &down, 0.08);
+        }
+        let paint = if line.stroke == Stroke::Dashed { Paint::Dashed } else { Paint::Line };
+        let firm = |(step, value): (usize, &Option<f64>)| value.filter(|_| !line.is_thin(step));
+        let firm: Vec<Option<f64>> = line.values.iter().enumerate().map(firm).collect();
+        if firm != line.values {
+            self.stroke(line.colour, &line.values, Paint::Thin, Paint::ThinDots);
+        }
+        self.stroke(line.colour, &firm, paint, Paint::Dots);
+        if line.stroke == Stroke::Dotted {
+            let points = self.points(&firm);
+            self.add(line.colour, Paint::Dots, |pen| points.concat().into_iter().for_each(|at| pen.dot(at)));
+        }
+    }
+
+    fn stratum(&mut self, colour: Colour, stratum: &Stratum) {
+        self.fill(colour, stratum, 0.3);
+        // An empty stratum has no edge of its own to draw over its neighbour's.
+        let is_held = |step: usize| stratum.get(step).copied().flatten().is_some_and(|(low, high)| high > low);
+        let edge = |(step, edges): (usize, &Option<(f64, f64)>)| {
+            let beside_held = is_held(step) || is_held(step + 1) || is_held(step.saturating_sub(1));
+            edges.filter(|_| beside_held || self.layers.len() <= 1).map(|(_, high)| high)
+        };
+        let top: Vec<Option<f64>> = stratum.iter().enumerate().map(edge).collect();
+        self.stroke(colour, &top, Paint::Line, Paint::Dots);
+    }
+
+    fn bars(&mut self, colour: Colour, stratum: &Stratum) {
+        let half = BAR_WIDTH / 2.0 / self.xs.len() as f64;
+        let bar = |(&x, edges): (&f64, &Option<(f64, f64)>)| {
+            let (low, high) = edges.filter(|(low, high)| high > low)?;
+            let bottom = self.y.share(low);
+            Some(((x - half, bottom), (x + half, self.y.share(high).max(bottom + LEAST_BAR))))
+        };
+        let bars: Vec<(Point, Point)> = self.xs.iter().zip(stratum).filter_map(bar).collect();
+        self.add(colour, Paint::Fill(0.9), |pen| bars.into_iter().for_each(|(from, to)| pen.rectangle(from, to)));
+        // A measured zero is a line along the axis, so that it differs from a gap.
+        let zero: Vec<Option<f64>> = stratum.iter().map(|edges| edges.filter(|edges| edges.0 == 0.0).map(|_| 0.0)).collect();
+        if self.layers.iter().all(|layer| matches!(layer.paint, Paint::Fill(_))) {
+            self.stroke(Colour::Grey, &zero, Paint::Thin, Paint::ThinDots);
+        }
+    }
+
+    /// One line for each unbroken run of values, and a dot for a value that stands alone.
+    fn stroke(&mut self, colour: Colour, values: &[Option<f64>], paint: Paint, lone: Paint) {
+        let (dots, lines): (Vec<_>, Vec<_>) = self.points(values).into_iter().partition(|run| run.len() == 1);
+        self.add(colour, paint, |pen| lines.into_iter().for_each(|run| pen.line(run)));
+        self.add(colour, lone, |pen| dots.concat().into_iter().for_each(|at| pen.dot(at)));
+    }
+
+    fn fill(&mut self, colour: Colour, stratum: &[Option<(f64, f64)>], opacity: f32) {
+        let outline = |run: Vec<(f64, (f64, f64))>| -> Vec<Point> {
+            let top = run.iter().map(|&(x, (_, high))| (x, self.y.share(high)));
+            let mut bottom: Vec<Point> = run.iter().rev().map(|&(x, (low, _))| (x, self.y.share(low))).collect();
+            if bottom.len() > 2 && bottom.iter().all(|point| point.1 == bottom[0].1) {
+                bottom.drain(1..bottom.len() - 1);
+            }
+            top.chain(bottom).collect()
+        };
+        let outlines: Vec<Vec<Point>> = runs(&self.xs, stratum).into_iter().map(outline).collect();
+        self.add(colour, Paint::Fill(opacity), |pen| outlines.into_iter().for_each(|outline| pen.polygon(outline)));
+    }
+
+    fn points(&self, values: &[Option<f64>]) -> Vec<Vec<Point>> {
+        let place = |run: Vec<(f64, f64)>| run.into_iter().map(|(x, value)| (x, self.y.share(value))).collect();
+        runs(&self.xs, values).into_iter().map(place).collect()
+    }
+
+    fn add(&mut self, colour: Colour, paint: Paint, draw: impl FnOnce(&Pen<'_>)) {
+        let data = path(draw);
+        if !data.is_empty() {
+            self.layers.push(Layer { colour, paint, data });
+        }
+    }
+}
+
+/// Splits values at their gaps, and pairs each with its place.
+fn runs<T: Copy>(xs: &[f64], values: &[Option<T>]) -> Vec<Vec<(f64, T)>> {
+    let placed: Vec<Option<(f64, T)>> = xs.iter().zip(values).map(|(&x, value)| Some((x, (*value)?))).collect();
+    let unbroken = placed.split(Option::is_none).filter(|run| !run.is_empty());
+    unbroken.map(|run| run.iter().flatten().copied().collect()).collect()
+}

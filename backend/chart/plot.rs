@@ -1,0 +1,163 @@
+//! The SVG of a plot: grid, ticks, shading and lines.
+//!
+//! Only the paths are stretched. Text and rules are placed by percentage outside them, so they keep
+//! their size and weight at any width.
+
+use askama::Template;
+
+use super::axis::Axis;
+use super::layers::{Layer, layers, strata};
+use super::model::{XAxis, shortened};
+use super::{Chart, Scale, Shape, Tone, canvas, heatmap};
+use crate::signal::TimeRange;
+
+/// With more marks than this, each is a notch instead of a line across the plot.
+const MOST_FULL_MARKS: usize = 10;
+/// A target far above the data would flatten them, so the axis stretches only this far for one.
+const TARGET_REACH: f64 = 5.0;
+
+#[derive(Template)]
+#[template(path = "chart/plot.svg")]
+pub(super) struct Plot {
+    pub x: Axis,
+    pub y: Axis,
+    layers: Vec<Layer>,
+    annotations: Vec<Annotation>,
+    /// Each target's height as a percentage, with its label.
+    targets: Vec<(f64, String)>,
+    notches: bool,
+}
+
+/// A span or, with no width, a mark. Places are percentages of the plot's width.
+struct Annotation {
+    left: f64,
+    width: Option<f64>,
+    tone: Tone,
+    label: String,
+    /// The label as written above the plot, where there is room for it.
+    caption: Option<String>,
+}
+
+impl Plot {
+    pub fn new(chart: &Chart) -> Self {
+        let (x, y) = (x_axis(chart), y_axis(chart));
+        let targets = chart.targets.iter().filter(|target| (y.low..=y.high).contains(&target.y));
+        Self {
+            layers: layers(chart, &x, &y),
+            annotations: annotations(chart, &x),
+            targets: targets.map(|target| (percent(1.0 - y.share(target.y)), target.label.clone())).collect(),
+            notches: chart.marks.len() > MOST_FULL_MARKS,
+            x,
+            y,
+        }
+    }
+
+    fn y_ticks(&self) -> impl Iterator<Item = (f64, &str)> {
+        self.y.ticks.iter().map(|tick| (percent(1.0 - self.y.share(tick.value)), tick.label.as_str()))
+    }
+
+    /// A label at the very end would stick out of the card.
+    fn x_ticks(&self) -> impl Iterator<Item = (f64, &str)> {
+        let ticks = self.x.ticks.iter().map(|tick| (percent(self.x.share(tick.value)), tick.label.as_str()));
+        ticks.filter(|(place, _)| *place < 97.0)
+    }
+
+    fn view_box(&self) -> String {
+        format!("0 0 {} {}", canvas::WIDTH, canvas::HEIGHT)
+    }
+}
+
+fn percent(share: f64) -> f64 {
+    (share * 10_000.0).round() / 100.0
+}
+
+fn x_axis(chart: &Chart) -> Axis {
+    match &chart.x {
+        XAxis::Time { edges, zone } => {
+            let edge = |edge: Option<&_>| edge.copied().unwrap_or_default();
+            let range = TimeRange::new(edge(edges.first()), edge(edges.last()));
+            // Labels with seconds are wider, so fewer fit.
+            let with_seconds = range.length().as_seconds() <= 180.0;
+            Axis::time(range, zone, if chart.large { 12 } else { 6 } * 2 / if with_seconds { 3 } else { 2 })
+        }
+        XAxis::Quantity(unit) => {
+            let xs = chart.xs.iter().copied().chain(chart.marks.iter().map(|mark| mark.x));
+            Axis::linear(0.0, xs.fold(0.0, f64::max) * 1.02, *unit, 5)
+        }
+    }
+}
+
+fn y_axis(chart: &Chart) -> Axis {
+    let mut values = plotted_values(chart);
+    values.retain(|value| value.is_finite());
+    let reach = values.iter().copied().fold(0.0, f64::max) * TARGET_REACH;
+    values.extend(chart.targets.iter().map(|target| target.y * 1.1).filter(|&y| y <= reach));
+
+    let highest = values.iter().copied().fold(0.0, f64::max);
+    if (chart.scale == Scale::Log || matches!(chart.shape, Shape::Heatmap(_))) && highest > 0.0 {
+        let lowest = values.into_iter().filter(|&value| value > 0.0).fold(highest, f64::min);
+        return Axis::log(lowest, highest, chart.unit);
+    }
+    Axis::linear(values.into_iter().fold(0.0, f64::min), highest, chart.unit, if chart.large { 8 } else { 4 })
+}
+
+fn plotted_values(chart: &Chart) -> Vec<f64> {
+    match &chart.shape {
+        Shape::Heatmap(steps) => heatmap::extent(steps).collect(),
+        Shape::Stacked | Shape::Bars => {
+            strata(chart).into_iter().flat_map(|(_, stratum)| stratum).flatten().map(|(_, top)| top).collect()
+        }
+        Shape::Lines => {
+            let shown = chart.lines.iter().filter(|line| !line.hidden);
+            let values = shown.flat_map(|line| {
+                let spread = line.spread.iter().flatten().flatten().flat_map(|&(low, high)| [low, high]);
+                line.values.iter().chain(line.earlier.iter().flatten()).flatten().copied().chain(spread)
+            });
+            values.collect()
+        }
+    }
+}
+
+fn annotations(chart: &Chart, x: &Axis) -> Vec<Annotation> {
+    let annotation = |from: f64, to: Option<f64>, tone: Tone, label: &str| Annotation {
+        left: percent(x.share(from)),
+        width: to.map(|to| percent(x.share(to) - x.share(from)).max(0.3)),
+        tone,
+        label: label.to_owned(),
+        caption: None,
+    };
+    let marks = chart.marks.iter().filter(|mark| (x.low..=x.high).contains(&mark.x));
+    let spans = chart.spans.iter().filter(|span| span.from < x.high && span.to > x.low);
+    let mut all: Vec<Annotation> = marks
+        .map(|mark| annotation(mark.x, None, mark.tone, &mark.label))
+        .chain(spans.map(|span| annotation(span.from, Some(span.to), span.tone, &span.label)))
+        .collect();
+    add_captions(&mut all, chart.large);
+    all
+}
+
+/// Gives a caption to each annotation whose words would touch no earlier one's, even on a phone.
+fn add_captions(annotations: &mut [Annotation], large: bool) {
+    let (most_letters, percent_a_letter) = if large { (32, 0.9) } else { (16, 2.3) };
+    let mut taken: Vec<(f64, f64)> = Vec::new();
+    for annotation in annotations {
+        let caption = shortened(annotation.label.split(": ").next().unwrap_or_default(), most_letters);
+        let width = (caption.chars().count() + 1) as f64 * percent_a_letter;
+        let from = if annotation.ends_at_its_place() { annotation.right() - width } else { annotation.left };
+        if taken.iter().all(|&(left, right)| from >= right || from + width <= left) {
+            taken.push((from, from + width));
+            annotation.caption = Some(caption);
+        }
+    }
+}
+
+impl Annotation {
+    /// Near the right edge, a caption runs leftwards.
+    fn ends_at_its_place(&self) -> bool {
+        self.left > 72.0
+    }
+
+    fn right(&self) -> f64 {
+        self.left + self.width.unwrap_or(0.0)
+    }
+}

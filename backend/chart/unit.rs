@@ -1,0 +1,147 @@
+//! Numbers as people read them: `250 ms`, `1.2k tok/s`.
+//!
+//! `frontend/assets/format.js` does the same for tooltips, from the table that `Unit::describe` gives it.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Seconds,
+    /// A share from 0 to 1.
+    Ratio,
+    /// Whole things, so an axis has whole ticks.
+    Count,
+    Number,
+    /// Requests a second.
+    PerSecond,
+    Tokens,
+    TokensPerSecond,
+    TokensPerJoule,
+    Bytes,
+    Cores,
+    Celsius,
+    Watts,
+    Megahertz,
+}
+
+/// From `from` upwards, a value is divided by `divisor` and followed by `suffix`.
+#[derive(Clone, Copy)]
+struct Magnitude {
+    from: f64,
+    divisor: f64,
+    suffix: &'static str,
+}
+
+const fn times(divisor: f64, suffix: &'static str) -> Magnitude {
+    Magnitude { from: divisor, divisor, suffix }
+}
+
+const KIB: f64 = 1024.0;
+const PLAIN: [Magnitude; 1] = [times(1.0, "")];
+const DECIMAL: [Magnitude; 5] =
+    [times(1.0, ""), times(1e3, "k"), times(1e6, "M"), times(1e9, "B"), times(1e12, "T")];
+const PERCENT: [Magnitude; 1] = [times(0.01, "%")];
+const WATTS: [Magnitude; 3] = [times(1.0, " W"), times(1e3, " kW"), times(1e6, " MW")];
+const HERTZ: [Magnitude; 2] = [times(1.0, " MHz"), times(1e3, " GHz")];
+const BYTES: [Magnitude; 5] = [
+    times(1.0, " B"),
+    times(KIB, " KiB"),
+    times(KIB * KIB, " MiB"),
+    times(KIB * KIB * KIB, " GiB"),
+    times(KIB * KIB * KIB * KIB, " TiB"),
+];
+const TIME: [Magnitude; 4] = [
+    times(1e-3, " ms"),
+    times(1.0, " s"),
+    Magnitude { from: 300.0, divisor: 60.0, suffix: " min" },
+    Magnitude { from: 7200.0, divisor: 3600.0, suffix: " h" },
+];
+
+impl Unit {
+    /// Three significant digits and the unit.
+    pub fn format(self, value: f64) -> String {
+        self.brief(value) + self.tail()
+    }
+
+    /// A dash stands for what was not measured.
+    pub fn format_or_dash(self, value: Option<f64>) -> String {
+        value.map_or_else(|| "–".to_owned(), |value| self.format(value))
+    }
+
+    /// Without `tok/s` and the like, for where a heading already says it.
+    pub fn brief(self, value: f64) -> String {
+        let Magnitude { divisor, suffix, .. } = self.magnitude(significant(value, 3));
+        match significant(value / divisor, 3) {
+            // Three digits of a speck would only be noise, and too wide for their place.
+            speck if speck.abs() < 0.1 && speck.abs() >= 1e-4 => format!("{}{suffix}", significant(speck, 2)),
+            extreme if extreme != 0.0 && !(1e-4..1e6).contains(&extreme.abs()) => format!("{extreme:.0e}{suffix}"),
+            scaled => format!("{scaled}{suffix}"),
+        }
+    }
+
+    /// The magnitudes and the tail as JSON, for the page's script.
+    pub fn describe(self) -> String {
+        serde_json::json!([self.magnitudes().iter().map(|one| (one.from, one.divisor, one.suffix)).collect::<Vec<_>>(), self.tail()])
+            .to_string()
+    }
+
+    /// What a value of this size is counted in, so that ticks are round in that.
+    pub(super) fn divisor(self, value: f64) -> f64 {
+        self.magnitude(value).divisor
+    }
+
+    fn magnitude(self, value: f64) -> Magnitude {
+        let all = self.magnitudes();
+        *all.iter().rfind(|magnitude| value.abs() >= magnitude.from).unwrap_or(&all[0])
+    }
+
+    fn magnitudes(self) -> &'static [Magnitude] {
+        match self {
+            Self::Seconds => &TIME,
+            Self::Ratio => &PERCENT,
+            Self::Bytes => &BYTES,
+            Self::Watts => &WATTS,
+            Self::Megahertz => &HERTZ,
+            Self::Celsius => &PLAIN,
+            _ => &DECIMAL,
+        }
+    }
+
+    fn tail(self) -> &'static str {
+        match self {
+            Self::PerSecond => " req/s",
+            Self::Tokens => " tok",
+            Self::TokensPerSecond => " tok/s",
+            Self::TokensPerJoule => " tok/J",
+            Self::Cores => " cores",
+            Self::Celsius => " °C",
+            _ => "",
+        }
+    }
+}
+
+/// Rounds to so many significant digits, in a way that prints without a trail of nines.
+pub(super) fn significant(value: f64, digits: i32) -> f64 {
+    if !value.is_normal() {
+        return 0.0;
+    }
+    let decimals = (digits - 1 - value.abs().log10().floor() as i32).min(300);
+    let power = 10_f64.powi(decimals.abs());
+    if decimals > 0 { (value * power).round() / power } else { (value / power).round() * power }
+}
+
+/// An exact count with its thousands marked: `286,134`.
+pub fn thousands(count: u64) -> String {
+    let digits = count.to_string();
+    let mut text = String::new();
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// `1 replica`, `1,200 replicas`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
+}
