@@ -37,7 +37,11 @@ impl Axis {
         let divisor = unit.divisor(highest.max(-lowest));
         let wanted = (highest - lowest) / f64::from(intervals);
         let whole = unit == Unit::Count && wanted < 10.0;
-        let step = if whole { round_step(wanted.max(1.0), false) } else { round_step(wanted / divisor, true) * divisor };
+        let step = if whole {
+            round_step(wanted.max(1.0), false)
+        } else {
+            round_step(wanted / divisor, true) * divisor
+        };
         // The margin keeps a value that is round, but for the error of floats, from adding a tick.
         let (first, last) = ((lowest / step).floor() as i32, (highest / step - 1e-9).ceil() as i32);
         let ticks = (first..=last).map(|index| Tick::of(f64::from(index) * step, unit)).collect();
@@ -93,7 +97,10 @@ impl Tick {
 fn round_step(wanted: f64, quarters: bool) -> f64 {
     let power = 10_f64.powf(wanted.log10().floor());
     let multiples = [1.0, 2.0, 2.5, 5.0].into_iter().filter(|&multiple| quarters || multiple != 2.5);
-    multiples.map(|multiple| multiple * power).find(|&step| step >= wanted * (1.0 - 1e-9)).unwrap_or(10.0 * power)
+    multiples
+        .map(|multiple| multiple * power)
+        .find(|&step| step >= wanted * (1.0 - 1e-9))
+        .unwrap_or(10.0 * power)
 }
 
 const MONTH: Millis = Millis::days(30);
@@ -101,10 +108,31 @@ const MONTH: Millis = Millis::days(30);
 const TIME_SPACINGS: [Millis; 25] = {
     use Millis as M;
     [
-        M::seconds(1), M::seconds(2), M::seconds(5), M::seconds(10), M::seconds(15), M::seconds(30),
-        M::minutes(1), M::minutes(2), M::minutes(3), M::minutes(5), M::minutes(10), M::minutes(15), M::minutes(30),
-        M::hours(1), M::hours(2), M::hours(4), M::hours(6), M::hours(12),
-        M::days(1), M::days(2), M::days(7), M::days(14), MONTH, M::days(90), M::days(180),
+        M::seconds(1),
+        M::seconds(2),
+        M::seconds(5),
+        M::seconds(10),
+        M::seconds(15),
+        M::seconds(30),
+        M::minutes(1),
+        M::minutes(2),
+        M::minutes(3),
+        M::minutes(5),
+        M::minutes(10),
+        M::minutes(15),
+        M::minutes(30),
+        M::hours(1),
+        M::hours(2),
+        M::hours(4),
+        M::hours(6),
+        M::hours(12),
+        M::days(1),
+        M::days(2),
+        M::days(7),
+        M::days(14),
+        MONTH,
+        M::days(90),
+        M::days(180),
     ]
 };
 
@@ -115,7 +143,11 @@ fn round_times(range: TimeRange, zone: &TimeZone, spacing: Millis) -> Vec<Zoned>
     let candidates: Vec<Zoned> = if spacing <= Millis::HOUR {
         // Counted in real time, so the hour that a clock change repeats gets its ticks twice.
         let first = (range.from + offset(range.from)).ceil(spacing) - offset(range.from);
-        (0..).map(|index| first + spacing * index).take_while(|&moment| moment < range.to).map(local).collect()
+        (0..)
+            .map(|index| first + spacing * index)
+            .take_while(|&moment| moment < range.to)
+            .map(local)
+            .collect()
     } else {
         let (first, stride) = calendar_stride(&local(range.from), spacing);
         let times = first.series(stride).map_while(|time| time.to_zoned(zone.clone()).ok());

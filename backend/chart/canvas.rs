@@ -7,7 +7,9 @@ use std::convert::Infallible;
 use std::fmt::Write;
 
 use plotters::coord::types::RangedCoordf64;
-use plotters::prelude::{BLACK, Cartesian2d, DrawingArea, IntoDrawingArea, PathElement, Pixel, Polygon, Rectangle};
+use plotters::prelude::{
+    BLACK, Cartesian2d, DrawingArea, IntoDrawingArea, PathElement, Pixel, Polygon, Rectangle,
+};
 use plotters_backend::{BackendColor, BackendCoord, BackendStyle, DrawingBackend, DrawingErrorKind};
 
 /// The path's own units, which the page stretches over the plot.
@@ -95,11 +97,19 @@ impl DrawingBackend for PathData<'_> {
         self.trace([point, point], "")
     }
 
-    fn draw_path<S: BackendStyle, I: IntoIterator<Item = BackendCoord>>(&mut self, points: I, _: &S) -> Drawn {
+    fn draw_path<S: BackendStyle, I: IntoIterator<Item = BackendCoord>>(
+        &mut self,
+        points: I,
+        _: &S,
+    ) -> Drawn {
         self.trace(points, "")
     }
 
-    fn fill_polygon<S: BackendStyle, I: IntoIterator<Item = BackendCoord>>(&mut self, points: I, _: &S) -> Drawn {
+    fn fill_polygon<S: BackendStyle, I: IntoIterator<Item = BackendCoord>>(
+        &mut self,
+        points: I,
+        _: &S,
+    ) -> Drawn {
         self.trace(points, "z")
     }
 

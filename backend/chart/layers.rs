@@ -32,7 +32,9 @@ impl Paint {
     /// The attributes serve a file that stands alone; a page's stylesheet refines them by class.
     pub fn attributes(self) -> String {
         let stroked = match self {
-            Self::Fill(opacity) => return format!(r#"fill="currentColor" stroke="none" opacity="{opacity}""#),
+            Self::Fill(opacity) => {
+                return format!(r#"fill="currentColor" stroke="none" opacity="{opacity}""#);
+            }
             Self::Line => r#"class="line""#,
             Self::Dashed => r#"class="line dashed" stroke-dasharray="7 7""#,
             Self::Dots => r#"class="dots" stroke-width="8""#,
@@ -64,10 +66,16 @@ pub(super) fn layers(chart: &Chart, x: &Axis, y: &Axis) -> Vec<Layer> {
     let mut painter = Painter { xs, y, layers: Vec::new() };
     match &chart.shape {
         Shape::Heatmap(steps) => return heatmap::layers(steps, y),
-        Shape::Stacked => strata(chart).iter().for_each(|(line, stratum)| painter.stratum(line.colour, stratum)),
-        Shape::Bars => strata(chart).iter().rev().for_each(|(line, stratum)| painter.bars(line.colour, stratum)),
+        Shape::Stacked => {
+            strata(chart).iter().for_each(|(line, stratum)| painter.stratum(line.colour, stratum))
+        }
+        Shape::Bars => {
+            strata(chart).iter().rev().for_each(|(line, stratum)| painter.bars(line.colour, stratum))
+        }
         // The first line is the one that matters most, so it goes on top.
-        Shape::Lines => chart.lines.iter().rev().filter(|line| !line.hidden).for_each(|line| painter.line(line)),
+        Shape::Lines => {
+            chart.lines.iter().rev().filter(|line| !line.hidden).for_each(|line| painter.line(line))
+        }
     }
     painter.layers
 }
@@ -105,7 +113,8 @@ impl Painter<'_> {
     fn stratum(&mut self, colour: Colour, stratum: &Stratum) {
         self.fill(colour, stratum, 0.3);
         // An empty stratum has no edge of its own to draw over its neighbour's.
-        let is_held = |step: usize| stratum.get(step).copied().flatten().is_some_and(|(low, high)| high > low);
+        let is_held =
+            |step: usize| stratum.get(step).copied().flatten().is_some_and(|(low, high)| high > low);
         let edge = |(step, edges): (usize, &Option<(f64, f64)>)| {
             let beside_held = is_held(step) || is_held(step + 1) || is_held(step.saturating_sub(1));
             edges.filter(|_| beside_held || self.layers.len() <= 1).map(|(_, high)| high)
@@ -122,9 +131,12 @@ impl Painter<'_> {
             Some(((x - half, bottom), (x + half, self.y.share(high).max(bottom + LEAST_BAR))))
         };
         let bars: Vec<(Point, Point)> = self.xs.iter().zip(stratum).filter_map(bar).collect();
-        self.add(colour, Paint::Fill(0.9), |pen| bars.into_iter().for_each(|(from, to)| pen.rectangle(from, to)));
+        self.add(colour, Paint::Fill(0.9), |pen| {
+            bars.into_iter().for_each(|(from, to)| pen.rectangle(from, to))
+        });
         // A measured zero is a line along the axis, so that it differs from a gap.
-        let zero: Vec<Option<f64>> = stratum.iter().map(|edges| edges.filter(|edges| edges.0 == 0.0).map(|_| 0.0)).collect();
+        let zero: Vec<Option<f64>> =
+            stratum.iter().map(|edges| edges.filter(|edges| edges.0 == 0.0).map(|_| 0.0)).collect();
         if self.layers.iter().all(|layer| matches!(layer.paint, Paint::Fill(_))) {
             self.stroke(Colour::Grey, &zero, Paint::Thin, Paint::ThinDots);
         }
@@ -140,18 +152,22 @@ impl Painter<'_> {
     fn fill(&mut self, colour: Colour, stratum: &[Option<(f64, f64)>], opacity: f32) {
         let outline = |run: Vec<(f64, (f64, f64))>| -> Vec<Point> {
             let top = run.iter().map(|&(x, (_, high))| (x, self.y.share(high)));
-            let mut bottom: Vec<Point> = run.iter().rev().map(|&(x, (low, _))| (x, self.y.share(low))).collect();
+            let mut bottom: Vec<Point> =
+                run.iter().rev().map(|&(x, (low, _))| (x, self.y.share(low))).collect();
             if bottom.len() > 2 && bottom.iter().all(|point| point.1 == bottom[0].1) {
                 bottom.drain(1..bottom.len() - 1);
             }
             top.chain(bottom).collect()
         };
         let outlines: Vec<Vec<Point>> = runs(&self.xs, stratum).into_iter().map(outline).collect();
-        self.add(colour, Paint::Fill(opacity), |pen| outlines.into_iter().for_each(|outline| pen.polygon(outline)));
+        self.add(colour, Paint::Fill(opacity), |pen| {
+            outlines.into_iter().for_each(|outline| pen.polygon(outline))
+        });
     }
 
     fn points(&self, values: &[Option<f64>]) -> Vec<Vec<Point>> {
-        let place = |run: Vec<(f64, f64)>| run.into_iter().map(|(x, value)| (x, self.y.share(value))).collect();
+        let place =
+            |run: Vec<(f64, f64)>| run.into_iter().map(|(x, value)| (x, self.y.share(value))).collect();
         runs(&self.xs, values).into_iter().map(place).collect()
     }
 
@@ -165,7 +181,8 @@ impl Painter<'_> {
 
 /// Splits values at their gaps, and pairs each with its place.
 fn runs<T: Copy>(xs: &[f64], values: &[Option<T>]) -> Vec<Vec<(f64, T)>> {
-    let placed: Vec<Option<(f64, T)>> = xs.iter().zip(values).map(|(&x, value)| Some((x, (*value)?))).collect();
+    let placed: Vec<Option<(f64, T)>> =
+        xs.iter().zip(values).map(|(&x, value)| Some((x, (*value)?))).collect();
     let unbroken = placed.split(Option::is_none).filter(|run| !run.is_empty());
     unbroken.map(|run| run.iter().flatten().copied().collect()).collect()
 }

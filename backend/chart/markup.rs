@@ -63,7 +63,8 @@ impl Chart {
         let describe = |line: &Line| {
             let values = || line.values.iter().flatten().copied();
             let [lowest, highest, last] =
-                [values().reduce(f64::min)?, values().reduce(f64::max)?, values().next_back()?].map(|value| self.unit.format(value));
+                [values().reduce(f64::min)?, values().reduce(f64::max)?, values().next_back()?]
+                    .map(|value| self.unit.format(value));
             Some(format!("{} runs between {lowest} and {highest}, and ends at {last}.", line.label))
         };
         self.lines.iter().filter(|line| !line.hidden).filter_map(describe).collect::<Vec<_>>().join(" ")
@@ -147,7 +148,9 @@ fn list(values: impl IntoIterator<Item = Option<f64>>) -> String {
         match value {
             Some(_) if value == before => text.push('_'),
             // Counts stay exact, and whole numbers print several times faster.
-            Some(whole) if whole.fract() == 0.0 && whole.abs() < 1e6 => drop(write!(text, "{}", whole as i64)),
+            Some(whole) if whole.fract() == 0.0 && whole.abs() < 1e6 => {
+                drop(write!(text, "{}", whole as i64))
+            }
             Some(value) => drop(write!(text, "{}", significant(value, 4))),
             None => {}
         }

@@ -119,7 +119,8 @@ impl Line {
 
     /// Whether the value at this step rests on too few observations.
     pub fn is_thin(&self, step: usize) -> bool {
-        let thin = |certainty: &Certainty| certainty.counts.get(step).is_some_and(|&count| count < certainty.needs);
+        let thin =
+            |certainty: &Certainty| certainty.counts.get(step).is_some_and(|&count| count < certainty.needs);
         self.values.get(step).is_some_and(Option::is_some) && self.certainty.as_ref().is_some_and(thin)
     }
 }

@@ -72,15 +72,20 @@ impl Unit {
         match significant(value / divisor, 3) {
             // Three digits of a speck would only be noise, and too wide for their place.
             speck if speck.abs() < 0.1 && speck.abs() >= 1e-4 => format!("{}{suffix}", significant(speck, 2)),
-            extreme if extreme != 0.0 && !(1e-4..1e6).contains(&extreme.abs()) => format!("{extreme:.0e}{suffix}"),
+            extreme if extreme != 0.0 && !(1e-4..1e6).contains(&extreme.abs()) => {
+                format!("{extreme:.0e}{suffix}")
+            }
             scaled => format!("{scaled}{suffix}"),
         }
     }
 
     /// The magnitudes and the tail as JSON, for the page's script.
     pub fn describe(self) -> String {
-        serde_json::json!([self.magnitudes().iter().map(|one| (one.from, one.divisor, one.suffix)).collect::<Vec<_>>(), self.tail()])
-            .to_string()
+        serde_json::json!([
+            self.magnitudes().iter().map(|one| (one.from, one.divisor, one.suffix)).collect::<Vec<_>>(),
+            self.tail()
+        ])
+        .to_string()
     }
 
     /// What a value of this size is counted in, so that ticks are round in that.

@@ -1,0 +1,75 @@
+//! The name, status and tabs at the top of an endpoint's pages.
+
+use anyhow::Result;
+
+use super::shell::Link;
+use super::status::Status;
+use super::subject::Subject;
+use crate::app::App;
+use crate::signal::UnixMs;
+use crate::web::{Endpoint, Viewer};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tab {
+    Activity,
+    Replicas,
+    Incidents,
+    Settings,
+}
+
+impl Tab {
+    pub fn label(self) -> &'static str {
+        self.label_and_path().0
+    }
+
+    /// What follows the endpoint's own path.
+    pub fn path(self) -> &'static str {
+        self.label_and_path().1
+    }
+
+    fn label_and_path(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Activity => ("Activity", ""),
+            Self::Replicas => ("Replicas", "/replicas"),
+            Self::Incidents => ("Incidents", "/incidents"),
+            Self::Settings => ("Settings", "/settings"),
+        }
+    }
+}
+
+pub struct EndpointHeader {
+    pub name: String,
+    pub description: String,
+    pub status: Status,
+    pub tab: Tab,
+    pub tabs: Vec<Link>,
+}
+
+impl EndpointHeader {
+    pub async fn load(app: &App, viewer: &Viewer, endpoint: &Endpoint, tab: Tab) -> Result<Self> {
+        let subject = Subject::load(app, viewer, endpoint, UnixMs::now()).await?;
+        Ok(Self::new(viewer, endpoint, &subject, tab, ""))
+    }
+
+    /// The tabs that show a range keep `query`, so that the range survives a change of tab.
+    pub(super) fn new(
+        viewer: &Viewer,
+        endpoint: &Endpoint,
+        subject: &Subject,
+        tab: Tab,
+        query: &str,
+    ) -> Self {
+        let tabs = [(Tab::Activity, query), (Tab::Replicas, query), (Tab::Incidents, "")];
+        let tabs = tabs.into_iter().chain(viewer.is_admin().then_some((Tab::Settings, "")));
+        let link = |(to, query): (Tab, &str)| {
+            Link::new(to.label(), viewer.link(&format!("{}{}{query}", endpoint.path(), to.path())), to == tab)
+        };
+        Self {
+            name: endpoint.name.clone(),
+            description: subject.description(),
+            status: subject.status(),
+            tab,
+            tabs: tabs.map(link).collect(),
+        }
+    }
+}

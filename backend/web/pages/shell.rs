@@ -1,0 +1,130 @@
+//! What `layout.html` needs: who is looking, from which time zone, and what every page must tell them.
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum_extra::extract::CookieJar;
+use jiff::tz::TimeZone;
+
+use super::assets;
+use crate::app::App;
+use crate::query::{Params, parse_zone};
+use crate::signal::{Millis, TimeRange, UnixMs};
+use crate::web::{Viewer, WebError, WebResult};
+
+/// Set by `zone.js`, since a browser does not say where it is.
+const ZONE_COOKIE: &str = "inferscope_zone";
+
+#[derive(Clone)]
+pub struct Shell {
+    pub viewer: Viewer,
+    /// The `tz` parameter's, or else `own_zone`.
+    pub zone: TimeZone,
+    /// The browser's, or else UTC.
+    pub own_zone: TimeZone,
+    pub simulated: bool,
+    /// Trouble with the service itself.
+    pub notices: Vec<String>,
+    path: String,
+}
+
+/// One of a few choices, each of which has an address.
+pub struct Link {
+    pub label: String,
+    pub href: String,
+    pub current: bool,
+}
+
+impl Link {
+    pub fn new(label: impl Into<String>, href: String, current: bool) -> Self {
+        Self { label: label.into(), href, current }
+    }
+}
+
+impl Shell {
+    pub fn new(app: &App, viewer: &Viewer) -> Self {
+        // The warning may name the data folder, which is no business of a stranger's.
+        let notices = app.store.write_warning().filter(|_| viewer.may_view()).into_iter().collect();
+        Self {
+            viewer: viewer.clone(),
+            zone: TimeZone::UTC,
+            own_zone: TimeZone::UTC,
+            simulated: app.simulated,
+            notices,
+            path: String::new(),
+        }
+    }
+
+    pub fn link(&self, path: &str) -> String {
+        self.viewer.link(path)
+    }
+
+    pub fn asset(&self, file: &str) -> String {
+        self.link(&assets::path(file))
+    }
+
+    pub fn has_navigation(&self) -> bool {
+        self.viewer.may_view()
+    }
+
+    pub fn sections(&self) -> Vec<Link> {
+        let for_all = [("Endpoints", "/"), ("Status", "/status")];
+        let for_admins = [("Alerts", "/settings/alerts"), ("Access", "/settings/access")];
+        let sections = for_all.into_iter().chain(for_admins.into_iter().filter(|_| self.viewer.is_admin()));
+        let is_current = |path: &str| match path {
+            "/" => self.path == "/" || self.path.contains("/endpoints/"),
+            _ => self.path.starts_with(path),
+        };
+        sections.map(|(label, path)| Link::new(label, self.link(path), is_current(path))).collect()
+    }
+
+    pub fn zone_name(&self) -> &str {
+        zone_name(&self.zone)
+    }
+
+    pub fn own_zone_name(&self) -> &str {
+        zone_name(&self.own_zone)
+    }
+
+    /// `Dec 25, 14:02:10`
+    pub fn time(&self, moment: impl std::borrow::Borrow<UnixMs>) -> String {
+        self.format(*moment.borrow(), "%b %-d, %H:%M:%S")
+    }
+
+    /// `Dec 25, 13:00 – 14:00`, with the year and the seconds only where they tell something.
+    pub fn range(&self, range: TimeRange) -> String {
+        let same = |pattern, other| self.format(range.from, pattern) == self.format(other, pattern);
+        let day = if same("%Y", range.to) && same("%Y", UnixMs::now()) { "%b %-d" } else { "%b %-d %Y" };
+        let clock = if range.length() < Millis::minutes(15) { "%H:%M:%S" } else { "%H:%M" };
+        let both = format!("{day}, {clock}");
+        let end = if same("%F", range.to) { clock } else { &both };
+        format!("{} – {}", self.format(range.from, &both), self.format(range.to, end))
+    }
+
+    /// By a `strftime` pattern, in the page's zone.
+    pub fn format(&self, moment: UnixMs, pattern: &str) -> String {
+        moment.timestamp().to_zoned(self.zone.clone()).strftime(pattern).to_string()
+    }
+}
+
+fn zone_name(zone: &TimeZone) -> &str {
+    zone.iana_name().unwrap_or("UTC")
+}
+
+impl FromRequestParts<App> for Shell {
+    type Rejection = WebError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> WebResult<Self> {
+        let viewer = Viewer::from_request_parts(parts, app).await?;
+        let cookies = CookieJar::from_headers(&parts.headers);
+        let own_zone = cookies.get(ZONE_COOKIE).and_then(|cookie| parse_zone(cookie.value()).ok());
+        let own_zone = own_zone.unwrap_or(TimeZone::UTC);
+        let asked = Params::from_query(parts.uri.query().unwrap_or_default()).tz;
+        let zone = asked.filter(|name| !name.trim().is_empty()).map(|name| parse_zone(&name)).transpose()?;
+        Ok(Self {
+            zone: zone.unwrap_or_else(|| own_zone.clone()),
+            own_zone,
+            path: parts.uri.path().to_owned(),
+            ..Self::new(app, &viewer)
+        })
+    }
+}
