@@ -1,6 +1,6 @@
 //! Ranges and round ticks.
 
-use jiff::Zoned;
+use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
@@ -137,10 +137,10 @@ const TIME_SPACINGS: [Millis; 25] = {
 };
 
 /// Moments in the range that are round on the zone's own clock and calendar.
-fn round_times(range: TimeRange, zone: &TimeZone, spacing: Millis) -> Vec<Zoned> {
-    let local = |moment: UnixMs| moment.timestamp().to_zoned(zone.clone());
+fn round_times(range: TimeRange, zone: &TimeZone, spacing: Millis) -> Vec<ZonedDateTime> {
+    let local = |moment: UnixMs| moment.timestamp().to_zoned_datetime(zone.clone());
     let offset = |moment: UnixMs| Millis::seconds(zone.to_offset(moment.timestamp()).seconds().into());
-    let candidates: Vec<Zoned> = if spacing <= Millis::HOUR {
+    let candidates: Vec<ZonedDateTime> = if spacing <= Millis::HOUR {
         // Counted in real time, so the hour that a clock change repeats gets its ticks twice.
         let first = (range.from + offset(range.from)).ceil(spacing) - offset(range.from);
         (0..)
@@ -150,14 +150,14 @@ fn round_times(range: TimeRange, zone: &TimeZone, spacing: Millis) -> Vec<Zoned>
             .collect()
     } else {
         let (first, stride) = calendar_stride(&local(range.from), spacing);
-        let times = first.series(stride).map_while(|time| time.to_zoned(zone.clone()).ok());
+        let times = first.series(stride).map_while(|time| time.to_zoned_datetime(zone.clone()).ok());
         times.take_while(|time| UnixMs::from(time.timestamp()) < range.to).collect()
     };
     candidates.into_iter().filter(|time| range.contains(time.timestamp().into())).collect()
 }
 
 /// A round time at or before `start`, and the way from each tick to the next.
-fn calendar_stride(start: &Zoned, spacing: Millis) -> (DateTime, jiff::Span) {
+fn calendar_stride(start: &ZonedDateTime, spacing: Millis) -> (DateTime, jiff::Span) {
     let midnight = start.datetime().start_of_day();
     let span = jiff::Span::new();
     if spacing < Millis::DAY {
@@ -172,7 +172,7 @@ fn calendar_stride(start: &Zoned, spacing: Millis) -> (DateTime, jiff::Span) {
     }
 }
 
-fn time_label(time: &Zoned, spacing: Millis) -> String {
+fn time_label(time: &ZonedDateTime, spacing: Millis) -> String {
     let pattern = if spacing >= MONTH {
         if time.month() == 1 { "%Y" } else { "%b" }
     } else if spacing >= Millis::DAY || time.time() == jiff::civil::Time::midnight() {

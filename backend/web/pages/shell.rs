@@ -42,8 +42,12 @@ impl Link {
 
 impl Shell {
     pub fn new(app: &App, viewer: &Viewer) -> Self {
-        // The warning may name the data folder, which is no business of a stranger's.
-        let notices = app.store.write_warning().filter(|_| viewer.may_view()).into_iter().collect();
+        // These may name files and addresses, which are no business of a stranger's.
+        let cannot_write = app.store.write_warning().filter(|_| viewer.may_view());
+        let config_error = app.config_error.lock().clone().filter(|_| viewer.is_admin());
+        let cannot_reload = config_error
+            .map(|error| format!("The config file was not reloaded, so its old settings still run: {error}"));
+        let notices = cannot_write.into_iter().chain(cannot_reload).collect();
         Self {
             viewer: viewer.clone(),
             zone: TimeZone::UTC,
@@ -102,7 +106,7 @@ impl Shell {
 
     /// By a `strftime` pattern, in the page's zone.
     pub fn format(&self, moment: UnixMs, pattern: &str) -> String {
-        moment.timestamp().to_zoned(self.zone.clone()).strftime(pattern).to_string()
+        moment.timestamp().to_zoned_datetime(self.zone.clone()).strftime(pattern).to_string()
     }
 }
 

@@ -107,11 +107,10 @@ impl Status {
 
     /// Collectors elsewhere may be feeding the store.
     fn of_stored_scrapes(pulse: &Pulse) -> Option<Self> {
-        match pulse.share_up() {
-            None => Some(Self::resting("History only", "No live target")),
-            Some(0.0) => Some(Self::new(State::Down, "No replica answers")),
-            Some(share) if share < 1.0 => Some(Self::new(State::Degraded, "Some scrapes fail")),
-            Some(_) => None,
+        match pulse.share_up()? {
+            0.0 => Some(Self::new(State::Down, "No replica answers")),
+            share if share < 1.0 => Some(Self::new(State::Degraded, "Some scrapes fail")),
+            _ => None,
         }
     }
 

@@ -11,7 +11,7 @@ use crate::chart::counted;
 use crate::collect::{EndpointHealth, TargetHealth};
 use crate::diagnose::Incident;
 use crate::dialect;
-use crate::signal::{Millis, Origin, Role, TimeRange, UnixMs};
+use crate::signal::{Millis, Role, TimeRange, UnixMs};
 use crate::store::TargetInfo;
 use crate::web::{Endpoint, Viewer};
 
@@ -28,16 +28,19 @@ pub struct Subject {
     pub pulse: Pulse,
     /// The viewer may see one range only, and so nothing of the present.
     is_confined: bool,
+    /// Collectors elsewhere may be feeding the store.
+    is_remote: bool,
 }
 
 impl Subject {
     pub fn new(
+        app: &App,
         targets: Vec<TargetInfo>,
         health: Option<EndpointHealth>,
         open_incidents: Vec<Incident>,
         pulse: Pulse,
     ) -> Self {
-        Self { targets, health, open_incidents, pulse, is_confined: false }
+        Self { targets, health, open_incidents, pulse, is_confined: false, is_remote: app.remote }
     }
 
     pub async fn load(app: &App, viewer: &Viewer, endpoint: &Endpoint, now: UnixMs) -> Result<Self> {
@@ -48,10 +51,10 @@ impl Subject {
         )?;
         if let Some(limit) = viewer.range_limit() {
             targets.retain(|target| was_seen_in(target, limit));
-            return Ok(Self { is_confined: true, ..Self::new(targets, None, Vec::new(), pulse) });
+            return Ok(Self { is_confined: true, ..Self::new(app, targets, None, Vec::new(), pulse) });
         }
         let ours = open.into_iter().filter(|(id, _)| *id == endpoint.id).map(|(_, incident)| incident);
-        Ok(Self::new(targets, endpoint.health().await?, ours.collect(), pulse))
+        Ok(Self::new(app, targets, endpoint.health().await?, ours.collect(), pulse))
     }
 
     pub fn status(&self) -> Status {
@@ -71,10 +74,7 @@ impl Subject {
 
     /// Whether new data are expected, from our own scrapes or from a collector's.
     pub fn is_scraped(&self) -> bool {
-        let is_fed = || {
-            self.pulse.share_up().is_some()
-                && self.targets.iter().any(|target| target.origin == Origin::Scraped)
-        };
+        let is_fed = || self.is_remote && self.pulse.share_up().is_some();
         !self.is_confined && self.health.as_ref().map_or_else(is_fed, |health| !health.paused)
     }
 
