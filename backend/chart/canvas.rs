@@ -27,7 +27,7 @@ pub(super) struct Pen<'a> {
 /// The `d` attribute for whatever `draw` draws.
 pub(super) fn path(draw: impl FnOnce(&Pen<'_>)) -> String {
     let mut data = String::new();
-    let plane = Cartesian2d::new(0.0..1.0, 0.0..1.0, (0..WIDTH, HEIGHT..0));
+    let plane = Cartesian2d::new(0.0..1.0, 1.0..0.0, (0..WIDTH, 0..HEIGHT));
     draw(&Pen { area: PathData(&mut data).into_drawing_area().apply_coord_spec(plane) });
     data
 }

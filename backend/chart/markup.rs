@@ -151,7 +151,7 @@ fn list(values: impl IntoIterator<Item = Option<f64>>) -> String {
             Some(whole) if whole.fract() == 0.0 && whole.abs() < 1e6 => {
                 drop(write!(text, "{}", whole as i64))
             }
-            Some(value) => drop(write!(text, "{}", significant(value, 4))),
+            Some(value) => write!(text, "{}", significant(value, 4)).unwrap_or_default(),
             None => {}
         }
         before = value;
