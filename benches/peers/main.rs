@@ -1,3 +1,58 @@
 //! inferscope beside Prometheus and VictoriaMetrics, on the same input in the same run.
+//!
+//! `cargo bench` runs every part and `cargo bench -- view csv` only those named. It needs Linux, and
+//! `prometheus` and `victoria-metrics` on the PATH. `docs/performance.md` gives the method.
 
-fn main() {}
+mod csv;
+mod fleet;
+mod history;
+mod pages;
+mod percentiles;
+mod program;
+mod report;
+mod scrape;
+mod traffic;
+mod viewers;
+mod week;
+
+use anyhow::{Result, ensure};
+
+use history::Histories;
+use report::Report;
+
+const PARTS: [&str; 7] = ["scrape", "disk", "view", "pages", "viewers", "csv", "percentiles"];
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    // Cargo passes `--bench`, except under `cargo test --all-targets`.
+    let (flags, named): (Vec<String>, Vec<String>) =
+        std::env::args().skip(1).partition(|word| word.starts_with('-'));
+    if !flags.iter().any(|flag| flag == "--bench") {
+        return Ok(());
+    }
+    ensure!(named.iter().all(|name| PARTS.contains(&name.as_str())), "the parts are {}", PARTS.join(", "));
+    let wanted = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
+    rlimit::increase_nofile_limit(u64::MAX)?;
+
+    let (mut report, histories) = (Report::default(), Histories::new()?);
+    if wanted("scrape") {
+        scrape::run(&mut report).await?;
+    }
+    if wanted("disk") || wanted("view") {
+        week::run(&mut report, &histories).await?;
+    }
+    if wanted("pages") {
+        pages::run(&mut report, &histories).await?;
+    }
+    if wanted("viewers") {
+        viewers::run(&mut report).await?;
+    }
+    if wanted("csv") {
+        csv::run(&mut report, &histories).await?;
+    }
+    if wanted("percentiles") {
+        percentiles::run(&mut report)?;
+    }
+    print!("\n{report}");
+    Ok(())
+}
