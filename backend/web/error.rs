@@ -8,6 +8,9 @@ use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use serde::Serialize;
 
+use super::Viewer;
+use super::pages::Shell;
+
 pub type WebResult<T> = Result<T, WebError>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +25,14 @@ pub struct WebError {
 pub struct ErrorBody {
     /// What is wrong and what to do.
     pub error: String,
+}
+
+#[derive(Template)]
+#[template(path = "team/error.html")]
+struct ErrorPage<'a> {
+    shell: Shell,
+    heading: &'a str,
+    error: &'a WebError,
 }
 
 impl WebError {
@@ -45,8 +56,19 @@ impl WebError {
         Self::new(StatusCode::CONFLICT, message)
     }
 
+    pub(super) fn page(&self, viewer: &Viewer) -> WebResult<Html<String>> {
+        let heading = match self.status {
+            StatusCode::UNAUTHORIZED => "Not signed in",
+            StatusCode::FORBIDDEN => "Not allowed",
+            StatusCode::NOT_FOUND => "Not found",
+            status if status.is_server_error() => "Something went wrong",
+            _ => "That did not work",
+        };
+        render(&ErrorPage { shell: Shell::new(&viewer.site().app, viewer), heading, error: self })
+    }
+
     pub(super) fn internal() -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "inferscope could not do that; its log says why")
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the server could not do that; its log says why")
     }
 }
 

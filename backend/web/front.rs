@@ -145,8 +145,10 @@ async fn present_error(response: Response, viewer: &Viewer, is_for_people: bool)
     if status == StatusCode::UNAUTHORIZED {
         parts.headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
-    let _ = is_for_people;
-    (parts, error).into_response()
+    match is_for_people.then(|| error.page(viewer)) {
+        Some(Ok(page)) => (parts, page).into_response(),
+        _ => (parts, error).into_response(),
+    }
 }
 
 async fn add_security_headers(mut response: Response) -> Response {

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::site::Site;
-use super::{Settings, WebError, access, front};
+use super::{Settings, WebError, access, front, manage};
 use crate::app::App;
 
 const MAX_CONNECTIONS: usize = 4000;
@@ -44,7 +44,10 @@ impl Server {
     /// Starts the managed endpoints, and prints the link that creates the first admin if one is needed.
     pub async fn prepare(listener: TcpListener, app: App, settings: Settings) -> Result<Self> {
         settings.check()?;
-        let site = Arc::new(Site::new(app, settings, listener.local_addr()?));
+        let address = listener.local_addr()?;
+        let site = Arc::new(Site::new(app, settings, address));
+        manage::start_managed_endpoints(&site.app).await?;
+        access::offer_setup(&site, address).await?;
         Ok(Self { listener, router: front::router(&site)?, site })
     }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Secret;
 use crate::signal::{EndpointId, TimeRange, UnixMs};
-use crate::store::{EndpointInfo, Store};
+use crate::store::Store;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ShareLink {
@@ -55,7 +55,7 @@ impl Store {
 
     pub async fn add_share_link(
         &self,
-        endpoint: &EndpointInfo,
+        endpoint: EndpointId,
         label: &str,
         range: Option<TimeRange>,
         expires: UnixMs,
@@ -65,7 +65,7 @@ impl Store {
             "INSERT INTO share_links (endpoint_id, label, secret_hash, from_ms, to_ms, expires_ms)
              VALUES (?, ?, ?, ?, ?, ?)",
         )
-        .bind(endpoint.id.0)
+        .bind(endpoint.0)
         .bind(label)
         .bind(secret.hash())
         .bind(range.map(|range| range.from.0))

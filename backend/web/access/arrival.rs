@@ -19,6 +19,8 @@ pub struct Arrival {
     pub client: IpAddr,
     /// Where the client thinks the server is, as in `https://example.com`.
     pub own_origin: String,
+    /// The client speaks HTTPS to a proxy.
+    pub is_encrypted: bool,
     /// `Host` is a name that no web site can point at this machine.
     pub is_addressed_to_loopback: bool,
     pub is_addressed_to_public_url: bool,
@@ -51,6 +53,8 @@ impl Arrival {
             peer,
             client: client_behind(settings, peer, &hops),
             own_origin: public_origin.map_or_else(|| format!("{scheme}://{outer_host}"), str::to_owned),
+            is_encrypted: scheme == "https"
+                || first("origin").is_some_and(|origin| origin.starts_with("https:")),
             is_addressed_to_loopback: is_loopback(host),
             is_addressed_to_public_url: public_origin.is_some_and(|origin| names_host(origin, host)),
             is_forwarded_from_afar: headers.contains_key(header::FORWARDED)

@@ -1,5 +1,6 @@
 //! Stands before every handler.
 
+use anyhow::Context;
 use axum::RequestExt;
 use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode, Uri};
@@ -44,7 +45,13 @@ pub async fn guard(
     }
     let (parts, body) = request.into_parts();
     let body = body::receive(body).await?;
-    Ok(next.run(Request::from_parts(parts, body.into())).await)
+    let is_change = access == Access::Admin && !parts.method.is_safe();
+    let handling = next.run(Request::from_parts(parts, body.into()));
+    if is_change {
+        // On its own task, so that a client that hangs up leaves no change half made.
+        return Ok(viewer.site().tasks.spawn(handling).await.context("a change failed")?);
+    }
+    Ok(handling.await)
 }
 
 fn turn_away(viewer: &Viewer, method: &Method, uri: &Uri) -> WebResult<Response> {

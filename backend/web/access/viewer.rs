@@ -137,6 +137,10 @@ impl Viewer {
         }
     }
 
+    pub(super) fn arrival(&self) -> &Arrival {
+        &self.0.arrival
+    }
+
     pub(super) fn identity(&self) -> &Identity {
         &self.0.identity
     }

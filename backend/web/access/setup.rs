@@ -1,0 +1,84 @@
+//! The one-time link that creates the first admin.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use askama::Template;
+use axum::Form;
+use axum::extract::Query;
+use axum::response::{Html, IntoResponse, Response};
+use serde::Deserialize;
+
+use super::people::create_user;
+use super::sign_in::signed_in;
+use crate::store::access::{Secret, UserRole};
+use crate::web::pages::Shell;
+use crate::web::site::Site;
+use crate::web::{WebError, WebResult, render};
+
+#[derive(Template)]
+#[template(path = "team/setup.html")]
+struct SetupPage {
+    shell: Shell,
+    name: String,
+    problem: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Link {
+    #[serde(default)]
+    key: String,
+}
+
+#[derive(Deserialize)]
+pub struct FirstAdmin {
+    name: String,
+    password: String,
+}
+
+/// Prints the link if sign-in is required and nobody could sign in as an admin. It lasts until it is
+/// used or the server stops.
+pub async fn offer_setup(site: &Site, address: SocketAddr) -> Result<()> {
+    let store = &site.app.store;
+    let is_open = site.is_private && !store.has_users().await?;
+    if is_open || site.settings.has_proxy_admins() || store.has_admin().await? {
+        return Ok(());
+    }
+    let key = Secret::generate("");
+    *site.setup_key_hash.lock() = Some(key.hash());
+    let root = site.settings.external_url().unwrap_or_else(|| {
+        let host = if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
+        format!("http://{host}{}", site.settings.base_path())
+    });
+    // Not through the log, whose filter could hide it.
+    eprintln!("There is no admin yet. Open this one-time link to create one:\n  {root}/setup?key={}", key.expose());
+    Ok(())
+}
+
+async fn require_valid(site: &Site, link: &Link) -> WebResult<()> {
+    let is_current = *site.setup_key_hash.lock() == Some(Secret::presented(&link.key).hash());
+    if is_current && !site.app.store.has_admin().await? {
+        return Ok(());
+    }
+    Err(WebError::forbidden(
+        "this link was used already, or the server has restarted; sign in, or take the newest link from its log",
+    ))
+}
+
+pub async fn show(shell: Shell, Query(link): Query<Link>) -> WebResult<Html<String>> {
+    require_valid(shell.viewer.site(), &link).await?;
+    render(&SetupPage { shell, name: String::new(), problem: None })
+}
+
+pub async fn create_admin(shell: Shell, Query(link): Query<Link>, Form(form): Form<FirstAdmin>) -> WebResult<Response> {
+    let viewer = shell.viewer.clone();
+    let site = viewer.site();
+    let _turn = site.admin_turn.lock().await;
+    require_valid(site, &link).await?;
+    if let Err(error) = create_user(site, &form.name, UserRole::Admin, form.password).await {
+        let page = SetupPage { shell, name: form.name, problem: Some(error.message) };
+        return Ok((error.status, render(&page)?).into_response());
+    }
+    site.setup_key_hash.lock().take();
+    signed_in(&viewer, &form.name, "/").await
+}
