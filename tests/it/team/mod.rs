@@ -1,1 +1,16 @@
-//! Access, managing endpoints and deployment.
+//! Sign-in, roles, share links, managed endpoints, and life behind a proxy.
+
+mod accounts;
+mod fixture;
+mod limits;
+mod managing;
+mod odd_names;
+mod origins;
+mod route_table;
+mod sharing;
+
+#[test]
+#[ignore = "needs Node, Chromium and nginx"]
+fn in_a_browser_behind_nginx() {
+    crate::support::browser_test("team.test.js");
+}
