@@ -79,18 +79,23 @@ async fn list(store: &Store) -> Result<()> {
 
 /// A line each: name, role and when it was added, with tabs between.
 pub(super) fn print_accounts(accounts: impl Iterator<Item = (String, UserRole, UnixMs)>) -> Result<()> {
-    let lines: String =
-        accounts.map(|(name, role, added)| format!("{name}\t{role}\t{}\n", added.floor(Millis::SECOND))).collect();
+    let lines: String = accounts
+        .map(|(name, role, added)| format!("{name}\t{role}\t{}\n", added.floor(Millis::SECOND)))
+        .collect();
     Ok(std::io::stdout().write_all(lines.as_bytes())?)
 }
 
 fn read_password() -> Result<String> {
     if std::io::stdin().is_terminal() {
         let password = rpassword::prompt_password("Password: ")?;
-        ensure!(password == rpassword::prompt_password("The same again: ")?, "the two passwords differ; try again");
+        ensure!(
+            password == rpassword::prompt_password("The same again: ")?,
+            "the two passwords differ; try again"
+        );
         return Ok(password);
     }
-    let decoded = DecodeReaderBytesBuilder::new().strip_bom(true).build(std::io::stdin().take(MAX_INPUT_BYTES));
+    let decoded =
+        DecodeReaderBytesBuilder::new().strip_bom(true).build(std::io::stdin().take(MAX_INPUT_BYTES));
     let line = BufReader::new(decoded).lines().next();
     line.context("standard input is empty; pipe the password in, or run this in a terminal")?
         .context("cannot read the password from standard input")

@@ -19,6 +19,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
@@ -30,6 +31,8 @@ const MAX_CONNECTIONS: usize = 4000;
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// Also how long an idle connection is kept.
 const HEADER_DEADLINE: Duration = Duration::from_secs(15);
+/// How long a client may read nothing of a reply, as when a pager holds up an export.
+const WRITE_DEADLINE: Duration = Duration::from_secs(120);
 const REFUSAL_DEADLINE: Duration = Duration::from_secs(2);
 /// How long replies under way may take once the server is told to stop.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -90,6 +93,8 @@ async fn serve(
     shutdown: CancellationToken,
 ) -> Result<()> {
     stream.set_nodelay(true)?;
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(WRITE_DEADLINE));
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(ConnectInfo(peer));
         router.clone().oneshot(request)
@@ -98,7 +103,7 @@ async fn serve(
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_DEADLINE)
         .max_buf_size(MAX_HEADER_BYTES)
-        .serve_connection(TokioIo::new(stream), service)
+        .serve_connection(TokioIo::new(Box::pin(stream)), service)
         .with_upgrades();
     let mut connection = pin!(connection);
     if let Some(outcome) = shutdown.run_until_cancelled(connection.as_mut()).await {

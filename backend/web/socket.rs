@@ -91,7 +91,7 @@ impl LiveUpgrade {
                 };
                 let (code, reason) = tokio::select! {
                     ending = handling => ending,
-                    () = relay(&mut socket, to_send, received) => (close_code::NORMAL, ""),
+                    ending = relay(&mut socket, to_send, received) => ending,
                     () = viewer.access_ended() => (close_code::POLICY, "access has ended"),
                     () = viewer.site().app.shutdown.cancelled() => (close_code::AWAY, "the server is stopping"),
                 };
@@ -102,28 +102,33 @@ impl LiveUpgrade {
     }
 }
 
-/// Ends when either side does, or when the client stops reading.
-async fn relay(socket: &mut WebSocket, mut to_send: mpsc::Receiver<String>, received: mpsc::Sender<String>) {
+/// Ends when either side does, or when the client stops reading. Gives the close code and its reason.
+async fn relay(
+    socket: &mut WebSocket,
+    mut to_send: mpsc::Receiver<String>,
+    received: mpsc::Sender<String>,
+) -> (u16, &'static str) {
     let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
     loop {
         let message = tokio::select! {
-            text = to_send.recv() => match text {
-                Some(text) => Message::text(text),
-                None => return,
-            },
-            _ = pings.tick() => Message::Ping(Default::default()),
-            message = socket.recv() => match message {
-                Some(Ok(Message::Text(text))) => {
-                    received.try_send(text.to_string()).ok();
-                    continue;
-                }
-                // The read after a Close sends its answer, and then ends.
-                Some(Ok(_)) => continue,
-                Some(Err(_)) | None => return,
-            },
-        };
+                   text = to_send.recv() => match text {
+                       Some(text) => Message::text(text),
+                       None => return (close_code::NORMAL, ""),
+                   },
+                   _ = pings.tick() => Message::Ping(Default::default()),
+                   message = socket.recv() => match message {
+                       Some(Ok(Message::Text(text))) => {
+                           received.try_send(text.to_string()).ok();
+                           continue;
+                       }
+                       // The read after a Close sends its answer, and then ends.
+                       Some(Ok(_)) => continue,
+                       Some(Err(_)) => return (close_code::PROTOCOL, "a message was malformed, or larger than 16 KiB"),
+        None => return (close_code::NORMAL, ""),
+                   },
+               };
         if !matches!(timeout(SEND_DEADLINE, socket.send(message)).await, Ok(Ok(()))) {
-            return;
+            return (close_code::AGAIN, "the client reads too slowly");
         }
     }
 }

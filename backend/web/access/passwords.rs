@@ -40,7 +40,13 @@ impl Passwords {
     }
 
     /// `user` is the one that `name` belongs to, if any.
-    pub async fn verify(&self, client: IpAddr, name: &str, user: Option<&User>, password: String) -> WebResult<bool> {
+    pub async fn verify(
+        &self,
+        client: IpAddr,
+        name: &str,
+        user: Option<&User>,
+        password: String,
+    ) -> WebResult<bool> {
         self.count_try(network_of(client), name)?;
         let stored = user.map(|user| user.password.clone());
         self.off_thread(move || PasswordHash::verify(stored.as_ref(), &password)).await
@@ -53,7 +59,9 @@ impl Passwords {
         self.by_client
             .check_key(&client)
             .and_then(|()| self.by_client_and_name.check_key(&(client, name)))
-            .map_err(|_| WebError::new(StatusCode::TOO_MANY_REQUESTS, "too many tries; wait a minute and try again"))
+            .map_err(|_| {
+                WebError::new(StatusCode::TOO_MANY_REQUESTS, "too many tries; wait a minute and try again")
+            })
     }
 
     async fn off_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> WebResult<T> {

@@ -144,10 +144,13 @@ pub async fn add_token(shell: Shell, Form(form): Form<NewToken>) -> WebResult<Re
     let adding = async {
         let name: AccountName = form.name.parse().map_err(WebError::bad_request)?;
         let secret = shell.viewer.site().app.store.add_token(&name, form.role, UnixMs::now()).await?;
-        secret.ok_or_else(|| WebError::conflict(format_args!("there is already a token named {:?}", name.as_str())))
+        secret.ok_or_else(|| {
+            WebError::conflict(format_args!("there is already a token named {:?}", name.as_str()))
+        })
     };
     match adding.await {
-        Ok(secret) => Ok(render(&AccessPage { new_token: Some(secret), ..AccessPage::load(shell).await? })?.into_response()),
+        Ok(secret) => Ok(render(&AccessPage { new_token: Some(secret), ..AccessPage::load(shell).await? })?
+            .into_response()),
         Err(error) => conclude(shell, Err(error)).await,
     }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use askama::Template;
 use axum::Form;
 use axum::extract::Query;
+use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use serde::Deserialize;
 
@@ -47,11 +48,18 @@ pub async fn offer_setup(site: &Site, address: SocketAddr) -> Result<()> {
     let key = Secret::generate("");
     *site.setup_key_hash.lock() = Some(key.hash());
     let root = site.settings.external_url().unwrap_or_else(|| {
-        let host = if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
+        let host = if address.ip().is_unspecified() {
+            format!("localhost:{}", address.port())
+        } else {
+            address.to_string()
+        };
         format!("http://{host}{}", site.settings.base_path())
     });
     // Not through the log, whose filter could hide it.
-    eprintln!("There is no admin yet. Open this one-time link to create one:\n  {root}/setup?key={}", key.expose());
+    eprintln!(
+        "There is no admin yet. Open this one-time link to create one:\n  {root}/setup?key={}",
+        key.expose()
+    );
     Ok(())
 }
 
@@ -60,7 +68,8 @@ async fn require_valid(site: &Site, link: &Link) -> WebResult<()> {
     if is_current && !site.app.store.has_admin().await? {
         return Ok(());
     }
-    Err(WebError::forbidden(
+    Err(WebError::new(
+        StatusCode::GONE,
         "this link was used already, or the server has restarted; sign in, or take the newest link from its log",
     ))
 }
@@ -70,7 +79,11 @@ pub async fn show(shell: Shell, Query(link): Query<Link>) -> WebResult<Html<Stri
     render(&SetupPage { shell, name: String::new(), problem: None })
 }
 
-pub async fn create_admin(shell: Shell, Query(link): Query<Link>, Form(form): Form<FirstAdmin>) -> WebResult<Response> {
+pub async fn create_admin(
+    shell: Shell,
+    Query(link): Query<Link>,
+    Form(form): Form<FirstAdmin>,
+) -> WebResult<Response> {
     let viewer = shell.viewer.clone();
     let site = viewer.site();
     let _turn = site.admin_turn.lock().await;

@@ -84,8 +84,10 @@ pub async fn create(
     let mut page = SharePage { shell, endpoint, form, created: None, problem: None };
     match limits {
         Ok((range, expires)) => {
-            let secret = app.store.add_share_link(page.endpoint.id, page.form.label.trim(), range, expires).await?;
-            page.created = Some(page.shell.viewer.absolute_link(&format!("{SHARE_PREFIX}{}", secret.expose())));
+            let secret =
+                app.store.add_share_link(page.endpoint.id, page.form.label.trim(), range, expires).await?;
+            page.created =
+                Some(page.shell.viewer.absolute_link(&format!("{SHARE_PREFIX}{}", secret.expose())));
             Ok(render(&page)?.into_response())
         }
         Err(error) => {
@@ -103,7 +105,11 @@ pub struct Revocation {
     on_endpoint_page: bool,
 }
 
-pub async fn revoke(State(app): State<App>, viewer: Viewer, Form(form): Form<Revocation>) -> WebResult<Redirect> {
+pub async fn revoke(
+    State(app): State<App>,
+    viewer: Viewer,
+    Form(form): Form<Revocation>,
+) -> WebResult<Redirect> {
     let links = app.store.share_links(UnixMs::now()).await?;
     app.store.remove_share_link(form.id).await?;
     let revoked = links.iter().find(|link| link.id == form.id).filter(|_| form.on_endpoint_page);

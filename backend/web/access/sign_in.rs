@@ -64,7 +64,12 @@ pub async fn sign_in(State(app): State<App>, shell: Shell, Form(form): Form<Sign
     let viewer = &shell.viewer;
     let user = app.store.user(&form.name).await?;
     let client = viewer.arrival().client;
-    let error = match viewer.site().passwords.verify(client, &form.name, user.as_ref(), form.password.clone()).await {
+    let error = match viewer
+        .site()
+        .passwords
+        .verify(client, &form.name, user.as_ref(), form.password.clone())
+        .await
+    {
         Ok(true) => return signed_in(viewer, &form.name, form.destination()).await,
         Ok(false) => {
             // Not the name, which is now and then a password typed one field early.
@@ -73,7 +78,8 @@ pub async fn sign_in(State(app): State<App>, shell: Shell, Form(form): Form<Sign
         }
         Err(error) => error,
     };
-    let page = SignInPage { shell, has_users: true, name: form.name, next: form.next, problem: Some(error.message) };
+    let page =
+        SignInPage { shell, has_users: true, name: form.name, next: form.next, problem: Some(error.message) };
     Ok((error.status, render(&page)?).into_response())
 }
 

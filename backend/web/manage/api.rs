@@ -69,7 +69,8 @@ pub async fn put_endpoint(
     JsonBody(change): JsonBody<EndpointChange>,
 ) -> WebResult<(StatusCode, Json<SavedEndpoint>)> {
     let old_name: EndpointName = name.parse().map_err(WebError::bad_request)?;
-    let name = change.name.as_deref().unwrap_or(&name).parse::<EndpointName>().map_err(WebError::bad_request)?;
+    let name =
+        change.name.as_deref().unwrap_or(&name).parse::<EndpointName>().map_err(WebError::bad_request)?;
     require_changeable(&app, old_name.as_str())?;
 
     // Trials are slow, so they run before the lock is taken, and the change is worked out again under it.

@@ -8,7 +8,9 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Credential, EndpointName, EndpointSpec, TargetOptions, TargetSpec, TargetUrl, TypedDuration};
+use crate::config::{
+    Credential, EndpointName, EndpointSpec, TargetOptions, TargetSpec, TargetUrl, TypedDuration,
+};
 use crate::dialect::{ReadOptions, Selector};
 use crate::signal::Millis;
 
@@ -79,7 +81,11 @@ impl Definition {
                 Some(_) => bail!("two targets are called {:?}; remove one or name it", spec.display_name()),
             }
         }
-        Ok(EndpointSpec { paused: self.paused, this_host: self.this_host, ..EndpointSpec::new(name, targets) })
+        Ok(EndpointSpec {
+            paused: self.paused,
+            this_host: self.this_host,
+            ..EndpointSpec::new(name, targets)
+        })
     }
 
     /// Where the target that pages call `name` is.
@@ -92,7 +98,9 @@ impl Target {
     pub fn spec(&self) -> Result<TargetSpec> {
         let name = given(&self.name);
         ensure!(
-            name.is_none_or(|name| name.chars().count() <= MAX_NAME_CHARACTERS && !name.contains(char::is_control)),
+            name.is_none_or(
+                |name| name.chars().count() <= MAX_NAME_CHARACTERS && !name.contains(char::is_control)
+            ),
             "a target's name is one line of at most {MAX_NAME_CHARACTERS} characters"
         );
         let options = TargetOptions {
@@ -103,6 +111,7 @@ impl Target {
             timeout: within_limits("timeout", self.timeout)?,
             paused: self.paused,
             read: ReadOptions { select: self.select.clone(), ..ReadOptions::default() },
+            ..TargetOptions::default()
         };
         Ok(TargetSpec { url: self.parsed_url()?, name: name.map(str::to_owned), options })
     }
@@ -162,7 +171,9 @@ impl Target {
             (None, false, Some(id), Some(secret)) => {
                 Some(Credential::OAuth { client_id: id.to_owned(), client_secret: secret.into() })
             }
-            _ => bail!("give a target one credential: a token, a user with a password, or a client ID with its secret"),
+            _ => bail!(
+                "give a target one credential: a token, a user with a password, or a client ID with its secret"
+            ),
         })
     }
 

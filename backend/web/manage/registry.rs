@@ -1,12 +1,13 @@
 //! Changes to endpoints: each is stored, and then handed to the collector.
 
 use anyhow::{Context, Result};
+use futures_util::TryFutureExt;
 use tokio::sync::MutexGuard;
 
 use super::definition::Definition;
 use crate::app::App;
 use crate::config::{EndpointName, EndpointSpec, Source};
-use crate::signal::EndpointId;
+use crate::signal::{EndpointId, Sink};
 use crate::web::{Endpoint, Viewer, WebError, WebResult};
 
 /// The right to change endpoints, which one request holds at a time.
@@ -50,22 +51,23 @@ impl<'a> Registry<'a> {
         self.save(&endpoint.name.parse()?, &definition).await
     }
 
-    pub async fn require_unused(&self, name: &EndpointName) -> WebResult<()> {
-        match self.app.store.endpoint(name.as_str()).await? {
-            Some(_) => Err(name_taken(name)),
-            None => Ok(()),
-        }
-    }
-
     /// The history, notes and share links follow, as they belong to the endpoint's id.
     pub async fn rename(&self, id: EndpointId, old_name: &str, name: &EndpointName) -> WebResult<()> {
         require_changeable(self.app, old_name)?;
-        self.require_unused(name).await?;
+        if self.app.remote {
+            return Err(WebError::conflict(
+                "the remote store files this endpoint's history under its name, so it cannot be renamed; add a new one",
+            ));
+        }
+        if self.app.store.endpoint(name.as_str()).await?.is_some() {
+            return Err(name_taken(name));
+        }
         // The collector knows endpoints by name, and would bring the old one back.
         let mut others = stored_specs(self.app).await?;
         others.retain(|spec| spec.name.as_str() != old_name);
         self.app.collector.apply(Source::Managed, others).await?;
-        let renamed = self.app.store.rename_endpoint(id, name.as_str()).await;
+        let store = &self.app.store;
+        let renamed = store.flush().and_then(|()| store.rename_endpoint(id, name.as_str())).await;
         start_managed_endpoints(self.app).await?;
         renamed?;
         tracing::info!("endpoint {old_name:?} was renamed {:?}", name.as_str());
@@ -73,7 +75,7 @@ impl<'a> Registry<'a> {
     }
 
     pub async fn remove(&self, endpoint: &Endpoint, history: History) -> WebResult<()> {
-        require_not_configured(self.app, &endpoint.name)?;
+        require_changeable(self.app, &endpoint.name)?;
         self.app.store.forget_managed_endpoint(endpoint.id).await?;
         start_managed_endpoints(self.app).await?;
         if history == History::Delete {
@@ -95,10 +97,6 @@ pub fn is_configured(app: &App, name: &str) -> bool {
 }
 
 pub fn require_changeable(app: &App, name: &str) -> WebResult<()> {
-    require_not_configured(app, name)
-}
-
-fn require_not_configured(app: &App, name: &str) -> WebResult<()> {
     if is_configured(app, name) {
         return Err(WebError::conflict(format_args!(
             "{name:?} is managed in the config file or on the command line; change it there"
@@ -108,7 +106,10 @@ fn require_not_configured(app: &App, name: &str) -> WebResult<()> {
 }
 
 pub fn name_taken(name: &EndpointName) -> WebError {
-    WebError::conflict(format_args!("there is already an endpoint named {:?}; choose another name", name.as_str()))
+    WebError::conflict(format_args!(
+        "there is already an endpoint named {:?}; choose another name",
+        name.as_str()
+    ))
 }
 
 /// Makes the collector scrape what is stored.

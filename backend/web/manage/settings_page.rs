@@ -92,7 +92,10 @@ pub async fn rename(
     match renaming.await {
         Ok(name) => Ok(back_to_settings(&shell.viewer, name.as_str()).into_response()),
         Err(error) => {
-            let page = SettingsPage { problem: Some(error.message), ..SettingsPage::load(&app, shell, endpoint).await? };
+            let page = SettingsPage {
+                problem: Some(error.message),
+                ..SettingsPage::load(&app, shell, endpoint).await?
+            };
             Ok((error.status, render(&page)?).into_response())
         }
     }
@@ -125,7 +128,11 @@ pub struct ThisHost {
     this_host: String,
 }
 
-pub async fn choose_this_host(viewer: Viewer, endpoint: Endpoint, Form(form): Form<ThisHost>) -> WebResult<Redirect> {
+pub async fn choose_this_host(
+    viewer: Viewer,
+    endpoint: Endpoint,
+    Form(form): Form<ThisHost>,
+) -> WebResult<Redirect> {
     let set = |definition: &mut Definition| {
         definition.this_host = form.this_host.parse().ok();
         Ok(())

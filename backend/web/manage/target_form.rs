@@ -46,7 +46,8 @@ impl TargetForm {
     /// All but the secrets.
     pub fn showing(target: &Target) -> Result<Self> {
         let spec = target.spec()?;
-        let typed = |duration: Option<TypedDuration>| duration.map(|typed| typed.0.to_string()).unwrap_or_default();
+        let typed =
+            |duration: Option<TypedDuration>| duration.map(|typed| typed.0.to_string()).unwrap_or_default();
         Ok(Self {
             url: spec.url.to_string(),
             name: spec.name.unwrap_or_default(),
@@ -61,7 +62,8 @@ impl TargetForm {
     /// The target as filled in, with what the form does not show taken from the one being changed.
     pub fn target(&self, earlier: Option<&Target>) -> Result<Target> {
         let text = |typed: &str| Some(typed.trim().to_owned()).filter(|text| !text.is_empty());
-        let duration = |typed: &str| text(typed).map(|text| parse_duration(&text).map(TypedDuration)).transpose();
+        let duration =
+            |typed: &str| text(typed).map(|text| parse_duration(&text).map(TypedDuration)).transpose();
         let mut target = Target {
             url: self.url.clone(),
             name: text(&self.name),
@@ -76,7 +78,8 @@ impl TargetForm {
         if earlier.parsed_url()?.to_string() == self.url.trim() {
             target.url.clone_from(&earlier.url);
         }
-        let mut target = Target { paused: earlier.paused, select: earlier.select.clone(), ..target.tidied()? };
+        let mut target =
+            Target { paused: earlier.paused, select: earlier.select.clone(), ..target.tidied()? };
         ensure!(
             self.credential != CredentialKind::Keep || target.has_origin_of(earlier),
             "the stored credential is never sent to another host or port; enter it again, or choose None"
@@ -92,21 +95,29 @@ impl TargetForm {
         if in_url {
             self.url = url.map(|url| url.to_string()).unwrap_or_default();
         }
-        in_url || [&self.token, &self.password, &self.client_secret, &self.headers].iter().any(|text| !text.is_empty())
+        in_url
+            || [&self.token, &self.password, &self.client_secret, &self.headers]
+                .iter()
+                .any(|text| !text.is_empty())
     }
 
     fn credential(&self) -> Result<Target> {
         let required = |typed: &String, what: &str| {
-            Some(typed.clone()).filter(|text| !text.is_empty()).map(Some).with_context(|| format!("enter the {what}"))
+            Some(typed.clone())
+                .filter(|text| !text.is_empty())
+                .map(Some)
+                .with_context(|| format!("enter the {what}"))
         };
         let blank = Target::default();
         Ok(match self.credential {
             CredentialKind::Keep => blank,
             CredentialKind::None => Target { token: Some(String::new()), ..blank },
             CredentialKind::Token => Target { token: required(&self.token, "token")?, ..blank },
-            CredentialKind::Basic => {
-                Target { user: Some(self.user.clone()), password: required(&self.password, "password")?, ..blank }
-            }
+            CredentialKind::Basic => Target {
+                user: Some(self.user.clone()),
+                password: required(&self.password, "password")?,
+                ..blank
+            },
             CredentialKind::OAuth => Target {
                 client_id: required(&self.client_id, "client ID")?,
                 client_secret: required(&self.client_secret, "client secret")?,
@@ -118,7 +129,8 @@ impl TargetForm {
     fn headers(&self) -> Result<Option<BTreeMap<String, String>>> {
         let mut headers = BTreeMap::new();
         for line in self.headers.lines().filter(|line| !line.trim().is_empty()) {
-            let (name, value) = line.split_once(':').context("write each header on its own line, as Name: value")?;
+            let (name, value) =
+                line.split_once(':').context("write each header on its own line, as Name: value")?;
             headers.insert(name.to_owned(), value.to_owned());
         }
         Ok((self.remove_headers || !headers.is_empty()).then_some(headers))

@@ -48,7 +48,9 @@ impl Which {
     pub fn position_in(&self, definition: &Definition) -> WebResult<usize> {
         let name = self.target.as_deref().unwrap_or_default();
         definition.position(name).ok_or_else(|| {
-            WebError::not_found(format_args!("this endpoint has no target called {name:?}; reload its settings"))
+            WebError::not_found(format_args!(
+                "this endpoint has no target called {name:?}; reload its settings"
+            ))
         })
     }
 
@@ -80,7 +82,8 @@ impl TargetPage {
     /// The form again, as it was filled in, under what is wrong.
     fn refusing(self, mut form: TargetForm, error: WebError) -> WebResult<Response> {
         let lost_secrets = form.forget_secrets();
-        Ok((error.status, render(&Self { form, problem: Some(error.message), lost_secrets, ..self })?).into_response())
+        Ok((error.status, render(&Self { form, problem: Some(error.message), lost_secrets, ..self })?)
+            .into_response())
     }
 
     fn heading(&self) -> &'static str {
@@ -104,7 +107,8 @@ impl TargetPage {
 
 impl TrialPage {
     fn show(shell: Shell, heading: String, endpoint_name: &str, trial: Trial) -> WebResult<Response> {
-        Ok(render(&Self { shell, heading, endpoint_path: endpoint_path(endpoint_name), trial })?.into_response())
+        Ok(render(&Self { shell, heading, endpoint_path: endpoint_path(endpoint_name), trial })?
+            .into_response())
     }
 }
 
@@ -123,7 +127,11 @@ pub async fn new_endpoint(shell: Shell) -> WebResult<Html<String>> {
     render(&TargetPage::new(shell, None, None)?)
 }
 
-pub async fn add_endpoint(State(app): State<App>, shell: Shell, Form(form): Form<TargetForm>) -> WebResult<Response> {
+pub async fn add_endpoint(
+    State(app): State<App>,
+    shell: Shell,
+    Form(form): Form<TargetForm>,
+) -> WebResult<Response> {
     let adding = async {
         let (target, trial) = try_form(&form, None).await?;
         let name = match form.endpoint_name.trim() {
@@ -180,7 +188,9 @@ pub async fn save(
         Ok(trial)
     };
     match saving.await {
-        Ok(trial) => TrialPage::show(shell, format!("Saved a target of {}", endpoint.name), &endpoint.name, trial),
+        Ok(trial) => {
+            TrialPage::show(shell, format!("Saved a target of {}", endpoint.name), &endpoint.name, trial)
+        }
         Err(error) => TargetPage::new(shell, Some(endpoint), earlier.as_ref())?.refusing(form, error),
     }
 }

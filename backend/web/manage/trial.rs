@@ -30,7 +30,9 @@ impl Trial {
         let untried = Self { name: target.display_name(), url: target.url.to_string(), ..Self::default() };
         match collect::try_target(target, Source::Managed).await {
             Ok(report) if report.dialect == "unknown" => Self {
-                error: Some("it answers, but not with metrics that inferscope knows; check the URL".to_owned()),
+                error: Some(
+                    "it answers, but not with metrics that inferscope knows; check the URL".to_owned(),
+                ),
                 advice: report.advice,
                 ..untried
             },

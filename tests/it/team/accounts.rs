@@ -90,7 +90,8 @@ async fn revoking_access_closes_only_that_persons_sockets() {
     }
     for action in ["sign-out", "set-password", "remove"] {
         let socket = team.socket(&team.user(action, "viewer").await, LIVE, None).await.unwrap();
-        team.post(&ada, CHANGE_USER, &[("name", action), ("action", action), ("password", "a new one")]).await;
+        team.post(&ada, CHANGE_USER, &[("name", action), ("action", action), ("password", "a new one")])
+            .await;
         assert_eq!(close_code(socket).await, ACCESS_ENDED);
     }
 
@@ -111,7 +112,8 @@ async fn guessing_a_password_is_cut_off_and_locks_out_nobody_else() {
     let mut statuses = Vec::new();
     while statuses.last() != Some(&429) && statuses.len() < 30 {
         // Only the hop that the proxy added counts; the client wrote the one before.
-        statuses.push(try_as(from(&format!("198.51.100.{}, 192.0.2.1", statuses.len())), "a wrong guess").await);
+        statuses
+            .push(try_as(from(&format!("198.51.100.{}, 192.0.2.1", statuses.len())), "a wrong guess").await);
     }
     assert_eq!((&statuses[..10], statuses.last()), ([401; 10].as_slice(), Some(&429)));
     assert_eq!(try_as(from("192.0.2.2"), PASSWORD).await, 303);
@@ -124,7 +126,9 @@ async fn sign_in_leads_back_to_the_page_asked_for_and_never_to_another_site() {
     let page = "/endpoints/a%2Fb?from=now-6h&by=replica";
     let sign_in = header(&team.get(&As::Nobody, page).await, "location").to_owned();
     assert_eq!(header(&team.get(&ada, &sign_in).await, "location"), page);
-    for next in ["//example.com", "/\\example.com", "https://example.com", "/\t/example.com", "/a\r\nb: c", "/é"] {
+    for next in
+        ["//example.com", "/\\example.com", "https://example.com", "/\t/example.com", "/a\r\nb: c", "/é"]
+    {
         let query = serde_urlencoded::to_string([("next", next)]).unwrap();
         assert_eq!(header(&team.get(&ada, &format!("/sign-in?{query}")).await, "location"), "/");
     }
@@ -139,7 +143,9 @@ async fn the_pages_manage_users_and_tokens_and_keep_one_admin() {
     team.post(&ada, "/settings/access/users", &new_user("grace")).await;
     let grace = session_of(&team.sign_in("grace", PASSWORD).await);
 
-    let change = async |name, action| team.post(&ada, CHANGE_USER, &[("name", name), ("action", action)]).await.status();
+    let change = async |name, action| {
+        team.post(&ada, CHANGE_USER, &[("name", name), ("action", action)]).await.status()
+    };
     assert_eq!(change("ada", "remove").await, 409);
     assert_eq!(change("ada", "make-viewer").await, 409);
     assert_eq!(team.status(&grace, "/settings/access").await, 403);
@@ -159,7 +165,8 @@ async fn the_pages_manage_users_and_tokens_and_keep_one_admin() {
 #[tokio::test]
 async fn changing_a_password_needs_the_old_one_and_ends_other_sessions() {
     let team = Team::serve(&[]);
-    let (here, elsewhere) = (team.user("ada", "viewer").await, session_of(&team.sign_in("ada", PASSWORD).await));
+    let (here, elsewhere) =
+        (team.user("ada", "viewer").await, session_of(&team.sign_in("ada", PASSWORD).await));
     let form = |current| [("current", current), ("password", "a better one")];
     assert_eq!(team.post(&here, "/account", &form("a guess")).await.status(), 400);
     let renewed = session_of(&team.post(&here, "/account", &form(PASSWORD)).await);
@@ -172,7 +179,8 @@ async fn changing_a_password_needs_the_old_one_and_ends_other_sessions() {
 async fn a_piped_password_is_the_same_however_it_was_saved() {
     let team = Team::serve(&[]);
     let utf16 = "\u{feff}pässword 1\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let files: [Vec<u8>; 4] = ["pässword 1".into(), "pässword 1\n".into(), "\u{feff}pässword 1\r\n".into(), utf16];
+    let files: [Vec<u8>; 4] =
+        ["pässword 1".into(), "pässword 1\n".into(), "\u{feff}pässword 1\r\n".into(), utf16];
     for (number, file) in files.iter().enumerate() {
         let name = format!("user {number}");
         assert!(team.command_with_input(&["user", "add", &name], file).stdout.is_empty());
@@ -182,11 +190,17 @@ async fn a_piped_password_is_the_same_however_it_was_saved() {
     let roles: Vec<&str> = listed.lines().map(|line| line.split('\t').nth(1).unwrap()).collect();
     assert_eq!(roles, ["admin", "viewer", "viewer", "viewer"]);
 
-    for (name, input, complaint) in
-        [("new", "", "empty"), ("new", "short\n", "8 to"), ("USER 0", PASSWORD, "already"), ("a\nb", PASSWORD, "one line")]
-    {
+    for (name, input, complaint) in [
+        ("new", "", "empty"),
+        ("new", "short\n", "8 to"),
+        ("USER 0", PASSWORD, "already"),
+        ("a\nb", PASSWORD, "one line"),
+    ] {
         let refused = team.command_with_input(&["user", "add", name], input.as_bytes());
-        assert!(!refused.status.success() && String::from_utf8_lossy(&refused.stderr).contains(complaint), "{refused:?}");
+        assert!(
+            !refused.status.success() && String::from_utf8_lossy(&refused.stderr).contains(complaint),
+            "{refused:?}"
+        );
     }
     assert!(run_err(team.data.path(), &["user", "remove", "nobody"]).contains("no user named"));
     assert!(run_err(team.data.path(), &["token", "remove", "nothing"]).contains("no token named"));
@@ -204,8 +218,10 @@ async fn no_secret_is_stored_or_logged_and_the_folder_is_private() {
     team.command_with_input(&[&["user", "add", "ada"], flag.as_slice()].concat(), PASSWORD.as_bytes());
     let cookie = between(header(&team.sign_in("ada", PASSWORD).await, "set-cookie"), "=", ";").to_owned();
 
-    let files = std::fs::read_dir(&folder).unwrap().filter_map(|entry| std::fs::read(entry.unwrap().path()).ok());
-    let kept = String::from_utf8_lossy(&files.flatten().collect::<Vec<u8>>()).into_owned() + &team.server.process.log();
+    let files =
+        std::fs::read_dir(&folder).unwrap().filter_map(|entry| std::fs::read(entry.unwrap().path()).ok());
+    let kept = String::from_utf8_lossy(&files.flatten().collect::<Vec<u8>>()).into_owned()
+        + &team.server.process.log();
     assert!(kept.contains("$argon2id$"));
     for secret in [printed.trim(), PASSWORD, &cookie] {
         assert!(!kept.contains(secret), "{secret}");

@@ -41,7 +41,10 @@ impl Team {
     }
 
     pub fn serve_in(data: TempDir, flags: &[&str]) -> Self {
-        Self { server: Server::start(data.path(), &[&["serve", "--interval", "200ms"], flags].concat()), data }
+        Self {
+            server: Server::start(data.path(), &[&["serve", "--interval", "200ms"], flags].concat()),
+            data,
+        }
     }
 
     /// After a `kill -9`.
@@ -57,7 +60,8 @@ impl Team {
     pub fn command_with_input(&self, arguments: &[&str], input: &[u8]) -> Output {
         let mut command = support::inferscope();
         command.args(arguments).env("INFERSCOPE_DATA", self.data.path());
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         child.stdin.take().unwrap().write_all(input).ok();
         child.wait_with_output().unwrap()
     }
@@ -76,7 +80,10 @@ impl Team {
     }
 
     pub fn token(&self, role: &str) -> As {
-        As::Header("authorization", format!("Bearer {}", self.command(&["token", "add", role, "--role", role]).trim()))
+        As::Header(
+            "authorization",
+            format!("Bearer {}", self.command(&["token", "add", role, "--role", role]).trim()),
+        )
     }
 
     /// Adds a user and signs them in.
@@ -92,7 +99,8 @@ impl Team {
 
     /// `endpoint` as it stands in a path.
     pub async fn share(&self, admin: &As, endpoint: &str, form: &[(&str, &str)]) -> As {
-        let page = self.post(admin, &format!("/endpoints/{endpoint}/share"), form).await.text().await.unwrap();
+        let page =
+            self.post(admin, &format!("/endpoints/{endpoint}/share"), form).await.text().await.unwrap();
         As::Link(between(&page, &format!("id=\"new-link\">{}", self.server.url), "<").to_owned())
     }
 
@@ -131,7 +139,8 @@ impl Team {
     /// As `curl -X PUT -d` sends it.
     pub async fn put(&self, who: &As, endpoint: &str, body: Value) -> (u16, Value) {
         let request = self.request(who, Method::PUT, &format!("/api/v1/endpoints/{endpoint}"));
-        let request = request.header("content-type", "application/x-www-form-urlencoded").body(body.to_string());
+        let request =
+            request.header("content-type", "application/x-www-form-urlencoded").body(body.to_string());
         let response = request.send().await.unwrap();
         (response.status().as_u16(), response.json().await.unwrap())
     }

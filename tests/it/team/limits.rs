@@ -55,7 +55,9 @@ async fn replies_carry_a_strict_policy_and_are_compressed() {
     for path in ["/", "/nowhere", "/api/v1/endpoints"] {
         let response = team.get(&As::Nobody, path).await;
         let policy = header(&response, "content-security-policy");
-        assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe") && !policy.contains('*'));
+        assert!(
+            policy.starts_with("default-src 'none'") && !policy.contains("unsafe") && !policy.contains('*')
+        );
         assert_eq!(header(&response, "x-content-type-options"), "nosniff");
         assert_eq!(header(&response, "referrer-policy"), "same-origin");
         assert_eq!(header(&response, "cache-control"), "no-store");
@@ -89,7 +91,9 @@ async fn a_slow_client_is_dropped() {
     let team = Team::serve(&[]);
     let silent = connect(&team, "").await;
     let slow_headers = connect(&team, "GET / HTTP/1.1\r\nHost: loc").await;
-    let slow_body = connect(&team, "PUT /api/v1/endpoints/a HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{").await;
+    let slow_body =
+        connect(&team, "PUT /api/v1/endpoints/a HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
+            .await;
     assert_eq!(team.status(&As::Nobody, "/").await, 200);
     assert_eq!((answer(silent).await, answer(slow_headers).await), (String::new(), String::new()));
     assert!(answer(slow_body).await.starts_with("HTTP/1.1 408"));
@@ -116,13 +120,18 @@ async fn sockets_and_connections_past_the_limit_are_refused_until_one_closes() {
     }
     assert!(error_of(team.get(&As::Nobody, "/healthz").await, 503).await.contains("4000 connections"));
     drop(connections);
-    crate::support::eventually("a free connection", async || (team.status(&As::Nobody, "/").await == 200).then_some(())).await;
+    crate::support::eventually("a free connection", async || {
+        (team.status(&As::Nobody, "/").await == 200).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_stuck_client_does_not_hold_up_a_shutdown() {
     let mut team = Team::serve(&[]);
-    let stuck = connect(&team, "PUT /api/v1/endpoints/a HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{").await;
+    let stuck =
+        connect(&team, "PUT /api/v1/endpoints/a HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
+            .await;
     assert_eq!(team.status(&As::Nobody, "/").await, 200);
     assert!(team.server.process.terminate().success());
     // Had the server waited for the body's deadline, this would be a 408.

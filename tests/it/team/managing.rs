@@ -21,11 +21,17 @@ async fn listed(team: &Team) -> Vec<Value> {
 
 async fn wait_for_tokens(team: &Team, endpoint: &str, tokens: u64) {
     let path = format!("/api/v1/endpoints/{endpoint}/summary?from=now-1h&to=now");
-    eventually("the count", async || (team.json(OWNER, &path).await["output_tokens"] == tokens).then_some(())).await;
+    eventually("the count", async || {
+        (team.json(OWNER, &path).await["output_tokens"] == tokens).then_some(())
+    })
+    .await;
 }
 
 async fn delete(team: &Team, endpoint_and_query: &str) -> reqwest::Response {
-    team.request(OWNER, Method::DELETE, &format!("/api/v1/endpoints/{endpoint_and_query}")).send().await.unwrap()
+    team.request(OWNER, Method::DELETE, &format!("/api/v1/endpoints/{endpoint_and_query}"))
+        .send()
+        .await
+        .unwrap()
 }
 
 /// An engine that notes the secrets it is sent.
@@ -59,7 +65,8 @@ impl Witness {
 async fn an_endpoint_keeps_its_counts_through_a_restart_a_pause_and_a_rename() {
     let engine = MockEngine::start(vllm_body(1, 1)).await;
     let team = Team::serve(&[]);
-    let body = json!({"targets": [{"url": engine.address.to_string()}, {"url": format!(" {}/v1 ", engine.url())}]});
+    let body =
+        json!({"targets": [{"url": engine.address.to_string()}, {"url": format!(" {}/v1 ", engine.url())}]});
     let (status, reply) = team.put(OWNER, "first", body.clone()).await;
     assert_eq!((status, &reply["tried"][0]["dialect"]), (201, &json!("vllm")), "{reply}");
     assert_eq!(reply["targets"].as_array().unwrap().len(), 1);
@@ -93,7 +100,8 @@ async fn an_endpoint_keeps_its_counts_through_a_restart_a_pause_and_a_rename() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_deleted_endpoint_does_not_come_back() {
-    let (engine, clock) = (MockEngine::start(vllm_body(1, 1)).await, MockEngine::start(vllm_body(1, 1)).await);
+    let (engine, clock) =
+        (MockEngine::start(vllm_body(1, 1)).await, MockEngine::start(vllm_body(1, 1)).await);
     let team = Team::serve(&[&format!("clock={}", clock.url())]);
     for _ in 0..5 {
         assert_eq!(team.put(OWNER, "brief", json!({"targets": [{"url": engine.url()}]})).await.0, 201);
@@ -110,7 +118,8 @@ async fn credentials_are_write_only_and_never_follow_a_url_to_another_server() {
     let (first, second) = (Witness::start().await, Witness::start().await);
     let team = Team::serve(&[]);
     let url = format!("{}?key=hush-query", first.url);
-    let secrets = json!({"url": url, "name": "a", "token": "hush-token", "headers": {"X-Key": "hush-header"}});
+    let secrets =
+        json!({"url": url, "name": "a", "token": "hush-token", "headers": {"X-Key": "hush-header"}});
     let mut shown = team.put(OWNER, "model", json!({"targets": [secrets]})).await.1.to_string();
     let both = "Bearer hush-token, hush-header";
     assert_eq!(first.next().await, both);
@@ -119,13 +128,22 @@ async fn credentials_are_write_only_and_never_follow_a_url_to_another_server() {
 
     let edit = "/endpoints/model/settings/target?target=a";
     let save = async |url: &str, credential| {
-        let response = team.post(OWNER, edit, &[("url", url), ("name", "a"), ("credential", credential)]).await;
+        let response =
+            team.post(OWNER, edit, &[("url", url), ("name", "a"), ("credential", credential)]).await;
         (response.status().as_u16(), response.text().await.unwrap())
     };
     let (status, page) = save(&first.url, "keep").await;
     assert_eq!((status, first.next().await.as_str()), (200, both));
     shown += &page;
-    for path in [edit, "/", "/status", "/endpoints/model", "/endpoints/model/settings", "/api/v1/endpoints", "/metrics"] {
+    for path in [
+        edit,
+        "/",
+        "/status",
+        "/endpoints/model",
+        "/endpoints/model/settings",
+        "/api/v1/endpoints",
+        "/metrics",
+    ] {
         shown += &team.text(OWNER, path).await;
     }
     assert_eq!(save(&second.url, "keep").await.0, 400);
@@ -133,14 +151,16 @@ async fn credentials_are_write_only_and_never_follow_a_url_to_another_server() {
     second.next().await;
 
     let with_login = first.url.replace("://", "://ada:hush-password@");
-    shown += &team.put(OWNER, "model", json!({"targets": [{"url": with_login, "name": "a"}]})).await.1.to_string();
+    shown +=
+        &team.put(OWNER, "model", json!({"targets": [{"url": with_login, "name": "a"}]})).await.1.to_string();
     assert_eq!(first.next().await, "Basic YWRhOmh1c2gtcGFzc3dvcmQ=");
     team.put(OWNER, "model", json!({"targets": [{"url": second.url, "name": "a"}]})).await;
     second.next().await;
     assert!(second.seen.lock().iter().all(String::is_empty), "{:?}", second.seen.lock());
 
     let down = format!("ada:hush-password@127.0.0.1:{}?key=hush-query", free_port());
-    let form = [("url", down.as_str()), ("credential", "token"), ("token", "hush-token"), ("headers", "A: hush")];
+    let form =
+        [("url", down.as_str()), ("credential", "token"), ("token", "hush-token"), ("headers", "A: hush")];
     shown += &team.post(OWNER, "/settings/endpoints/new", &form).await.text().await.unwrap();
     assert!(!(shown + &team.server.process.log()).contains("hush"));
 }
@@ -157,7 +177,13 @@ async fn a_trial_follows_no_redirect_and_echoes_no_body() {
     let targets = ["/moved", "/page", "/metrics"].map(|path| json!({"url": foreign.url() + path}));
     let (status, reply) = team.put(OWNER, "foreign", json!({"targets": targets})).await;
     assert_eq!(status, 201);
-    assert!(reply["tried"].as_array().unwrap().iter().all(|trial| trial["up"] == false && trial["error"].is_string()));
+    assert!(
+        reply["tried"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|trial| trial["up"] == false && trial["error"].is_string())
+    );
     foreign.scraped().await;
     let shown = reply.to_string() + &team.text(OWNER, "/endpoints/foreign/settings").await;
     assert!(!shown.contains("private words") && !shown.contains("private_words"), "{reply}");
@@ -177,7 +203,9 @@ async fn the_pages_try_a_target_first_and_manage_each_one() {
     assert_eq!(add(&[("url", &engine.url()), ("endpoint_name", "model")]).await.status(), 409);
 
     let settings = "/endpoints/model/settings";
-    let post = async |route: &str, form: &[(&str, &str)]| team.post(OWNER, &format!("{settings}/{route}"), form).await.status();
+    let post = async |route: &str, form: &[(&str, &str)]| {
+        team.post(OWNER, &format!("{settings}/{route}"), form).await.status()
+    };
     assert_eq!(post("target", &[("url", &down), ("even_if_down", "true")]).await, 200);
     assert_eq!(post("pause", &[("target", &down), ("paused", "true")]).await, 303);
     let page = team.text(OWNER, settings).await;
@@ -220,7 +248,10 @@ async fn a_bad_change_says_why_and_changes_nothing() {
         ("configured", one(json!({})), 409, "config file"),
     ] {
         let (found, reply) = team.put(OWNER, endpoint, body.clone()).await;
-        assert!(found == status && reply["error"].as_str().unwrap().contains(remedy), "{body}: {found} {reply}");
+        assert!(
+            found == status && reply["error"].as_str().unwrap().contains(remedy),
+            "{body}: {found} {reply}"
+        );
     }
     assert!(error_of(delete(&team, "configured").await, 409).await.contains("config file"));
     assert!(team.text(OWNER, "/endpoints/configured/settings").await.contains("Managed in the config file"));

@@ -64,10 +64,21 @@ async fn odd_names_stay_text() {
 }
 
 async fn pages_hold_text(team: &Team, page: &str) {
-    let tabs = ["", "?by=model", "?by=replica", "/replicas", "/incidents", "/settings", "/share", "/settings/target"];
+    let tabs = [
+        "",
+        "?by=model",
+        "?by=replica",
+        "/replicas",
+        "/incidents",
+        "/settings",
+        "/share",
+        "/settings/target",
+    ];
     let pages = tabs.map(|tab| format!("{page}{tab}"));
     let mut all = String::new();
-    for path in pages.iter().map(String::as_str).chain(["/", "/status", "/settings/access", "/settings/alerts"]) {
+    for path in
+        pages.iter().map(String::as_str).chain(["/", "/status", "/settings/access", "/settings/alerts"])
+    {
         let html = team.text(OWNER, path).await;
         assert!(!html.contains("<mark") && !html.contains("1+1\""), "{path}: {html}");
         all += &html;
@@ -80,9 +91,13 @@ async fn pages_hold_text(team: &Team, page: &str) {
 async fn charts_hold_text(team: &Team, api: &str) {
     for chart in ["tokens.svg", "ttft.svg?by=model", "load.svg?by=replica", "gpu_power.svg"] {
         let svg = team.text(OWNER, &format!("{api}/charts/{chart}")).await;
-        let document = roxmltree::Document::parse(&svg).unwrap_or_else(|error| panic!("{chart}: {error}: {svg}"));
+        let document =
+            roxmltree::Document::parse(&svg).unwrap_or_else(|error| panic!("{chart}: {error}: {svg}"));
         assert!(document.descendants().all(|node| node.tag_name().name() != "mark"), "{chart}");
-        assert!(document.descendants().any(|node| node.text().is_some_and(|text| text.contains("<mark"))), "{chart}");
+        assert!(
+            document.descendants().any(|node| node.text().is_some_and(|text| text.contains("<mark"))),
+            "{chart}"
+        );
     }
 }
 

@@ -40,11 +40,14 @@ async fn another_sites_page_can_neither_change_nor_listen() {
     team.import("model");
     let check = async |who: &As| {
         for origin in ["https://example.com", "null", "http://127.0.0.1:1"] {
-            let removal = team.request(who, Method::DELETE, "/api/v1/endpoints/model").header("origin", origin);
+            let removal =
+                team.request(who, Method::DELETE, "/api/v1/endpoints/model").header("origin", origin);
             assert!(error_of(removal.send().await.unwrap(), 403).await.contains("another web site"));
             assert_eq!(team.socket(who, LIVE, Some(origin)).await.err(), Some(403), "{origin}");
         }
-        let form = team.request(who, Method::POST, "/endpoints/model/settings/remove").form(&[("history", "delete")]);
+        let form = team
+            .request(who, Method::POST, "/endpoints/model/settings/remove")
+            .form(&[("history", "delete")]);
         assert_eq!(form.header("sec-fetch-site", "same-site").send().await.unwrap().status(), 403);
         assert!(team.socket(who, LIVE, Some(&team.server.url)).await.is_ok());
     };
@@ -64,7 +67,9 @@ async fn listening_beyond_loopback_requires_sign_in() {
 async fn a_proxys_header_counts_only_from_its_address() {
     let flags = |proxy| ["--trusted-proxy", proxy, "--user-header", "X-User", "--proxy-admin", "ada,zoë"];
     let team = Team::serve(&flags("127.0.0.0/8"));
-    let statuses = async |team: &Team, who: As| (team.status(&who, LIST).await, team.status(&who, "/settings/access").await);
+    let statuses = async |team: &Team, who: As| {
+        (team.status(&who, LIST).await, team.status(&who, "/settings/access").await)
+    };
     assert_eq!(statuses(&team, with("x-user", "ada")).await, (200, 200));
     assert_eq!(statuses(&team, with("x-user", "zoë")).await, (200, 200));
     assert_eq!(statuses(&team, with("x-user", "grace")).await, (200, 403));
@@ -74,7 +79,8 @@ async fn a_proxys_header_counts_only_from_its_address() {
     assert_eq!(rebound.send().await.unwrap().status(), 401);
 
     let team = team.restart(&flags("192.0.2.1"));
-    let claiming = team.request(&with("x-user", "ada"), Method::GET, LIST).header("x-forwarded-for", "192.0.2.1");
+    let claiming =
+        team.request(&with("x-user", "ada"), Method::GET, LIST).header("x-forwarded-for", "192.0.2.1");
     assert_eq!(claiming.send().await.unwrap().status(), 401);
 }
 
@@ -84,7 +90,8 @@ async fn everything_lives_under_the_base_path() {
     team.import("model");
     for page in ["", "/", "/endpoints/model", "/endpoints/model/settings", "/settings/access"] {
         let html = team.text(&As::Nobody, &format!("/tools/scope{page}")).await;
-        let links = ["href=\"", "src=\"", "action=\""].into_iter().flat_map(|start| html.split(start).skip(1));
+        let links =
+            ["href=\"", "src=\"", "action=\""].into_iter().flat_map(|start| html.split(start).skip(1));
         for link in links.filter(|link| link.starts_with('/')) {
             assert!(link.starts_with("/tools/scope/"), "{page} links to {}", link.split('"').next().unwrap());
         }

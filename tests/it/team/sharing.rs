@@ -22,7 +22,8 @@ async fn crawl(team: &Team, link: &As) -> Vec<(String, String)> {
         }
         assert!(address.starts_with(prefix), "a shared page links to {address}");
         let body = team.text(&As::Nobody, &address).await;
-        let links = body.split("href=\"").skip(1).map(|rest| rest.split('"').next().unwrap().replace("&#38;", "&"));
+        let links =
+            body.split("href=\"").skip(1).map(|rest| rest.split('"').next().unwrap().replace("&#38;", "&"));
         waiting.extend(links.filter(|link| link.starts_with('/')).map(|link| link.replace("&amp;", "&")));
         replies.push((address, body));
     }
@@ -34,29 +35,54 @@ async fn a_link_reveals_no_address_and_no_other_endpoint() {
     let engine = MockEngine::start(vllm_body(1, 1)).await;
     let (up, down) = (engine.address.to_string(), format!("127.0.0.1:{}", free_port()));
     // The endpoint is even named after its address, as it is when given no name.
-    let team = Team::serve(&[&format!("{up}={up}"), &format!("{up}={down}"), &format!("hidden-neighbour={up}")]);
+    let team =
+        Team::serve(&[&format!("{up}={up}"), &format!("{up}={down}"), &format!("hidden-neighbour={up}")]);
     engine.scraped().await;
     engine.set(200, vllm_body(5, 1));
     let api = format!("/api/v1/endpoints/{up}");
-    eventually("counts", async || (team.json(&As::Nobody, &format!("{api}/summary")).await["output_tokens"] == 40).then_some(())).await;
+    eventually("counts", async || {
+        (team.json(&As::Nobody, &format!("{api}/summary")).await["output_tokens"] == 40).then_some(())
+    })
+    .await;
     let note = team.request(&As::Nobody, reqwest::Method::POST, &format!("{api}/notes"));
-    assert!(note.json(&json!({"text": format!("drained {down}")})).send().await.unwrap().status().is_success());
+    assert!(
+        note.json(&json!({"text": format!("drained {down}")})).send().await.unwrap().status().is_success()
+    );
 
     let link = team.share(&As::Nobody, &up, &[]).await;
     let mut replies = crawl(&team, &link).await;
     let shared = "/api/v1/endpoints/Shared%20endpoint";
-    for route in ["series?by=replica", "summary?by=replica", "export.csv?by=replica", "charts/tokens.svg?by=replica", "notes", "incidents"] {
+    for route in [
+        "series?by=replica",
+        "summary?by=replica",
+        "export.csv?by=replica",
+        "charts/tokens.svg?by=replica",
+        "notes",
+        "incidents",
+    ] {
         let response = team.get(&link, &format!("{shared}/{route}")).await;
         assert_eq!(response.status(), 200, "{route}");
-        replies.push((route.to_owned(), format!("{:?}{}", response.headers().clone(), response.text().await.unwrap())));
+        replies.push((
+            route.to_owned(),
+            format!("{:?}{}", response.headers().clone(), response.text().await.unwrap()),
+        ));
     }
     for query in ["", "?by=replica", "?page=activity&by=replica", "?page=replicas"] {
         let mut socket = team.socket(&link, &format!("{shared}/live{query}"), None).await.unwrap();
         replies.push((query.to_owned(), socket.next().await.unwrap().unwrap().to_string()));
     }
-    let secrets = [up.clone(), down.clone(), up.replace(':', "%3A"), down.replace(':', "%3A"), "hidden-neighbour".into()];
+    let secrets = [
+        up.clone(),
+        down.clone(),
+        up.replace(':', "%3A"),
+        down.replace(':', "%3A"),
+        "hidden-neighbour".into(),
+    ];
     for (address, body) in &replies {
-        assert!(!secrets.iter().any(|secret| body.contains(secret)), "{address} reveals one of {secrets:?}: {body}");
+        assert!(
+            !secrets.iter().any(|secret| body.contains(secret)),
+            "{address} reveals one of {secrets:?}: {body}"
+        );
     }
 
     let rows = team.json(&link, &format!("{shared}/summary?by=replica")).await;
@@ -64,7 +90,8 @@ async fn a_link_reveals_no_address_and_no_other_endpoint() {
     let filtered = format!("{shared}/summary?replica={}", busy["replica"].as_str().unwrap());
     assert_eq!(team.json(&link, &filtered).await["output_tokens"], 40);
     // A right guess at an address gets the same answer as a wrong one.
-    let guess = async |address: &str| team.status(&link, &format!("{shared}/summary?replica={address}")).await;
+    let guess =
+        async |address: &str| team.status(&link, &format!("{shared}/summary?replica={address}")).await;
     assert_eq!(guess(&up).await, guess("192.0.2.1:80").await);
     assert_eq!(team.status(&link, &format!("{api}/summary")).await, 404);
 }
@@ -77,7 +104,8 @@ async fn a_link_with_a_range_shows_nothing_outside_it() {
         let note = team.request(&As::Nobody, reqwest::Method::POST, "/api/v1/endpoints/model/notes");
         note.json(&json!({"time": (PAST_S + minute * 60).to_string(), "text": text})).send().await.unwrap();
     }
-    let link = team.share(&As::Nobody, "model", &[("from", "2026-01-01 00:03"), ("to", "2026-01-01 00:06")]).await;
+    let link =
+        team.share(&As::Nobody, "model", &[("from", "2026-01-01 00:03"), ("to", "2026-01-01 00:06")]).await;
     for query in ["", "?from=2025-12-31&to=2026-01-02", "?from=2025-12-31&to=now&step=1d", "?from=0"] {
         let summary = team.json(&link, &format!("/api/v1/endpoints/model/summary{query}")).await;
         assert_eq!(summary["output_tokens"], 30, "{query}");
@@ -102,7 +130,8 @@ async fn a_link_follows_a_rename_and_ends_when_revoked_or_expired() {
 
     let socket = team.socket(&link, "/api/v1/endpoints/renamed/live", None).await.unwrap();
     let page = team.text(&ada, "/settings/access").await;
-    team.post(&ada, "/settings/access/links/remove", &[("id", between(&page, "name=\"id\" value=\"", "\""))]).await;
+    team.post(&ada, "/settings/access/links/remove", &[("id", between(&page, "name=\"id\" value=\"", "\""))])
+        .await;
     assert_eq!(close_code(socket).await, 1008);
     assert_eq!(team.status(&link, "/endpoints/renamed").await, 404);
 
