@@ -11,7 +11,7 @@ mod lookup;
 mod oauth;
 mod plan;
 mod problem;
-
+pub mod recording;
 mod scraper;
 mod stream;
 

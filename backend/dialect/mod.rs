@@ -1,41 +1,17 @@
 //! From a target's responses to intervals. No I/O, and time is a parameter.
 
+mod options;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::signal::{Facts, Failure, Interval, Millis, Signal, UnixMs};
 
+pub use options::{CustomKind, CustomSeries, Mapping, ReadOptions, Selector};
+
 /// The longest body that is read, after decompression.
 pub const MAX_BODY_BYTES: usize = 32 << 20;
-
-/// The config's `select`, `series` and `map` keys.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ReadOptions {
-    pub select: Selector,
-    pub series: Vec<CustomSeries>,
-    pub map: Vec<Mapping>,
-}
-
-/// An endpoint's share of an exporter. Empty means all of it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Selector {}
-
-impl Selector {
-    /// Whether this host's GPU of that index and UUID is selected.
-    pub fn takes_gpu(&self, _index: u32, _uuid: &str) -> bool {
-        true
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct CustomSeries {}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Mapping {}
 
 /// One HTTP reply of any status, or one server-sent event (as its wire text, `text/event-stream`).
 #[derive(Clone, Copy, Debug)]

@@ -176,6 +176,41 @@ catalogue! {
     CustomGauge = "custom_gauge", Level, Add, Name;
 }
 
+impl Signal {
+    /// Whether it describes our own scraping, and not something that the target measured.
+    pub const fn is_bookkeeping(self) -> bool {
+        matches!(
+            self,
+            Self::Up
+                | Self::Replicas
+                | Self::ExporterUp
+                | Self::FailedScrapes
+                | Self::Restarts
+                | Self::MixedReplicas
+                | Self::UntimedRequests
+        )
+    }
+
+    /// Whether its readings lie between 0 and 1.
+    pub const fn is_share(self) -> bool {
+        matches!(
+            self,
+            Self::Asleep
+                | Self::ReportedCacheHitRatio
+                | Self::ReportedSpecAcceptanceRatio
+                | Self::IdleRatio
+                | Self::KvCacheUsage
+                | Self::CpuUsage
+                | Self::MemoryUsage
+                | Self::GpuUtilization
+                | Self::GpuMemoryUsage
+                | Self::GpuThrottledThermal
+                | Self::GpuThrottledHardware
+                | Self::GpuThrottledPowerCap
+        )
+    }
+}
+
 impl Serialize for Signal {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.name())

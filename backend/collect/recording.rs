@@ -1,0 +1,191 @@
+//! Recordings: a target's replies as JSON Lines, gzipped or not.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::Compression;
+use flate2::bufread::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use crate::dialect::{self, MAX_BODY_BYTES, Response};
+use crate::signal::UnixMs;
+
+/// Room for the longest body with its quotes and line ends escaped.
+const MAX_LINE_BYTES: usize = 2 * MAX_BODY_BYTES;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// The start of the year 10000.
+const END_OF_TIME_MS: f64 = 253_402_300_800_000.0;
+
+/// One line: a reply, a server-sent event, or a connection that failed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scrape {
+    #[serde(deserialize_with = "moment")]
+    pub t_ms: UnixMs,
+    /// 0 when no reply came.
+    pub status: u16,
+    #[serde(default, deserialize_with = "text_or_null")]
+    pub content_type: String,
+    #[serde(default, deserialize_with = "text_or_null")]
+    pub body: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process_start: Option<String>,
+}
+
+impl Scrape {
+    /// With prompt text removed from the body.
+    pub fn of(response: &Response<'_>) -> Self {
+        Self {
+            t_ms: response.at,
+            status: response.status,
+            content_type: response.content_type.to_owned(),
+            body: dialect::redact(response),
+            path: response.path.map(str::to_owned),
+            process_start: response.process_start.map(str::to_owned),
+        }
+    }
+
+    pub fn failed(at: UnixMs) -> Self {
+        Self { t_ms: at, ..Self::default() }
+    }
+
+    /// A `Tracker` takes status 0 as a failed connection.
+    pub fn response(&self) -> Response<'_> {
+        Response {
+            at: self.t_ms,
+            status: self.status,
+            content_type: &self.content_type,
+            body: self.body.as_bytes(),
+            path: self.path.as_deref(),
+            process_start: self.process_start.as_deref(),
+        }
+    }
+}
+
+/// Scripts often write `time.time() * 1000`, which has a fraction.
+fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<UnixMs, D::Error> {
+    let millis = f64::deserialize(deserializer)?;
+    let in_calendar = (0.0..END_OF_TIME_MS).contains(&millis);
+    in_calendar.then_some(UnixMs(millis as i64)).ok_or_else(|| de::Error::custom("t_ms is out of range"))
+}
+
+fn text_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// A line that gave no scrape. The reason never quotes the line, which may hold prompt text.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("line {line} {reason}")]
+pub struct BadLine {
+    pub line: u64,
+    pub reason: String,
+}
+
+/// Gives a recording's scrapes one at a time, and goes on after a bad line.
+pub struct Reader {
+    text: Box<dyn BufRead + Send>,
+    buffer: Vec<u8>,
+    line: u64,
+    broken: bool,
+}
+
+impl Reader {
+    /// Gzip is known by the content, so a renamed file reads the same.
+    pub fn new(source: impl Read + Send + 'static) -> io::Result<Self> {
+        let mut source = BufReader::new(source);
+        let bytes: Box<dyn Read + Send> = if source.fill_buf()?.starts_with(&GZIP_MAGIC) {
+            Box::new(MultiGzDecoder::new(source))
+        } else {
+            Box::new(source)
+        };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        Ok(Self { text: Box::new(BufReader::new(text)), buffer: Vec::new(), line: 0, broken: false })
+    }
+
+    fn read_line(&mut self) -> Result<usize, String> {
+        self.buffer.clear();
+        self.line += 1;
+        let read = self.text.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut self.buffer);
+        match read {
+            Ok(MAX_LINE_BYTES) => Err(format!("is longer than the limit of {} MiB", MAX_LINE_BYTES >> 20)),
+            Ok(length) => Ok(length),
+            Err(cause) => Err(format!("and any after it cannot be read ({cause})")),
+        }
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Result<Scrape, BadLine>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.broken {
+            let outcome = match self.read_line() {
+                Ok(0) => return None,
+                Ok(_) if self.buffer.trim_ascii().is_empty() => continue,
+                Ok(_) => parse_line(&self.buffer),
+                Err(reason) => {
+                    self.broken = true;
+                    Err(reason)
+                }
+            };
+            return Some(outcome.map_err(|reason| BadLine { line: self.line, reason }));
+        }
+        None
+    }
+}
+
+fn parse_line(line: &[u8]) -> Result<Scrape, String> {
+    // Joined files carry a byte-order mark at each seam.
+    let line = String::from_utf8_lossy(line);
+    serde_json::from_str(line.trim_start_matches('\u{feff}').trim()).map_err(|cause| {
+        let reason = match cause.classify() {
+            serde_json::error::Category::Eof => "is cut short",
+            serde_json::error::Category::Data => {
+                "is not a scrape, which has t_ms (Unix milliseconds), status, content_type and body"
+            }
+            _ => "is not JSON",
+        };
+        reason.to_owned()
+    })
+}
+
+/// Writes each line through to the file, so a recording that is cut off keeps all it had.
+pub enum Writer {
+    Plain(File),
+    Gzip(GzEncoder<File>),
+}
+
+impl Writer {
+    /// Gzipped when the name ends in `.gz`.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let file = File::create(path)?;
+        Ok(match path.extension() {
+            Some(extension) if extension.eq_ignore_ascii_case("gz") => {
+                Self::Gzip(GzEncoder::new(file, Compression::default()))
+            }
+            _ => Self::Plain(file),
+        })
+    }
+
+    pub fn write(&mut self, scrape: &Scrape) -> io::Result<()> {
+        let mut line = serde_json::to_vec(scrape)?;
+        line.push(b'\n');
+        let out: &mut dyn Write = match self {
+            Self::Plain(file) => file,
+            Self::Gzip(encoder) => encoder,
+        };
+        out.write_all(&line)?;
+        out.flush()
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        match self {
+            Self::Plain(_) => Ok(()),
+            Self::Gzip(encoder) => encoder.finish().map(drop),
+        }
+    }
+}
