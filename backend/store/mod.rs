@@ -1,20 +1,46 @@
-//! SQLite: the only code that speaks SQL.
+//! SQLite: the only code that speaks SQL. `docs/storage.md` shows how the parts fit.
 
 pub mod access;
+mod catalogue;
+pub mod combine;
+mod commit;
 pub mod diagnosis;
+mod fault;
+mod format;
 pub mod notes;
+mod open;
+mod queue;
+mod read;
+mod row;
+mod status;
+mod writer;
 
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
+use foldhash::HashMap;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use sqlx::{Sqlite, SqlitePool, Transaction};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use catalogue::{EndpointInfo, TargetInfo};
+pub use open::DATABASE_FILE;
+pub use status::Status;
 
 use crate::signal::{
     Append, EndpointId, Extent, Facts, Frame, History, Origin, Read, Registration, Sink, TargetId, UnixMs,
 };
+use open::Database;
+use writer::Writer;
+
+/// How soon a server notices what another process has written.
+const WATCH_OTHERS_EVERY: Duration = Duration::from_millis(500);
 
 /// The config's `[retention]` table.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -32,106 +58,129 @@ pub enum Open {
     Reader,
 }
 
-#[derive(Clone, Debug)]
-pub struct EndpointInfo {
-    pub id: EndpointId,
-    pub name: String,
-}
-
-#[derive(Clone, Debug)]
-pub struct TargetInfo {
-    pub id: TargetId,
-    pub name: String,
-    pub origin: Origin,
-    pub facts: Facts,
-    pub first_seen: Option<UnixMs>,
-    pub last_seen: Option<UnixMs>,
-}
-
-/// Cheap to clone.
+/// Cheap to clone. Its tasks run until `close`.
 #[derive(Clone)]
-pub struct Store {}
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    database: Database,
+    writer: Writer,
+    watchers: Mutex<HashMap<EndpointId, watch::Sender<()>>>,
+    /// By their hash.
+    facts: Mutex<HashMap<i64, Arc<Facts>>>,
+    closing: CancellationToken,
+    tasks: TaskTracker,
+}
 
 impl Store {
-    pub async fn open(_folder: &Path, _open: Open) -> Result<Self> {
-        todo!()
+    pub async fn open(folder: &Path, open: Open) -> Result<Self> {
+        let store = Self(Arc::new(Shared {
+            database: Database::open(folder, &open).await?,
+            writer: Writer::default(),
+            watchers: Mutex::default(),
+            facts: Mutex::default(),
+            closing: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        }));
+        if !matches!(open, Open::Reader) {
+            store.0.tasks.spawn(store.clone().keep_writing());
+        }
+        if let Open::Server(_) = open {
+            store.0.tasks.spawn(store.clone().watch_other_processes());
+        }
+        Ok(store)
     }
 
-    pub async fn close(&self) {}
-
-    pub async fn endpoints(&self) -> Result<Vec<EndpointInfo>> {
-        todo!()
+    /// Stores what is queued, if it can, and releases the folder.
+    pub async fn close(&self) {
+        self.0.closing.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+        if let Err(error) = self.flush().await {
+            tracing::warn!("the last scrapes could not be stored: {error:#}");
+        }
+        self.0.database.close().await;
     }
 
-    pub async fn endpoint(&self, _name: &str) -> Result<Option<EndpointInfo>> {
-        todo!()
-    }
-
-    pub async fn ensure_endpoint(&self, _name: &str) -> Result<EndpointInfo> {
-        todo!()
-    }
-
-    pub async fn rename_endpoint(&self, _id: EndpointId, _name: &str) -> Result<()> {
-        todo!()
-    }
-
-    /// With its history. Other tables follow by `REFERENCES endpoints (id) ON DELETE CASCADE`.
-    pub async fn delete_endpoint(&self, _id: EndpointId) -> Result<()> {
-        todo!()
-    }
-
-    pub async fn targets(&self, _endpoint: EndpointId) -> Result<Vec<TargetInfo>> {
-        todo!()
-    }
-
-    pub async fn checkpoint(&self, _target: TargetId) -> Result<Option<Vec<u8>>> {
-        todo!()
+    /// Packs everything stored so far, as a server does in its own time.
+    pub async fn compact(&self) -> Result<()> {
+        self.flush().await?;
+        self.0.database.lock_upkeep().await.map(drop)
     }
 
     /// Why nothing can be written just now, for a banner on every page.
     pub fn write_warning(&self) -> Option<String> {
-        None
+        self.0.writer.warning.lock().clone()
     }
 
-    #[allow(dead_code)]
     fn readers(&self) -> &SqlitePool {
-        todo!()
+        &self.0.database.readers
+    }
+
+    /// The one write connection, for a single statement.
+    fn writer(&self) -> Result<&SqlitePool> {
+        self.0.database.writer.as_ref().context("the data folder was opened only for reading")
     }
 
     /// `BEGIN IMMEDIATE` on the one write connection.
-    #[allow(dead_code)]
     async fn begin_write(&self) -> Result<Transaction<'static, Sqlite>> {
-        todo!()
+        Ok(self.writer()?.begin_with("BEGIN IMMEDIATE").await?)
+    }
+
+    fn announce(&self, endpoints: impl IntoIterator<Item = EndpointId>) {
+        let mut watchers = self.0.watchers.lock();
+        for endpoint in endpoints {
+            if watchers.get(&endpoint).is_some_and(|watcher| watcher.send(()).is_err()) {
+                watchers.remove(&endpoint);
+            }
+        }
+    }
+
+    /// A connection's `data_version` moves only when some other connection commits.
+    async fn watch_other_processes(self) {
+        let Ok(writer) = self.writer() else { return };
+        let mut known: Option<i64> = None;
+        while !self.0.closing.is_cancelled() {
+            let version = sqlx::query_scalar("PRAGMA data_version").fetch_one(writer).await.ok();
+            if std::mem::replace(&mut known, version).is_some_and(|before| Some(before) != version) {
+                self.0.watchers.lock().retain(|_, watcher| watcher.send(()).is_ok());
+            }
+            self.0.closing.run_until_cancelled(tokio::time::sleep(WATCH_OTHERS_EVERY)).await;
+        }
     }
 }
 
 #[async_trait]
 impl Sink for Store {
-    async fn register(
-        &self,
-        _endpoint: &str,
-        _key: &str,
-        _name: &str,
-        _origin: Origin,
-    ) -> Result<Registration> {
-        todo!()
+    async fn register(&self, endpoint: &str, key: &str, name: &str, origin: Origin) -> Result<Registration> {
+        self.register_target(endpoint, key, name, origin).await.map_err(|error| self.explain(error))
     }
-    fn append(&self, _append: Append) {}
-    fn retire(&self, _target: TargetId, _at: UnixMs) {}
+
+    fn append(&self, append: Append) {
+        self.0.writer.append(append);
+    }
+
+    fn retire(&self, target: TargetId, _at: UnixMs) {
+        self.0.writer.retire(target);
+    }
+
     async fn flush(&self) -> Result<()> {
-        todo!()
+        let store = self.clone();
+        tokio::spawn(async move { store.write_queued().await }).await?
     }
 }
 
 #[async_trait]
 impl History for Store {
-    async fn read(&self, _read: &Read) -> Result<Frame> {
-        todo!()
+    async fn read(&self, read: &Read) -> Result<Frame> {
+        self.read_frame(read).await.map_err(|error| self.explain(error))
     }
-    async fn extent(&self, _endpoint: EndpointId) -> Result<Option<Extent>> {
-        todo!()
+
+    async fn extent(&self, endpoint: EndpointId) -> Result<Option<Extent>> {
+        self.read_extent(endpoint).await.map_err(|error| self.explain(error))
     }
-    fn changes(&self, _endpoint: EndpointId) -> watch::Receiver<()> {
-        todo!()
+
+    fn changes(&self, endpoint: EndpointId) -> watch::Receiver<()> {
+        self.0.watchers.lock().entry(endpoint).or_default().subscribe()
     }
 }

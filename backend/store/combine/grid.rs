@@ -1,0 +1,102 @@
+//! The cells within which lanes are combined.
+
+use crate::signal::{Kind, Millis, Part, Signal, TimeRange, UnixMs};
+
+/// The grid on which a fleet's rates and means are added.
+pub const CELL: Millis = Millis::seconds(5);
+/// The finer one on which its peaks are found.
+pub const PEAK_CELL: Millis = Millis::SECOND;
+
+/// One look at every target's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    /// Each step is one cell. Exact for a lone lane, and takes data of any coarseness.
+    Steps,
+    /// Within the range, steps are cut into cells of this width: `CELL`, or that of coarser data.
+    Grid(TimeRange, Millis),
+    /// Adds no data. Where lanes ran side by side for a whole step, it sets the step's rate or mean to
+    /// exactly the sum of theirs, which a grid misses by a part of one scrape at either end.
+    Refine,
+}
+
+impl Pass {
+    /// In shorter steps, those ends are most of the step, and the grid is the better judge.
+    pub const SHORTEST_REFINED_STEP: Millis = Millis::seconds(30);
+
+    pub fn takes(self, signal: Signal) -> bool {
+        self != Self::Refine || (signal.kind() != Kind::Distribution && signal.part() != Part::Gpu)
+    }
+}
+
+/// The signals whose highest reading is shown, and must therefore be the peak of the whole.
+pub fn has_peak(signal: Signal) -> bool {
+    matches!(signal, Signal::Running | Signal::Queued | Signal::KvCacheUsage)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cell {
+    pub range: TimeRange,
+    /// `None` outside the pass, where a reading matters only for how long it holds.
+    pub step: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Grid<'a> {
+    edges: &'a [UnixMs],
+    pub range: TimeRange,
+    pub width: Option<Millis>,
+}
+
+impl Grid<'_> {
+    pub fn cell(&self, at: UnixMs) -> Cell {
+        let next_edge = self.edges.partition_point(|edge| *edge <= at);
+        let step =
+            next_edge.checked_sub(1).filter(|_| next_edge < self.edges.len() && self.range.contains(at));
+        let Some(step) = step else {
+            return Cell { range: TimeRange::new(at, at + Millis(1)), step: None };
+        };
+        let mut from = self.edges[step].max(self.range.from);
+        let mut to = self.edges[next_edge].min(self.range.to);
+        if let Some(width) = self.width {
+            from = from.max(at.floor(width));
+            to = to.min(at.floor(width) + width);
+        }
+        Cell { range: TimeRange::new(from, to), step: Some(step) }
+    }
+}
+
+/// A pass's grid for peaks, and its grid for everything else.
+pub struct Grids<'a> {
+    pub pass: Pass,
+    pub both: [Grid<'a>; 2],
+}
+
+impl<'a> Grids<'a> {
+    pub fn new(edges: &'a [UnixMs], pass: Pass) -> Self {
+        let edge = |edge: Option<&UnixMs>| edge.copied().unwrap_or_default();
+        let (range, widths) = match pass {
+            Pass::Grid(range, CELL) => (range, [Some(CELL), Some(PEAK_CELL)]),
+            Pass::Grid(range, width) => (range, [Some(width); 2]),
+            Pass::Steps | Pass::Refine => {
+                (TimeRange::new(edge(edges.first()), edge(edges.last())), [None; 2])
+            }
+        };
+        Self { pass, both: widths.map(|width| Grid { edges, range, width }) }
+    }
+
+    pub fn index_for(signal: Signal) -> usize {
+        usize::from(has_peak(signal))
+    }
+
+    pub fn of(&self, signal: Signal) -> &Grid<'a> {
+        &self.both[Self::index_for(signal)]
+    }
+
+    pub fn cells(&self, at: UnixMs) -> [Cell; 2] {
+        self.both.map(|grid| grid.cell(at))
+    }
+
+    pub fn takes(&self, signal: Signal) -> bool {
+        self.pass.takes(signal)
+    }
+}

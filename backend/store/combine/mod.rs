@@ -1,0 +1,201 @@
+//! How the values of many targets, models and GPUs become one per step. No I/O.
+//!
+//! Distributions simply merge. Counts and levels are first merged over time within each *lane* (one
+//! target's series, or one GPU's) and each *cell* of a grid. A cell's lanes are then combined, and a
+//! step's cells are merged over time. A lane's reading holds until its next scrape is due, so lanes
+//! need not be scraped together.
+
+mod grid;
+mod route;
+mod slot;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+pub use grid::{CELL, Pass};
+pub use route::{Source, describes_machine};
+
+use super::row::{Key, Rhythm, Row, Span};
+use crate::signal::{Frame, Group, Interval, Kind, Label, Part, Read, Signal, TimeRange, Value};
+use grid::{Cell, Grids};
+use slot::{Piece, Slot};
+
+const UPPER_BOUND: &str = "Only coarse data remain for part of this range, so its peaks are upper bounds: \
+                           the sum of each replica's own peak.";
+
+/// Answers a read from each target's intervals, in order of time, and with revisions already applied.
+/// Intervals shortly outside the range are welcome, as they show which readings held at its ends.
+pub fn frame_of(read: &Read, targets: Vec<(Source, Vec<Interval>)>) -> Frame {
+    let with_rows = |(source, intervals): (Source, Vec<Interval>)| {
+        let mut rhythm = Rhythm::default();
+        (source, intervals.into_iter().map(|interval| rhythm.row(interval)).collect::<Vec<_>>())
+    };
+    let targets: Vec<_> =
+        targets.into_iter().filter(|(source, _)| source.is_in(read)).map(with_rows).collect();
+    let mut combiner = Combiner::new(read);
+    let replicas = targets.iter().filter(|(source, _)| source.is_replica()).count();
+    let passes = match range_of(read) {
+        Some(range) if replicas > 1 && is_of_fleet(read) => vec![Pass::Grid(range, CELL), Pass::Refine],
+        _ => vec![Pass::Steps],
+    };
+    for pass in passes {
+        combiner.begin_pass(pass);
+        for (source, rows) in &targets {
+            combiner.begin_target(source);
+            rows.iter().for_each(|row| combiner.add_row(row));
+        }
+    }
+    combiner.finish()
+}
+
+/// `None` for a read of no steps.
+pub fn range_of(read: &Read) -> Option<TimeRange> {
+    Some(TimeRange::new(*read.edges.first()?, *read.edges.last()?)).filter(|range| range.from < range.to)
+}
+
+/// Whether a read's groups each gather every replica.
+pub fn is_of_fleet(read: &Read) -> bool {
+    read.replica.is_none() && matches!(read.by, None | Some(crate::signal::Split::Model))
+}
+
+/// Takes one target at a time, so its memory follows the size of the answer and not of the fleet.
+pub struct Combiner<'a> {
+    read: &'a Read,
+    grids: Grids<'a>,
+    source: Source,
+    slots: Vec<Slot>,
+    /// By group, signal and name.
+    slot_index: HashMap<(Label, Signal, Label), usize>,
+    lanes: Vec<Lane>,
+    /// By slot and GPU.
+    lane_index: HashMap<(usize, Label), usize>,
+    /// The lanes that each of the current target's series feeds.
+    routes: HashMap<Key, Arc<[usize]>>,
+    lanes_in_use: Vec<usize>,
+    peaks_are_bounds: bool,
+}
+
+struct Lane {
+    slot: usize,
+    gpu: Label,
+    pieces: Vec<Piece>,
+}
+
+impl<'a> Combiner<'a> {
+    pub fn new(read: &'a Read) -> Self {
+        Self {
+            read,
+            grids: Grids::new(&read.edges, Pass::Steps),
+            source: Source::default(),
+            slots: Vec::new(),
+            slot_index: HashMap::default(),
+            lanes: Vec::new(),
+            lane_index: HashMap::default(),
+            routes: HashMap::default(),
+            lanes_in_use: Vec::new(),
+            peaks_are_bounds: false,
+        }
+    }
+
+    /// What follows is merged over time with what came before, so passes must not overlap.
+    pub fn begin_pass(&mut self, pass: Pass) {
+        self.end_pass();
+        self.grids = Grids::new(&self.read.edges, pass);
+    }
+
+    pub fn begin_target(&mut self, source: &Source) {
+        self.end_target();
+        if !source.routes_like(&self.source, self.read) {
+            self.routes.clear();
+            self.source = source.clone();
+        }
+    }
+
+    pub fn add_row(&mut self, row: &Row) {
+        let span = row.span();
+        let cells = self.grids.cells(row.at);
+        for (key, value) in &row.values {
+            let signal = key.series.signal;
+            let cell = cells[Grids::index_for(signal)];
+            if self.grids.takes(signal) && (cell.step.is_some() || signal.kind() != Kind::Distribution) {
+                self.route(key).iter().for_each(|lane| self.add(*lane, cell, span, value));
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Frame {
+        self.end_pass();
+        let mut groups: BTreeMap<Label, Group> = BTreeMap::new();
+        if self.read.by.is_none() {
+            groups.insert(Label::default(), Group::default());
+        }
+        for ((key, signal, name), slot) in self.slot_index {
+            let steps = std::mem::take(&mut self.slots[slot].steps);
+            if !steps.is_empty() {
+                let group = || Group { key: key.to_string(), series: BTreeMap::new() };
+                groups.entry(key.clone()).or_insert_with(group).series.insert((signal, name), steps);
+            }
+        }
+        let warnings = self.peaks_are_bounds.then(|| UPPER_BOUND.to_owned()).into_iter().collect();
+        Frame { groups: groups.into_values().collect(), warnings }
+    }
+
+    fn add(&mut self, lane_index: usize, cell: Cell, span: Span, value: &Value) {
+        let lane = &mut self.lanes[lane_index];
+        if let Value::Distribution(_) = value {
+            if let Some(step) = cell.step {
+                self.slots[lane.slot].merge_into_step(step, value);
+            }
+            return;
+        }
+        match lane.pieces.last_mut() {
+            Some(last) if last.cell == cell => return last.merge(span, value),
+            Some(_) => {}
+            None => self.lanes_in_use.push(lane_index),
+        }
+        lane.pieces.push(Piece { cell, span, value: value.clone() });
+    }
+
+    fn route(&mut self, key: &Key) -> Arc<[usize]> {
+        if let Some(lanes) = self.routes.get(key) {
+            return lanes.clone();
+        }
+        let groups = self.source.groups_of(key, self.read);
+        let lanes: Arc<[usize]> = groups.into_iter().map(|group| self.lane(group, key)).collect();
+        self.routes.insert(key.clone(), lanes.clone());
+        lanes
+    }
+
+    fn lane(&mut self, group: Label, key: &Key) -> usize {
+        let (signal, part) = (key.series.signal, key.series.part.clone());
+        let (name, gpu) = match signal.part() {
+            Part::Name => (part, Label::default()),
+            Part::Gpu | Part::Whole => (Label::default(), part),
+        };
+        let slot = *self.slot_index.entry((group, signal, name)).or_insert_with(|| {
+            self.slots.push(Slot::new(signal, self.read.edges.len().saturating_sub(1)));
+            self.slots.len() - 1
+        });
+        *self.lane_index.entry((slot, gpu.clone())).or_insert_with(|| {
+            self.lanes.push(Lane { slot, gpu, pieces: Vec::new() });
+            self.lanes.len() - 1
+        })
+    }
+
+    fn end_target(&mut self) {
+        for lane in self.lanes_in_use.drain(..) {
+            let Lane { slot, gpu, pieces } = &mut self.lanes[lane];
+            self.slots[*slot].add_lane(gpu, std::mem::take(pieces), &self.grids);
+        }
+    }
+
+    fn end_pass(&mut self) {
+        self.end_target();
+        for slot in &mut self.slots {
+            self.peaks_are_bounds |= slot.settle(&self.grids);
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The lanes of one cell, combined.
+
+use super::grid::{CELL, Cell, PEAK_CELL, Pass, has_peak};
+use crate::signal::{Across, Count, Level, Millis, Signal, UnixMs, Value};
+use crate::store::row::Span;
+
+/// The sum and the extremes of some numbers.
+#[derive(Clone, Copy)]
+struct Totals {
+    sum: f64,
+    least: f64,
+    most: f64,
+}
+
+impl Totals {
+    const EMPTY: Self = Self { sum: 0.0, least: f64::INFINITY, most: f64::NEG_INFINITY };
+
+    fn add(&mut self, number: f64) {
+        self.sum += number;
+        self.least = self.least.min(number);
+        self.most = self.most.max(number);
+    }
+}
+
+/// Lanes that ran side by side add up as they are. Lanes that came and went, as an autoscaler's
+/// replicas do within a long step, each count for the share of the time that they were there.
+pub struct Tally {
+    pub cell: Cell,
+    /// Of the lanes scraped in the cell; `None` while it has only held readings.
+    span: Option<Span>,
+    shortest_span: Millis,
+    /// How long each scraped lane was measured, in milliseconds.
+    presence: Totals,
+    /// The sum of each scraped lane's mean times its presence.
+    weighted: f64,
+    lanes: u32,
+    held_lanes: u32,
+    increase: f64,
+    /// Each lane's mean, or its increase per millisecond.
+    means: Totals,
+    lowest: Totals,
+    highest: Totals,
+}
+
+impl Tally {
+    pub fn new(cell: Cell) -> Self {
+        Self {
+            cell,
+            span: None,
+            shortest_span: Millis(i64::MAX),
+            presence: Totals::EMPTY,
+            weighted: 0.0,
+            lanes: 0,
+            held_lanes: 0,
+            increase: 0.0,
+            means: Totals::EMPTY,
+            lowest: Totals::EMPTY,
+            highest: Totals::EMPTY,
+        }
+    }
+
+    pub fn latest(&self) -> Option<UnixMs> {
+        self.span.map(|span| span.last)
+    }
+
+    /// Adds a lane that was scraped in the cell.
+    pub fn hear(&mut self, span: Span, value: &Value) {
+        self.span = Some(self.span.map_or(span, |ours| ours.merged(span)));
+        self.shortest_span = self.shortest_span.min(span.last - span.first);
+        self.lanes += 1;
+        match value {
+            Value::Count(count) => {
+                self.increase += count.increase;
+                self.presence.add(count.covered.0 as f64);
+                self.means.add(per_millisecond(count));
+            }
+            Value::Level(level) => {
+                let at_most = (span.next_due() - span.first).0 as f64;
+                let presence = at_most.min(level.readings as f64 * span.period.0 as f64);
+                self.presence.add(presence);
+                self.weighted += level.mean() * presence;
+                self.add_level(level);
+            }
+            Value::Distribution(_) => {}
+        }
+    }
+
+    /// Adds a lane whose earlier reading still stands. Its rate counts, but its increase already has.
+    pub fn hold(&mut self, value: &Value) {
+        self.lanes += 1;
+        self.held_lanes += 1;
+        match value {
+            Value::Count(count) => self.means.add(per_millisecond(count)),
+            Value::Level(level) => self.add_level(&Level::of(level.mean())),
+            Value::Distribution(_) => {}
+        }
+    }
+
+    /// A level counts as one reading per `reading_width`, or per scrape, when merged over time.
+    pub fn value(&self, signal: Signal, reading_width: Option<Millis>) -> Option<Value> {
+        let span = self.span?;
+        let elapsed = self.presence.sum.min((span.next_due() - span.first).0 as f64).max(self.presence.most);
+        Some(match signal.kind() {
+            crate::signal::Kind::Count => Value::Count(self.count(elapsed)),
+            _ => {
+                let measured = elapsed.min(self.cell.range.length().0 as f64);
+                let readings = (measured / reading_width.unwrap_or(span.period).0 as f64).round().max(1.0);
+                let mean = self.mean(signal.across(), elapsed);
+                let (lowest, highest) = self.extremes(signal);
+                let (lowest, highest) = (lowest.min(mean), highest.max(mean));
+                Value::Level(Level { sum: mean * readings, readings: readings as u64, lowest, highest })
+            }
+        })
+    }
+
+    pub fn can_refine(&self) -> bool {
+        self.held_lanes == 0 && self.cell.range.length() >= Pass::SHORTEST_REFINED_STEP && self.side_by_side()
+    }
+
+    /// Whether lanes' peaks were added though they may have come at different moments.
+    pub fn peak_is_bound(&self) -> bool {
+        self.lanes > 1
+            && self.cell.range.length() > PEAK_CELL
+            && !self.took_turns()
+            && self.highest.sum > self.means.sum
+    }
+
+    fn add_level(&mut self, level: &Level) {
+        self.means.add(level.mean());
+        self.lowest.add(level.lowest);
+        self.highest.add(level.highest);
+    }
+
+    /// The time covered is whatever makes `increase / covered` the sum of the lanes' rates.
+    fn count(&self, elapsed: f64) -> Count {
+        let covered = if !self.side_by_side() {
+            elapsed
+        } else if self.means.sum > 0.0 && self.increase > 0.0 {
+            (self.increase / self.means.sum).max(1.0)
+        } else if self.means.sum > 0.0 {
+            0.0
+        } else {
+            self.presence.sum / f64::from(self.lanes)
+        };
+        Count { increase: self.increase, covered: Millis(covered.round() as i64) }
+    }
+
+    fn mean(&self, across: Across, elapsed: f64) -> f64 {
+        match (across, self.side_by_side()) {
+            (Across::Highest, _) => self.means.most,
+            (Across::Add, true) => self.means.sum,
+            (Across::Add, false) => self.weighted / elapsed,
+            (Across::Average, true) => self.means.sum / f64::from(self.lanes),
+            (Across::Average, false) => self.weighted / self.presence.sum,
+        }
+    }
+
+    fn extremes(&self, signal: Signal) -> (f64, f64) {
+        let lanes = f64::from(self.lanes);
+        match (signal.across(), self.side_by_side()) {
+            (Across::Add, true) => (self.lowest.sum, self.highest.sum),
+            (Across::Add, false) if !self.took_turns() => (self.lowest.least, self.highest.sum),
+            (Across::Average, true) if has_peak(signal) => {
+                (self.lowest.sum / lanes, self.highest.sum / lanes)
+            }
+            (Across::Highest, true) => (self.lowest.most, self.highest.most),
+            _ => (self.lowest.least, self.highest.most),
+        }
+    }
+
+    /// Lanes that are scraped at different moments start and end up to a period apart.
+    fn side_by_side(&self) -> bool {
+        let Some(span) = self.span else { return false };
+        let slack = (span.period * 2).max(CELL);
+        let uneven =
+            self.presence.most - self.presence.least > (slack.0 as f64).max(self.presence.most / 4.0);
+        let length = span.last - span.first;
+        length <= slack || (length - self.shortest_span <= slack && !uneven)
+    }
+
+    fn took_turns(&self) -> bool {
+        !self.side_by_side()
+            && self.span.is_some_and(|span| self.presence.sum <= (span.next_due() - span.first).0 as f64)
+    }
+}
+
+fn per_millisecond(count: &Count) -> f64 {
+    count.per_second().unwrap_or(0.0) / 1000.0
+}

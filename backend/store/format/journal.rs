@@ -1,0 +1,147 @@
+//! A page of the journal: rows of several targets, each quick to write and to skip.
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{Bytes, Names, Positions, seal, unseal};
+use crate::signal::{Bucket, Count, Distribution, Level, Millis, Signal, TargetId, UnixMs, Value};
+use crate::store::row::{Key, Row, Span};
+
+#[derive(Serialize, Deserialize)]
+struct Content<'a> {
+    #[serde(borrow)]
+    names: Names<'a>,
+    /// The low and high edge of each bucket.
+    buckets: Vec<(f64, f64)>,
+    entries: Vec<Entry<'a>>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Entry<'a> {
+    pub target: TargetId,
+    pub at: UnixMs,
+    period: Millis,
+    pub replaces: bool,
+    /// One `(position of the series, Stored)` after another.
+    #[serde(borrow)]
+    values: Bytes<'a>,
+}
+
+impl Entry<'_> {
+    pub fn span(&self) -> Span {
+        Span { first: self.at, last: self.at, period: self.period }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum Stored {
+    WholeCount(u64, Millis),
+    Count(f64, Millis),
+    WholeReading(u64),
+    Reading(f64),
+    Level(Level),
+    /// The sum, and how many `(position of the bucket, count)` follow.
+    Distribution(Option<f64>, usize),
+}
+
+impl Stored {
+    fn of(value: &Value) -> Self {
+        let whole = |number: f64| Some(number as u64).filter(|whole| *whole as f64 == number);
+        match *value {
+            Value::Count(Count { increase, covered }) => whole(increase)
+                .map_or(Self::Count(increase, covered), |whole| Self::WholeCount(whole, covered)),
+            Value::Level(level) if level == Level::of(level.sum) => {
+                whole(level.sum).map_or(Self::Reading(level.sum), Self::WholeReading)
+            }
+            Value::Level(level) => Self::Level(level),
+            Value::Distribution(Distribution { ref buckets, sum }) => Self::Distribution(sum, buckets.len()),
+        }
+    }
+}
+
+pub fn encode(rows: &[(TargetId, &Row)]) -> Result<Vec<u8>> {
+    let (mut keys, mut buckets) = (Positions::default(), Positions::default());
+    let mut bytes = Vec::with_capacity(rows.len() * 512);
+    let mut ranges = Vec::with_capacity(rows.len());
+    for (_, row) in rows {
+        let start = bytes.len();
+        for (key, value) in &row.values {
+            bytes = postcard::to_extend(&(keys.of(key), Stored::of(value)), bytes)?;
+            for bucket in value.as_distribution().iter().flat_map(|distribution| &distribution.buckets) {
+                let position = buckets.of((bucket.low.to_bits(), bucket.high.to_bits()));
+                bytes = postcard::to_extend(&(position, bucket.count), bytes)?;
+            }
+        }
+        ranges.push(start..bytes.len());
+    }
+    let entries = rows.iter().zip(ranges).map(|(&(target, row), range)| Entry {
+        target,
+        at: row.at,
+        period: row.period,
+        replaces: row.replaces,
+        values: Bytes(&bytes[range]),
+    });
+    seal(&Content {
+        names: Names::of(keys.items),
+        buckets: buckets
+            .items
+            .iter()
+            .map(|&(low, high)| (f64::from_bits(low), f64::from_bits(high)))
+            .collect(),
+        entries: entries.collect(),
+    })
+}
+
+pub struct Page<'a> {
+    keys: Vec<Option<Key>>,
+    buckets: Vec<(f64, f64)>,
+    pub entries: Vec<Entry<'a>>,
+}
+
+impl<'a> Page<'a> {
+    /// Its rows will hold only the `wanted` signals.
+    pub fn decode(bytes: &'a [u8], wanted: &[Signal]) -> Result<Self> {
+        let Content { names, buckets, entries } = unseal(bytes)?;
+        Ok(Self { keys: names.keys(wanted), buckets, entries })
+    }
+
+    pub fn row(&self, entry: &Entry<'_>) -> Result<Row> {
+        let mut rest = entry.values.0;
+        let mut values = Vec::with_capacity(self.keys.len().min(rest.len() / 3));
+        while !rest.is_empty() {
+            let (series, stored): (usize, Stored) = take(&mut rest)?;
+            let value = self.value(stored, &mut rest)?;
+            if let Some(Some(key)) = self.keys.get(series) {
+                values.push((key.clone(), value));
+            }
+        }
+        Ok(Row { at: entry.at, period: entry.period, replaces: entry.replaces, values })
+    }
+
+    fn value(&self, stored: Stored, rest: &mut &[u8]) -> Result<Value> {
+        Ok(match stored {
+            Stored::WholeCount(increase, covered) => {
+                Value::Count(Count { increase: increase as f64, covered })
+            }
+            Stored::Count(increase, covered) => Value::Count(Count { increase, covered }),
+            Stored::WholeReading(reading) => Value::Level(Level::of(reading as f64)),
+            Stored::Reading(reading) => Value::Level(Level::of(reading)),
+            Stored::Level(level) => Value::Level(level),
+            Stored::Distribution(sum, length) => {
+                let mut buckets = Vec::with_capacity(length.min(rest.len()));
+                for _ in 0..length {
+                    let (position, count): (usize, u64) = take(rest)?;
+                    let &(low, high) = self.buckets.get(position).context("it names no bucket")?;
+                    buckets.push(Bucket { low, high, count });
+                }
+                Value::Distribution(Distribution { buckets, sum })
+            }
+        })
+    }
+}
+
+fn take<'a, T: Deserialize<'a>>(rest: &mut &'a [u8]) -> Result<T> {
+    let (item, after) = postcard::take_from_bytes(rest)?;
+    *rest = after;
+    Ok(item)
+}

@@ -1,0 +1,235 @@
+//! Opening the data folder: its permissions, its locks, and whether its database is fit to use.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use sqlx::migrate::Migrator;
+use sqlx::sqlite::{
+    SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous,
+};
+use sqlx::{Connection, SqliteConnection, SqlitePool};
+
+use super::Open;
+use super::fault::{Fault, fault_of};
+
+pub const DATABASE_FILE: &str = "inferscope.db";
+const SERVER_LOCK_FILE: &str = "server.lock";
+const UPKEEP_LOCK_FILE: &str = "upkeep.lock";
+const MOST_READERS: u32 = 4;
+/// How long to wait for another process's transaction.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+
+static MIGRATIONS: Migrator = sqlx::migrate!();
+
+pub struct Database {
+    pub folder: PathBuf,
+    pub readers: SqlitePool,
+    /// One connection; absent for `Open::Reader`.
+    pub writer: Option<SqlitePool>,
+    server_lock: Option<File>,
+}
+
+impl Database {
+    pub async fn open(folder: &Path, open: &Open) -> Result<Self> {
+        Self::connect(folder, open).await.map_err(|error| explain(error, folder))
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.folder.join(DATABASE_FILE)
+    }
+
+    /// Held while packing or deleting, which two processes must not do at once.
+    pub async fn lock_upkeep(&self) -> Result<File> {
+        lock_upkeep(&self.folder).await
+    }
+
+    pub async fn close(&self) {
+        // The last connection to close moves the log into the file, which a reader cannot do.
+        self.readers.close().await;
+        if let Some(writer) = &self.writer {
+            writer.close().await;
+        }
+        if let Some(Err(error)) = self.server_lock.as_ref().map(File::unlock) {
+            tracing::warn!("could not unlock the data folder: {error}");
+        }
+    }
+
+    async fn connect(folder: &Path, open: &Open) -> Result<Self> {
+        let file = folder.join(DATABASE_FILE);
+        let is_reader = matches!(open, Open::Reader);
+        let exists = file.try_exists()?;
+        let is_current = exists && inspect(&file, open).await?;
+        let (mut writer, mut server_lock) = (None, None);
+        if is_reader {
+            ensure!(
+                exists,
+                "{} holds no inferscope data; name the right folder with --data",
+                folder.display()
+            );
+            ensure!(
+                is_current,
+                "the database in {} is from an older inferscope; run `inferscope serve` on it once to upgrade it",
+                folder.display()
+            );
+        } else {
+            create_private_folder(folder)?;
+            if matches!(open, Open::Server(_)) {
+                server_lock = Some(lock_server(folder)?);
+            }
+            let _one_upgrader = if is_current { None } else { Some(lock_upkeep(folder).await?) };
+            // SQLite would create it readable by all, and gives its log the file's permissions.
+            if !file.try_exists()? {
+                private_file().create_new(true).open(&file)?;
+            }
+            let pool = pool(1).connect_with(write_options(&file, is_current)).await?;
+            if !is_current {
+                MIGRATIONS.run(&pool).await?;
+            }
+            writer = Some(pool);
+        }
+        let readers = pool(MOST_READERS).connect_with(options(&file).read_only(true)).await?;
+        Ok(Self { folder: folder.to_owned(), readers, writer, server_lock })
+    }
+}
+
+fn options(file: &Path) -> SqliteConnectOptions {
+    SqliteConnectOptions::new().filename(file).busy_timeout(BUSY_TIMEOUT).row_buffer_size(512)
+}
+
+fn write_options(file: &Path, is_current: bool) -> SqliteConnectOptions {
+    let options = options(file)
+        .journal_mode(SqliteJournalMode::Wal)
+        .synchronous(SqliteSynchronous::Normal)
+        .pragma("journal_size_limit", "8388608");
+    // Setting it is a write, which a full disk would refuse.
+    if is_current { options } else { options.auto_vacuum(SqliteAutoVacuum::Incremental) }
+}
+
+fn pool(connections: u32) -> SqlitePoolOptions {
+    SqlitePoolOptions::new()
+        .max_connections(connections)
+        .acquire_timeout(BUSY_TIMEOUT * 2)
+        .test_before_acquire(false)
+        .idle_timeout(None)
+        .max_lifetime(None)
+}
+
+/// Refuses a database that must be left alone, and says whether it has every migration.
+async fn inspect(file: &Path, open: &Open) -> Result<bool> {
+    let mut connection = SqliteConnection::connect_with(&options(file)).await?;
+    let outcome = async {
+        let is_current = check_version(&mut connection, file).await?;
+        if matches!(open, Open::Server(_)) {
+            check_pages(&mut connection).await?;
+        }
+        Ok(is_current)
+    }
+    .await;
+    connection.close().await?;
+    outcome
+}
+
+async fn check_version(connection: &mut SqliteConnection, file: &Path) -> Result<bool> {
+    let tables = table_names(connection).await?;
+    let foreign = || {
+        anyhow!(
+            "{} is not an inferscope database; move it, or name another folder with --data",
+            file.display()
+        )
+    };
+    if !tables.iter().any(|table| table == "_sqlx_migrations") {
+        return if tables.is_empty() { Ok(false) } else { Err(foreign()) };
+    }
+    let applied: Vec<(i64, Vec<u8>)> =
+        sqlx::query_as("SELECT version, checksum FROM _sqlx_migrations ORDER BY version DESC")
+            .fetch_all(connection)
+            .await?;
+    for (version, checksum) in &applied {
+        let Some(ours) = MIGRATIONS.iter().find(|migration| migration.version == *version) else {
+            bail!(
+                "{} was written by a newer release of inferscope; upgrade to that release, or restore a backup made by this one",
+                file.display()
+            );
+        };
+        ensure!(
+            *ours.checksum == **checksum,
+            "{} was written by a different build of inferscope; use that build, or name another folder with --data",
+            file.display()
+        );
+    }
+    Ok(applied.len() == MIGRATIONS.iter().count())
+}
+
+/// Leaves out the chunks: they can be many gigabytes, and a damaged one costs only its own window.
+async fn check_pages(connection: &mut SqliteConnection) -> Result<()> {
+    for table in table_names(connection).await?.iter().filter(|table| *table != "chunks") {
+        let verdict: String = sqlx::query_scalar("SELECT * FROM pragma_quick_check(?)")
+            .bind(table)
+            .fetch_one(&mut *connection)
+            .await?;
+        ensure!(verdict == "ok", Fault::Damaged);
+    }
+    Ok(())
+}
+
+async fn table_names(connection: &mut SqliteConnection) -> Result<Vec<String>> {
+    Ok(sqlx::query_scalar("SELECT name FROM sqlite_schema WHERE type = 'table'")
+        .fetch_all(connection)
+        .await?)
+}
+
+fn explain(error: anyhow::Error, folder: &Path) -> anyhow::Error {
+    match fault_of(&error) {
+        Some(fault) => anyhow!(fault.explain(folder)),
+        None if error.is::<std::io::Error>() || error.is::<sqlx::Error>() => {
+            anyhow!("cannot use {} as the data folder ({error}); name another with --data", folder.display())
+        }
+        None => error,
+    }
+}
+
+fn lock_server(folder: &Path) -> Result<File> {
+    let file = private_file().create(true).truncate(false).open(folder.join(SERVER_LOCK_FILE))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => bail!(
+            "another inferscope server is already running on {}; stop it, or give this one its own folder with --data",
+            folder.display()
+        ),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
+async fn lock_upkeep(folder: &Path) -> Result<File> {
+    let file = private_file().create(true).truncate(false).open(folder.join(UPKEEP_LOCK_FILE))?;
+    tokio::task::spawn_blocking(|| file.lock().map(|()| file))
+        .await?
+        .context("could not lock the data folder")
+}
+
+/// Options for writing a file that, if they create it, only its owner can read.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
+
+/// A folder that already holds other things keeps its permissions, since others may rely on them.
+fn create_private_folder(folder: &Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    let permissions = folder.metadata()?.permissions();
+    if permissions.readonly() {
+        return Err(ErrorKind::PermissionDenied.into());
+    }
+    #[cfg(unix)]
+    if folder.read_dir()?.next().is_none() {
+        // A volume that someone else owns cannot be changed, and its files are private anyway.
+        std::fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700)).ok();
+    }
+    Ok(())
+}

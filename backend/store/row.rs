@@ -1,0 +1,218 @@
+//! An interval as it is kept: totalled over its models, and knowing when the next one is due.
+
+use serde::{Deserialize, Serialize};
+
+use crate::signal::{
+    Across, Interval, Kind, Label, Level, Millis, SeriesKey, Signal, TimeRange, UnixMs, Value,
+};
+
+/// Assumed until a target's second scrape shows better.
+pub const DEFAULT_PERIOD: Millis = Millis::seconds(5);
+/// Scrapes further apart than this are a gap, not a rhythm.
+pub const LONGEST_PERIOD: Millis = Millis::minutes(10);
+/// Sources revise whole minutes, however often they are scraped.
+const REVISION_PERIOD: Millis = Millis::MINUTE;
+
+/// Which readers a series is for.
+///
+/// Models are totalled on the way in, while their readings are still known to be simultaneous.
+/// Whatever a reader then finds for one signal of one target merges over time alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Scope {
+    /// The only model that gave the signal, and so the total as well.
+    Both,
+    /// One model of several.
+    Model,
+    /// Several models together.
+    Total,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub series: SeriesKey,
+    pub scope: Scope,
+}
+
+/// When some of a target's scrapes happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub first: UnixMs,
+    pub last: UnixMs,
+    /// The usual time between them.
+    pub period: Millis,
+}
+
+impl Span {
+    pub fn merged(self, other: Self) -> Self {
+        Self {
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+            period: self.period.max(other.period),
+        }
+    }
+
+    pub fn next_due(self) -> UnixMs {
+        self.last + self.period
+    }
+
+    /// Whether a scrape at `next` is the following one, perhaps late, with none missed between.
+    pub fn is_followed_at(self, next: UnixMs) -> bool {
+        next > self.last && (next - self.last) * 10 < self.period * 19
+    }
+
+    /// The moments whose combined values these scrapes can affect.
+    pub fn reach(self) -> TimeRange {
+        TimeRange::new(self.first - self.period, self.last + self.period * 2)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub at: UnixMs,
+    pub period: Millis,
+    pub replaces: bool,
+    pub values: Vec<(Key, Value)>,
+}
+
+impl Row {
+    pub fn new(interval: Interval, period: Millis) -> Self {
+        let Interval { at, replaces, mut values } = interval;
+        values.retain_mut(|(series, value)| make_storable(series.signal, value));
+        values.sort_by(|(a, _), (b, _)| a.signal.cmp(&b.signal).then_with(|| a.part.cmp(&b.part)));
+        let mut keyed: Vec<_> =
+            values.into_iter().map(|(series, value)| (Key { series, scope: Scope::Both }, value)).collect();
+        let same_quantity = |(a, _): &(Key, Value), (b, _): &(Key, Value)| {
+            a.series.signal == b.series.signal && a.series.part == b.series.part
+        };
+        let totals: Vec<_> = keyed.chunk_by_mut(same_quantity).filter_map(total_of_models).collect();
+        keyed.extend(totals);
+        // Times are stored as floats, which hold every year of the calendar exactly.
+        Self { at: at.timestamp().into(), period, replaces, values: keyed }
+    }
+
+    pub fn span(&self) -> Span {
+        Span { first: self.at, last: self.at, period: self.period }
+    }
+
+    /// Takes in an earlier row, whose counts are then those of this moment.
+    pub fn absorb(&mut self, earlier: Self) {
+        for (key, value) in earlier.values {
+            match self.values.iter_mut().find(|(ours, _)| *ours == key) {
+                Some((_, ours)) => ours.merge(&value),
+                None => self.values.push((key, value)),
+            }
+        }
+    }
+}
+
+/// Sums of time are kept in whole microseconds, which pack far better than the noise below them.
+pub fn to_millionths(number: f64) -> f64 {
+    let rounded = (number * 1e6).round() / 1e6;
+    if rounded.is_finite() { rounded } else { number }
+}
+
+/// Rounds what is stored rounded, and refuses what would poison every sum that it entered.
+fn make_storable(signal: Signal, value: &mut Value) -> bool {
+    match (signal.kind(), value) {
+        (Kind::Count, Value::Count(count)) => {
+            if signal == Signal::ProcessCpuSeconds {
+                count.increase = to_millionths(count.increase);
+            }
+            count.increase.is_finite()
+        }
+        (Kind::Level, Value::Level(level)) => level.readings > 0 && level.sum.is_finite(),
+        (Kind::Distribution, Value::Distribution(distribution)) => {
+            distribution.sum = distribution.sum.filter(|sum| sum.is_finite()).map(to_millionths);
+            true
+        }
+        _ => false,
+    }
+}
+
+fn total_of_models(models: &mut [(Key, Value)]) -> Option<(Key, Value)> {
+    let [(key, first), others @ ..] = &*models else { return None };
+    if others.is_empty() {
+        return None;
+    }
+    let series = SeriesKey { model: Label::default(), ..key.series.clone() };
+    let mut total = first.clone();
+    for (_, other) in others {
+        add_simultaneous(&mut total, other, series.signal.across());
+    }
+    if let (Value::Level(level), Across::Average) = (&mut total, series.signal.across()) {
+        *level = Level::of(level.mean() / models.len() as f64);
+    }
+    models.iter_mut().for_each(|(key, _)| key.scope = Scope::Model);
+    Some((Key { series, scope: Scope::Total }, total))
+}
+
+fn add_simultaneous(total: &mut Value, other: &Value, across: Across) {
+    match (total, other) {
+        (Value::Count(total), Value::Count(other)) => {
+            total.increase += other.increase;
+            total.covered = total.covered.max(other.covered);
+        }
+        (Value::Level(total), Value::Level(other)) if across == Across::Highest => {
+            *total = Level::of(total.mean().max(other.mean()));
+        }
+        (Value::Level(total), Value::Level(other)) => *total = Level::of(total.mean() + other.mean()),
+        (total, other) => total.merge(other),
+    }
+}
+
+/// Learns how often a target is scraped from the times of its intervals.
+#[derive(Clone, Debug, Default)]
+pub struct Rhythm {
+    period: Option<Millis>,
+    last: Option<UnixMs>,
+    last_gap: Option<Millis>,
+    /// Once a target marks its scrapes with `Up`, its other intervals are events between them.
+    marks_scrapes: bool,
+    revises: bool,
+}
+
+impl Rhythm {
+    pub fn resume(period: Option<Millis>) -> Self {
+        Self { period, ..Self::default() }
+    }
+
+    /// The finest step that the target's data can fill.
+    pub fn resolution(&self) -> Option<Millis> {
+        self.period.max(self.revises.then_some(REVISION_PERIOD))
+    }
+
+    /// The latest scrape.
+    pub fn last(&self) -> Option<Span> {
+        self.last.map(|at| Span { first: at, last: at, period: self.period.unwrap_or(DEFAULT_PERIOD) })
+    }
+
+    pub fn row(&mut self, interval: Interval) -> Row {
+        if interval.replaces {
+            self.revises = true;
+            return Row::new(interval, REVISION_PERIOD);
+        }
+        let marked =
+            interval.values.iter().any(|(key, _)| matches!(key.signal, Signal::Up | Signal::ExporterUp));
+        self.marks_scrapes |= marked;
+        if marked || !self.marks_scrapes {
+            self.observe(interval.at);
+        }
+        Row::new(interval, self.period.unwrap_or(DEFAULT_PERIOD))
+    }
+
+    /// Two gaps must agree before the period changes, so jitter, an outage or a clock step leaves it be.
+    fn observe(&mut self, at: UnixMs) {
+        let gap = self.last.replace(at).map(|last| at - last);
+        let Some(gap) = gap.filter(|gap| *gap > Millis::ZERO && *gap <= LONGEST_PERIOD) else { return };
+        let near = |other: Millis| (gap - other).0.abs() * 10 <= other.0;
+        if self.period.is_none_or(|period| !near(period) && self.last_gap.is_some_and(near)) {
+            self.period = Some(two_digits(gap));
+        }
+        self.last_gap = Some(gap);
+    }
+}
+
+fn two_digits(gap: Millis) -> Millis {
+    let unit = 10_i64.pow(gap.0.ilog10().saturating_sub(1));
+    Millis((gap.0 + unit / 2) / unit * unit)
+}
