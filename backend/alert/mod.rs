@@ -1,6 +1,15 @@
-//! Delivering alerts.
+//! Telling Slack, webhooks and Alertmanager of incidents, through a stored queue.
 
-/// The config's `[alerts]` table.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {}
+mod announce;
+mod delivery;
+mod lane;
+mod message;
+mod mute;
+mod receiver;
+mod settings;
+
+pub use announce::{Alert, Status, announce_due};
+pub use delivery::Delivery;
+pub use mute::Mute;
+pub use receiver::{Receiver, ReceiverKind};
+pub use settings::Settings;

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::Evidence;
 use crate::signal::{Millis, TimeRange, UnixMs};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum IncidentKind {
     Down,
@@ -55,7 +57,7 @@ impl IncidentKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     /// An event or a piece of advice. It sends no alert and leaves the endpoint's status alone.
@@ -99,7 +101,7 @@ pub struct Incident {
     pub acknowledged: Option<Acknowledgement>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Symptom {
     pub kind: IncidentKind,
     pub summary: String,
@@ -112,6 +114,29 @@ pub struct Acknowledgement {
     pub by: Option<String>,
 }
 
+#[derive(Debug, Serialize, utoipa::ToSchema)]
+#[schema(as = Incident)]
+pub struct IncidentJson {
+    pub id: String,
+    pub kind: IncidentKind,
+    pub severity: Severity,
+    /// RFC 3339.
+    pub start: String,
+    /// Null while it is open.
+    pub end: Option<String>,
+    /// The replica affected, if there is exactly one.
+    pub replica: Option<String>,
+    pub replicas: Vec<String>,
+    pub summary: String,
+    /// Figures by name. As with columns, numbers are in base units and a name ends in its unit.
+    #[schema(value_type = Object)]
+    pub evidence: serde_json::Map<String, serde_json::Value>,
+    pub remedy: String,
+    pub symptoms: Vec<Symptom>,
+    /// When it was acknowledged.
+    pub acknowledged: Option<String>,
+}
+
 impl Incident {
     pub fn is_open(&self) -> bool {
         self.end.is_none()
@@ -122,6 +147,24 @@ impl Incident {
         match self.replicas.as_slice() {
             [only] => Some(only),
             _ => None,
+        }
+    }
+
+    /// As the API and webhooks give it.
+    pub fn to_json(&self) -> IncidentJson {
+        IncidentJson {
+            id: self.id.clone(),
+            kind: self.kind,
+            severity: self.severity,
+            start: self.start.to_string(),
+            end: self.end.map(|end| end.to_string()),
+            replica: self.replica().map(str::to_owned),
+            replicas: self.replicas.clone(),
+            summary: self.summary.clone(),
+            evidence: self.evidence.to_json(),
+            remedy: self.remedy.clone(),
+            symptoms: self.symptoms.clone(),
+            acknowledged: self.acknowledged.as_ref().map(|acknowledged| acknowledged.at.to_string()),
         }
     }
 

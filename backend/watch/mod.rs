@@ -1,47 +1,119 @@
-//! Runs the rules over stored data, and stores what they find.
+//! Runs the rules over stored data, stores what they find, and has it announced.
+
+mod diagnosis;
+mod live;
+mod past;
+mod round;
 
 use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::alert;
+pub use past::{catch_up, diagnose_imports};
+pub use round::{Followers, Settled};
+
+use crate::alert::{self, Delivery, Receiver};
 use crate::app::App;
-use crate::diagnose::{ConfiguredObjective, Incident, Thresholds};
-use crate::signal::EndpointId;
+use crate::diagnose::{ConfiguredObjective, Thresholds};
+use crate::signal::UnixMs;
 use crate::store::Store;
 
+const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// The pause is this many times as long as the round before it, which caps our share of a core.
+const PAUSE_PER_WORK: u32 = 30;
+const LONGEST_STOP: Duration = Duration::from_secs(2);
+
+/// The config file's part in diagnosis and alerts, with its secrets read.
 #[derive(Clone, Debug, Default)]
-pub struct Settings {}
+pub struct Settings {
+    thresholds: Thresholds,
+    objectives: Vec<ConfiguredObjective>,
+    alerts: alert::Settings,
+    receivers: Vec<Receiver>,
+}
 
 impl Settings {
     pub fn new(
-        _incidents: Thresholds,
-        _objectives: Vec<ConfiguredObjective>,
-        _alerts: alert::Settings,
-        _config_folder: &Path,
+        thresholds: Thresholds,
+        objectives: Vec<ConfiguredObjective>,
+        alerts: alert::Settings,
+        config_folder: &Path,
     ) -> Result<Self> {
-        Ok(Self {})
+        Ok(Self { receivers: alerts.read_receivers(config_folder)?, thresholds, objectives, alerts })
+    }
+
+    /// The pages show the file's entries beside their own, so both are read from the store.
+    async fn store(&self, store: &Store) -> Result<()> {
+        let objectives = self.objectives.iter().map(|entry| (entry.endpoint.as_deref(), &entry.objective));
+        store.configure_policies(&objectives.collect::<Vec<_>>()).await?;
+        let rules = self.alerts.rules.iter().map(|entry| (entry.endpoint.as_deref(), &entry.when));
+        store.configure_policies(&rules.collect::<Vec<_>>()).await?;
+        let mutes = self.alerts.mutes.iter().map(|entry| (entry.endpoint.as_deref(), &entry.mute));
+        store.configure_policies(&mutes.collect::<Vec<_>>()).await?;
+        let receivers = self.receivers.iter().map(|receiver| (receiver.name.as_str(), receiver.kind));
+        store.configure_receivers(&receivers.collect::<Vec<_>>()).await
     }
 }
 
-pub struct Watcher {}
+pub struct Watcher {
+    store: Store,
+    thresholds: watch::Sender<Arc<Thresholds>>,
+    receivers: watch::Sender<Vec<Receiver>>,
+    stop: CancellationToken,
+    rounds: JoinHandle<()>,
+    _delivery: AbortOnDropHandle<()>,
+}
 
 impl Watcher {
-    pub async fn start(_app: App, _settings: Settings, _link_base: String) -> Result<Self> {
-        Ok(Self {})
+    /// `link_base` is where people reach the pages, without a trailing slash.
+    pub async fn start(app: App, settings: Settings, link_base: String) -> Result<Self> {
+        let home = link_base.parse().with_context(|| format!("alerts cannot link to {link_base:?}"))?;
+        settings.store(&app.store).await?;
+        let thresholds = watch::Sender::new(Arc::new(settings.thresholds));
+        let receivers = watch::Sender::new(settings.receivers);
+        let (store, stop) = (app.store.clone(), CancellationToken::new());
+        let delivery = Delivery::new(store.clone(), home, receivers.subscribe());
+        let rounds = tokio::spawn(run_rounds(app, thresholds.subscribe(), stop.clone()));
+        let _delivery = AbortOnDropHandle::new(tokio::spawn(delivery.run()));
+        Ok(Self { store, thresholds, receivers, stop, rounds, _delivery })
     }
 
-    pub async fn reload(&self, _settings: Settings) -> Result<()> {
+    pub async fn reload(&self, settings: Settings) -> Result<()> {
+        settings.store(&self.store).await?;
+        self.thresholds.send_replace(Arc::new(settings.thresholds));
+        self.receivers.send_replace(settings.receivers);
         Ok(())
     }
 
-    pub async fn stop(self) {}
+    /// Whatever it has no time to store is found again at the next start.
+    pub async fn stop(self) {
+        self.stop.cancel();
+        tokio::time::timeout(LONGEST_STOP, AbortOnDropHandle::new(self.rounds)).await.ok();
+    }
 }
 
-pub async fn catch_up(_store: &Store, _endpoint: EndpointId) -> Result<()> {
-    Ok(())
-}
-
-pub async fn diagnose_imports(_store: &Store, _endpoint: EndpointId) -> Result<Vec<Incident>> {
-    Ok(Vec::new())
+async fn run_rounds(app: App, thresholds: watch::Receiver<Arc<Thresholds>>, stop: CancellationToken) {
+    let mut followers = Followers::default();
+    let mut pause = SHORTEST_PAUSE;
+    let rounds = async {
+        loop {
+            tokio::time::sleep(pause).await;
+            let (started, thresholds) = (Instant::now(), thresholds.borrow().clone());
+            if let Err(error) = followers.round(&app, &thresholds, UnixMs::now()).await {
+                tracing::warn!("cannot look for incidents just now: {error:#}");
+            }
+            pause = (started.elapsed() * PAUSE_PER_WORK).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        }
+    };
+    stop.run_until_cancelled(rounds).await;
+    if let Err(error) = followers.save_all(&app).await {
+        tracing::debug!("the rules' progress was not stored, and will be found again: {error:#}");
+    }
 }

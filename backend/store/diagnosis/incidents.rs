@@ -4,7 +4,7 @@ use anyhow::Result;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Row, SqliteConnection};
 
-use crate::diagnose::{Acknowledgement, Incident};
+use crate::diagnose::{Acknowledgement, Changes, Incident};
 use crate::signal::{EndpointId, TimeRange, UnixMs};
 use crate::store::Store;
 
@@ -93,12 +93,15 @@ impl Store {
     pub async fn save_diagnosis(
         &self,
         endpoint: EndpointId,
-        changed: &[Incident],
+        changes: &Changes,
         progress: Option<&Progress>,
         announce: bool,
     ) -> Result<()> {
         let mut transaction = self.begin_write().await?;
-        for incident in changed {
+        for id in &changes.withdrawn {
+            sqlx::query("DELETE FROM incidents WHERE id = ?").bind(id).execute(&mut *transaction).await?;
+        }
+        for incident in changes.incidents.values() {
             save(&mut transaction, endpoint, incident, Found::Scraped { announce }).await?;
         }
         if let Some(progress) = progress {

@@ -4,7 +4,8 @@ use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::diagnose::Objective;
+use crate::alert::Mute;
+use crate::diagnose::{Objective, ThresholdRule};
 use crate::signal::EndpointId;
 use crate::store::Store;
 
@@ -18,6 +19,14 @@ impl Policy for Objective {
     const KIND: &'static str = "objective";
 }
 
+impl Policy for ThresholdRule {
+    const KIND: &'static str = "rule";
+}
+
+impl Policy for Mute {
+    const KIND: &'static str = "mute";
+}
+
 #[derive(Clone, Debug)]
 pub struct Stored<T> {
     pub id: i64,
@@ -28,6 +37,10 @@ pub struct Stored<T> {
 
 impl Store {
     pub async fn objectives(&self, endpoint: EndpointId) -> Result<Vec<Objective>> {
+        self.policies_in_force(endpoint).await
+    }
+
+    pub async fn policies_in_force<T: Policy>(&self, endpoint: EndpointId) -> Result<Vec<T>> {
         Ok(self.policies(endpoint).await?.into_iter().map(|stored| stored.policy).collect())
     }
 

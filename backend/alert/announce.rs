@@ -1,0 +1,111 @@
+//! Which changes of an incident become alerts.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Mute;
+use crate::diagnose::{Incident, Severity};
+use crate::signal::{Millis, UnixMs};
+use crate::store::Store;
+use crate::store::diagnosis::{Announcement, DueIncident};
+
+/// An incident that ended this long before anyone was told is history, not news.
+const NEWS_FOR: Millis = Millis::HOUR;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Firing,
+    Resolved,
+    Test,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Alert {
+    /// The same in every retry, so that a receiver can drop duplicates.
+    pub id: String,
+    pub status: Status,
+    pub at: UnixMs,
+    /// `None` in a test.
+    pub about: Option<About>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct About {
+    pub endpoint: String,
+    pub incident: Incident,
+    /// Alertmanager knows an alert by its labels, so a resolution repeats those that it fired with.
+    pub labels: Vec<(String, String)>,
+}
+
+impl Alert {
+    pub fn test(at: UnixMs) -> Self {
+        Self { id: format!("test-{}", at.0), status: Status::Test, at, about: None }
+    }
+
+    fn firing(endpoint: &str, incident: &Incident, at: UnixMs) -> Self {
+        let labels = [
+            ("alertname", Some(incident.kind.name())),
+            ("endpoint", Some(endpoint)),
+            ("replica", incident.replica()),
+            ("severity", Some(incident.severity.name())),
+            ("incident", Some(&incident.id)),
+        ];
+        let labels =
+            labels.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
+        let incident = Incident { end: None, ..incident.clone() };
+        Self {
+            id: format!("{}-{}-{}", incident.id, incident.openings, incident.severity.name()),
+            status: Status::Firing,
+            at,
+            about: Some(About { endpoint: endpoint.to_owned(), labels: labels.collect(), incident }),
+        }
+    }
+
+    fn resolved(self, incident: &Incident, at: UnixMs) -> Self {
+        Self {
+            id: format!("{}-{}-resolved", incident.id, incident.openings),
+            status: Status::Resolved,
+            at,
+            about: self.about.map(|about| About { incident: incident.clone(), ..about }),
+        }
+    }
+}
+
+/// `None` leaves the incident due: it is announced if it outlasts the mute.
+fn decide(due: DueIncident, mutes: &[Mute], now: UnixMs) -> Option<Announcement> {
+    let DueIncident { endpoint, incident, announced } = due;
+    let known =
+        announced.as_ref().and_then(|alert| alert.about.as_ref()).map(|about| about.incident.severity);
+    let is_news = incident.severity > known.unwrap_or(Severity::Info)
+        && incident.end.is_none_or(|end| now - end < NEWS_FOR);
+    let is_muted = |moment| mutes.iter().any(|mute| mute.during.contains(moment));
+    if is_news && incident.is_open() && is_muted(now) {
+        return None;
+    }
+    let fires = is_news && !is_muted(now) && !incident.end.is_some_and(is_muted);
+    let fired = fires.then(|| Alert::firing(&endpoint.name, &incident, now));
+    let mut alerts: Vec<Alert> = fired.iter().cloned().collect();
+    let mut still_firing = fired.or(announced);
+    // What was announced is resolved even during a mute, or it would seem to go on.
+    if let Some(firing) = still_firing.take_if(|_| !incident.is_open()) {
+        alerts.push(firing.resolved(&incident, now));
+    }
+    Some(Announcement { incident, alerts, still_firing })
+}
+
+/// Queues an alert for each incident that has opened, closed or got worse.
+pub async fn announce_due(store: &Store, now: UnixMs) -> Result<()> {
+    let (mut mutes, mut announcements) = (HashMap::new(), Vec::new());
+    for due in store.due_incidents().await? {
+        let mutes = match mutes.entry(due.endpoint.id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(store.policies_in_force::<Mute>(due.endpoint.id).await?),
+        };
+        announcements.extend(decide(due, mutes, now));
+    }
+    if announcements.is_empty() { Ok(()) } else { store.announce(&announcements).await }
+}

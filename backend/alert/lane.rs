@@ -1,0 +1,150 @@
+//! Sends one receiver's queue, in order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use reqwest::header::RETRY_AFTER;
+use reqwest::{Client, StatusCode};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use url::Url;
+
+use super::{Alert, Receiver, ReceiverKind, message};
+use crate::collect::http::{GuardedResolver, client_builder, names_link_local_address};
+use crate::config::Source;
+use crate::signal::{Millis, UnixMs};
+use crate::store::Store;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
+const SLACK_SPACING: Duration = Duration::from_secs(1);
+/// Alertmanager forgets its alerts when it restarts, and drops any that are not repeated.
+const REPEAT_EVERY: Duration = Duration::from_secs(30);
+/// An endpoint that has not been judged for this long is no longer scraped, and its alerts may lapse.
+const REPEAT_WHILE_JUDGED_WITHIN: Millis = Millis::minutes(30);
+
+#[derive(Default)]
+pub struct Wakers {
+    /// The queue is not empty.
+    pub work: Notify,
+    /// Somebody is waiting for a test, so the backoff is cut short.
+    pub retry: Notify,
+}
+
+pub struct Lane {
+    pub store: Store,
+    pub id: i64,
+    pub receiver: Receiver,
+    pub home: Url,
+    pub wakers: Arc<Wakers>,
+}
+
+/// Its message never holds the URL or the reply's body.
+struct Failure {
+    message: String,
+    /// The same request would be refused again.
+    is_final: bool,
+    retry_after: Option<Duration>,
+}
+
+impl Failure {
+    fn passing(message: &str) -> Self {
+        Self { message: message.to_owned(), is_final: false, retry_after: None }
+    }
+}
+
+impl Lane {
+    pub async fn run(self) {
+        let (mut client, mut backoff) = (None, FIRST_BACKOFF);
+        loop {
+            let wait = self.turn(&mut client).await.unwrap_or_else(|error| {
+                tracing::warn!("cannot use the queue of the {:?}: {error:#}", self.receiver);
+                Some(Duration::ZERO)
+            });
+            match wait {
+                Some(wait) => {
+                    timeout(wait.max(backoff), self.wakers.retry.notified()).await.ok();
+                    backoff = (backoff * 2).min(LONGEST_BACKOFF);
+                }
+                None => backoff = FIRST_BACKOFF,
+            }
+        }
+    }
+
+    /// Sends the next batch or waits for one. Gives the least time to back off, after a failure.
+    async fn turn(&self, client: &mut Option<Client>) -> Result<Option<Duration>> {
+        let kind = self.receiver.kind;
+        let queued = self.store.queued_alerts(self.id, message::batch_size(kind)).await?;
+        let last = queued.last().map(|queued| queued.id);
+        let mut alerts: Vec<Alert> = queued.into_iter().map(|queued| queued.alert).collect();
+        if alerts.is_empty() {
+            let was_woken = timeout(REPEAT_EVERY, self.wakers.work.notified()).await.is_ok();
+            if !was_woken && kind == ReceiverKind::Alertmanager {
+                alerts = self.store.firing_alerts(UnixMs::now() - REPEAT_WHILE_JUDGED_WITHIN).await?;
+            }
+            if alerts.is_empty() {
+                return Ok(None);
+            }
+        }
+
+        let failure = self.send(client, &alerts).await.err();
+        if let Some(failure) = &failure {
+            tracing::warn!("the {:?} took no alert: {}", self.receiver, failure.message);
+        }
+        let is_done = failure.as_ref().is_none_or(|failure| failure.is_final);
+        let message = failure.as_ref().map(|failure| failure.message.as_str());
+        self.store.record_attempt(self.id, UnixMs::now(), message, last.filter(|_| is_done)).await?;
+        if kind == ReceiverKind::Slack {
+            sleep(SLACK_SPACING).await;
+        }
+        Ok(failure.filter(|_| !is_done).map(|failure| failure.retry_after.unwrap_or_default()))
+    }
+
+    async fn send(&self, client: &mut Option<Client>, alerts: &[Alert]) -> Result<(), Failure> {
+        let client = match client {
+            Some(client) => client,
+            None => client.insert(self.client()?),
+        };
+        let body = message::body(self.receiver.kind, alerts, &self.home);
+        let response = client.post(self.receiver.expose_url().clone()).json(&body).send().await.map_err(|error| {
+            Failure::passing(match error.is_timeout() {
+                true => "it did not answer in time; its alerts are kept and tried again",
+                false => "it cannot be reached; check its address and certificate. Its alerts are kept and tried again",
+            })
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(());
+        }
+        let passes = [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&status)
+            || status.is_server_error();
+        let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Err(Failure {
+            message: match passes {
+                true => format!("it answered {status}; its alerts are kept and tried again"),
+                false => format!("it answered {status}, so that alert was dropped; check its URL"),
+            },
+            is_final: !passes,
+            retry_after: seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER)),
+        })
+    }
+
+    fn client(&self) -> Result<Client, Failure> {
+        let url = self.receiver.expose_url();
+        let mut builder = client_builder(url).timeout(REQUEST_TIMEOUT);
+        if self.receiver.source == Source::Managed {
+            if names_link_local_address(url) {
+                return Err(Failure::passing(
+                    "its address is link-local, which only the config file may name",
+                ));
+            }
+            builder = builder.dns_resolver(Arc::new(GuardedResolver));
+        }
+        builder
+            .build()
+            .map_err(|_| Failure::passing("TLS cannot be set up; install the system's CA certificates"))
+    }
+}

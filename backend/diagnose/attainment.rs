@@ -1,0 +1,167 @@
+//! How an objective is doing, within the bounds that the buckets make certain.
+
+use serde::Serialize;
+
+use super::rolling::{ratio, sums};
+use super::rules::errors::Outcomes;
+use super::series::Series;
+use super::{Measure, Objective};
+use crate::query::{Group, Table};
+use crate::signal::{Bucket, Distribution, Millis, Signal};
+
+/// The error budget is for this long.
+pub const BUDGET_PERIOD: Millis = Millis::days(30);
+
+sums! {
+    /// What is neither certainly good nor certainly bad lies in a bucket that straddles the limit.
+    pub struct Tally { total, good, bad, }
+}
+
+impl Tally {
+    /// Needed besides an objective's own latency.
+    pub const SIGNALS: &[Signal] = &[
+        Signal::Up,
+        Signal::RequestsCompleted,
+        Signal::Requests5xx,
+        Signal::FinishReasons,
+        Signal::ItlPerToken,
+    ];
+
+    /// `None` where the step did not measure it. No error signal is not the same as no errors.
+    pub fn of(objective: &Objective, whole: &Group, step: usize) -> Option<Self> {
+        let exact = |total: f64, bad: f64| Self { total, good: total - bad, bad };
+        let count = |signal| Series::of(whole, signal).increase(step);
+        match objective.measure {
+            Measure::Availability => {
+                let up = Series::of(whole, Signal::Up).level(step)?;
+                Some(exact(up.readings as f64, up.readings as f64 - up.sum))
+            }
+            Measure::Success => {
+                let finished_in_error = Series::named(whole, Signal::FinishReasons, "error").increase(step);
+                count(Signal::Requests5xx).or(finished_in_error)?;
+                let outcomes = Outcomes {
+                    server_errors: count(Signal::Requests5xx).unwrap_or(0.0),
+                    finished_in_error: finished_in_error.unwrap_or(0.0),
+                    completed: count(Signal::RequestsCompleted)?,
+                };
+                Some(exact(outcomes.requests(), outcomes.failed()))
+            }
+            _ => {
+                let (buckets, limit) =
+                    (&latencies(objective, whole, step)?.buckets, objective.within?.as_seconds());
+                let sum = |test: &dyn Fn(&Bucket) -> bool| {
+                    buckets.iter().filter(|bucket| test(bucket)).map(|bucket| bucket.count as f64).sum()
+                };
+                let good = sum(&|bucket| bucket.high <= limit);
+                Some(Self {
+                    total: sum(&|_| true),
+                    good,
+                    bad: sum(&|bucket| bucket.low >= limit && bucket.high > limit),
+                })
+            }
+        }
+    }
+
+    fn over(objective: &Objective, table: &Table) -> Option<Self> {
+        let whole = table.groups.first()?;
+        let mut total = Self::default();
+        (0..table.steps().len())
+            .filter_map(|step| Self::of(objective, whole, step))
+            .for_each(|step| total += step);
+        (total.total > 0.0).then_some(total)
+    }
+
+    pub fn certainly_bad_share(&self) -> Option<f64> {
+        ratio(self.bad, self.total)
+    }
+
+    /// How many times faster than allowed the budget is spent.
+    fn burn_rate(&self, objective: &Objective) -> Bounds {
+        let allowed = self.total * (1.0 - objective.target);
+        Bounds { low: self.bad / allowed, high: (self.total - self.good) / allowed }
+    }
+}
+
+fn latencies<'a>(objective: &Objective, whole: &'a Group, step: usize) -> Option<&'a Distribution> {
+    let read = |signal| Series::of(whole, signal).distribution(step);
+    let signal = objective.measure.latency()?;
+    read(signal).or_else(|| read(Signal::ItlPerToken).filter(|_| signal == Signal::Itl))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, utoipa::ToSchema)]
+pub struct Bounds {
+    pub low: f64,
+    pub high: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Met,
+    Missed,
+    /// The limit falls inside a bucket, and the answer with it.
+    Undecided,
+}
+
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+pub struct Attainment {
+    pub standing: Standing,
+    /// The observations judged.
+    pub count: f64,
+    /// The share that was good.
+    pub attained: Bounds,
+    /// The share of the period's budget, which goes below zero once it is overspent.
+    pub budget_left: Bounds,
+    /// Over the last hour. At 1, the budget lasts exactly its period.
+    pub burn_rate: Option<Bounds>,
+    /// The bucket edges around the limit, in seconds. A limit on either one would be exact.
+    pub nearest_edges_s: Vec<f64>,
+}
+
+impl Attainment {
+    /// `None` if the period holds nothing to judge.
+    pub fn of(objective: &Objective, period: &Table, last_hour: &Table) -> Option<Self> {
+        let tally = Tally::over(objective, period)?;
+        let attained =
+            Bounds { low: tally.good / tally.total, high: (tally.total - tally.bad) / tally.total };
+        let standing = match attained {
+            Bounds { low, .. } if low >= objective.target => Standing::Met,
+            Bounds { high, .. } if high < objective.target => Standing::Missed,
+            _ => Standing::Undecided,
+        };
+        let spent = tally.burn_rate(objective);
+        Some(Self {
+            standing,
+            count: tally.total,
+            attained,
+            budget_left: Bounds { low: 1.0 - spent.high, high: 1.0 - spent.low },
+            burn_rate: Tally::over(objective, last_hour).map(|hour| hour.burn_rate(objective)),
+            nearest_edges_s: nearest_edges(objective, period).unwrap_or_default(),
+        })
+    }
+}
+
+fn nearest_edges(objective: &Objective, period: &Table) -> Option<Vec<f64>> {
+    let (whole, limit) = (period.groups.first()?, objective.within?.as_seconds());
+    let steps = (0..period.steps().len()).rev().filter_map(|step| latencies(objective, whole, step));
+    let around =
+        steps.flat_map(|step| &step.buckets).find(|bucket| bucket.low < limit && limit < bucket.high)?;
+    Some([around.low, around.high].into_iter().filter(|edge| *edge > 0.0 && edge.is_finite()).collect())
+}
+
+/// The share of requests that meet several latency objectives at once. Histograms do not say which
+/// request is which, so these are the Fréchet bounds. `None` for fewer than two.
+pub fn joint_attainment<'a>(
+    all: impl IntoIterator<Item = (&'a Objective, &'a Attainment)>,
+) -> Option<Bounds> {
+    let per_request = |objective: &Objective| objective.within.is_some() && objective.measure != Measure::Itl;
+    let each: Vec<Bounds> = all
+        .into_iter()
+        .filter(|(objective, _)| per_request(objective))
+        .map(|(_, each)| each.attained)
+        .collect();
+    (each.len() > 1).then(|| Bounds {
+        low: (1.0 - each.iter().map(|bounds| 1.0 - bounds.low).sum::<f64>()).max(0.0),
+        high: each.iter().map(|bounds| bounds.high).fold(1.0, f64::min),
+    })
+}

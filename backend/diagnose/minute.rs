@@ -1,0 +1,223 @@
+//! A whole endpoint's traffic and latency in one minute: what regressions, comparisons and headroom
+//! are judged on.
+
+use serde::{Deserialize, Serialize};
+
+use super::rolling::{Fraction, Pace, ratio, sums};
+use super::series::Series;
+use super::{Incident, IncidentKind, Thresholds};
+use crate::query::{Group, Table};
+use crate::signal::{Bucket, Distribution, Millis, Signal, TimeRange, UnixMs};
+
+/// Minutes are alike within these factors of load and of prompt length.
+const LOAD_FACTOR: f64 = 1.25;
+const PROMPT_FACTOR: f64 = 1.4;
+/// In a large fleet some replica is always cold; below this share, that changes little.
+const COLD_SHARE: f64 = 0.2;
+/// The backlog of an outage is still finishing for this long after it.
+const AFTERMATH: Millis = Millis::minutes(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Latency {
+    Ttft,
+    PerToken,
+    E2e,
+}
+
+impl Latency {
+    pub const ALL: [Self; 3] = [Self::Ttft, Self::PerToken, Self::E2e];
+
+    pub const fn title(self) -> &'static str {
+        match self {
+            Self::Ttft => "time to first token",
+            Self::PerToken => "time per output token",
+            Self::E2e => "end-to-end latency",
+        }
+    }
+}
+
+sums! {
+    pub struct Traffic {
+        windows,
+        seconds,
+        arrived,
+        /// Seconds times the replicas that were up.
+        replica_seconds,
+        requests,
+        failed,
+        prompt_tokens,
+        cached_tokens,
+        output_tokens,
+    }
+}
+
+impl Traffic {
+    pub fn load(&self) -> Option<f64> {
+        ratio(self.arrived, self.seconds)
+    }
+
+    pub fn load_per_replica(&self) -> Option<f64> {
+        ratio(self.arrived, self.replica_seconds)
+    }
+
+    pub fn replicas(&self) -> Option<f64> {
+        ratio(self.replica_seconds, self.seconds)
+    }
+
+    pub fn prompt_length(&self) -> Option<f64> {
+        ratio(self.prompt_tokens, self.requests).filter(|length| *length > 0.0)
+    }
+
+    pub fn output_length(&self) -> Option<f64> {
+        ratio(self.output_tokens, self.requests).filter(|length| *length > 0.0)
+    }
+
+    pub fn cache_hit_ratio(&self) -> Option<f64> {
+        ratio(self.cached_tokens, self.prompt_tokens)
+    }
+
+    /// Minutes that agree in this carried the same kind of work.
+    pub fn likeness(&self) -> Likeness {
+        let bin =
+            |value: Option<f64>, factor: f64| value.map(|value| value.max(1e-6).log(factor).floor() as i16);
+        (bin(self.load_per_replica(), LOAD_FACTOR), bin(self.prompt_length(), PROMPT_FACTOR))
+    }
+}
+
+pub type Likeness = (Option<i16>, Option<i16>);
+
+#[derive(Clone, Debug)]
+pub struct Minute<'a> {
+    pub step: TimeRange,
+    pub traffic: Traffic,
+    pub restarts: f64,
+    pub queued: f64,
+    /// In the order of `Latency::ALL`.
+    latencies: [Option<&'a Distribution>; 3],
+}
+
+impl<'a> Minute<'a> {
+    pub const SIGNALS: &'static [Signal] = &[
+        Signal::Up,
+        Signal::Replicas,
+        Signal::Restarts,
+        Signal::RequestsArrived,
+        Signal::RequestsCompleted,
+        Signal::Requests5xx,
+        Signal::PromptTokens,
+        Signal::CachedTokens,
+        Signal::OutputTokens,
+        Signal::Queued,
+        Signal::Ttft,
+        Signal::Tpot,
+        Signal::ItlPerToken,
+        Signal::Itl,
+        Signal::E2e,
+    ];
+
+    /// How many scrapes the minute holds, if any.
+    pub fn scrapes(whole: &Group, index: usize) -> Option<u64> {
+        Some(Series::of(whole, Signal::Up).level(index)?.readings)
+    }
+
+    /// `None` where requests were not counted.
+    pub fn read(whole: &'a Group, index: usize, step: TimeRange) -> Option<Self> {
+        let series = |signal| Series::of(whole, signal);
+        let total = |signal| series(signal).increase(index).unwrap_or(0.0);
+        let latency = |signal| series(signal).distribution(index);
+        let completed = series(Signal::RequestsCompleted).count(index)?;
+        let arrived = series(Signal::RequestsArrived).count(index).unwrap_or(completed);
+        let seconds = arrived.covered.as_seconds();
+        let traffic = Traffic {
+            windows: 1.0,
+            seconds,
+            arrived: arrived.increase,
+            replica_seconds: seconds * series(Signal::Replicas).mean(index).unwrap_or(1.0),
+            requests: completed.increase,
+            failed: total(Signal::Requests5xx),
+            prompt_tokens: total(Signal::PromptTokens),
+            cached_tokens: total(Signal::CachedTokens),
+            output_tokens: total(Signal::OutputTokens),
+        };
+        let per_token = [Signal::Tpot, Signal::ItlPerToken, Signal::Itl].into_iter().find_map(latency);
+        (seconds > 0.0).then(|| Self {
+            step,
+            traffic,
+            restarts: total(Signal::Restarts),
+            queued: series(Signal::Queued).mean(index).unwrap_or(0.0),
+            latencies: [latency(Signal::Ttft), per_token, latency(Signal::E2e)],
+        })
+    }
+
+    pub fn latency(&self, which: Latency) -> Option<&'a Distribution> {
+        self.latencies[which as usize]
+    }
+
+    /// Each latency's sum and count.
+    pub fn means(&self) -> [Fraction; 3] {
+        self.latencies.map(|latency| latency.map_or_else(Fraction::default, mean_of))
+    }
+}
+
+pub fn mean_of(distribution: &Distribution) -> Fraction {
+    Fraction::weighted(distribution.mean(), distribution.count() as f64)
+}
+
+/// Tells which minutes show the server as it normally is: not after a gap, and not cold.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settling {
+    pace: Pace,
+    restarted: Option<UnixMs>,
+    completed_since: f64,
+}
+
+impl Settling {
+    pub fn admits(&mut self, minute: &Minute<'_>, thresholds: &Thresholds) -> bool {
+        let after_gap = self.pace.moment(minute.step, 1).after_gap;
+        if minute.restarts > 0.0 && minute.restarts >= COLD_SHARE * minute.traffic.replicas().unwrap_or(1.0) {
+            (self.restarted, self.completed_since) = (Some(minute.step.to), 0.0);
+        }
+        let limits = &thresholds.restart;
+        let is_cold = self.restarted.is_some_and(|restarted| {
+            minute.step.from - restarted < limits.cold_for || self.completed_since < limits.cold_requests
+        });
+        self.completed_since += minute.traffic.requests;
+        !after_gap && !is_cold && minute.traffic.requests > 0.0
+    }
+}
+
+/// The minutes of a table, less cold starts and the time around incidents of the given kinds.
+pub fn settled_minutes<'a>(
+    table: &'a Table,
+    incidents: &[Incident],
+    spoiling: &[IncidentKind],
+    thresholds: &Thresholds,
+) -> Vec<Minute<'a>> {
+    let spoilt: Vec<TimeRange> = (incidents.iter().filter(|incident| spoiling.contains(&incident.kind)))
+        .map(|incident| incident.span(table.range().to))
+        .map(|span| TimeRange::new(span.from, span.to + AFTERMATH))
+        .collect();
+    let mut settling = Settling::default();
+    let steps = table.steps().enumerate();
+    let minutes = steps.filter_map(|(index, step)| Minute::read(table.groups.first()?, index, step));
+    minutes
+        .filter(|minute| settling.admits(minute, thresholds))
+        .filter(|minute| !spoilt.iter().any(|span| span.overlaps(minute.step)))
+        .collect()
+}
+
+/// Merges distributions as if each had the given number of observations.
+pub fn reweighted<'a>(parts: impl IntoIterator<Item = (&'a Distribution, f64)>) -> Distribution {
+    /// Counts are whole numbers, so all are scaled up to keep their fractions.
+    const SCALE: f64 = 1000.0;
+    let mut merged = Distribution::default();
+    for (part, observations) in parts.into_iter().filter(|(part, _)| part.count() > 0) {
+        let weight = SCALE * observations / part.count() as f64;
+        let scaled =
+            |bucket: &Bucket| Bucket { count: (bucket.count as f64 * weight).round() as u64, ..*bucket };
+        let buckets = part.buckets.iter().map(scaled).collect();
+        merged.merge(&Distribution { buckets, sum: part.sum.map(|sum| sum * weight) });
+    }
+    merged
+}

@@ -1,0 +1,155 @@
+//! What one replica reported in one step.
+
+use super::series::Series;
+use crate::query::Group;
+use crate::signal::{Distribution, Failure, Level, Signal};
+
+const FAILURES: [Failure; 5] =
+    [Failure::Dns, Failure::Connection, Failure::Tls, Failure::ServerError, Failure::Timeout];
+
+/// Counts are increases. `None` means "not measured", which no rule takes for zero.
+#[derive(Clone, Debug)]
+pub struct Reading<'a> {
+    pub scrapes: u64,
+    pub answered: u64,
+    /// A failure that speaks of an outage. A fault of the set-up, such as a 401, is not one.
+    pub failure: Option<Failure>,
+    pub restarts: f64,
+    pub mixed: bool,
+    pub asleep: bool,
+
+    pub running: Option<Level>,
+    pub queued: Option<Level>,
+    pub deferred: Option<Level>,
+    pub kv_usage: Option<Level>,
+    pub kv_capacity: Option<f64>,
+    pub preemptions: Option<f64>,
+
+    pub arrived: Option<f64>,
+    pub completed: Option<f64>,
+    pub server_errors: Option<f64>,
+    pub client_errors: Option<f64>,
+    pub finished_in_error: Option<f64>,
+
+    pub progress: Option<f64>,
+    pub prompt_tokens: Option<f64>,
+    pub cached_tokens: Option<f64>,
+    pub prefill_tokens: Option<f64>,
+    pub output_tokens: Option<f64>,
+    pub prompt_lengths: Option<&'a Distribution>,
+    pub uncached_lengths: Option<&'a Distribution>,
+    pub prefill_times: Option<&'a Distribution>,
+
+    pub drafts: Option<f64>,
+    pub accepted_tokens: Option<f64>,
+    pub reported_accepted_per_step: Option<f64>,
+}
+
+impl<'a> Reading<'a> {
+    pub const SIGNALS: &'static [Signal] = &[
+        Signal::Up,
+        Signal::FailedScrapes,
+        Signal::Restarts,
+        Signal::MixedReplicas,
+        Signal::Asleep,
+        Signal::Running,
+        Signal::Queued,
+        Signal::QueuedDeferred,
+        Signal::KvCacheUsage,
+        Signal::KvCacheCapacityTokens,
+        Signal::Preemptions,
+        Signal::RequestsArrived,
+        Signal::RequestsCompleted,
+        Signal::Requests5xx,
+        Signal::Requests4xx,
+        Signal::FinishReasons,
+        Signal::Progress,
+        Signal::PromptTokens,
+        Signal::CachedTokens,
+        Signal::PrefillTokens,
+        Signal::OutputTokens,
+        Signal::PromptLength,
+        Signal::UncachedPromptLength,
+        Signal::PrefillTime,
+        Signal::SpecDrafts,
+        Signal::SpecAcceptedTokens,
+        Signal::ReportedSpecAcceptedPerStep,
+    ];
+
+    /// Gives a replica's reading for a step, or `None` where it has no data.
+    pub fn reader(group: &'a Group) -> impl Fn(usize) -> Option<Self> {
+        let mut found = [Series::of(group, Signal::Up); Signal::ALL.len()];
+        Self::SIGNALS.iter().for_each(|signal| found[*signal as usize] = Series::of(group, *signal));
+        let failures = FAILURES.map(|failure| Series::named(group, Signal::FailedScrapes, failure.name()));
+        let finished_in_error = Series::named(group, Signal::FinishReasons, "error");
+        move |step| {
+            let series = |signal: Signal| found[signal as usize];
+            let increase = |signal| series(signal).increase(step);
+            let level = |signal| series(signal).level(step);
+            let (scrapes, answered) = match level(Signal::Up) {
+                Some(up) => (up.readings, up.sum.round() as u64),
+                // A platform's minute bears its own time, and so may fall between our scrapes.
+                None => increase(Signal::RequestsCompleted).map(|_| (0, 0))?,
+            };
+            let failed = |index: &usize| failures[*index].increase(step).is_some_and(|count| count > 0.0);
+            Some(Self {
+                scrapes,
+                answered,
+                failure: (0..FAILURES.len()).find(failed).map(|index| FAILURES[index]),
+                restarts: increase(Signal::Restarts).unwrap_or(0.0),
+                mixed: level(Signal::MixedReplicas).is_some_and(|mixed| mixed.highest > 0.0),
+                asleep: level(Signal::Asleep).is_some_and(|asleep| asleep.highest > 0.0),
+                running: level(Signal::Running),
+                queued: level(Signal::Queued),
+                deferred: level(Signal::QueuedDeferred),
+                kv_usage: level(Signal::KvCacheUsage),
+                kv_capacity: series(Signal::KvCacheCapacityTokens).mean(step),
+                preemptions: increase(Signal::Preemptions),
+                arrived: increase(Signal::RequestsArrived),
+                completed: increase(Signal::RequestsCompleted),
+                server_errors: increase(Signal::Requests5xx),
+                client_errors: increase(Signal::Requests4xx),
+                finished_in_error: finished_in_error.increase(step),
+                progress: increase(Signal::Progress),
+                prompt_tokens: increase(Signal::PromptTokens),
+                cached_tokens: increase(Signal::CachedTokens),
+                prefill_tokens: increase(Signal::PrefillTokens),
+                output_tokens: increase(Signal::OutputTokens),
+                prompt_lengths: series(Signal::PromptLength).distribution(step),
+                uncached_lengths: series(Signal::UncachedPromptLength).distribution(step),
+                prefill_times: series(Signal::PrefillTime).distribution(step),
+                drafts: increase(Signal::SpecDrafts),
+                accepted_tokens: increase(Signal::SpecAcceptedTokens),
+                reported_accepted_per_step: series(Signal::ReportedSpecAcceptedPerStep).mean(step),
+            })
+        }
+    }
+
+    pub fn has_numbers(&self) -> bool {
+        self.answered > 0 || self.completed.is_some()
+    }
+
+    /// Running and queued together, by the given reading of each.
+    pub fn in_flight(&self, pick: impl Fn(&Level) -> f64) -> Option<f64> {
+        [self.running, self.queued].iter().flatten().map(pick).reduce(|sum, gauge| sum + gauge)
+    }
+
+    /// The mean number that wait for capacity, and not for an adapter or a remote cache.
+    pub fn waiting(&self) -> Option<f64> {
+        let deferred = self.deferred.map_or(0.0, |deferred| deferred.mean());
+        self.queued.map(|queued| (queued.mean() - deferred).max(0.0))
+    }
+
+    /// Requests that ended. llama.cpp counts none, but adds a request's output when it ends, which
+    /// shows at least one.
+    pub fn finished(&self) -> f64 {
+        self.completed.unwrap_or(if self.output_tokens > Some(0.0) { 1.0 } else { 0.0 })
+    }
+
+    /// Whether any counter of work rose; `None` if none was measured.
+    pub fn worked(&self) -> Option<bool> {
+        let counters =
+            [self.progress, self.output_tokens, self.prompt_tokens, self.prefill_tokens, self.completed];
+        counters.into_iter().flatten().reduce(f64::max).map(|most| most > 0.0)
+    }
+}

@@ -1,0 +1,90 @@
+//! What the rules know of an endpoint besides its numbers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::rules::Engine;
+use crate::signal::{Facts, Role, Signal};
+
+/// The targets being judged.
+#[derive(Debug, Default)]
+pub struct Roster {
+    pub(super) replicas: BTreeMap<String, Replica>,
+    pub(super) gpus: BTreeMap<String, Gpu>,
+}
+
+#[derive(Debug)]
+pub(super) struct Replica {
+    pub engine: Engine,
+    pub models: BTreeSet<String>,
+    /// Whether any of its counters moves while it generates, and not only when a request ends.
+    pub steps_show: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Gpu {
+    pub label: String,
+    /// The target that reports it.
+    pub target: String,
+    /// GPUs are peers where this is the same. A slice of a board has none.
+    pub peer_group: Option<String>,
+    /// Those that it may be serving.
+    pub replicas: Vec<String>,
+}
+
+impl Roster {
+    pub fn new(targets: &[(&str, &Facts)]) -> Self {
+        let mut roster = Self::default();
+        let mut by_host: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+        for (name, facts) in targets.iter().filter(|(_, facts)| facts.role == Role::Replica) {
+            roster.replicas.insert((*name).to_owned(), Replica::of(facts));
+            by_host.entry(host_of(name)).or_default().push((*name).to_owned());
+        }
+        let is_alone = roster.replicas.len() == 1;
+        for (name, facts) in targets {
+            for (part, gpu) in &facts.gpus {
+                let replicas = if is_alone || facts.role == Role::ThisHost {
+                    roster.replicas.keys().cloned().collect()
+                } else {
+                    by_host.get(host_of(name)).or(by_host.get(gpu.host.as_str())).cloned().unwrap_or_default()
+                };
+                let peer_group =
+                    (!part.contains('/')).then(|| format!("{name} {} {}", gpu.host, gpu.product));
+                let gpu = Gpu { label: gpu.label.clone(), target: (*name).to_owned(), peer_group, replicas };
+                roster.gpus.insert(part.clone(), gpu);
+            }
+        }
+        roster
+    }
+
+    /// How many replicas and GPUs it has.
+    pub fn size(&self) -> usize {
+        self.replicas.len() + self.gpus.len()
+    }
+
+    pub fn has_gpus(&self) -> bool {
+        !self.gpus.is_empty()
+    }
+
+    /// The engine to word an endpoint's remedies for.
+    pub(super) fn engine(&self) -> Engine {
+        let mut engines = self.replicas.values().map(|replica| replica.engine);
+        engines.find(|engine| *engine != Engine::Other).unwrap_or(Engine::Other)
+    }
+}
+
+impl Replica {
+    fn of(facts: &Facts) -> Self {
+        let dialect = facts.dialect.as_deref();
+        Self {
+            engine: Engine::of(dialect),
+            models: facts.models.clone(),
+            steps_show: facts.signals.contains(&Signal::Progress)
+                || matches!(dialect, Some("vllm" | "lmdeploy" | "dynamo")),
+        }
+    }
+}
+
+/// A target's name is `host:port` unless the user chose another.
+fn host_of(name: &str) -> &str {
+    name.rsplit_once(':').map_or(name, |(host, _)| host)
+}

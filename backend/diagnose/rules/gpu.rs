@@ -1,0 +1,253 @@
+//! A GPU that is throttled, lags its peers, or reports an XID event.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Finding, Verdict, xid};
+use crate::diagnose::rolling::{Fraction, LEAST_SCRAPES, Moment, Pace, Streak, Window, fading, sums};
+use crate::diagnose::series::Series;
+use crate::diagnose::{Evidence, Severity, Thresholds, words};
+use crate::query::Group;
+use crate::signal::{Level, Millis, Signal, TimeRange, UnixMs};
+
+/// Below this utilisation a GPU may lower its clock by itself, as idle stages of a pipeline do.
+const BUSY: f64 = 0.7;
+const CLEAR_THROTTLED_RATIO: f64 = 0.01;
+/// The busy time on which the usual clock is believed.
+const USUAL_CLOCK_AFTER: Millis = Millis::minutes(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GpuFault {
+    Throttled,
+    Straggler,
+    Xid,
+}
+
+impl GpuFault {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Throttled => "throttled",
+            Self::Straggler => "straggler",
+            Self::Xid => "xid",
+        }
+    }
+}
+
+/// What one GPU reported in one step.
+pub struct GpuReading {
+    readings: u64,
+    utilization: Option<f64>,
+    clock_mhz: Option<f64>,
+    temperature_c: Option<f64>,
+    power_w: Option<f64>,
+    power_limit_w: Option<f64>,
+    /// Shares of the time.
+    thermal: Option<f64>,
+    hardware: Option<f64>,
+    power_cap: Option<f64>,
+    xid_events: Option<f64>,
+    last_xid: Option<Level>,
+}
+
+impl GpuReading {
+    pub const SIGNALS: [Signal; 10] = [
+        Signal::GpuUtilization,
+        Signal::GpuClock,
+        Signal::GpuTemperature,
+        Signal::GpuPower,
+        Signal::GpuPowerLimit,
+        Signal::GpuThrottledThermal,
+        Signal::GpuThrottledHardware,
+        Signal::GpuThrottledPowerCap,
+        Signal::GpuXidEvents,
+        Signal::GpuLastXid,
+    ];
+
+    /// Gives a GPU's reading for a step, or `None` where it has no data.
+    pub fn reader(group: &Group) -> impl Fn(usize) -> Option<Self> {
+        let all = Self::SIGNALS.map(|signal| Series::of(group, signal));
+        let [utilization, clock, temperature, power, limit, thermal, hardware, cap, events, last_xid] = all;
+        move |step| {
+            let level = all.iter().find_map(|series| series.level(step));
+            Some(Self {
+                readings: level.map(|level| level.readings).or(events.count(step).map(|_| 1))?,
+                utilization: utilization.mean(step),
+                clock_mhz: clock.mean(step),
+                temperature_c: temperature.level(step).map(|level| level.highest),
+                power_w: power.mean(step),
+                power_limit_w: limit.mean(step),
+                thermal: thermal.mean(step),
+                hardware: hardware.mean(step),
+                power_cap: cap.mean(step),
+                xid_events: events.increase(step),
+                last_xid: last_xid.level(step),
+            })
+        }
+    }
+
+    pub fn busy_clock_mhz(&self) -> Option<f64> {
+        self.clock_mhz.filter(|_| self.utilization >= Some(BUSY))
+    }
+}
+
+/// What a GPU's rules are shown.
+pub struct GpuScene<'a> {
+    pub reading: &'a GpuReading,
+    pub label: &'a str,
+    pub uuid: &'a str,
+    /// The median clock of the other busy GPUs of its model in its host.
+    pub peers_clock_mhz: Option<f64>,
+    pub thresholds: &'a Thresholds,
+}
+
+impl GpuScene<'_> {
+    fn evidence(&self, lead: Evidence) -> Evidence {
+        lead.number("clock_mhz", self.reading.clock_mhz)
+            .number("temperature_c", self.reading.temperature_c)
+            .number("power_w", self.reading.power_w)
+            .number("power_limit_w", self.reading.power_limit_w)
+            .text("gpu_uuid", self.uuid)
+    }
+}
+
+sums! {
+    /// Seconds slowed for each reason, and the readings that showed any.
+    struct Slowed { thermal, hardware, power_cap, any, seconds, readings, }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Gpu {
+    pub pace: Pace,
+    usual_clock_mhz: Fraction,
+    slowed: Window<Slowed>,
+    unthrottled: Streak,
+    unthrottled_share: Fraction,
+    lagging: Streak,
+    level: Streak,
+    xid_code: f64,
+    without_xid: Streak,
+}
+
+impl Gpu {
+    pub fn observe(&mut self, step: TimeRange, scene: &GpuScene<'_>) -> [(GpuFault, Verdict); 3] {
+        let moment = self.pace.moment(step, scene.reading.readings);
+        [
+            (GpuFault::Xid, self.xid(&moment, scene)),
+            (GpuFault::Throttled, self.throttling(&moment, scene)),
+            (GpuFault::Straggler, self.straggling(&moment, scene)),
+        ]
+    }
+
+    fn xid(&mut self, moment: &Moment, scene: &GpuScene<'_>) -> Verdict {
+        let reading = scene.reading;
+        if let Some(codes) = reading.last_xid {
+            // A step can hold both the old code and the new.
+            self.xid_code = if codes.highest == self.xid_code { codes.lowest } else { codes.highest };
+        }
+        let happened = reading.xid_events > Some(0.0);
+        self.without_xid.track(moment, !happened);
+        if !happened {
+            return Verdict::clears_if(self.without_xid.lasted(scene.thresholds.gpu.clear_after));
+        }
+        let code = (self.xid_code > 0.0).then_some(self.xid_code as u32);
+        let evidence = Evidence::default().text("gpu_uuid", scene.uuid);
+        Verdict::Fires(xid::finding(moment.at, scene.label, code, evidence))
+    }
+
+    fn throttling(&mut self, moment: &Moment, scene: &GpuScene<'_>) -> Verdict {
+        let (reading, limits) = (scene.reading, &scene.thresholds.gpu);
+        if reading.thermal.or(reading.hardware).or(reading.power_cap).is_none() {
+            return Verdict::Quiet;
+        }
+        let usual = self.usual_clock_mhz.value();
+        let usual = usual.filter(|_| self.usual_clock_mhz.whole >= USUAL_CLOCK_AFTER.as_seconds());
+        let loss = reading.busy_clock_mhz().zip(usual).map(|(clock, usual)| 1.0 - clock / usual);
+        // A GPU at full load touches its power cap all day; only a large loss of clock is a fault.
+        let power_cap =
+            reading.power_cap.filter(|_| loss >= Some(limits.power_cap_clock_loss)).unwrap_or(0.0);
+        let (thermal, hardware) = (reading.thermal.unwrap_or(0.0), reading.hardware.unwrap_or(0.0));
+        let (any, seconds) = (thermal.max(hardware).max(power_cap), moment.elapsed.as_seconds());
+        let mut slowed = Slowed { thermal, hardware, power_cap, any, seconds: 1.0, readings: 0.0 } * seconds;
+        slowed.readings = any * reading.readings as f64;
+        self.slowed.add(moment, limits.throttled_window, slowed);
+
+        self.unthrottled_share += Fraction { part: slowed.any, whole: seconds };
+        let is_rare = self.unthrottled_share.part < CLEAR_THROTTLED_RATIO * limits.clear_after.as_seconds();
+        self.unthrottled.track(moment, is_rare);
+        let over_since = self.unthrottled.lasted(limits.clear_after);
+        if !is_rare || over_since.is_some() {
+            self.unthrottled_share = Fraction::default();
+        }
+        if any <= 0.0 {
+            self.usual_clock_mhz = self.usual_clock_mhz * fading(moment.elapsed);
+            self.usual_clock_mhz += Fraction::weighted(reading.busy_clock_mhz(), seconds);
+            return Verdict::clears_if(over_since);
+        }
+        let recent = self.slowed.total();
+        let enough = limits.throttled_ratio * limits.throttled_window.as_seconds();
+        match self.slowed.first(|slot| slot.any > 0.0) {
+            Some(since) if recent.any >= enough && recent.readings >= LEAST_SCRAPES as f64 => {
+                Verdict::Fires(throttled(scene, since, &recent, usual))
+            }
+            _ => Verdict::Quiet,
+        }
+    }
+
+    fn straggling(&mut self, moment: &Moment, scene: &GpuScene<'_>) -> Verdict {
+        let limits = &scene.thresholds.gpu;
+        let Some(clock) = scene.reading.clock_mhz else { return Verdict::Quiet };
+        let compared = scene.reading.busy_clock_mhz().and(scene.peers_clock_mhz).filter(|peers| *peers > 0.0);
+        let loss = compared.map_or(0.0, |peers| 1.0 - clock / peers);
+        self.lagging.track(moment, loss >= limits.straggler_clock_loss);
+        self.level.track(moment, loss <= limits.clear_clock_loss);
+        let Some((since, peers)) = self.lagging.lasted(limits.straggler_after).zip(compared) else {
+            return Verdict::clears_if(self.level.lasted(limits.clear_after));
+        };
+        Verdict::Fires(Finding {
+            since,
+            severity: Severity::Warning,
+            weight: loss,
+            summary: format!(
+                "{} runs at {} MHz under load, {} below its peers, and GPUs that share a model wait for the \
+                 slowest.",
+                scene.label,
+                words::number(clock),
+                words::percent(loss)
+            ),
+            evidence: scene.evidence(Evidence::default().number("clock_of_peers_mhz", peers)),
+            remedy: "Check its cooling, its power limit and what else runs on it (`nvidia-smi`). If none \
+                     explains it, drain the node."
+                .to_owned(),
+        })
+    }
+}
+
+fn throttled(scene: &GpuScene<'_>, since: UnixMs, recent: &Slowed, usual_mhz: Option<f64>) -> Finding {
+    let (reason, remedy) = if recent.thermal >= recent.hardware.max(recent.power_cap) {
+        ("heat", "Check the airflow, the fans and the inlet temperature.")
+    } else if recent.hardware >= recent.power_cap {
+        ("a hardware brake", "Check the power supply and its cables, then the cooling.")
+    } else {
+        ("its power limit", "Review the power limit (`nvidia-smi -pl`).")
+    };
+    let share = recent.any / recent.seconds;
+    let clocks = scene.reading.clock_mhz.zip(usual_mhz).filter(|(now, usual)| now < usual);
+    let lost = clocks
+        .map(|(now, usual)| format!(", to {} MHz from a usual {}", words::number(now), words::number(usual)));
+    let heat = scene.reading.temperature_c.map(|degrees| format!(" It is at {} °C.", words::number(degrees)));
+    let evidence = Evidence::default().text("reason", reason).number("throttled_ratio", share);
+    Finding {
+        since,
+        severity: Severity::Warning,
+        // Above any straggler's, since it names the reason.
+        weight: 1.0 + share,
+        summary: format!(
+            "{} is slowed by {reason} {} of the time{}.{}",
+            scene.label,
+            words::percent(share),
+            lost.unwrap_or_default(),
+            heat.unwrap_or_default()
+        ),
+        evidence: scene.evidence(evidence.number("usual_clock_mhz", usual_mhz)),
+        remedy: remedy.to_owned(),
+    }
+}

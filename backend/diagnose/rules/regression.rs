@@ -1,0 +1,245 @@
+//! The same work takes longer than it did. Each minute is set against earlier minutes of like traffic.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Engine, Finding, Verdict, sentences};
+use crate::diagnose::minute::{Latency, Likeness, Minute, Settling, Traffic, mean_of, reweighted};
+use crate::diagnose::rolling::LEAST_SCRAPES;
+use crate::diagnose::{Evidence, Severity, Thresholds, thresholds, words};
+use crate::query::Spread;
+use crate::signal::{Distribution, Millis, UnixMs};
+
+const JUDGED: [Latency; 2] = [Latency::Ttft, Latency::PerToken];
+/// A kind of traffic has a baseline once it holds this many requests.
+const LEAST_REQUESTS: f64 = 30.0;
+/// A burst can lift a mean by itself, so this share of the minutes must be slow.
+const SLOW_MINUTES: f64 = 0.8;
+/// Work heavier than the baseline's by more than this is no longer the same work.
+const HEAVIER: f64 = 1.15;
+const LONGEST_WINDOW: Millis = Millis::hours(2);
+/// After this long, the new speed is how things are.
+const NEW_NORMAL_AFTER: Millis = Millis::DAY;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Work {
+    traffic: Traffic,
+    /// In the order of `JUDGED`.
+    latencies: [Distribution; 2],
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Regression {
+    settling: Settling,
+    /// With whether another incident disturbed it, which keeps it out of the baseline.
+    recent: VecDeque<(UnixMs, Work, bool)>,
+    /// Both are fed, and each day the younger replaces the older, which so holds one to two days.
+    baseline: BTreeMap<Likeness, Work>,
+    next_baseline: BTreeMap<Likeness, Work>,
+    next_baseline_since: UnixMs,
+    /// While this is set, the baseline is frozen.
+    fired: Option<UnixMs>,
+}
+
+impl Regression {
+    pub fn observe(
+        &mut self,
+        minute: &Minute<'_>,
+        disturbed: bool,
+        engine: Engine,
+        all: &Thresholds,
+    ) -> Verdict {
+        let (now, limits) = (minute.step.to, &all.regression);
+        if self.fired.is_some_and(|fired| now - fired >= NEW_NORMAL_AFTER) {
+            *self = Self::default();
+            return Verdict::Clears(now);
+        }
+        if !self.settling.admits(minute, all) {
+            return Verdict::Quiet;
+        }
+        let latencies = JUDGED.map(|which| minute.latency(which).cloned().unwrap_or_default());
+        self.recent.push_back((minute.step.from, Work { traffic: minute.traffic, latencies }, disturbed));
+        self.age(now, limits);
+
+        let Some(matched) = self.matched(now, limits) else { return Verdict::Quiet };
+        let measured: Vec<Slowdown> =
+            (0..JUDGED.len()).filter_map(|index| matched.slowdown(index, limits)).collect();
+        if let Some(slowdown) = measured.iter().find(|slowdown| matched.proves(slowdown, limits)) {
+            let finding = finding(slowdown, &matched.traffic(), engine);
+            // Slow minutes that another incident explains do not freeze the baseline.
+            if !disturbed {
+                self.fired.get_or_insert(now);
+            }
+            return Verdict::Fires(finding);
+        }
+        let recovered = |slowdown: &Slowdown| {
+            slowdown.mean_s < slowdown.usual_s * limits.clear_times
+                && slowdown.slow_share < 1.0 - SLOW_MINUTES
+                || slowdown.mean_s - slowdown.usual_s < least_rise(slowdown.index, limits) / 2.0
+        };
+        let since = matched.0.first().map(|(at, ..)| *at).filter(|_| measured.iter().all(recovered));
+        self.fired = self.fired.filter(|_| since.is_none());
+        Verdict::clears_if(since)
+    }
+
+    /// Moves the minutes that the window can spare into the baseline.
+    fn age(&mut self, now: UnixMs, limits: &thresholds::Regression) {
+        let mut requests: f64 = self.recent.iter().map(|(_, work, _)| work.traffic.requests).sum();
+        while let Some((at, oldest, _)) = self.recent.front() {
+            let spare = requests - oldest.traffic.requests >= limits.requests * 1.2
+                && self.recent.len() as u64 > LEAST_SCRAPES
+                && self.recent.get(1).is_some_and(|(next, ..)| now - *next >= limits.after);
+            if !spare && now - *at <= LONGEST_WINDOW.max(limits.after * 2) {
+                break;
+            }
+            requests -= oldest.traffic.requests;
+            if let Some((at, work, false)) = self.recent.pop_front()
+                && self.fired.is_none()
+            {
+                self.learn(at, &work);
+            }
+        }
+    }
+
+    fn learn(&mut self, at: UnixMs, work: &Work) {
+        if at - self.next_baseline_since >= Millis::DAY {
+            self.baseline = std::mem::take(&mut self.next_baseline);
+            self.next_baseline_since = at;
+        }
+        for baseline in [&mut self.baseline, &mut self.next_baseline] {
+            let known = baseline.entry(work.traffic.likeness()).or_default();
+            known.traffic += work.traffic;
+            known.latencies.iter_mut().zip(&work.latencies).for_each(|(all, more)| all.merge(more));
+        }
+    }
+
+    /// The recent minutes that have a baseline, if they are enough to judge by.
+    fn matched(&self, now: UnixMs, limits: &thresholds::Regression) -> Option<Matched<'_>> {
+        self.recent.front().filter(|(at, ..)| now - *at >= limits.after)?;
+        let pairs = self.recent.iter().filter_map(|(at, work, _)| {
+            let usual = self.baseline.get(&work.traffic.likeness())?;
+            let is_known =
+                usual.traffic.requests >= LEAST_REQUESTS && usual.traffic.windows >= LEAST_SCRAPES as f64;
+            is_known.then_some((*at, work, usual))
+        });
+        let matched = Matched(pairs.collect());
+        let kinds: BTreeMap<Likeness, f64> = matched
+            .0
+            .iter()
+            .map(|(_, work, usual)| (work.traffic.likeness(), usual.traffic.requests))
+            .collect();
+        let suffices = 2 * matched.0.len() > self.recent.len()
+            && matched.traffic().requests >= limits.requests
+            && kinds.values().sum::<f64>() >= limits.requests;
+        suffices.then_some(matched)
+    }
+}
+
+/// Recent minutes, each with its start and the baseline of its kind of traffic.
+struct Matched<'a>(Vec<(UnixMs, &'a Work, &'a Work)>);
+
+struct Slowdown {
+    /// Into `JUDGED`.
+    index: usize,
+    since: UnixMs,
+    mean_s: f64,
+    /// What the same traffic took before.
+    usual_s: f64,
+    slow_share: f64,
+}
+
+impl Matched<'_> {
+    fn traffic(&self) -> Traffic {
+        let mut total = Traffic::default();
+        self.0.iter().for_each(|(_, work, _)| total += work.traffic);
+        total
+    }
+
+    fn slowdown(&self, index: usize, limits: &thresholds::Regression) -> Option<Slowdown> {
+        let (mut sum, mut usual_sum, mut count, mut minutes, mut slow) = (0.0, 0.0, 0.0, 0.0, Vec::new());
+        for (at, work, usual) in &self.0 {
+            let now = mean_of(&work.latencies[index]);
+            let Some((mean, usual)) = now.value().zip(usual.latencies[index].mean()) else { continue };
+            sum += now.part;
+            usual_sum += usual * now.whole;
+            count += now.whole;
+            minutes += 1.0;
+            slow.extend((mean >= usual * limits.clear_times).then_some(*at));
+        }
+        (count > 0.0).then(|| Slowdown {
+            index,
+            since: slow.first().copied().unwrap_or_default(),
+            mean_s: sum / count,
+            usual_s: usual_sum / count,
+            slow_share: slow.len() as f64 / minutes,
+        })
+    }
+
+    fn proves(&self, slowdown: &Slowdown, limits: &thresholds::Regression) -> bool {
+        let is_worse = |(now, usual): (f64, f64)| {
+            now >= usual * limits.times && now - usual >= least_rise(slowdown.index, limits)
+        };
+        slowdown.slow_share >= SLOW_MINUTES
+            && self.0.first().is_some_and(|(first, ..)| *first == slowdown.since)
+            && !self.is_heavier()
+            && (is_worse((slowdown.mean_s, slowdown.usual_s))
+                || self.certain_p95s(slowdown.index).is_some_and(is_worse))
+    }
+
+    /// The least that p95 can be now and the most that it can have been, so that a shift inside one
+    /// bucket counts for nothing.
+    fn certain_p95s(&self, index: usize) -> Option<(f64, f64)> {
+        let count = |work: &Work| work.latencies[index].count() as f64;
+        let now = reweighted(self.0.iter().map(|(_, work, _)| (&work.latencies[index], count(work))));
+        let usual = reweighted(self.0.iter().map(|(_, work, usual)| (&usual.latencies[index], count(work))));
+        Some((Spread::of(&now).percentile(0.95)?.low, Spread::of(&usual).percentile(0.95)?.high?))
+    }
+
+    /// Whether load, longer answers or fewer cache hits could explain it, within like minutes.
+    fn is_heavier(&self) -> bool {
+        let mut usual = Traffic::default();
+        for (_, work, known) in &self.0 {
+            usual += known.traffic * (work.traffic.requests / known.traffic.requests);
+        }
+        let uncached =
+            |traffic: &Traffic| Some((traffic.prompt_tokens - traffic.cached_tokens) / traffic.requests);
+        let measures = [Traffic::load_per_replica, Traffic::prompt_length, Traffic::output_length, uncached];
+        let now = self.traffic();
+        measures.iter().filter_map(|of| of(&now).zip(of(&usual))).any(|(now, usual)| now > usual * HEAVIER)
+    }
+}
+
+fn least_rise(index: usize, limits: &thresholds::Regression) -> f64 {
+    if JUDGED[index] == Latency::Ttft { limits.ttft_rise } else { limits.per_token_rise }.as_seconds()
+}
+
+fn finding(slowdown: &Slowdown, traffic: &Traffic, engine: Engine) -> Finding {
+    let (which, times) = (JUDGED[slowdown.index], slowdown.mean_s / slowdown.usual_s);
+    let chunks = match engine {
+        Engine::Vllm => "A smaller `--max-num-batched-tokens` speeds up tokens and delays the first.",
+        Engine::Sglang => "A smaller `--chunked-prefill-size` speeds up tokens and delays the first.",
+        Engine::LlamaCpp => "A smaller `--batch-size` speeds up tokens and delays the first.",
+        Engine::Other => "",
+    };
+    Finding {
+        since: slowdown.since,
+        severity: Severity::Warning,
+        weight: times,
+        summary: format!(
+            "The mean {} is {}, against {} earlier at the same load and prompt length.",
+            which.title(),
+            words::seconds(slowdown.mean_s),
+            words::seconds(slowdown.usual_s)
+        ),
+        evidence: Evidence::default()
+            .text("latency", which.title())
+            .number("mean_s", slowdown.mean_s)
+            .number("usual_mean_s", slowdown.usual_s)
+            .number("slowdown_times", times)
+            .number("arrived_per_s", traffic.load())
+            .number("mean_prompt_tokens", traffic.prompt_length())
+            .number("requests", traffic.requests),
+        remedy: sentences(["Compare the version and flags with the last deploy's, or roll it back.", chunks]),
+    }
+}

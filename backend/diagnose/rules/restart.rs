@@ -1,0 +1,111 @@
+//! Restarts, the cold start after one, and crash loops.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Engine, Finding, Scene, Verdict, sentences};
+use crate::diagnose::rolling::{Streak, Window};
+use crate::diagnose::{Evidence, Severity, Thresholds, words};
+use crate::signal::{Level, UnixMs};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Restart {
+    latest: Option<UnixMs>,
+    finished_since: f64,
+    recent: Window<f64>,
+    stable: Streak,
+    previous_answer: Option<UnixMs>,
+    previous_in_flight: Option<f64>,
+}
+
+impl Restart {
+    /// Only a restart that we saw makes a replica cold; our first sight of it does not.
+    pub fn is_cold(&self, at: UnixMs, thresholds: &Thresholds) -> bool {
+        let limits = &thresholds.restart;
+        self.latest
+            .is_some_and(|latest| at - latest < limits.cold_for || self.finished_since < limits.cold_requests)
+    }
+
+    pub fn observe(&mut self, scene: &Scene<'_>, open: bool) -> Verdict {
+        let Scene { moment, reading, thresholds, .. } = scene;
+        let restarted = reading.restarts > 0.0 && !reading.mixed;
+        self.stable.track(moment, !restarted);
+        let verdict = if restarted {
+            self.latest = Some(moment.at);
+            self.finished_since = 0.0;
+            self.recent.add(moment, thresholds.restart.loop_window, reading.restarts);
+            self.report(scene, open)
+        } else {
+            Verdict::clears_if(self.stable.lasted(thresholds.restart.loop_window))
+        };
+        if reading.mixed {
+            (self.latest, self.recent) = Default::default();
+        }
+        self.finished_since += reading.finished();
+        self.previous_answer = Some(moment.at);
+        self.previous_in_flight = reading.in_flight(Level::mean);
+        verdict
+    }
+
+    fn report(&self, scene: &Scene<'_>, open: bool) -> Verdict {
+        let (at, limits) = (scene.moment.at, &scene.thresholds.restart);
+        let restarts = self.recent.total();
+        let unseen = self.previous_answer.map(|previous| at - previous);
+        let lost = self.previous_in_flight.map(f64::round);
+        let evidence = Evidence::default()
+            .number("restarts", restarts)
+            .number("time_between_answers_s", unseen.map(|unseen| unseen.as_seconds()))
+            .number("in_flight_before", lost);
+        let times = format!("{} within {}", words::count(restarts, "time"), words::span(limits.loop_window));
+        if open || restarts >= limits.loop_restarts {
+            return Verdict::Fires(Finding {
+                since: self.recent.first(|_| true).unwrap_or(at),
+                severity: Severity::Critical,
+                weight: restarts,
+                summary: format!("Crash loop: the engine restarted {times}."),
+                evidence,
+                remedy: sentences([
+                    "Read the log from just before an exit.",
+                    out_of_memory_remedy(scene.engine),
+                ]),
+            });
+        }
+        let mut summary = match restarts > 1.0 {
+            true => format!("The engine restarted {times}"),
+            false => "The engine restarted".to_owned(),
+        };
+        if let Some(lost) = lost.filter(|lost| *lost >= 1.0) {
+            summary += &format!(", with {} in flight when last seen", words::count(lost, "request"));
+        }
+        Verdict::Happened(Finding {
+            since: at,
+            severity: Severity::Info,
+            weight: restarts,
+            summary: summary + ". Its first requests are slower, and its prefix cache starts empty.",
+            evidence,
+            remedy: sentences([
+                "If nobody asked for it, read the engine's log.",
+                warm_up_remedy(scene.engine),
+            ]),
+        })
+    }
+}
+
+pub fn out_of_memory_remedy(engine: Engine) -> &'static str {
+    match engine {
+        Engine::Vllm => "If it ran out of GPU memory, lower `--gpu-memory-utilization`.",
+        Engine::Sglang => {
+            "If it ran out of GPU memory, lower `--mem-fraction-static` or `--chunked-prefill-size`."
+        }
+        Engine::LlamaCpp => "If it ran out of memory, lower `--ctx-size` or `--parallel`.",
+        Engine::Other => "",
+    }
+}
+
+fn warm_up_remedy(engine: Engine) -> &'static str {
+    match engine {
+        Engine::Vllm => "To start sooner, keep `VLLM_CACHE_ROOT` on a disk that outlives the process.",
+        Engine::Sglang => "To spare the first requests, do not pass `--skip-server-warmup`.",
+        Engine::LlamaCpp => "To spare the first requests, do not pass `--no-warmup`.",
+        Engine::Other => "",
+    }
+}

@@ -1,0 +1,81 @@
+//! Too few draft tokens are accepted for speculative decoding to pay. Advice, never an alert.
+
+use serde::{Deserialize, Serialize};
+
+use super::dip::{Change, Dip, Levels, Sample};
+use super::{Engine, Finding, Scene, Verdict, sentences};
+use crate::diagnose::reading::Reading;
+use crate::diagnose::{Evidence, Severity, words};
+use crate::signal::UnixMs;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Speculation(Dip);
+
+impl Speculation {
+    pub fn observe(&mut self, scene: &Scene<'_>) -> Verdict {
+        let limits = &scene.thresholds.speculation;
+        let Some((part, whole)) = accepted_and_steps(scene.reading).filter(|_| !scene.moment.after_gap)
+        else {
+            return Verdict::Quiet;
+        };
+        let sample = Sample { part, whole, samples: whole, ..Sample::default() };
+        let levels = |baseline: Option<f64>| {
+            let baseline = baseline.unwrap_or(0.0);
+            Levels {
+                low_below: limits.accepted_per_step.max(baseline * limits.of_baseline),
+                recovered_above: limits.clear_accepted_per_step.max(baseline * limits.clear_of_baseline),
+            }
+        };
+        match self.0.observe(&scene.moment, sample, (limits.after, limits.steps), levels) {
+            Some(Change::Low { since, now, baseline }) => {
+                Verdict::Fires(finding(scene, since, &now, baseline))
+            }
+            Some(Change::Recovered(since)) => Verdict::Clears(since),
+            None => Verdict::Quiet,
+        }
+    }
+}
+
+fn accepted_and_steps(reading: &Reading<'_>) -> Option<(f64, f64)> {
+    match (reading.accepted_tokens, reading.drafts, reading.reported_accepted_per_step) {
+        (Some(accepted), Some(steps), _) => Some((accepted, steps)),
+        (_, Some(steps), Some(per_step)) => Some((per_step * steps, steps)),
+        // With no count of steps, a gauge at zero means that speculation is off.
+        (_, None, Some(per_step)) if per_step > 0.0 => {
+            let steps = reading.output_tokens? / (1.0 + per_step);
+            Some((per_step * steps, steps))
+        }
+        _ => None,
+    }
+}
+
+fn finding(scene: &Scene<'_>, since: UnixMs, now: &Sample, baseline: Option<f64>) -> Finding {
+    let accepted = now.value().unwrap_or_default();
+    let before = baseline.map(|baseline| format!(", down from {}", words::number(baseline)));
+    let shorten = match scene.engine {
+        Engine::Vllm => "Lower `num_speculative_tokens` in `--speculative-config`, or drop that option.",
+        Engine::Sglang => {
+            "Lower `--speculative-num-steps` and `--speculative-num-draft-tokens`, or drop them."
+        }
+        Engine::LlamaCpp => {
+            "Lower `--spec-draft-n-max` or raise `--spec-draft-p-min`, or drop the draft model."
+        }
+        Engine::Other => "Shorten the draft, or turn speculation off.",
+    };
+    Finding {
+        since,
+        severity: Severity::Info,
+        weight: now.samples,
+        summary: format!(
+            "Only {} draft tokens are accepted per step{}, so drafting may cost more than it saves.",
+            words::number(accepted),
+            before.unwrap_or_default()
+        ),
+        evidence: Evidence::default()
+            .number("accepted_per_step", accepted)
+            .number("usual_accepted_per_step", baseline)
+            .number("steps", now.whole.round())
+            .number("running", scene.reading.running.map(|running| running.mean())),
+        remedy: sentences([shorten, "Only a comparison with it on and off, at equal load, proves a gain."]),
+    }
+}

@@ -1,0 +1,128 @@
+//! A rule that the user wrote, such as `ttft_p95_s > 2 for 5m`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Error, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{Finding, Verdict};
+use crate::config::parse_duration;
+use crate::diagnose::rolling::{Pace, Streak};
+use crate::diagnose::{Evidence, Severity, words};
+use crate::query::{Column, Unit};
+use crate::signal::{Millis, TimeRange};
+
+const EXAMPLE: &str = "write one like ttft_p95_s > 2 for 5m";
+const MOST_CHARACTERS: usize = 200;
+const LONGEST_CLEARING: Millis = Millis::minutes(5);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ThresholdRule {
+    pub column: Column,
+    above: bool,
+    or_equal: bool,
+    limit: f64,
+    duration: Millis,
+}
+
+impl ThresholdRule {
+    fn holds(&self, value: f64) -> bool {
+        if value == self.limit { self.or_equal } else { (value > self.limit) == self.above }
+    }
+}
+
+impl FromStr for ThresholdRule {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        ensure!(
+            text.chars().count() <= MOST_CHARACTERS,
+            "a rule has at most {MOST_CHARACTERS} characters; {EXAMPLE}"
+        );
+        let typed = text.replace('≥', ">=").replace('≤', "<=");
+        let (column, rest) = typed
+            .split_once(['>', '<'])
+            .with_context(|| format!("the rule {text:?} has no > or <; {EXAMPLE}"))?;
+        let (column, above) = (Column::named(column)?, typed[column.len()..].starts_with('>'));
+        let (or_equal, rest) = (rest.starts_with('='), rest.trim_start_matches('=').to_lowercase());
+        let (limit, duration) = match rest.split_once("for") {
+            Some((limit, duration)) => (limit, parse_duration(duration)?),
+            None => (rest.as_str(), Millis::MINUTE),
+        };
+        let limit = read_limit(limit.trim(), column.unit())
+            .with_context(|| format!("the rule {text:?} does not compare with a number; {EXAMPLE}"))?;
+        ensure!(
+            column.unit() != Unit::Share || limit <= 1.0,
+            "{} runs from 0 to 1; write {limit}% or {}",
+            column.name(),
+            limit / 100.0
+        );
+        Ok(Self { column, above, or_equal, limit, duration })
+    }
+}
+
+fn read_limit(text: &str, unit: Unit) -> Option<f64> {
+    let limit = match (text.parse::<f64>(), unit) {
+        (Ok(number), _) => number,
+        (_, Unit::Share) => text.strip_suffix('%')?.trim().parse::<f64>().ok()? / 100.0,
+        (_, Unit::Seconds) => parse_duration(text).ok()?.as_seconds(),
+        _ => return None,
+    };
+    limit.is_finite().then_some(limit)
+}
+
+impl fmt::Display for ThresholdRule {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (sign, equal) = (if self.above { ">" } else { "<" }, if self.or_equal { "=" } else { "" });
+        write!(out, "{} {sign}{equal} {} for {}", self.column.name(), self.limit, self.duration)
+    }
+}
+
+impl TryFrom<String> for ThresholdRule {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<ThresholdRule> for String {
+    fn from(rule: ThresholdRule) -> Self {
+        rule.to_string()
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Breach {
+    pace: Pace,
+    breaching: Streak,
+    within: Streak,
+}
+
+impl Breach {
+    /// Is shown each minute that has a value.
+    pub fn observe(&mut self, minute: TimeRange, rule: &ThresholdRule, value: f64) -> Verdict {
+        let moment = self.pace.moment(minute, 1);
+        self.breaching.track(&moment, rule.holds(value));
+        self.within.track(&moment, !rule.holds(value));
+        let lasted = |streak: &Streak, span| streak.since().filter(|since| minute.to - *since >= span);
+        let Some(since) = lasted(&self.breaching, rule.duration) else {
+            return Verdict::clears_if(lasted(&self.within, rule.duration.min(LONGEST_CLEARING)));
+        };
+        let name = rule.column.name();
+        Verdict::Fires(Finding {
+            since,
+            severity: Severity::Warning,
+            weight: (value - rule.limit).abs(),
+            summary: format!(
+                "The rule \u{201c}{rule}\u{201d} holds: {name} reached {}.",
+                words::number(value)
+            ),
+            evidence: Evidence::default().number(name, value).number("limit", rule.limit),
+            remedy: "Open the charts for this time, and look for another incident that explains it."
+                .to_owned(),
+        })
+    }
+}
