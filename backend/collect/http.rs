@@ -74,7 +74,7 @@ pub async fn refuse_link_local(url: &TargetUrl) -> Result<(), Problem> {
 }
 
 /// Checks at each connection, so a name that later moves to such an address is refused too.
-struct GuardedResolver;
+pub struct GuardedResolver;
 
 impl Resolve for GuardedResolver {
     fn resolve(&self, name: Name) -> Resolving {
