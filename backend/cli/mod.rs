@@ -6,8 +6,13 @@ mod collect;
 mod demo;
 mod export;
 mod import;
+mod listen;
 mod record;
+mod running;
+mod scraping;
 mod serve;
+mod signals;
+mod target_flags;
 mod token;
 mod user;
 
@@ -58,13 +63,13 @@ struct DataFolder {
 
 impl DataFolder {
     fn path(&self) -> Result<PathBuf> {
-        let platform =
-            || directories::ProjectDirs::from("", "", "inferscope").map(|all| all.data_dir().to_owned());
-        self.given
-            .clone()
-            .or_else(platform)
-            .context("this user has no home folder; name a data folder with --data")
+        self.given.clone().map_or_else(platform_data_folder, Ok)
     }
+}
+
+fn platform_data_folder() -> Result<PathBuf> {
+    let folders = directories::ProjectDirs::from("", "", "inferscope");
+    Ok(folders.context("this user has no home folder; name a data folder with --data")?.data_dir().to_owned())
 }
 
 pub fn main() -> ExitCode {
@@ -77,6 +82,8 @@ pub fn main() -> ExitCode {
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .init();
+    // Each target and each viewer holds a socket, and the usual soft limit is 1,024.
+    rlimit::increase_nofile_limit(u64::MAX).ok();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
         // A look-up stuck in the system's resolver must not hold up the exit.

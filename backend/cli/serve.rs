@@ -1,11 +1,58 @@
 //! `inferscope serve`.
 
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::listen::Listen;
+use super::running::{self, Reloadable};
+use super::scraping::{ScrapeArguments, Settings};
+use crate::app::App;
+use crate::collect::Collector;
+use crate::store::{Open, Store};
+use crate::{watch, web};
+
+/// Scrape endpoints, keep their history and serve their Activity pages
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  inferscope serve localhost:8000
+  inferscope serve llama=gpu-1:8000 llama=gpu-2:8000 llama=gpu-1:9400
+  inferscope serve --config inferscope.toml --listen 0.0.0.0:8790")]
 pub struct Arguments {
     #[command(flatten)]
-    data: super::DataFolder,
+    listen: Listen,
+    #[command(flatten)]
+    scraping: ScrapeArguments,
+    #[command(flatten)]
+    web: web::Settings,
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    todo!("{:?}", arguments.data.path())
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let mut settings = arguments.scraping.load()?;
+    let first = reloadable(&mut settings)?;
+    let Settings { interval, data, file, .. } = settings;
+    let web = arguments.web.or(file.web);
+    web.check()?;
+    let listener = arguments.listen.bind(file.listen.as_deref()).await?;
+
+    let store = Store::open(&data, Open::Server(file.retention)).await?;
+    tracing::info!("keeping data in {}", data.display());
+    let app = App::local(store.clone(), Collector::new(Arc::new(store), interval));
+
+    let reload = || reloadable(&mut arguments.scraping.load()?);
+    let served = running::serve(&app, listener, web, first, reload).await;
+    running::close(&app, &app.store).await;
+    served
+}
+
+fn reloadable(settings: &mut Settings) -> Result<Reloadable> {
+    use std::mem::take;
+    let Settings { endpoints, file, folder, .. } = settings;
+    let watch = watch::Settings::new(
+        take(&mut file.incidents),
+        take(&mut file.objectives),
+        take(&mut file.alerts),
+        folder,
+    )?;
+    Ok(Reloadable { endpoints: take(endpoints), watch })
 }

@@ -13,7 +13,7 @@ use url::Url;
 use super::http::{names_link_local_address, scrape_client};
 use super::oauth::AccessToken;
 use super::problem;
-use crate::config::{Credential, Source, TargetSpec, read_secret_file};
+use crate::config::{Credential, Source, TargetSpec, bare_token, read_secret_file};
 use crate::dialect::{MAX_BODY_BYTES, Problem, Response};
 use crate::signal::UnixMs;
 
@@ -89,7 +89,9 @@ impl Fetcher {
             Some(Credential::BearerFile(path)) => {
                 let unreadable =
                     |_| problem::setup("The bearer token's file is empty or unreadable; restore it.");
-                request.bearer_auth(read_secret_file(path).map_err(unreadable)?.expose_secret())
+                let token =
+                    read_secret_file(path).and_then(|pasted| bare_token(&pasted)).map_err(unreadable)?;
+                request.bearer_auth(token.expose_secret())
             }
             Some(Credential::OAuth { client_id, client_secret }) => {
                 let token = match self.access_token.take().filter(AccessToken::is_fresh) {
@@ -113,10 +115,7 @@ impl Fetcher {
             }
             outcome => outcome,
         };
-        let response = response.map_err(|error| match error.is_builder() {
-            true => problem::setup("The token holds a character that no header can carry; paste it again."),
-            false => problem::from_request(error),
-        })?;
+        let response = response.map_err(problem::from_request)?;
         let header = |name: &str| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
         Ok(Reply {
             status: response.status(),

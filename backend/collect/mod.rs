@@ -15,6 +15,7 @@ pub mod recording;
 mod scraper;
 mod stream;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -31,6 +32,8 @@ use crate::config::{EndpointSpec, Source, TargetSpec};
 use crate::dialect::{self, Problem, Report, Tracker};
 use crate::signal::{Facts, Millis, Sink, UnixMs};
 
+type HealthOf = dyn Fn(&str) -> Option<EndpointHealth> + Send + Sync;
+
 /// Runs the scrapes. Cheap to clone.
 #[derive(Clone)]
 pub struct Collector {
@@ -38,6 +41,7 @@ pub struct Collector {
     is_ours: Arc<RwLock<Filter>>,
     roster: Roster,
     counters: Arc<Counters>,
+    elsewhere: Option<Arc<HealthOf>>,
     stopped: CancellationToken,
     background: TaskTracker,
 }
@@ -61,6 +65,7 @@ impl Collector {
             roster: fleet.roster.clone(),
             counters: fleet.counters.clone(),
             fleet: Arc::new(Mutex::new(fleet)),
+            elsewhere: None,
             stopped: CancellationToken::new(),
             background: TaskTracker::new(),
         };
@@ -86,6 +91,11 @@ impl Collector {
         self
     }
 
+    /// Adds to `health` the targets that other collectors scrape.
+    pub fn also(self, elsewhere: impl Fn(&str) -> Option<EndpointHealth> + Send + Sync + 'static) -> Self {
+        Self { elsewhere: Some(Arc::new(elsewhere)), ..self }
+    }
+
     /// Makes these the endpoints of that source. Unchanged targets keep running, and removed ones
     /// have stopped when this returns.
     pub async fn apply(&self, source: Source, endpoints: Vec<EndpointSpec>) -> anyhow::Result<()> {
@@ -101,9 +111,15 @@ impl Collector {
 
     /// `None` for an endpoint that only has history.
     pub fn health(&self, endpoint: &str) -> Option<EndpointHealth> {
+        let elsewhere = self.elsewhere.as_ref().and_then(|health_of| health_of(endpoint));
         let roster = self.roster.read();
-        let live = roster.get(endpoint)?;
-        let targets = live.targets.iter().map(|(_, state)| state.lock().health.clone()).collect();
+        let Some(live) = roster.get(endpoint) else { return elsewhere };
+        let mut targets: Vec<_> = live.targets.iter().map(|(_, state)| state.lock().health.clone()).collect();
+        if let Some(mut elsewhere) = elsewhere {
+            let ours: HashSet<_> = targets.iter().map(|target| &target.name).collect();
+            elsewhere.targets.retain(|target| !ours.contains(&target.name));
+            targets.append(&mut elsewhere.targets);
+        }
         Some(EndpointHealth { targets, ..live.health.clone() })
     }
 

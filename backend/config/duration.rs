@@ -15,6 +15,20 @@ pub fn parse_duration(text: &str) -> Result<Millis> {
     Ok(millis)
 }
 
+/// Refuses a time between scrapes that would flood the target, or leave charts empty.
+pub fn check_interval(interval: Millis) -> Result<Millis> {
+    const SHORTEST: Millis = Millis(50);
+    ensure!(
+        (SHORTEST..=Millis::HOUR).contains(&interval),
+        "an interval of {interval} is out of range; choose one from {SHORTEST} to 1h"
+    );
+    Ok(interval)
+}
+
+pub fn parse_interval(text: &str) -> Result<Millis> {
+    check_interval(parse_duration(text)?)
+}
+
 fn read_millis(typed: &str) -> Option<Millis> {
     // jiff takes no bare number, and no fraction of a day or more, so one term is scaled here.
     let digits = typed.find(|letter: char| !letter.is_ascii_digit() && letter != '.');

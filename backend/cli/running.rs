@@ -1,0 +1,76 @@
+//! A server's life, from ready to stopped, for `serve` and `demo`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::net::TcpListener;
+
+use super::signals::{Request, Signals};
+use crate::app::App;
+use crate::config::{EndpointSpec, Source};
+use crate::signal::Sink;
+use crate::watch::{self, Watcher};
+use crate::web;
+
+const LAST_WRITE: Duration = Duration::from_secs(3);
+
+/// The settings that SIGHUP replaces.
+pub struct Reloadable {
+    pub endpoints: Vec<EndpointSpec>,
+    pub watch: watch::Settings,
+}
+
+/// Serves until told to stop.
+pub async fn serve(
+    app: &App,
+    listener: TcpListener,
+    web: web::Settings,
+    first: Reloadable,
+    reload: impl Fn() -> Result<Reloadable>,
+) -> Result<()> {
+    let mut signals = Signals::listen()?;
+    let address = listener.local_addr()?;
+    let link_base = web.external_url().unwrap_or_else(|| format!("http://{address}{}", web.base_path()));
+    apply_endpoints(app, first.endpoints).await?;
+    let server = web::Server::prepare(listener, app.clone(), web).await?;
+    let watcher = Watcher::start(app.clone(), first.watch, link_base).await?;
+    let serving = tokio::spawn(server.run());
+    println!("listening on http://{address}");
+
+    while signals.next().await == Request::Reload {
+        let outcome = async {
+            let settings = reload()?;
+            watcher.reload(settings.watch).await?;
+            apply_endpoints(app, settings.endpoints).await
+        };
+        let error = outcome.await.err().map(|error| format!("{error:#}"));
+        match &error {
+            Some(error) => tracing::error!("the old settings keep running: {error}"),
+            None => tracing::info!("the settings were reloaded"),
+        }
+        *app.config_error.lock() = error;
+    }
+
+    app.shutdown.cancel();
+    app.collector.stop().await;
+    watcher.stop().await;
+    Ok(serving.await?)
+}
+
+async fn apply_endpoints(app: &App, endpoints: Vec<EndpointSpec>) -> Result<()> {
+    // Each has its page at once, before a first scrape and with no target at all.
+    for endpoint in &endpoints {
+        app.store.ensure_endpoint(endpoint.name.as_str()).await?;
+    }
+    app.collector.apply(Source::Config, endpoints).await
+}
+
+/// Writes what is still queued. Should that fail, the next start catches the counts up.
+pub async fn close(app: &App, sink: &dyn Sink) {
+    match tokio::time::timeout(LAST_WRITE, sink.flush()).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => tracing::warn!("the last scrapes were not stored: {error:#}"),
+        Err(_) => tracing::warn!("the last scrapes were not stored in time"),
+    }
+    app.store.close().await;
+}

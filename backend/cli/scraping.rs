@@ -1,0 +1,88 @@
+//! The arguments and config file that `serve` and `collect` share, to one checked value.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::DataFolder;
+use super::target_flags::TargetFlags;
+use crate::config::{
+    EndpointSpec, EndpointTable, TypedDuration, add_arguments, add_endpoint, check_interval, parse_interval,
+    read_toml,
+};
+use crate::signal::Millis;
+use crate::{alert, diagnose, store, web};
+
+#[derive(Clone, clap::Args)]
+pub struct ScrapeArguments {
+    /// An engine or exporter. Those with the same NAME make one endpoint [default name: host:port]
+    #[arg(value_name = "[NAME=]URL")]
+    urls: Vec<String>,
+
+    /// A TOML file of endpoints and settings, read again on SIGHUP
+    #[arg(long, env = "INFERSCOPE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The time between scrapes [default: 5s, and 30s for Databricks]
+    #[arg(long, env = "INFERSCOPE_INTERVAL", value_name = "DURATION", value_parser = parse_interval)]
+    interval: Option<Millis>,
+
+    #[command(flatten)]
+    data: DataFolder,
+
+    #[command(flatten)]
+    target: TargetFlags,
+}
+
+/// The config file's top level.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConfigFile {
+    data: Option<PathBuf>,
+    interval: Option<TypedDuration>,
+    endpoint: Vec<EndpointTable>,
+    pub listen: Option<String>,
+    pub retention: store::Retention,
+    pub web: web::Settings,
+    pub incidents: diagnose::Thresholds,
+    pub objectives: Vec<diagnose::ConfiguredObjective>,
+    pub alerts: alert::Settings,
+}
+
+/// A flag has beaten its variable, and that the file.
+pub struct Settings {
+    pub endpoints: Vec<EndpointSpec>,
+    pub interval: Option<Millis>,
+    pub data: PathBuf,
+    /// Where the file's relative paths start.
+    pub folder: PathBuf,
+    pub file: ConfigFile,
+}
+
+impl ScrapeArguments {
+    pub fn load(&self) -> Result<Settings> {
+        let mut file: ConfigFile = self.config.as_deref().map(read_toml).transpose()?.unwrap_or_default();
+        let folder = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).to_owned();
+        let in_file = || self.config.as_deref().unwrap_or(&folder).display().to_string();
+
+        let mut endpoints = Vec::new();
+        for table in std::mem::take(&mut file.endpoint) {
+            table.check(&folder).and_then(|spec| add_endpoint(&mut endpoints, spec)).with_context(in_file)?;
+        }
+        add_arguments(&mut endpoints, &self.urls, &self.target.options()?)?;
+
+        let file_interval =
+            file.interval.map(|typed| check_interval(typed.0)).transpose().with_context(in_file)?;
+        let interval = self.interval.or(file_interval);
+        // Set on each target, so that a reload restarts those whose interval it changes.
+        for endpoint in &mut endpoints {
+            let listed = endpoint.targets.iter_mut().map(|target| &mut target.options);
+            for options in listed.chain(endpoint.discovery.iter_mut().map(|(_, options)| options)) {
+                options.interval = options.interval.or(interval);
+            }
+        }
+        let given = self.data.given.clone().or_else(|| file.data.as_ref().map(|data| folder.join(data)));
+        Ok(Settings { endpoints, interval, data: DataFolder { given }.path()?, folder, file })
+    }
+}

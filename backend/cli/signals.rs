@@ -1,0 +1,51 @@
+//! What the operating system asks of a long-running command.
+
+use anyhow::Result;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Request {
+    /// SIGTERM or Ctrl-C.
+    Stop,
+    /// SIGHUP.
+    Reload,
+}
+
+#[cfg(unix)]
+pub struct Signals([tokio::signal::unix::Signal; 3]);
+
+#[cfg(unix)]
+impl Signals {
+    /// From here on a signal waits for `next` and no longer ends the process.
+    pub fn listen() -> Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    pub async fn next(&mut self) -> Request {
+        let [terminate, interrupt, hangup] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => Request::Stop,
+            _ = interrupt.recv() => Request::Stop,
+            _ = hangup.recv() => Request::Reload,
+        }
+    }
+}
+
+#[cfg(windows)]
+pub struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        Ok(Self(tokio::signal::windows::ctrl_c()?))
+    }
+
+    pub async fn next(&mut self) -> Request {
+        self.0.recv().await;
+        Request::Stop
+    }
+}
