@@ -107,5 +107,5 @@ pub async fn announce_due(store: &Store, now: UnixMs) -> Result<()> {
         };
         announcements.extend(decide(due, mutes, now));
     }
-    if announcements.is_empty() { Ok(()) } else { store.announce(&announcements).await }
+    if announcements.is_empty() { Ok(()) } else { store.queue_announcements(&announcements).await }
 }

@@ -1,5 +1,6 @@
 //! An alert in each receiver's format.
 
+use jiff::tz::TimeZone;
 use serde_json::{Map, Value, json};
 use url::Url;
 
@@ -70,7 +71,7 @@ fn webhook(alert: &Alert, home: &Url) -> Value {
         "title": headline(alert),
         "summary": summary(alert),
         "link": link(alert, home),
-        "incident": alert.about.as_ref().map(|about| about.incident.to_json()),
+        "incident": alert.about.as_ref().map(|about| about.incident.to_json(&TimeZone::UTC)),
     })
 }
 

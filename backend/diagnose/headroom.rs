@@ -41,7 +41,6 @@ pub struct LoadBin {
 
 #[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct Headroom {
-    pub summary: String,
     pub latency: Latency,
     /// Which percentile is judged: 0.95 for p95.
     pub quantile: f64,
@@ -95,8 +94,7 @@ impl Headroom {
         let current_per_s = total_since(minutes, now - RECENT).load().unwrap_or(0.0);
         let over_current =
             |load: Option<f64>| load.filter(|_| current_per_s > 0.0).map(|load| load / current_per_s - 1.0);
-        let mut headroom = Self {
-            summary: String::new(),
+        Ok(Self {
             latency,
             quantile,
             limit_s,
@@ -108,12 +106,10 @@ impl Headroom {
             headroom_low: over_current(holds_per_s),
             headroom_high: over_current(fails_per_s),
             bins,
-        };
-        headroom.summary = headroom.summarise();
-        Ok(headroom)
+        })
     }
 
-    fn summarise(&self) -> String {
+    pub fn summary(&self) -> String {
         let rate = |load: f64| format!("{} requests/s", words::number(load));
         let more = |share: f64| format!("{}%", words::number((share * 100.0).max(0.0).round()));
         let (Some(holds), low) = (self.holds_per_s, self.headroom_low) else {

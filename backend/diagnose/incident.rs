@@ -1,8 +1,10 @@
 //! What the rules report.
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::Evidence;
+use crate::query::format_time;
 use crate::signal::{Millis, TimeRange, UnixMs};
 
 #[derive(
@@ -151,20 +153,21 @@ impl Incident {
     }
 
     /// As the API and webhooks give it.
-    pub fn to_json(&self) -> IncidentJson {
+    pub fn to_json(&self, zone: &TimeZone) -> IncidentJson {
+        let time = |moment| format_time(moment, zone);
         IncidentJson {
             id: self.id.clone(),
             kind: self.kind,
             severity: self.severity,
-            start: self.start.to_string(),
-            end: self.end.map(|end| end.to_string()),
+            start: time(self.start),
+            end: self.end.map(time),
             replica: self.replica().map(str::to_owned),
             replicas: self.replicas.clone(),
             summary: self.summary.clone(),
             evidence: self.evidence.to_json(),
             remedy: self.remedy.clone(),
             symptoms: self.symptoms.clone(),
-            acknowledged: self.acknowledged.as_ref().map(|acknowledged| acknowledged.at.to_string()),
+            acknowledged: self.acknowledged.as_ref().map(|acknowledged| time(acknowledged.at)),
         }
     }
 

@@ -1,6 +1,7 @@
 //! From a table to incidents, objectives, headroom and comparisons. No I/O, and time is a parameter.
 
 pub mod attainment;
+pub mod change;
 pub mod comparison;
 mod detector;
 mod evidence;

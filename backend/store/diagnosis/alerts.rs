@@ -137,7 +137,7 @@ impl Store {
     }
 
     /// Queues the alerts for every receiver, in the transaction that marks them as announced.
-    pub async fn announce(&self, announcements: &[Announcement]) -> Result<()> {
+    pub async fn queue_announcements(&self, announcements: &[Announcement]) -> Result<()> {
         let mut transaction = self.begin_write().await?;
         for Announcement { incident, alerts, still_firing } in announcements {
             sqlx::query(

@@ -1,0 +1,126 @@
+//! Latency against load, from the endpoint's own past.
+
+use askama::Template;
+use axum::Json;
+use axum::extract::State;
+use axum::response::Html;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::past::Past;
+use super::section::{Place, Section};
+use crate::app::App;
+use crate::chart::{Chart, Colour, Line, Mark, Scale, Span, Stroke, Target, Tone, Unit};
+use crate::diagnose::headroom::{Headroom, LoadBin};
+use crate::diagnose::{IncidentKind, words};
+use crate::signal::Millis;
+use crate::web::pages::{EndpointHeader, Shell};
+use crate::web::{Endpoint, ErrorBody, Viewer, WebResult, render};
+
+const LOOK_BACK: Millis = Millis::days(7);
+/// During these, latency says nothing of the load.
+const SPOILING: &[IncidentKind] = &[
+    IncidentKind::Down,
+    IncidentKind::Stall,
+    IncidentKind::MixedReplicas,
+    IncidentKind::Gpu,
+    IncidentKind::Imbalance,
+    IncidentKind::Errors,
+];
+/// Past this spread, a linear axis would flatten every load that holds.
+const LOG_SCALE_FROM: f64 = 20.0;
+
+#[derive(Serialize, ToSchema)]
+pub struct HeadroomBody {
+    /// The answer in a sentence, or why there is none.
+    summary: String,
+    headroom: Option<Headroom>,
+}
+
+async fn load(app: &App, viewer: &Viewer, endpoint: &Endpoint) -> WebResult<HeadroomBody> {
+    let past = Past::of(app, viewer, endpoint).await?;
+    let range = past.last(LOOK_BACK, Millis::MINUTE);
+    let (timeline, objectives) = (past.timeline(range).await?, app.store.objectives(endpoint.id).await?);
+    let analysis = past.analyse(range, SPOILING, move |minutes| {
+        Headroom::of(timeline.since_server_changed(minutes), &objectives, range.to)
+    });
+    Ok(match analysis.await? {
+        Ok(headroom) => HeadroomBody { summary: headroom.summary(), headroom: Some(headroom) },
+        Err(reason) => HeadroomBody { summary: reason.to_owned(), headroom: None },
+    })
+}
+
+/// How much more load the endpoint can take, judged by its last 7 days.
+#[utoipa::path(
+    get,
+    path = "/api/v1/endpoints/{name}/headroom",
+    tag = "Objectives",
+    params(("name" = String, Path, description = "The endpoint's name")),
+    responses(
+        (status = OK, body = HeadroomBody, description = "`headroom` is null while there is too little history"),
+        (status = NOT_FOUND, body = ErrorBody, description = "No such endpoint"),
+    ),
+)]
+pub async fn get_headroom(
+    State(app): State<App>,
+    viewer: Viewer,
+    endpoint: Endpoint,
+) -> WebResult<Json<HeadroomBody>> {
+    Ok(Json(load(&app, &viewer, &endpoint).await?))
+}
+
+#[derive(Template)]
+#[template(path = "incidents/headroom.html")]
+struct HeadroomPage {
+    shell: Shell,
+    header: EndpointHeader,
+    place: Place,
+    body: HeadroomBody,
+    plot: String,
+}
+
+pub async fn page(State(app): State<App>, shell: Shell, endpoint: Endpoint) -> WebResult<Html<String>> {
+    let body = load(&app, &shell.viewer, &endpoint).await?;
+    let plot = body.headroom.as_ref().map(|headroom| chart(headroom).to_html(&body.summary)).transpose()?;
+    let (header, place) = Place::load(&app, &shell, &endpoint, Section::Headroom).await?;
+    render(&HeadroomPage { shell, header, place, body, plot: plot.unwrap_or_default() })
+}
+
+fn judged(headroom: &Headroom) -> String {
+    format!("p{} {}", (headroom.quantile * 1e6).round() / 1e4, headroom.latency.title())
+}
+
+fn chart(headroom: &Headroom) -> Chart {
+    let each = |pick: fn(&LoadBin) -> f64| headroom.bins.iter().map(pick);
+    let mut chart = Chart::against(Unit::PerSecond, each(|bin| bin.load_per_s).collect(), Unit::Seconds);
+    let line = Line::new(&judged(headroom), Colour::Indigo, each(|bin| bin.latency_s).map(Some).collect());
+    chart.lines.push(Line { stroke: Stroke::Dotted, ..line });
+    chart.large = true;
+    if each(|bin| bin.latency_s).any(|latency| latency > LOG_SCALE_FROM * headroom.limit_s / 2.0) {
+        chart.scale = Scale::Log;
+    }
+    chart.targets.push(Target::new(headroom.limit_s, "Limit"));
+    chart.marks.extend((headroom.current_per_s > 0.0).then(|| Mark::new(headroom.current_per_s, "Now")));
+    if let Some(fails) = headroom.fails_per_s {
+        chart.spans.push(Span::new(headroom.holds_per_s.unwrap_or(0.0), fails, Tone::Warn, "Begins to fail"));
+        let highest = each(|bin| bin.load_per_s).fold(fails, f64::max);
+        chart.spans.extend((highest > fails).then(|| Span::new(fails, highest, Tone::Bad, "Fails")));
+    }
+    chart
+}
+
+impl HeadroomPage {
+    fn range(&self, headroom: &Headroom) -> String {
+        let more = |share: f64| words::number((share * 100.0).max(0.0).round());
+        match (headroom.headroom_low, headroom.headroom_high) {
+            (Some(low), Some(high)) if high > 0.0 => format!("{}–{}%", more(low), more(high)),
+            (Some(low), None) => format!("≥ {}%", more(low)),
+            (None, _) if headroom.holds_per_s.is_some() => "–".to_owned(),
+            _ => "None".to_owned(),
+        }
+    }
+
+    fn rate(&self, load: &Option<f64>) -> String {
+        load.map_or("–".to_owned(), words::number)
+    }
+}
