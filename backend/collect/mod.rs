@@ -12,6 +12,7 @@ mod oauth;
 mod plan;
 mod problem;
 pub mod recording;
+pub mod replay;
 mod scraper;
 mod stream;
 

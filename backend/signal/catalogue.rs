@@ -191,6 +191,19 @@ impl Signal {
         )
     }
 
+    /// Whether it is one of the counters that fall together when an engine restarts.
+    pub const fn is_main_counter(self) -> bool {
+        matches!(
+            self,
+            Self::PromptTokens
+                | Self::PrefillTokens
+                | Self::OutputTokens
+                | Self::RequestsArrived
+                | Self::RequestsCompleted
+                | Self::Progress
+        )
+    }
+
     /// Whether its readings lie between 0 and 1.
     pub const fn is_share(self) -> bool {
         matches!(

@@ -1,1 +1,4 @@
-//! The parser, the dialects and exact counts.
+//! Everything between a response and an interval: the parser, the dialects and `import`.
+
+mod recordings;
+mod watch;

@@ -1,0 +1,53 @@
+//! Databricks Model Serving. Whatever its name suggests, each value belongs to one minute.
+
+use super::common::{MILLI, PERCENT};
+use crate::dialect::table::{Dialect, Gpu, Rule, counter, gauge, histogram, rule, zero_with};
+use crate::exposition::Labels;
+use crate::signal::Signal::*;
+
+pub static DIALECT: Dialect = Dialect {
+    name: "databricks",
+    title: "Databricks",
+    recognises: Some(|sample| {
+        matches!(
+            &*sample.name,
+            "provisioned_concurrent_requests_total"
+                | "request_4xx_count_total"
+                | "request_5xx_count_total"
+                | "mem_usage_percentage"
+                | "model_queue_time_ms_count"
+        )
+        // Any service might have this name, but a counter of that kind has no timestamp.
+        || (sample.name == "request_count_total" && sample.measurement.timestamp.is_some())
+    }),
+    rules,
+    hints: &[(&[GpuUtilization, GpuMemoryUsage], "Databricks reports GPUs only for a GPU workload type")],
+    gpu,
+    per_minute: true,
+    ..Dialect::ENGINE
+};
+
+fn rules() -> Vec<Rule> {
+    let share = |name| gauge(name).scaled(PERCENT).averaged();
+    let none = || zero_with(gauge("request_count_total"));
+    vec![
+        rule(E2e, histogram("request_latency_ms").scaled(MILLI)),
+        rule(QueueTime, histogram("model_queue_time_ms").scaled(MILLI)),
+        // There is one figure for both.
+        rule(RequestsArrived, counter("request_count_total")),
+        rule(RequestsCompleted, counter("request_count_total")),
+        rule(Requests4xx, counter("request_4xx_count_total")).or(none()),
+        rule(Requests5xx, counter("request_5xx_count_total")).or(none()),
+        rule(ProvisionedConcurrency, gauge("provisioned_concurrent_requests_total")),
+        rule(CpuUsage, share("cpu_usage_percentage")),
+        rule(MemoryUsage, share("mem_usage_percentage")),
+        rule(GpuUtilization, share("gpu_usage_percentage")),
+        rule(GpuMemoryUsage, share("gpu_memory_usage_percentage")).or(share("gpu_mem_usage_percentage")),
+    ]
+}
+
+/// A slot and not one board: its values are means over the replicas.
+fn gpu(labels: &Labels<'_>) -> Option<Gpu> {
+    let index = labels.get("gpu").trim_start_matches("gpu");
+    Some(Gpu { board: format!("gpu{index}"), index: index.to_owned(), ..Gpu::default() })
+}

@@ -1,0 +1,42 @@
+//! NVIDIA Dynamo's frontend. Its workers describe the same requests in their own engine's dialect.
+
+use super::common::uncached_prompt_tokens;
+use crate::dialect::table::{Dialect, Rule, counter, first, formula, gauge, histogram, rule, zero_with};
+use crate::signal::Signal::{self, *};
+
+const CLIENT_ERRORS: &[&str] = &["validation", "not_found", "overload"];
+
+pub static DIALECT: Dialect =
+    Dialect { name: "dynamo", title: "Dynamo", prefixes: &["dynamo_frontend_"], rules, ..Dialect::ENGINE };
+
+fn rules() -> Vec<Rule> {
+    let none_yet = || zero_with(first(["inflight_requests", "model_context_length"].map(gauge)));
+    let on_use = |signal: Signal, source| rule(signal, source).or(none_yet());
+    let errors = || counter("requests_total").only("status", &["error"]);
+    // "Queued" means that no token has come yet, and is part of what is in flight.
+    let load = [gauge("inflight_requests").into(), first([gauge("queued_requests").into(), none_yet()])];
+    vec![
+        on_use(Ttft, histogram("time_to_first_token_seconds")),
+        on_use(ItlPerToken, histogram("inter_token_latency_seconds")),
+        on_use(E2e, histogram("request_duration_seconds")),
+        rule(PromptLength, histogram("input_sequence_tokens")),
+        rule(OutputLength, histogram("output_sequence_tokens")),
+        rule(RequestsArrived, counter("requests_started_total")),
+        on_use(RequestsCompleted, counter("requests_total").only("status", &["success"])),
+        rule(RequestsCancelled, errors().only("error_type", &["cancelled"])),
+        on_use(Requests4xx, errors().only("error_type", CLIENT_ERRORS)),
+        on_use(
+            Requests5xx,
+            errors().except("error_type", CLIENT_ERRORS).except("error_type", &["cancelled"]),
+        ),
+        on_use(PromptTokens, counter("input_sequence_tokens_sum")),
+        rule(CachedTokens, counter("cached_tokens_sum")),
+        rule(PrefillTokens, uncached_prompt_tokens()),
+        rule(OutputTokens, counter("output_tokens_total"))
+            .or(counter("output_sequence_tokens_sum"))
+            .or(none_yet()),
+        rule(Running, formula(load, |[in_flight, queued]| Some((in_flight - queued).max(0.0)))),
+        rule(Queued, gauge("queued_requests")),
+        rule(KvCacheCapacityTokens, gauge("model_total_kv_blocks") * gauge("model_kv_cache_block_size")),
+    ]
+}

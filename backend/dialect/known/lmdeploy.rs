@@ -1,0 +1,34 @@
+//! LMDeploy. Rows are summed over data-parallel engines.
+
+use super::common::{finish_reasons, process, speculation, uncached_prompt_tokens};
+use crate::dialect::table::{Dialect, Rule, counter, gauge, histogram, rule, sum};
+use crate::signal::Signal::*;
+
+pub static DIALECT: Dialect =
+    Dialect { name: "lmdeploy", title: "LMDeploy", prefixes: &["lmdeploy:"], rules, ..Dialect::ENGINE };
+
+fn rules() -> Vec<Rule> {
+    let own = [
+        rule(Ttft, histogram("time_to_first_token_seconds")),
+        // `time_per_output_token_seconds` is this gap divided by the step's tokens, and not `Tpot`.
+        rule(Itl, histogram("iter_token_latency")),
+        rule(E2e, histogram("e2e_request_latency_seconds")),
+        rule(QueueTime, histogram("request_queue_time_seconds")),
+        rule(PrefillTime, histogram("request_prefill_time_seconds")),
+        rule(DecodeTime, histogram("request_decode_time_seconds")),
+        rule(PromptLength, histogram("request_prompt_tokens")),
+        rule(OutputLength, histogram("request_generation_tokens")),
+        rule(RequestsCompleted, counter("request_success_total")),
+        rule(FinishReasons, finish_reasons(counter("request_success_total"))),
+        rule(PromptTokens, counter("prompt_tokens_total")),
+        rule(CachedTokens, counter("cached_tokens_total")),
+        rule(PrefillTokens, uncached_prompt_tokens()),
+        rule(OutputTokens, counter("generation_tokens_total")),
+        rule(ReportedCacheHitRatio, gauge("prefix_cache_hit_rate").averaged()),
+        rule(Running, gauge("num_requests_running")),
+        // Two queues in a row.
+        rule(Queued, sum(["num_requests_waiting", "num_api_requests_waiting"].map(gauge))),
+        rule(KvCacheUsage, gauge("gpu_cache_usage_perc").averaged()),
+    ];
+    own.into_iter().chain(speculation()).chain(process()).collect()
+}

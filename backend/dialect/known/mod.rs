@@ -1,0 +1,55 @@
+//! A file per engine or exporter. `docs/add-an-engine.md` says how to write one.
+
+mod common;
+mod custom;
+
+use super::table::Dialect;
+use crate::exposition::{self, Sample};
+
+pub(super) use custom::for_options;
+
+macro_rules! register {
+    ($($file:ident),* $(,)?) => {
+        $(mod $file;)*
+        pub(super) static ALL: &[&Dialect] = &[$(&$file::DIALECT),*];
+    };
+}
+
+// Where several claim a body, the earliest wins.
+register! {
+    triton,
+    vllm,
+    sglang,
+    llamacpp,
+    tgi,
+    trtllm,
+    trtllm_unprefixed,
+    nim,
+    dynamo,
+    lmdeploy,
+    databricks,
+    dcgm,
+    nvidia_smi,
+    amd,
+    cadvisor,
+    node,
+}
+
+pub(super) fn detect(body: &[u8]) -> Option<&'static Dialect> {
+    let mut best = ALL.len();
+    let mut family: &[u8] = &[];
+    for line in exposition::sample_lines(body) {
+        let name = exposition::name_of(line);
+        if name != family
+            && let Ok(sample) = Sample::parse(line)
+        {
+            family = name;
+            best = ALL[..best].iter().position(|dialect| dialect.claims(&sample)).unwrap_or(best);
+        }
+    }
+    ALL.get(best).copied()
+}
+
+pub(super) fn named(name: &str) -> Option<&'static Dialect> {
+    ALL.iter().copied().chain([&custom::ENGINE]).find(|dialect| dialect.name == name)
+}

@@ -1,0 +1,189 @@
+//! What a target gives and lacks, in words.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::mtplx::{self, Message};
+use super::response::Body;
+use super::table::{Dialect, Table};
+use super::{ReadOptions, Response, Tracker, known};
+use crate::exposition;
+use crate::signal::Signal::{self, *};
+use crate::signal::{Facts, Millis, Part, Role};
+
+/// What the Activity view draws of a replica, and so what is worth calling missing.
+const OF_A_REPLICA: &[Signal] = &[
+    Ttft,
+    Itl,
+    Tpot,
+    E2e,
+    QueueTime,
+    RequestsArrived,
+    RequestsCompleted,
+    Requests4xx,
+    Requests5xx,
+    PromptTokens,
+    CachedTokens,
+    PrefillTokens,
+    OutputTokens,
+    Running,
+    Queued,
+    KvCacheUsage,
+    KvCacheCapacityTokens,
+    Preemptions,
+    SpecDrafts,
+    SpecDraftTokens,
+    SpecAcceptedTokens,
+];
+
+const MTPLX_HINTS: &[(&[Signal], &str)] = &[
+    (&[Itl, ItlPerToken], "MTPLX times whole requests; see time per output token"),
+    (
+        &[Running, Queued, RequestsArrived, MemoryBytes, MemoryUsage],
+        "MTPLX reports this on /v1/mtplx/snapshot only",
+    ),
+    (
+        &[Ttft, Tpot, QueueTime, SpecDrafts, SpecDraftTokens, SpecAcceptedTokens],
+        "MTPLX reports this with each request, in its current releases",
+    ),
+];
+
+/// What `check` prints.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub dialect: String,
+    pub samples: usize,
+    pub skipped_lines: usize,
+    pub signals: Vec<String>,
+    pub missing: Vec<String>,
+    /// How to get what is missing, or why the dialect is unknown.
+    pub advice: Vec<String>,
+}
+
+/// Looks at the replies of one scrape.
+pub fn inspect(responses: &[Response<'_>], options: &ReadOptions) -> Report {
+    let mut tracker = Tracker::new(options.clone(), None, Facts::default());
+    // Counting from zero lets one scrape show the signals that are made of differences.
+    tracker.born_at(responses.first().map(|first| first.at).unwrap_or_default() - Millis::SECOND);
+    let (mut samples, mut skipped_lines, mut advice) = (0, 0, Vec::new());
+    for response in responses {
+        let observation = tracker.observe(response);
+        advice.extend(observation.problem.map(|problem| problem.message).or(observation.warning));
+        let (good, bad) = count_samples(response);
+        samples += good;
+        skipped_lines += bad;
+    }
+    let facts = tracker.facts();
+    let mut signals: Vec<String> = Vec::new();
+    for name in facts.signals.iter().filter_map(|signal| public_name(*signal)) {
+        if !signals.iter().any(|listed| listed == name) {
+            signals.push(name.to_owned());
+        }
+    }
+    let is_missing = |signal: &Signal| !signals.iter().any(|name| name == signal.name());
+    let missing: Vec<_> = expected_of(facts).into_iter().filter(is_missing).collect();
+    match &facts.dialect {
+        Some(dialect) => advice.extend(advice_on(dialect, &missing)),
+        None if advice.is_empty() => {
+            advice.push("the events are not MTPLX's; give the engine's metrics route".to_owned())
+        }
+        None => {}
+    }
+    Report {
+        dialect: facts.dialect.clone().unwrap_or_else(|| "unknown".to_owned()),
+        samples,
+        skipped_lines,
+        missing: missing.iter().map(|signal| signal.name().to_owned()).collect(),
+        signals,
+        advice,
+    }
+}
+
+/// Good and bad lines. Of MTPLX, the requests listed.
+fn count_samples(response: &Response<'_>) -> (usize, usize) {
+    let body = response.trimmed_body();
+    match Body::of(response) {
+        _ if !response.is_success() => (0, 0),
+        Body::Events => (Message::of_events(body).map(|message| message.rows()).sum(), 0),
+        Body::JsonObject => (Message::of_document(body).map_or(0, |message| message.rows()), 0),
+        Body::Text => exposition::samples(body).fold((0, 0), |(good, bad), sample| {
+            if sample.is_ok() { (good + 1, bad) } else { (good, bad + 1) }
+        }),
+        _ => (0, 0),
+    }
+}
+
+/// Signals that are stored apart but fill one column are listed under its name.
+fn public_name(signal: Signal) -> Option<&'static str> {
+    let shown = match signal {
+        _ if signal.is_bookkeeping() => return None,
+        Progress => return None,
+        ItlPerToken => Itl,
+        ProcessCpuSeconds => CpuCores,
+        ProcessMemoryBytes => MemoryBytes,
+        ReportedCacheHits | ReportedCacheQueries => ReportedCacheHitRatio,
+        _ => signal,
+    };
+    Some(shown.name())
+}
+
+fn expected_of(facts: &Facts) -> BTreeSet<Signal> {
+    let Some(name) = &facts.dialect else { return BTreeSet::new() };
+    match facts.role {
+        Role::Replica => OF_A_REPLICA.iter().copied().collect(),
+        _ => known::named(name).map(signals_of).unwrap_or_default(),
+    }
+}
+
+fn signals_of(dialect: &'static Dialect) -> BTreeSet<Signal> {
+    Table::of(dialect, &ReadOptions::default()).rules.iter().map(|rule| rule.signal).collect()
+}
+
+/// A line per reason, with the signals that it explains.
+fn advice_on(dialect: &str, missing: &[Signal]) -> Vec<String> {
+    let mut advice: Vec<(String, Vec<&str>)> = Vec::new();
+    for signal in missing {
+        let reason = explain_missing(dialect, *signal);
+        match advice.iter_mut().find(|(listed, _)| *listed == reason) {
+            Some((_, names)) => names.push(signal.name()),
+            None => advice.push((reason, vec![signal.name()])),
+        }
+    }
+    advice.into_iter().map(|(reason, names)| format!("{}: {reason}", names.join(", "))).collect()
+}
+
+/// Why a dialect gives no such signal, and how to get it if that is possible.
+pub fn explain_missing(dialect: &str, signal: Signal) -> String {
+    let known = known::named(dialect);
+    let hints = if dialect == mtplx::NAME { MTPLX_HINTS } else { known.map_or(&[][..], |known| known.hints) };
+    let is_read = known.is_some_and(|known| {
+        signals_of(known)
+            .into_iter()
+            .any(|read| public_name(read).is_some_and(|name| Some(name) == public_name(signal)))
+    });
+    let title = title(dialect);
+    match hints.iter().find(|(signals, _)| signals.contains(&signal)) {
+        Some((_, hint)) => (*hint).to_owned(),
+        None if dialect == Dialect::ENGINE.name => {
+            "Name its series under `map` in the config file".to_owned()
+        }
+        None if is_read => format!(
+            "{title} has not reported this; it may come with the first request, or with a newer release"
+        ),
+        None if signal.part() == Part::Gpu => {
+            format!("{title} does not export this; add a GPU exporter, such as DCGM's, as a target")
+        }
+        None => format!("{title} does not export this"),
+    }
+}
+
+/// The name people know a dialect by: `vLLM` for `vllm`.
+pub fn title(dialect: &str) -> &str {
+    if dialect == mtplx::NAME { "MTPLX" } else { known::named(dialect).map_or(dialect, |known| known.title) }
+}
+
+/// Every dialect that is detected.
+pub fn names() -> BTreeSet<&'static str> {
+    known::ALL.iter().map(|dialect| dialect.name).chain([mtplx::NAME]).collect()
+}

@@ -1,0 +1,216 @@
+//! A dialect's rules and the user's, indexed by the names they read.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Dialect, Expr, Rule, Scope, Term, TermKind, counter, gauge, histogram, rule};
+use crate::dialect::{CustomKind, ReadOptions};
+use crate::signal::{Across, Kind, Part, Role, Signal};
+
+/// Which line of a series a name stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Piece {
+    Value,
+    Bucket,
+    Sum,
+    Count,
+}
+
+/// The terms that read one name.
+#[derive(Default)]
+pub struct Family {
+    pub readers: Vec<(usize, Piece)>,
+}
+
+pub struct TableTerm {
+    pub term: Term,
+    pub scope: Scope,
+    pub is_main: bool,
+    pub may_be_negative: bool,
+    /// The term that `Term::weight` became.
+    pub weight: Option<usize>,
+    /// Set on both a weighted term and its weight.
+    pub paired_by: Option<&'static str>,
+}
+
+pub struct TableRule {
+    pub signal: Signal,
+    pub scope: Scope,
+    /// Each with a fingerprint that outlives changes to the other sources.
+    pub sources: Vec<(u32, Expr)>,
+}
+
+pub struct Table {
+    pub dialect: &'static Dialect,
+    pub terms: Vec<TableTerm>,
+    pub rules: Vec<TableRule>,
+    pub start_time: Option<Expr>,
+    pub fault: Option<(Expr, &'static str)>,
+    /// Changes when other series are read, after an upgrade or an edit of the config.
+    pub fingerprint: u64,
+    families: HashMap<Box<[u8]>, Family>,
+}
+
+impl Table {
+    /// Targets without options of their own share one table.
+    pub fn of(dialect: &'static Dialect, options: &ReadOptions) -> Arc<Self> {
+        static PLAIN: LazyLock<Mutex<Vec<Arc<Table>>>> = LazyLock::new(Mutex::default);
+        if *options != ReadOptions::default() {
+            return Arc::new(Self::build(dialect, options));
+        }
+        let mut tables = PLAIN.lock();
+        if let Some(table) = tables.iter().find(|table| table.is_of(dialect)) {
+            return table.clone();
+        }
+        let table = Arc::new(Self::build(dialect, options));
+        tables.push(table.clone());
+        table
+    }
+
+    pub fn is_of(&self, dialect: &Dialect) -> bool {
+        std::ptr::eq(self.dialect, dialect)
+    }
+
+    pub fn family(&self, name: &[u8]) -> Option<&Family> {
+        self.families.get(name)
+    }
+
+    fn build(dialect: &'static Dialect, options: &ReadOptions) -> Self {
+        let mut table = Self {
+            dialect,
+            terms: Vec::new(),
+            rules: Vec::new(),
+            start_time: None,
+            fault: None,
+            fingerprint: 0,
+            families: HashMap::default(),
+        };
+        // The user's come first, since the dialect's own rules may build on them.
+        let overridden = |rule: &Rule| options.map.iter().any(|mapping| mapping.signal == rule.signal);
+        let own = (dialect.rules)().into_iter().filter(|rule| !overridden(rule));
+        for rule in user_rules(options).into_iter().chain(own) {
+            table.add_rule(rule);
+        }
+        if dialect.role == Role::Replica {
+            let start_time = gauge("process_start_time_seconds").bare().combined(super::Combine::Highest);
+            table.start_time = Some(table.add_expr(start_time.into(), None).1);
+        }
+        table.fault =
+            dialect.fault.as_ref().map(|fault| (table.add_expr((fault.sign)(), None).1, fault.message));
+        if let Some(name) = dialect.gpu_info {
+            table.add_term(&mut gauge(name).per(Scope::Gpu), None);
+        }
+        let mut description = serde_json::to_string(&options.select).unwrap_or_default();
+        table.terms.iter().for_each(|read| read.term.describe(&mut description));
+        table.fingerprint = xxh3_64(description.as_bytes());
+        table
+    }
+
+    fn add_rule(&mut self, Rule { signal, sources }: Rule) {
+        let first_term = self.terms.len();
+        let sources = sources.into_iter().map(|source| self.add_expr(source, Some(signal))).collect();
+        let scope = match (signal.part(), self.terms.get(first_term)) {
+            (Part::Name, Some(read)) => read.scope.clone(),
+            _ => default_scope(signal),
+        };
+        self.rules.push(TableRule { signal, scope, sources });
+    }
+
+    fn add_expr(&mut self, mut expr: Expr, signal: Option<Signal>) -> (u32, Expr) {
+        let mut description = String::new();
+        expr.visit_terms(&mut |term| {
+            term.describe(&mut description);
+            self.add_term(term, signal);
+        });
+        (xxh3_64(description.as_bytes()) as u32, expr)
+    }
+
+    fn add_term(&mut self, term: &mut Term, signal: Option<Signal>) -> usize {
+        let paired_by = term.weight.as_ref().map(|(_, label)| *label);
+        let weight = term.weight.as_ref().map(|(weight, _)| {
+            let index = self.add_term(&mut Term::clone(weight), signal);
+            self.terms[index].paired_by = paired_by;
+            index
+        });
+        term.index = self.terms.len();
+        let pieces: &[_] = match term.kind {
+            TermKind::Histogram => {
+                &[("_bucket", Piece::Bucket), ("_sum", Piece::Sum), ("_count", Piece::Count)]
+            }
+            _ => &[("", Piece::Value)],
+        };
+        for prefix in if term.prefixed { self.dialect.prefixes } else { &[""] } {
+            for (suffix, piece) in pieces {
+                let name = format!("{prefix}{}{suffix}", term.name);
+                let rewritten = name.contains(':').then(|| name.replace(':', "_"));
+                for name in rewritten.into_iter().chain([name]) {
+                    self.families
+                        .entry(name.into_bytes().into())
+                        .or_default()
+                        .readers
+                        .push((term.index, *piece));
+                }
+            }
+        }
+        self.terms.push(TableTerm {
+            scope: term.scope.clone().unwrap_or_else(|| signal.map_or(Scope::Target, default_scope)),
+            is_main: term.kind == TermKind::Counter && signal.is_some_and(Signal::is_main_counter),
+            may_be_negative: signal == Some(Signal::CustomGauge),
+            weight,
+            paired_by,
+            term: term.clone(),
+        });
+        term.index
+    }
+}
+
+fn default_scope(signal: Signal) -> Scope {
+    use Signal::{CpuCores, CpuUsage, MemoryBytes, MemoryUsage, ProcessCpuSeconds, ProcessMemoryBytes};
+    match signal {
+        _ if signal.part() == Part::Gpu => Scope::Gpu,
+        ProcessCpuSeconds | ProcessMemoryBytes | CpuUsage | CpuCores | MemoryUsage | MemoryBytes => {
+            Scope::Target
+        }
+        _ => Scope::Model,
+    }
+}
+
+fn user_rules(options: &ReadOptions) -> Vec<Rule> {
+    let narrow = |term: Term, labels: &BTreeMap<String, String>, scale: f64| {
+        labels.iter().fold(term.bare().scaled(scale), |term, (label, value)| term.only(label, &[value]))
+    };
+    // Several mappings of one signal are its fallbacks, in order.
+    let mut rules: Vec<Rule> = Vec::new();
+    for mapping in &options.map {
+        let term = match (mapping.signal.kind(), mapping.signal.across()) {
+            (Kind::Count, _) => counter(&mapping.metric),
+            (Kind::Distribution, _) => {
+                histogram(mapping.metric.strip_suffix("_bucket").unwrap_or(&mapping.metric))
+            }
+            (Kind::Level, Across::Add) => gauge(&mapping.metric),
+            (Kind::Level, Across::Average) => gauge(&mapping.metric).averaged(),
+            (Kind::Level, Across::Highest) => gauge(&mapping.metric).combined(super::Combine::Highest),
+        };
+        let term = narrow(term, &mapping.labels, mapping.scale);
+        match rules.iter_mut().find(|rule| rule.signal == mapping.signal) {
+            Some(rule) => rule.sources.push(term.into()),
+            None => rules.push(rule(mapping.signal, term)),
+        }
+    }
+    rules.extend(options.series.iter().map(|series| {
+        let metric = series.metric.as_ref().unwrap_or(&series.name);
+        let (signal, term) = match series.kind {
+            CustomKind::Counter => (Signal::CustomCounter, counter(metric).appearing_on_use()),
+            CustomKind::Gauge => (Signal::CustomGauge, gauge(metric)),
+        };
+        rule(
+            signal,
+            narrow(term, &series.labels, series.scale).per(Scope::Named(series.name.as_str().into())),
+        )
+    }));
+    rules
+}

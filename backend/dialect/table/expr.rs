@@ -1,0 +1,128 @@
+//! Rules: how terms become a signal.
+
+use std::ops::{Add, Div, Mul, Sub};
+
+use super::Term;
+use crate::signal::Signal;
+
+pub const MAX_OPERANDS: usize = 4;
+
+type Function = Box<dyn Fn(&[f64]) -> Option<f64> + Send + Sync>;
+
+/// Has a value for a model or GPU, or has none. It is never zero for want of data.
+pub enum Expr {
+    Term(Box<Term>),
+    /// What an earlier rule gave.
+    Signal(Signal),
+    First(Vec<Expr>),
+    Sum(Vec<Expr>),
+    Formula(Vec<Expr>, Function),
+    ZeroWith(Box<Expr>),
+    Unless {
+        value: Box<Expr>,
+        veto: Box<Expr>,
+    },
+    Mean {
+        total: Box<Expr>,
+        count: Box<Expr>,
+    },
+}
+
+impl From<Term> for Expr {
+    fn from(term: Term) -> Self {
+        Self::Term(Box::new(term))
+    }
+}
+
+pub fn signal(signal: Signal) -> Expr {
+    Expr::Signal(signal)
+}
+
+/// The first of these that has a value.
+pub fn first(choices: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
+    Expr::First(choices.into_iter().map(Into::into).collect())
+}
+
+/// Adds those that have a value. `a + b` needs both.
+pub fn sum(parts: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
+    Expr::Sum(parts.into_iter().map(Into::into).collect())
+}
+
+/// Has a value only if every operand has.
+pub fn formula<const N: usize>(
+    operands: [impl Into<Expr>; N],
+    function: impl Fn([f64; N]) -> Option<f64> + Send + Sync + 'static,
+) -> Expr {
+    const { assert!(N <= MAX_OPERANDS) };
+    let function = move |values: &[f64]| function(values.try_into().ok()?);
+    Expr::Formula(operands.into_iter().map(Into::into).collect(), Box::new(function))
+}
+
+/// For a series that appears on first use: zero, if `witness` shows that this release exports it.
+pub fn zero_with(witness: impl Into<Expr>) -> Expr {
+    Expr::ZeroWith(Box::new(witness.into()))
+}
+
+/// A distribution of which only the mean is known.
+pub fn mean_of(total: impl Into<Expr>, count: impl Into<Expr>) -> Expr {
+    Expr::Mean { total: Box::new(total.into()), count: Box::new(count.into()) }
+}
+
+macro_rules! operators {
+    ($($operator:ident $method:ident $symbol:tt),*) => {$(
+        impl<T: Into<Expr>> $operator<T> for Expr {
+            type Output = Expr;
+            fn $method(self, other: T) -> Expr {
+                formula([self, other.into()], |[left, right]| Some(left $symbol right))
+            }
+        }
+
+        impl<T: Into<Expr>> $operator<T> for Term {
+            type Output = Expr;
+            fn $method(self, other: T) -> Expr {
+                Expr::from(self) $symbol other
+            }
+        }
+    )*};
+}
+
+operators!(Add add +, Sub sub -, Mul mul *, Div div /);
+
+impl Expr {
+    /// Has no value while `veto` has one.
+    pub fn unless(self, veto: impl Into<Expr>) -> Self {
+        Self::Unless { value: Box::new(self), veto: Box::new(veto.into()) }
+    }
+
+    pub fn visit_terms(&mut self, visit: &mut impl FnMut(&mut Term)) {
+        match self {
+            Self::Term(term) => visit(term),
+            Self::Signal(_) => {}
+            Self::First(inner) | Self::Sum(inner) | Self::Formula(inner, _) => {
+                inner.iter_mut().for_each(|expr| expr.visit_terms(visit));
+            }
+            Self::ZeroWith(witness) => witness.visit_terms(visit),
+            Self::Unless { value: left, veto: right } | Self::Mean { total: left, count: right } => {
+                left.visit_terms(visit);
+                right.visit_terms(visit);
+            }
+        }
+    }
+}
+
+/// A signal, and the ways to get it, best first. One is picked; they are never added.
+pub struct Rule {
+    pub signal: Signal,
+    pub sources: Vec<Expr>,
+}
+
+pub fn rule(signal: Signal, source: impl Into<Expr>) -> Rule {
+    Rule { signal, sources: vec![source.into()] }
+}
+
+impl Rule {
+    pub fn or(mut self, fallback: impl Into<Expr>) -> Self {
+        self.sources.push(fallback.into());
+        self
+    }
+}

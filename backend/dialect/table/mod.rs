@@ -1,0 +1,115 @@
+//! The vocabulary in which a dialect is written: terms pick series, and rules make signals of them.
+
+mod compiled;
+mod expr;
+mod term;
+
+pub(super) use compiled::{Piece, Table, TableRule, TableTerm};
+pub(super) use expr::{Expr, MAX_OPERANDS, Rule, first, formula, mean_of, rule, signal, sum, zero_with};
+pub(super) use term::{Combine, Scope, Term, TermKind, change, changes, counter, gauge, histogram, rate};
+
+use crate::exposition::{Labels, Sample};
+use crate::signal::{GpuFacts, Role, Signal};
+
+/// One kind of target that answers in Prometheus text.
+pub(super) struct Dialect {
+    /// As `check` and the API print it. Stored, so it never changes.
+    pub name: &'static str,
+    pub title: &'static str,
+    pub role: Role,
+    /// What the names in `rules` leave out. A prefix that ends in `:` is also read with `_`.
+    pub prefixes: &'static [&'static str],
+    /// Knows the dialect by one sample, where the prefix is not enough.
+    pub recognises: Option<fn(&Sample<'_>) -> bool>,
+    pub rules: fn() -> Vec<Rule>,
+    /// How to turn on a signal that is off by default.
+    pub hints: &'static [(&'static [Signal], &'static str)],
+    /// Which GPU a row describes.
+    pub gpu: fn(&Labels<'_>) -> Option<Gpu>,
+    /// A series that is read only for what its labels say about a GPU.
+    pub gpu_info: Option<&'static str>,
+    /// Whether a value is the source's way of saying "not available".
+    pub is_blank: fn(f64) -> bool,
+    pub fault: Option<Fault>,
+    /// Its values are the totals of one minute each, and not running totals.
+    pub per_minute: bool,
+}
+
+/// A failure that a reply of 200 can hide.
+#[derive(Clone, Copy)]
+pub(super) struct Fault {
+    /// Has a value while it lasts.
+    pub sign: fn() -> Expr,
+    pub message: &'static str,
+}
+
+impl Dialect {
+    pub const ENGINE: Self = Self {
+        name: "custom",
+        title: "Custom",
+        role: Role::Replica,
+        prefixes: &[""],
+        recognises: None,
+        rules: Vec::new,
+        hints: &[],
+        gpu: |_| None,
+        gpu_info: None,
+        is_blank: |_| false,
+        fault: None,
+        per_minute: false,
+    };
+
+    pub const EXPORTER: Self = Self { role: Role::Exporter, ..Self::ENGINE };
+
+    pub fn claims(&self, sample: &Sample<'_>) -> bool {
+        match self.recognises {
+            Some(recognises) => recognises(sample),
+            None => self.prefixes.iter().any(|prefix| has_prefix(&sample.name, prefix)),
+        }
+    }
+}
+
+/// Some client libraries and gateways print `vllm:` as `vllm_`.
+pub(super) fn has_prefix(name: &str, prefix: &str) -> bool {
+    match prefix.strip_suffix(':') {
+        Some(stem) => name.strip_prefix(stem).is_some_and(|rest| rest.starts_with([':', '_'])),
+        None => name.starts_with(prefix),
+    }
+}
+
+/// A GPU, or a slice of one, as a row's labels describe it. What they do not say is empty.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Gpu {
+    pub board: String,
+    pub slice: String,
+    pub index: String,
+    pub product: String,
+    pub host: String,
+}
+
+impl Gpu {
+    /// Spelled one way, so that a board seen by two exporters is counted once.
+    pub fn nvidia(uuid: &str) -> Option<Self> {
+        let uuid = uuid.to_lowercase();
+        let bare = uuid.strip_prefix("gpu-").unwrap_or(&uuid);
+        (!bare.is_empty()).then(|| Self { board: format!("GPU-{bare}"), ..Self::default() })
+    }
+
+    pub fn part(&self) -> String {
+        if self.slice.is_empty() { self.board.clone() } else { format!("{}/{}", self.board, self.slice) }
+    }
+
+    pub fn facts(&self) -> GpuFacts {
+        let name = match self.index.as_str() {
+            "" => self.board.chars().take("GPU-01234567".len()).collect(),
+            index => format!("GPU {index}"),
+        };
+        let kind = if self.board.starts_with("GPU-") { "MIG" } else { "partition" };
+        GpuFacts {
+            label: if self.slice.is_empty() { name } else { format!("{name} · {kind} {}", self.slice) },
+            product: self.product.clone(),
+            host: self.host.clone(),
+            board: self.board.clone(),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Each term's value for each key, once its series are combined.
+
+use foldhash::HashMap;
+
+use super::plan::{Feed, Plan};
+use crate::dialect::table::Combine;
+use crate::signal::{Distribution, Millis};
+
+/// A gauge's value, or an increase with the running total that it led to.
+#[derive(Clone, Copy, Default)]
+pub struct Amount {
+    pub value: f64,
+    pub total: f64,
+    /// The longest time that any series in it had gone unread.
+    pub covered: Millis,
+}
+
+impl Amount {
+    pub fn level(value: f64) -> Self {
+        Self { value, total: value, covered: Millis::ZERO }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            value: self.value + other.value,
+            total: self.total + other.total,
+            covered: self.covered.max(other.covered),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Cell {
+    amount: Amount,
+    series: u32,
+    weighted_sum: f64,
+    /// NaN once a series has come without one.
+    weights: f64,
+}
+
+impl Cell {
+    pub fn add(&mut self, combine: Combine, amount: Amount, weight: Option<f64>) {
+        self.amount = match combine {
+            _ if self.series == 0 => amount,
+            Combine::Lowest => Amount::level(self.amount.value.min(amount.value)),
+            Combine::Highest => Amount::level(self.amount.value.max(amount.value)),
+            Combine::Sum | Combine::Mean | Combine::Count => self.amount.plus(amount),
+        };
+        self.series += 1;
+        self.weighted_sum += amount.value * weight.unwrap_or_default();
+        self.weights += weight.unwrap_or(f64::NAN);
+    }
+
+    pub fn amount(&self, combine: Combine, scale: f64) -> Option<Amount> {
+        let amount = match combine {
+            _ if self.series == 0 => return None,
+            Combine::Count => Amount::level(self.series.into()),
+            Combine::Mean if self.series > 1 && self.weights > 0.0 => {
+                Amount::level(self.weighted_sum / self.weights)
+            }
+            Combine::Mean => Amount::level(self.amount.value / f64::from(self.series)),
+            Combine::Sum | Combine::Lowest | Combine::Highest => self.amount,
+        };
+        Some(Amount { value: rescale(amount.value, scale), total: rescale(amount.total, scale), ..amount })
+    }
+}
+
+/// Dividing by 100 turns 97 into 0.97, where multiplying by 0.01 can miss by a digit.
+pub fn rescale(value: f64, scale: f64) -> f64 {
+    if scale < 1.0 { value / scale.recip() } else { value * scale }
+}
+
+pub struct Cells {
+    keys: usize,
+    cells: Vec<Cell>,
+    distributions: HashMap<(usize, usize), Distribution>,
+}
+
+impl Cells {
+    pub fn for_plan(plan: &Plan) -> Self {
+        let keys = plan.keys.len();
+        Self {
+            keys,
+            cells: vec![Cell::default(); plan.table.terms.len() * keys],
+            distributions: HashMap::default(),
+        }
+    }
+
+    pub fn get(&self, term: usize, key: usize) -> &Cell {
+        &self.cells[term * self.keys + key]
+    }
+
+    pub fn fed_by(&mut self, feed: &Feed) -> &mut Cell {
+        &mut self.cells[feed.term * self.keys + feed.key]
+    }
+
+    pub fn add_distribution(&mut self, feed: &Feed, observed: Distribution) {
+        if !observed.buckets.is_empty() {
+            let held = self.distributions.entry((feed.term, feed.key));
+            held.and_modify(|held| held.merge(&observed)).or_insert(observed);
+        }
+    }
+
+    pub fn take_distribution(&mut self, term: usize, key: usize) -> Distribution {
+        self.distributions.remove(&(term, key)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,246 @@
+//! Applies a table's rules to the terms' values.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::cells::{Amount, Cell, Cells};
+use super::keys::{KeyKind, WHOLE};
+use super::plan::Plan;
+use super::readings::Reading;
+use crate::dialect::table::{Expr, MAX_OPERANDS, Scope, TableRule, Term};
+use crate::signal::{Bucket, Count, Distribution, Kind, Level, Millis, SeriesKey, Signal, Value};
+
+/// How long a source that has vanished is waited for, before a fallback takes over.
+const WAIT_FOR_SOURCE: Millis = Millis::minutes(10);
+
+/// What each cumulative signal was last read from, by signal and key.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Outputs(BTreeMap<u64, Output>);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Output {
+    source: u32,
+    total: f64,
+    /// A difference of two counters that move at different moments can be negative. It is taken
+    /// from the next increases, so that the total stays exact.
+    debt: Option<f64>,
+    missed: Millis,
+}
+
+/// A rule's result for one key.
+enum Choice {
+    Nothing,
+    /// Its source is missing from this scrape. What it counts meanwhile comes with the next.
+    Waiting {
+        rank: usize,
+        total: f64,
+    },
+    Taken {
+        rank: usize,
+        amount: Amount,
+    },
+}
+
+impl Outputs {
+    pub fn apply_rules(&mut self, plan: &Plan, cells: &mut Cells, gap: Millis) -> Vec<(SeriesKey, Value)> {
+        self.0.retain(|_, output| {
+            output.missed += gap;
+            output.missed <= WAIT_FOR_SOURCE + gap
+        });
+        let mut values = Vec::with_capacity(plan.table.rules.len());
+        let mut given = vec![None; plan.table.rules.len() * plan.keys.len()];
+        for (index, rule) in plan.table.rules.iter().enumerate() {
+            let mut sources = rule.sources.len();
+            for (place, key) in
+                plan.keys.iter().enumerate().filter(|(place, key)| covers(&rule.scope, *place, key.kind))
+            {
+                let view = View { plan, cells, given: &given, key: place };
+                let (rank, amount, is_taken) = match self.choose(rule, sources, &view) {
+                    Choice::Nothing => continue,
+                    Choice::Waiting { rank, total } => (rank, Amount { total, ..Amount::default() }, false),
+                    Choice::Taken { rank, amount } => (rank, amount, true),
+                };
+                // A source that names no model covers them all, so no worse one may be added to it.
+                if place == WHOLE {
+                    sources = rank + 1;
+                }
+                let value = match rule.signal.kind() {
+                    _ if !is_taken => None,
+                    Kind::Level => Some(Value::Level(Level::of(amount.value))),
+                    Kind::Count => {
+                        Some(Value::Count(Count { increase: amount.value, covered: amount.covered.max(gap) }))
+                    }
+                    Kind::Distribution if amount.value == 0.0 => {
+                        Some(Value::Distribution(Distribution::default()))
+                    }
+                    Kind::Distribution => {
+                        Some(Value::Distribution(match view.shape(&rule.sources[rank].1) {
+                            Shape::Histogram(term) => cells.take_distribution(term, place),
+                            Shape::Mean(distribution) => distribution,
+                        }))
+                    }
+                };
+                given[index * plan.keys.len() + place] = Some(amount);
+                let series =
+                    || SeriesKey { signal: rule.signal, model: key.model.clone(), part: key.part.clone() };
+                values.extend(value.map(|value| (series(), value)));
+            }
+        }
+        values
+    }
+
+    fn choose(&mut self, rule: &TableRule, sources: usize, view: &View<'_>) -> Choice {
+        let mut candidates = rule.sources[..sources].iter().enumerate();
+        let found = candidates.find_map(|(rank, (_, source))| Some((rank, view.amount(source)?)));
+        if rule.signal.kind() == Kind::Level {
+            let bounded =
+                found.and_then(|(rank, amount)| Some((rank, bounded_level(rule.signal, amount.value)?)));
+            return bounded.map_or(Choice::Nothing, |(rank, level)| Choice::Taken {
+                rank,
+                amount: Amount::level(level),
+            });
+        }
+        let id = xxh3_64(rule.signal.name().as_bytes()) ^ view.plan.keys[view.key].hash;
+        let last = self.0.get(&id).and_then(|output| {
+            Some((rule.sources.iter().position(|(source, _)| *source == output.source)?, *output))
+        });
+        let (rank, mut amount) = match (found, last) {
+            (None, None) => return Choice::Nothing,
+            (None, Some((rank, output))) => return Choice::Waiting { rank, total: output.total },
+            (Some((rank, _)), Some((last_rank, output))) if rank > last_rank => {
+                return Choice::Waiting { rank: last_rank, total: output.total };
+            }
+            (Some(found), _) => found,
+        };
+        if let Some((last_rank, output)) = last {
+            // A better source counts from zero, less what its fallback has counted already.
+            if rank < last_rank && output.total > 0.0 {
+                let is_divisible = rule.signal.kind() == Kind::Count;
+                amount.value =
+                    if is_divisible { amount.value.min(amount.total - output.total).max(0.0) } else { 0.0 };
+            } else if rank == last_rank {
+                amount.value -= output.debt.unwrap_or_default();
+            }
+        }
+        let debt = (amount.value < 0.0).then_some(-amount.value);
+        amount.value = amount.value.max(0.0);
+        self.0.insert(
+            id,
+            Output { source: rule.sources[rank].0, total: amount.total, debt, missed: Millis::ZERO },
+        );
+        Choice::Taken { rank, amount }
+    }
+}
+
+fn covers(scope: &Scope, place: usize, kind: KeyKind) -> bool {
+    match scope {
+        Scope::Target => place == WHOLE,
+        Scope::Model => kind == KeyKind::Model,
+        Scope::Gpu | Scope::Board => kind == KeyKind::Gpu,
+        Scope::Part(_) | Scope::Named(_) => kind == KeyKind::Part,
+    }
+}
+
+fn bounded_level(signal: Signal, value: f64) -> Option<f64> {
+    if signal.is_share() {
+        Some(value.clamp(0.0, 1.0))
+    } else {
+        (value >= 0.0 || signal == Signal::CustomGauge).then_some(value)
+    }
+}
+
+/// The value of an expression over plain gauges, before any difference is taken.
+pub fn gauge_of_target(plan: &Plan, current: &[Reading], expr: &Expr) -> Option<f64> {
+    let of_term = |term: &Term| {
+        let mut cell = Cell::default();
+        let feeds = plan.feeds.iter().filter(|feed| feed.term == term.index);
+        for value in feeds.filter_map(|feed| current[feed.series].size()) {
+            cell.add(term.combine, Amount::level(value), None);
+        }
+        cell.amount(term.combine, term.scale)
+    };
+    Some(amount_of(expr, &of_term, &|_| None)?.value)
+}
+
+/// Where a distribution's observations are.
+enum Shape {
+    Histogram(usize),
+    Mean(Distribution),
+}
+
+/// The terms and the earlier rules' results, for one key.
+struct View<'a> {
+    plan: &'a Plan,
+    cells: &'a Cells,
+    given: &'a [Option<Amount>],
+    key: usize,
+}
+
+impl View<'_> {
+    fn amount(&self, expr: &Expr) -> Option<Amount> {
+        let of_term = |term: &Term| {
+            let key = if matches!(self.plan.table.terms[term.index].scope, Scope::Target) {
+                WHOLE
+            } else {
+                self.key
+            };
+            self.cells.get(term.index, key).amount(term.combine, term.scale)
+        };
+        let of_signal = |signal| {
+            let rule = self.plan.table.rules.iter().position(|rule| rule.signal == signal)?;
+            self.given[rule * self.plan.keys.len() + self.key]
+        };
+        amount_of(expr, &of_term, &of_signal)
+    }
+
+    fn shape(&self, expr: &Expr) -> Shape {
+        let nothing = Shape::Mean(Distribution::default());
+        match expr {
+            Expr::Term(term) => Shape::Histogram(term.index),
+            Expr::Unless { value, .. } => self.shape(value),
+            Expr::First(choices) => choices
+                .iter()
+                .find(|choice| self.amount(choice).is_some())
+                .map_or(nothing, |choice| self.shape(choice)),
+            Expr::Mean { total, count } => {
+                let mut distribution =
+                    Distribution { buckets: Vec::new(), sum: self.amount(total).map(|total| total.value) };
+                let count = self.amount(count).map_or(0, |count| count.value as u64);
+                distribution.add_bucket(Bucket { low: 0.0, high: f64::INFINITY, count });
+                Shape::Mean(distribution)
+            }
+            Expr::Signal(_) | Expr::Sum(_) | Expr::Formula(..) | Expr::ZeroWith(_) => nothing,
+        }
+    }
+}
+
+fn amount_of(
+    expr: &Expr,
+    of_term: &impl Fn(&Term) -> Option<Amount>,
+    of_signal: &impl Fn(Signal) -> Option<Amount>,
+) -> Option<Amount> {
+    let inner = |expr: &Expr| amount_of(expr, of_term, of_signal);
+    match expr {
+        Expr::Term(term) => of_term(term).filter(|amount| amount.value.is_finite()),
+        Expr::Signal(signal) => of_signal(*signal),
+        Expr::First(choices) => choices.iter().find_map(inner),
+        Expr::Sum(parts) => parts.iter().filter_map(inner).reduce(Amount::plus),
+        Expr::ZeroWith(witness) => inner(witness).map(|_| Amount::default()),
+        Expr::Unless { value, veto } => inner(value).filter(|_| inner(veto).is_none()),
+        Expr::Mean { total, count } => inner(total).and(inner(count)),
+        Expr::Formula(operands, function) => {
+            let (mut values, mut totals, mut covered) =
+                ([0.0; MAX_OPERANDS], [0.0; MAX_OPERANDS], Millis::ZERO);
+            for (place, operand) in operands.iter().enumerate() {
+                let amount = inner(operand)?;
+                (values[place], totals[place]) = (amount.value, amount.total);
+                covered = covered.max(amount.covered);
+            }
+            let apply =
+                |numbers: &[f64]| function(&numbers[..operands.len()]).filter(|result| result.is_finite());
+            Some(Amount { value: apply(&values)?, total: apply(&totals).unwrap_or_default(), covered })
+        }
+    }
+}

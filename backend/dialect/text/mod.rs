@@ -1,0 +1,232 @@
+//! Reads Prometheus text through a dialect's table.
+//!
+//! `scan` finds the wanted lines, `plan` says what each is, `readings` takes their differences and
+//! `evaluate` applies the rules. Labels are parsed only when the set of series has changed.
+
+mod cells;
+mod evaluate;
+mod histogram;
+mod keys;
+mod minutes;
+mod movement;
+mod plan;
+mod readings;
+mod scan;
+
+use serde::{Deserialize, Serialize};
+
+use self::evaluate::Outputs;
+use self::minutes::Minutes;
+use self::movement::{Former, Movement};
+pub(super) use self::plan::Plan;
+use self::readings::{NewSeries, Reading, Readings};
+use self::scan::Scan;
+use super::continuity::{Continuity, Course, Identity, Meeting, Outcome, Start};
+use super::table::{Dialect, Table};
+use super::{Problem, ReadOptions, Response, known};
+use crate::exposition::Ending;
+use crate::signal::{Kind, Millis, Role, UnixMs};
+
+/// After so many cut bodies in a row, that is taken to be how the target writes them.
+const MOST_CUT_BODIES: u8 = 3;
+
+/// What must outlive the service for counts to stay exact.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct TextMemory {
+    totals: Totals,
+    former: Option<Former>,
+    minutes: Minutes,
+    table_fingerprint: u64,
+    last_body: BodyShape,
+    cut_bodies: u8,
+}
+
+/// The running totals of one life of an engine.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Totals {
+    readings: Readings,
+    outputs: Outputs,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct BodyShape {
+    ending: Ending,
+    rows: usize,
+    was_baseline: bool,
+}
+
+/// The wanted lines of a body, and the plan that explains them.
+pub(super) struct Planned<'a> {
+    pub plan: &'a Plan,
+    pub plan_is_new: bool,
+    scan: Scan<'a>,
+}
+
+/// Reuses the kept plan if the body has the same series as before, and otherwise replaces it.
+pub(super) fn prepare<'a>(
+    kept: &'a mut Option<Plan>,
+    body: &'a [u8],
+    options: &ReadOptions,
+) -> Result<Planned<'a>, Problem> {
+    let mut scanned = None;
+    if let Some(plan) = kept.take() {
+        let scan = Scan::of(body, &plan.table)?;
+        if scan.signature == plan.signature && !scan.rows.is_empty() {
+            return Ok(Planned { plan: kept.insert(plan), plan_is_new: false, scan });
+        }
+        scanned = Some((plan.table, scan));
+    }
+    let dialect = known::detect(body).or_else(|| known::for_options(options));
+    let dialect = dialect.ok_or_else(|| Problem::unknown_text(body))?;
+    let (table, scan) = match scanned {
+        Some((table, scan)) if table.is_of(dialect) => (table, scan),
+        _ => {
+            let table = Table::of(dialect, options);
+            let scan = Scan::of(body, &table)?;
+            (table, scan)
+        }
+    };
+    if scan.rows.is_empty() && dialect.name == Dialect::ENGINE.name {
+        return Err(Problem::nothing_mapped());
+    }
+    let plan = Plan::compile(table, &scan, body, &options.select)?;
+    Ok(Planned { plan: kept.insert(plan), plan_is_new: true, scan })
+}
+
+impl TextMemory {
+    pub fn read(
+        &mut self,
+        Planned { plan, scan, .. }: &Planned<'_>,
+        response: &Response<'_>,
+        continuity: &Continuity,
+    ) -> Result<Outcome, Problem> {
+        let shape =
+            BodyShape { ending: Ending::of(response.body), rows: scan.rows.len(), was_baseline: false };
+        self.refuse_if_cut(shape)?;
+        if plan.table.dialect.per_minute {
+            self.last_body = shape;
+            return Ok(Outcome { minutes: self.minutes.read(plan, scan, response.at), ..Outcome::default() });
+        }
+
+        let current = plan.readings(scan, |_| true);
+        if let Some((fault, message)) = &plan.table.fault
+            && evaluate::gauge_of_target(plan, &current, fault).is_some()
+        {
+            return Err(Problem::setup(*message));
+        }
+        let start = start_of(plan, &current, response);
+        let meeting = continuity.meet(response.at, start);
+        let movement = Movement::between(&self.totals.readings, plan, &current);
+        if meeting.is_late && (meeting.is_another_process() || movement.any_fell()) {
+            return Ok(Outcome { course: Course::Replayed, ..Outcome::default() });
+        }
+
+        let (course, is_baseline) = self.follow(plan, &current, &meeting, movement, shape);
+        let new_series = self.new_series_rule(plan, &meeting, course, is_baseline);
+        let mut cells = self.totals.readings.advance(plan, current, response.at, meeting.gap, new_series);
+        let mut values = self.totals.outputs.apply_rules(plan, &mut cells, meeting.gap);
+        let signals = values.iter().map(|(key, _)| key.signal).collect();
+        if is_baseline {
+            values.retain(|(key, _)| key.signal.kind() == Kind::Level);
+        }
+        self.table_fingerprint = plan.table.fingerprint;
+        self.last_body = BodyShape { was_baseline: is_baseline, ..shape };
+        Ok(Outcome { values, signals, course, start, in_doubt: self.former.is_some(), minutes: Vec::new() })
+    }
+
+    /// A body that ends less cleanly than the last one, and has fewer series, was cut on its way.
+    fn refuse_if_cut(&mut self, shape: BodyShape) -> Result<(), Problem> {
+        let is_cut = shape.ending < self.last_body.ending && shape.rows < self.last_body.rows;
+        if is_cut && self.cut_bodies < MOST_CUT_BODIES {
+            self.cut_bodies += 1;
+            return Err(Problem::cut_short());
+        }
+        self.cut_bodies = 0;
+        Ok(())
+    }
+
+    /// Settles which totals this scrape continues. Gives its course, and whether it is a baseline.
+    fn follow(
+        &mut self,
+        plan: &Plan,
+        current: &[Reading],
+        meeting: &Meeting,
+        movement: Movement,
+        shape: BodyShape,
+    ) -> (Course, bool) {
+        let last = self.last_body;
+        let baseline_was_cut = last.was_baseline && last.ending < shape.ending && last.rows < shape.rows;
+        match meeting.identity {
+            Identity::Newborn => return (Course::Steady, false),
+            Identity::First => return self.start_over(Course::Steady, true),
+            Identity::Returned => return self.start_over(Course::Returned, true),
+            Identity::Changed { .. } => {
+                return self.start_over(meeting.restart(), meeting.is_stranger(movement.largest_main));
+            }
+            Identity::Same | Identity::Unknown if baseline_was_cut => {
+                return self.start_over(Course::Steady, true);
+            }
+            Identity::Same | Identity::Unknown if plan.table.dialect.role != Role::Replica => {
+                return (Course::Steady, false);
+            }
+            Identity::Same | Identity::Unknown => {}
+        }
+
+        let may_be_another = meeting.identity == Identity::Unknown;
+        if let Some(mut former) = self.former.take().and_then(|former| former.aged(meeting.gap)) {
+            if let Some(had_other_values) = former.is_resumed_by(plan, current, &self.totals.readings) {
+                self.totals = former.into_totals(meeting.gap);
+                return (Course::Resumed { after_other_values: had_other_values && may_be_another }, false);
+            }
+            self.former = Some(former);
+        }
+        if may_be_another && movement.is_restart(meeting.interrupted) {
+            let is_stranger = meeting.is_stranger(movement.largest_main);
+            if meeting.interrupted && movement.any_fell() {
+                return self.start_over(meeting.restart(), is_stranger);
+            }
+            let totals = std::mem::take(&mut self.totals);
+            self.former.get_or_insert_with(|| Former::new(totals, movement.into_lost(), meeting.gap));
+            return (Course::Restarted { doubtful: true }, is_stranger);
+        }
+        if movement.any_reset() {
+            self.former
+                .get_or_insert_with(|| Former::new(self.totals.clone(), movement.into_reset(), meeting.gap));
+            return (Course::Reset, false);
+        }
+        (if may_be_another && movement.is_dip() { Course::Dipped } else { Course::Steady }, false)
+    }
+
+    fn start_over(&mut self, course: Course, is_baseline: bool) -> (Course, bool) {
+        self.totals = Totals::default();
+        self.former = None;
+        (course, is_baseline)
+    }
+
+    fn new_series_rule(
+        &self,
+        plan: &Plan,
+        meeting: &Meeting,
+        course: Course,
+        is_baseline: bool,
+    ) -> NewSeries {
+        let is_new_life = meeting.identity == Identity::Newborn || matches!(course, Course::Restarted { .. });
+        // A series that only the new table reads has been counting all along.
+        let reads_other_series = self.table_fingerprint != plan.table.fingerprint;
+        match plan.table.dialect.role {
+            _ if is_baseline => NewSeries::Baseline,
+            _ if is_new_life => NewSeries::NewLife,
+            _ if reads_other_series => NewSeries::Baseline,
+            Role::Replica => NewSeries::FromZero,
+            Role::Exporter | Role::ThisHost => NewSeries::FromZeroIfMadeOnUse,
+        }
+    }
+}
+
+fn start_of(plan: &Plan, current: &[Reading], response: &Response<'_>) -> Option<Start> {
+    let exported = || evaluate::gauge_of_target(plan, current, plan.table.start_time.as_ref()?);
+    match response.process_start {
+        Some(header) => Some(Start::named(header)),
+        None => exported().map(|seconds| Start::at(UnixMs(Millis::from_seconds_f64(seconds).0))),
+    }
+}

@@ -1,0 +1,249 @@
+//! What each wanted line of a body is, worked out once per set of series.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::histogram::{Cumulative, Edge};
+use super::keys::{Key, Keys};
+use super::readings::Reading;
+use super::scan::{Row, Scan};
+use crate::dialect::table::{Piece, Scope, Table, TableTerm, TermKind};
+use crate::dialect::{Problem, Selector};
+use crate::exposition::{self, Measurement, Sample};
+use crate::signal::GpuFacts;
+
+/// Beyond this a counter cannot be real, and sums of such values would overflow.
+const LARGEST_VALUE: f64 = 9.3e18;
+
+/// One number or histogram. Several rows may repeat it, and several terms may read it.
+pub struct Series {
+    /// The same whatever the order of the labels or the spelling of the prefix.
+    pub id: u64,
+    pub kind: TermKind,
+    pub is_main: bool,
+    pub appears_on_use: bool,
+    may_be_negative: bool,
+    /// The value that its labels hold.
+    constant: Option<f64>,
+    /// Ordered by bound.
+    rows: Vec<RowUse>,
+}
+
+#[derive(Clone, Copy)]
+struct RowUse {
+    row: u32,
+    piece: Piece,
+    bound: f64,
+}
+
+/// Says that a series goes into a term's value for one key.
+pub struct Feed {
+    pub series: usize,
+    pub term: usize,
+    pub key: usize,
+    /// The series that weighs it in a mean.
+    pub weight: Option<usize>,
+}
+
+pub struct Plan {
+    pub table: Arc<Table>,
+    pub models: BTreeSet<String>,
+    pub gpus: BTreeMap<String, GpuFacts>,
+    pub selector_took_nothing: bool,
+    pub(super) signature: u64,
+    pub(super) keys: Vec<Key>,
+    pub(super) series: Vec<Series>,
+    pub(super) feeds: Vec<Feed>,
+}
+
+impl Plan {
+    pub(super) fn compile(
+        table: Arc<Table>,
+        scan: &Scan<'_>,
+        body: &[u8],
+        selector: &Selector,
+    ) -> Result<Self, Problem> {
+        // A row with a bad value keeps its place, since its next value may be good.
+        let samples: Vec<_> = scan.rows.iter().map(|row| Sample::parse_unmeasured(row.line).ok()).collect();
+        let readers = |sample: &Sample<'_>| {
+            table.family(sample.name.as_bytes()).map_or(&[][..], |family| &family.readers)
+        };
+        let is_of_gpu =
+            |(term, _): &(usize, Piece)| matches!(table.terms[*term].scope, Scope::Gpu | Scope::Board);
+        let surveyed = samples.iter().flatten().map(|sample| (sample, readers(sample).iter().any(is_of_gpu)));
+        let mut builder = Builder::new(&table, body, Keys::survey(table.dialect, selector, surveyed)?);
+        for (row, sample) in (0..).zip(&samples) {
+            let Some(sample) = sample else { continue };
+            for (term, piece) in readers(sample) {
+                builder.add(row, sample, *term, *piece)?;
+            }
+        }
+        builder.finish();
+        let Builder { keys, series, feeds, .. } = builder;
+        Ok(Self {
+            gpus: keys.gpu_facts(),
+            models: keys.models,
+            selector_took_nothing: keys.selector_took_nothing,
+            signature: scan.signature,
+            keys: keys.all,
+            series,
+            feeds,
+            table,
+        })
+    }
+
+    /// A reading for each series, from the rows that `takes` lets through.
+    pub(super) fn readings(&self, scan: &Scan<'_>, takes: impl Fn(&Measurement) -> bool) -> Vec<Reading> {
+        let is_blank = self.table.dialect.is_blank;
+        let read = |series: &Series| {
+            let rows = series.rows.iter().filter_map(|used| {
+                let Row { measurement, .. } = scan.rows.get(used.row as usize)?;
+                let mut measurement = measurement.unwrap_or(Measurement::UNKNOWN);
+                let value = series.constant.unwrap_or(measurement.value);
+                let lowest = if series.may_be_negative { -LARGEST_VALUE } else { 0.0 };
+                let is_usable = (lowest..LARGEST_VALUE).contains(&value) && !is_blank(value);
+                measurement.value = if is_usable { value } else { f64::NAN };
+                takes(&measurement).then_some((*used, measurement))
+            });
+            if series.kind == TermKind::Histogram {
+                read_histogram(rows, series.rows.len())
+            } else {
+                read_number(rows)
+            }
+        };
+        self.series.iter().map(read).collect()
+    }
+}
+
+fn read_number(rows: impl Iterator<Item = (RowUse, Measurement)>) -> Reading {
+    let usable = rows.map(|(_, measurement)| measurement).filter(|measurement| !measurement.value.is_nan());
+    match usable.max_by(|one, other| one.value.total_cmp(&other.value)) {
+        Some(highest) => Reading::Number { value: highest.value, sampled_ms: highest.unix_ms() },
+        None => Reading::Unusable,
+    }
+}
+
+fn read_histogram(rows: impl Iterator<Item = (RowUse, Measurement)>, most_edges: usize) -> Reading {
+    let mut edges: Vec<Edge> = Vec::with_capacity(most_edges);
+    let (mut at_infinity, mut count, mut sum) = (None, None, None);
+    let raise = |held: &mut Option<f64>, value: f64| *held = Some(held.map_or(value, |held| held.max(value)));
+    for (RowUse { piece, bound, .. }, Measurement { value, .. }) in rows {
+        match (piece, edges.last_mut()) {
+            (Piece::Sum, _) => raise(&mut sum, value),
+            _ if value.is_nan() => {}
+            (Piece::Count | Piece::Value, _) => raise(&mut count, value),
+            (Piece::Bucket, _) if bound == f64::INFINITY => raise(&mut at_infinity, value),
+            (Piece::Bucket, Some(last)) if last.bound == bound => last.count = last.count.max(value as u64),
+            (Piece::Bucket, _) => edges.push(Edge { bound, count: value as u64 }),
+        }
+    }
+    match at_infinity.into_iter().chain(count).reduce(f64::max) {
+        Some(count) => Reading::Histogram(Cumulative { edges, count: count as u64, sum }),
+        None => Reading::Unusable,
+    }
+}
+
+struct Builder<'a> {
+    table: &'a Table,
+    body: &'a [u8],
+    keys: Keys<'a>,
+    series: Vec<Series>,
+    feeds: Vec<Feed>,
+    places: HashMap<u64, usize>,
+    fed: HashSet<(usize, usize)>,
+    help_by_term: HashMap<usize, &'a str>,
+    /// The hash of the label that pairs a feed with its weight, by feed.
+    pairings: Vec<u64>,
+    text: String,
+}
+
+impl<'a> Builder<'a> {
+    fn new(table: &'a Table, body: &'a [u8], keys: Keys<'a>) -> Self {
+        let (series, feeds, places, fed, help_by_term, pairings, text) = Default::default();
+        Self { table, body, keys, series, feeds, places, fed, help_by_term, pairings, text }
+    }
+
+    fn add(&mut self, row: u32, sample: &Sample<'_>, term_index: usize, piece: Piece) -> Result<(), Problem> {
+        let read @ TableTerm { term, scope, .. } = &self.table.terms[term_index];
+        let labels = &sample.labels;
+        let help = || {
+            *self.help_by_term.entry(term_index).or_insert_with(|| {
+                let line = exposition::help(self.body, sample.name.trim_end_matches("_total"));
+                line.and_then(|line| str::from_utf8(line).ok()).unwrap_or_default()
+            })
+        };
+        if !term.takes(labels, help) {
+            return Ok(());
+        }
+        let constant = term.from_labels.map(|value_in| value_in(labels));
+        let bound = if piece == Piece::Bucket {
+            labels.number("le").filter(|bound| *bound >= 0.0)
+        } else {
+            Some(0.0)
+        };
+        let (Some(bound), None | Some(Some(_))) = (bound, constant) else { return Ok(()) };
+        let Some(key) = self.keys.of(scope, term.shared, labels)? else { return Ok(()) };
+
+        let id = self.identify(read, sample, key);
+        let place = *self.places.entry(id).or_insert(self.series.len());
+        if place == self.series.len() {
+            self.series.push(Series {
+                id,
+                kind: term.kind,
+                is_main: false,
+                appears_on_use: term.appears_on_use,
+                may_be_negative: read.may_be_negative,
+                constant: constant.flatten(),
+                rows: Vec::new(),
+            });
+        }
+        let series = &mut self.series[place];
+        series.is_main |= read.is_main;
+        if series.rows.last().is_none_or(|last| last.row != row) {
+            series.rows.push(RowUse { row, piece, bound });
+        }
+        if self.fed.insert((place, term_index)) {
+            self.feeds.push(Feed { series: place, term: term_index, key, weight: None });
+            self.pairings.push(read.paired_by.map_or(0, |label| xxh3_64(labels.get(label).as_bytes())));
+        }
+        Ok(())
+    }
+
+    fn identify(&mut self, TableTerm { term, .. }: &TableTerm, sample: &Sample<'_>, key: usize) -> u64 {
+        self.text.clear();
+        let origin = if term.prefixed { "" } else { "bare" };
+        self.text.extend([term.kind.name(), origin, "\0", &term.name, "\0"]);
+        if term.from_labels.is_some() {
+            self.text.push_str(&term.index.to_string());
+        }
+        if let Key { kind: super::keys::KeyKind::Gpu, part, .. } = &self.keys.all[key] {
+            self.text.push_str(part);
+        }
+        for (name, value) in sample.labels.iter() {
+            let is_bound = name == "le" && term.kind == TermKind::Histogram;
+            if !is_bound && !value.is_empty() && !(term.repeats_over)(name) {
+                self.text.extend(["\0", name, "\0", value]);
+            }
+        }
+        xxh3_64(self.text.as_bytes())
+    }
+
+    fn finish(&mut self) {
+        let paired = self.feeds.iter().zip(&self.pairings);
+        let by_pairing: HashMap<_, _> =
+            paired.map(|(feed, pairing)| ((feed.term, feed.key, *pairing), feed.series)).collect();
+        for (feed, pairing) in self.feeds.iter_mut().zip(&self.pairings) {
+            let weight = self.table.terms[feed.term].weight;
+            feed.weight = weight.and_then(|weight| by_pairing.get(&(weight, feed.key, *pairing)).copied());
+        }
+        for series in &mut self.series {
+            series.rows.sort_by(|one, other| one.bound.total_cmp(&other.bound));
+            series.rows.shrink_to_fit();
+        }
+        self.series.shrink_to_fit();
+        self.feeds.shrink_to_fit();
+    }
+}

@@ -1,0 +1,240 @@
+//! The last reading of each series, and the difference that a new one makes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::cells::{Amount, Cells};
+use super::histogram::Cumulative;
+use super::plan::{Plan, Series};
+use crate::dialect::MAX_SERIES;
+use crate::dialect::table::TermKind;
+use crate::signal::{Millis, UnixMs};
+
+/// A series that has gone is remembered, so that it is not counted from zero if it comes back.
+const ALWAYS_KEPT_FOR: Millis = Millis::minutes(10);
+const NEVER_KEPT_AFTER: Millis = Millis::DAY;
+const MOST_KEPT_IN_BETWEEN: usize = 256;
+
+/// A counter that keeps more than this share of its value was read stale, not reset.
+const LEAST_SHARE_IN_A_DIP: f64 = 7.0 / 8.0;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Reading {
+    /// NaN, negative or incomplete. The next good reading is a baseline.
+    Unusable,
+    Number {
+        value: f64,
+        sampled_ms: Option<i64>,
+    },
+    Histogram(Cumulative),
+    /// A counter read as a rate, which is repeated until the exporter samples it again.
+    Paced {
+        value: f64,
+        sampled_ms: i64,
+        per_second: Option<f64>,
+    },
+}
+
+impl Reading {
+    /// The value, or a histogram's count.
+    pub fn size(&self) -> Option<f64> {
+        match self {
+            Self::Unusable => None,
+            Self::Number { value, .. } | Self::Paced { value, .. } => Some(*value),
+            Self::Histogram(histogram) => Some(histogram.count as f64),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trend {
+    Onward,
+    Dip,
+    Reset,
+}
+
+impl Trend {
+    pub fn of(before: f64, now: f64) -> Self {
+        if now >= before {
+            Self::Onward
+        } else if now > before * LEAST_SHARE_IN_A_DIP {
+            Self::Dip
+        } else {
+            Self::Reset
+        }
+    }
+}
+
+/// What a series that has no earlier reading counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NewSeries {
+    Baseline,
+    FromZero,
+    FromZeroIfMadeOnUse,
+    /// From zero, and the whole life lies in this interval, so even rates are known.
+    NewLife,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Remembered {
+    pub reading: Reading,
+    /// How long the scrapes have lacked it.
+    pub missed: Millis,
+    pub is_main: bool,
+}
+
+/// By `Series::id`. Plain gauges are not in it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Readings(BTreeMap<u64, Remembered>);
+
+/// How one series moved.
+struct Difference {
+    amount: Amount,
+    /// For a histogram that moved: its reading now, and the one to subtract.
+    observed: Option<(Cumulative, Option<Cumulative>)>,
+}
+
+impl Readings {
+    pub fn get(&self, id: u64) -> Option<&Remembered> {
+        self.0.get(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &Remembered)> {
+        self.0.iter().map(|(id, remembered)| (*id, remembered))
+    }
+
+    pub fn age(&mut self, by: Millis) {
+        self.0.values_mut().for_each(|remembered| remembered.missed += by);
+    }
+
+    /// Takes `current` as the last readings, and gives what each term makes of the differences.
+    pub fn advance(
+        &mut self,
+        plan: &Plan,
+        current: Vec<Reading>,
+        at: UnixMs,
+        gap: Millis,
+        new: NewSeries,
+    ) -> Cells {
+        self.age(gap);
+        let each = plan.series.iter().zip(current);
+        let differences: Vec<_> =
+            each.map(|(series, reading)| self.take(series, reading, at, gap, new)).collect();
+        self.forget_long_gone();
+
+        let mut cells = Cells::for_plan(plan);
+        for feed in &plan.feeds {
+            let Some(difference) = &differences[feed.series] else { continue };
+            let term = &plan.table.terms[feed.term].term;
+            let weight = feed.weight.and_then(|series| Some(differences[series].as_ref()?.amount.value));
+            cells.fed_by(feed).add(term.combine, difference.amount, weight);
+            if let Some((now, before)) = &difference.observed {
+                cells.add_distribution(feed, now.since(before.as_ref(), term.scale));
+            }
+        }
+        cells
+    }
+
+    fn take(
+        &mut self,
+        series: &Series,
+        reading: Reading,
+        at: UnixMs,
+        gap: Millis,
+        new: NewSeries,
+    ) -> Option<Difference> {
+        if series.kind == TermKind::Gauge {
+            return reading.size().map(|value| Difference { amount: Amount::level(value), observed: None });
+        }
+        let from_zero = match new {
+            NewSeries::Baseline => false,
+            NewSeries::FromZeroIfMadeOnUse => series.appears_on_use,
+            NewSeries::FromZero | NewSeries::NewLife => true,
+        };
+        let mut is_new = false;
+        let held = self.0.entry(series.id).or_insert_with(|| {
+            is_new = true;
+            Remembered { reading: Reading::Unusable, missed: gap, is_main: series.is_main }
+        });
+        let Some(now) = reading.size().filter(|_| !lost_its_sum(held, &reading, gap)) else {
+            // It was absent a scrape ago, so what it holds when it becomes usable was counted from zero.
+            if is_new && from_zero {
+                self.0.remove(&series.id);
+            }
+            return None;
+        };
+        let covered = std::mem::take(&mut held.missed);
+        if series.kind == TermKind::Rate {
+            let born = (is_new && new == NewSeries::NewLife).then_some(covered);
+            let per_second = pace(&mut held.reading, &reading, at, born)?;
+            return Some(Difference { amount: Amount::level(per_second), observed: None });
+        }
+
+        let before = held.reading.size().or((is_new && from_zero).then_some(0.0)).unwrap_or(now);
+        let trend = Trend::of(before, now);
+        let value = match (series.kind, trend) {
+            (TermKind::Change, _) => now - before,
+            (TermKind::Changes, _) => f64::from(now != before && now != 0.0),
+            (_, Trend::Onward) => now - before,
+            (_, Trend::Reset) => now,
+            (_, Trend::Dip) => {
+                return Some(Difference {
+                    amount: Amount { value: 0.0, total: before, covered },
+                    observed: None,
+                });
+            }
+        };
+        let amount = Amount { value, total: now, covered };
+        let observed = match (std::mem::replace(&mut held.reading, reading), &held.reading) {
+            (Reading::Histogram(earlier), Reading::Histogram(now))
+                if trend == Trend::Onward && value > 0.0 =>
+            {
+                Some((now.clone(), Some(earlier)))
+            }
+            (_, Reading::Histogram(now)) if value > 0.0 => Some((now.clone(), None)),
+            _ => None,
+        };
+        Some(Difference { amount, observed })
+    }
+
+    fn forget_long_gone(&mut self) {
+        let count_gone_for = |span| self.0.values().filter(|remembered| remembered.missed > span).count();
+        let kept_for = match count_gone_for(ALWAYS_KEPT_FOR) {
+            _ if self.0.len() > 2 * MAX_SERIES => Millis::ZERO,
+            0 => return,
+            1..=MOST_KEPT_IN_BETWEEN => NEVER_KEPT_AFTER,
+            _ => ALWAYS_KEPT_FOR,
+        };
+        self.0.retain(|_, remembered| remembered.missed <= kept_for);
+    }
+}
+
+/// A body cut inside a histogram lacks its `_sum`. Waiting one scrape keeps the mean exact.
+fn lost_its_sum(held: &Remembered, reading: &Reading, gap: Millis) -> bool {
+    let has_sum = |reading: &Reading| match reading {
+        Reading::Histogram(histogram) => Some(histogram.sum.is_some_and(|sum| !sum.is_nan())),
+        _ => None,
+    };
+    held.missed <= gap && (has_sum(&held.reading), has_sum(reading)) == (Some(true), Some(false))
+}
+
+/// `born` is the age of a series that is known to have begun at zero.
+fn pace(held: &mut Reading, reading: &Reading, at: UnixMs, born: Option<Millis>) -> Option<f64> {
+    let Reading::Number { value, sampled_ms } = *reading else { return None };
+    let sampled_ms = sampled_ms.unwrap_or(at.0);
+    let over = |increase: f64, span: Millis| {
+        (increase >= 0.0 && span > Millis::ZERO).then(|| increase / span.as_seconds())
+    };
+    let per_second = match *held {
+        Reading::Paced { sampled_ms: before_ms, per_second, .. } if before_ms == sampled_ms => {
+            return per_second;
+        }
+        Reading::Paced { value: before, sampled_ms: before_ms, .. } => {
+            over(value - before, UnixMs(sampled_ms) - UnixMs(before_ms))
+        }
+        _ => born.and_then(|age| over(value, age)),
+    };
+    *held = Reading::Paced { value, sampled_ms, per_second };
+    per_second
+}

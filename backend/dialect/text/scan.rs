@@ -1,0 +1,43 @@
+//! The one pass over a body that every scrape pays for.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::dialect::table::Table;
+use crate::dialect::{MAX_SERIES, Problem};
+use crate::exposition::{self, Measurement};
+
+/// A line whose name the table reads. Its labels are not yet checked.
+pub struct Row<'a> {
+    pub line: &'a [u8],
+    pub measurement: Option<Measurement>,
+}
+
+pub struct Scan<'a> {
+    pub rows: Vec<Row<'a>>,
+    /// Equal for bodies that have the same wanted series in the same order.
+    pub signature: u64,
+}
+
+impl<'a> Scan<'a> {
+    pub fn of(body: &'a [u8], table: &Table) -> Result<Self, Problem> {
+        let mut scan = Self { rows: Vec::with_capacity(256), signature: 0 };
+        let mut name: &[u8] = &[];
+        let mut is_wanted = false;
+        for line in exposition::sample_lines(body) {
+            // Lines of one family come together, so most need no look-up.
+            if name.is_empty() || !matches!(line.strip_prefix(name), Some([b'{' | b' ', ..])) {
+                name = exposition::name_of(line);
+                is_wanted = table.family(name).is_some();
+            }
+            if is_wanted && let Some((series, rest)) = exposition::split_series(line) {
+                if scan.rows.len() == MAX_SERIES {
+                    return Err(Problem::too_many("series that inferscope reads", MAX_SERIES));
+                }
+                scan.signature =
+                    (scan.signature.rotate_left(5) ^ xxh3_64(series)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                scan.rows.push(Row { line, measurement: Measurement::parse(rest).ok() });
+            }
+        }
+        Ok(scan)
+    }
+}
