@@ -112,7 +112,7 @@ impl Histories {
                 }
             }
         }
-        store.flush().await?;
+        store.compact().await?;
         store.close().await;
         Ok(())
     }

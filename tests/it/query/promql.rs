@@ -18,7 +18,7 @@ struct Series {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn classic_bucket_cases_agree() {
+fn third_party_classic_bucket_cases_agree() {
     let suite = std::fs::read_to_string(support::shared("suites/promql/histograms.test")).unwrap();
     let lines: Vec<&str> = suite.lines().filter(|line| !line.trim().starts_with('#')).collect();
     let (mut loaded, mut queries, mut answers) = (Vec::new(), 0, 0);
