@@ -62,7 +62,7 @@ pub async fn run(report: &mut Report) -> Result<()> {
 async fn watch(url: String, length: Duration) -> Result<Vec<Update>> {
     #[derive(Deserialize)]
     struct Message {
-        newest: Option<UnixMs>,
+        newest_ms: Option<UnixMs>,
     }
     let (socket, _) = tokio_tungstenite::connect_async(url).await?;
     let mut messages = std::pin::pin!(socket.take_until(tokio::time::sleep(length)));
@@ -70,8 +70,9 @@ async fn watch(url: String, length: Duration) -> Result<Vec<Update>> {
     while let Some(message) = messages.next().await {
         let (message, arrived) = (message?, UnixMs::now());
         if message.is_text() {
-            let Message { newest } = serde_json::from_str(message.to_text()?)?;
-            updates.push(Update { arrived, newest: newest.context("a message does not say how new it is")? });
+            let Message { newest_ms } = serde_json::from_str(message.to_text()?)?;
+            updates
+                .push(Update { arrived, newest: newest_ms.context("a message does not say how new it is")? });
         }
     }
     Ok(updates)
