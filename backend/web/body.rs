@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use serde::de::DeserializeOwned;
 
 use super::{WebError, WebResult};
+use crate::config::without_quoted_value;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(15);
@@ -38,6 +39,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
     async fn from_request(request: Request, _: &S) -> WebResult<Self> {
         let bytes = receive(request.into_body()).await?;
         serde_json::from_slice(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes)).map(Self).map_err(|cause| {
+            let cause = without_quoted_value(&cause.to_string());
             WebError::bad_request(format_args!(
                 "the body is not the JSON that this route takes: {cause}; /api/v1/openapi.json describes it"
             ))

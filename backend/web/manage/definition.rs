@@ -3,22 +3,21 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use anyhow::{Result, bail, ensure};
+use reqwest::header::HeaderMap;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{
-    Credential, EndpointName, EndpointSpec, TargetOptions, TargetSpec, TargetUrl, TypedDuration,
+    Credential, Credentials, EndpointName, EndpointSpec, TargetOptions, TargetSpec, TargetUrl, TypedDuration,
+    check_interval, parse_headers,
 };
 use crate::dialect::{ReadOptions, Selector};
-use crate::signal::Millis;
 
 const MAX_TARGETS: usize = 5000;
 const MAX_URL_BYTES: usize = 4096;
 const MAX_NAME_CHARACTERS: usize = 100;
-const SHORTEST_INTERVAL: Millis = Millis(100);
-const LONGEST_INTERVAL: Millis = Millis::HOUR;
+const MAX_HEADERS: usize = 32;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -107,8 +106,8 @@ impl Target {
             credential: self.credential()?,
             headers: self.header_map()?,
             ca_pem: self.certificates()?,
-            interval: within_limits("interval", self.interval)?,
-            timeout: within_limits("timeout", self.timeout)?,
+            interval: self.interval.map(|interval| check_interval(interval.0)).transpose()?,
+            timeout: self.timeout.map(|timeout| timeout.0),
             paused: self.paused,
             read: ReadOptions { select: self.select.clone(), ..ReadOptions::default() },
             ..TargetOptions::default()
@@ -155,40 +154,26 @@ impl Target {
     }
 
     fn credential(&self) -> Result<Option<Credential>> {
-        let password = self.password.as_deref().filter(|password| !password.is_empty());
-        let basic = given(&self.user).is_some() || password.is_some();
-        Ok(match (given(&self.token), basic, given(&self.client_id), given(&self.client_secret)) {
-            (None, false, None, None) => None,
-            (Some(token), false, None, None) => {
-                let token = token.strip_prefix("Bearer ").unwrap_or(token);
-                ensure!(HeaderValue::from_str(token).is_ok(), "a token is one line of text; paste it again");
-                Some(Credential::Bearer(token.into()))
-            }
-            (None, true, None, None) => Some(Credential::Basic {
-                user: given(&self.user).unwrap_or_default().to_owned(),
-                password: password.unwrap_or_default().into(),
-            }),
-            (None, false, Some(id), Some(secret)) => {
-                Some(Credential::OAuth { client_id: id.to_owned(), client_secret: secret.into() })
-            }
-            _ => bail!(
-                "give a target one credential: a token, a user with a password, or a client ID with its secret"
-            ),
-        })
+        let user = given(&self.user).map(str::to_owned);
+        let credentials = Credentials {
+            token: given(&self.token).map(Into::into),
+            // A pasted `user@host` or `:key@host` has only one of the two.
+            password: self
+                .password
+                .as_deref()
+                .filter(|text| user.is_some() || !text.is_empty())
+                .map(Into::into),
+            user: user.or_else(|| given(&self.password).map(|_| String::new())),
+            client_id: given(&self.client_id).map(str::to_owned),
+            client_secret: given(&self.client_secret).map(Into::into),
+        };
+        credentials.into_credential()
     }
 
     fn header_map(&self) -> Result<HeaderMap> {
-        let mut headers = HeaderMap::new();
-        for (name, value) in self.headers.iter().flatten() {
-            // Neither is repeated in a message: a secret pasted in the wrong place is still a secret.
-            let name: HeaderName =
-                name.trim().parse().map_err(|_| anyhow!("a header's name is one word, like X-Api-Key"))?;
-            let mut value: HeaderValue =
-                value.trim().parse().map_err(|_| anyhow!("a header's value is one line of text"))?;
-            value.set_sensitive(true);
-            headers.try_insert(name, value).context("a target has too many headers")?;
-        }
-        Ok(headers)
+        let headers = self.headers.iter().flatten();
+        ensure!(headers.clone().count() <= MAX_HEADERS, "a target has at most {MAX_HEADERS} headers");
+        parse_headers(headers.map(|(name, value)| (name.clone(), value.as_str().into())))
     }
 
     fn certificates(&self) -> Result<Option<String>> {
@@ -204,13 +189,4 @@ impl Target {
 
 fn given(text: &Option<String>) -> Option<&str> {
     text.as_deref().map(str::trim).filter(|text| !text.is_empty())
-}
-
-fn within_limits(what: &str, typed: Option<TypedDuration>) -> Result<Option<Millis>> {
-    let duration = typed.map(|typed| typed.0);
-    ensure!(
-        duration.is_none_or(|duration| (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&duration)),
-        "a target's {what} lies between {SHORTEST_INTERVAL} and {LONGEST_INTERVAL}"
-    );
-    Ok(duration)
 }
