@@ -3,8 +3,8 @@
 use std::io::{BufRead, BufReader, IsTerminal, Read, Write};
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::config::decode_text;
 use crate::signal::{Millis, UnixMs};
 use crate::store::access::{AccountName, PasswordHash, UserRole};
 use crate::store::{Open, Store};
@@ -94,8 +94,7 @@ fn read_password() -> Result<String> {
         );
         return Ok(password);
     }
-    let decoded =
-        DecodeReaderBytesBuilder::new().strip_bom(true).build(std::io::stdin().take(MAX_INPUT_BYTES));
+    let decoded = decode_text(std::io::stdin().take(MAX_INPUT_BYTES));
     let line = BufReader::new(decoded).lines().next();
     line.context("standard input is empty; pipe the password in, or run this in a terminal")?
         .context("cannot read the password from standard input")

@@ -1,5 +1,6 @@
 //! Request bodies: their limits, and JSON as scripts really send it.
 
+use std::io::BufReader;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
@@ -8,11 +9,10 @@ use axum::http::StatusCode;
 use serde::de::DeserializeOwned;
 
 use super::{WebError, WebResult};
-use crate::config::without_quoted_value;
+use crate::config::{decode_text, without_quoted_value};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(15);
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Reads the whole body, so that no handler waits on a slow client or holds a huge upload.
 pub(super) async fn receive(body: Body) -> WebResult<Bytes> {
@@ -38,7 +38,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
 
     async fn from_request(request: Request, _: &S) -> WebResult<Self> {
         let bytes = receive(request.into_body()).await?;
-        serde_json::from_slice(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes)).map(Self).map_err(|cause| {
+        serde_json::from_reader(BufReader::new(decode_text(&bytes[..]))).map(Self).map_err(|cause| {
             let cause = without_quoted_value(&cause.to_string());
             WebError::bad_request(format_args!(
                 "the body is not the JSON that this route takes: {cause}; /api/v1/openapi.json describes it"
