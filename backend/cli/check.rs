@@ -1,11 +1,94 @@
 //! `inferscope check`.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::target_flags::TargetFlags;
+use crate::collect::recording::{self, Scrape};
+use crate::collect::try_target;
+use crate::config::{Source, decode_text};
+use crate::dialect::{self, MAX_BODY_BYTES, ReadOptions, Report};
+
+/// Say which engine a URL or a saved reply is, which signals it gives, and how to get the rest
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  inferscope check localhost:8000
+  inferscope check metrics.txt --json")]
 pub struct Arguments {
+    /// A target, a file that holds one of its replies, or a recording
+    #[arg(value_name = "URL|FILE")]
+    target: String,
+    /// Print JSON
+    #[arg(long, env = "INFERSCOPE_JSON", value_parser = clap::builder::BoolishValueParser::new())]
+    json: bool,
     #[command(flatten)]
-    data: super::DataFolder,
+    flags: TargetFlags,
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<std::process::ExitCode> {
-    todo!("{:?}", arguments.data.path())
+pub async fn run(arguments: Arguments) -> Result<ExitCode> {
+    let path = Path::new(&arguments.target);
+    let report = if path.exists() || looks_like_a_path(&arguments.target) {
+        inspect_file(path).with_context(|| format!("cannot read {}", path.display()))?
+    } else {
+        let target = arguments.flags.target(&arguments.target)?;
+        try_target(&target, Source::Config).await.map_err(|problem| anyhow!("{}: {problem}", target.url))?
+    };
+    let is_known = report.dialect != "unknown";
+    if arguments.json {
+        println!("{}", serde_json::to_string_pretty(&report)?);
+    } else {
+        print_report(&report);
+    }
+    if !is_known {
+        eprintln!("error: {}", report.advice.join(" "));
+    }
+    Ok(if is_known { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// So that a mistyped file name is reported as one, and is not looked up as a host.
+fn looks_like_a_path(text: &str) -> bool {
+    const ENDINGS: [&str; 6] = [".prom", ".txt", ".json", ".jsonl", ".gz", ".sse"];
+    text.starts_with(['.', '/', '~', '\\'])
+        || (!text.contains(':') && ENDINGS.iter().any(|end| text.ends_with(end)))
+}
+
+fn inspect_file(path: &Path) -> Result<Report> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let too_large = bytes.len() > MAX_BODY_BYTES;
+    let bytes = bytes::Bytes::from(bytes);
+    let recorded = recording::Reader::new(std::io::Cursor::new(bytes.clone()))?.map_while(Result::ok);
+    // The last scrape has the series that an engine creates on first use.
+    let mut latest: Vec<Scrape> = Vec::new();
+    for scrape in recorded.filter(|scrape| scrape.status == 200) {
+        latest.retain(|earlier| earlier.path != scrape.path);
+        latest.push(scrape);
+    }
+    if latest.is_empty() {
+        ensure!(!too_large, "it is larger than the limit of {} MiB", MAX_BODY_BYTES >> 20);
+        let mut body = Vec::new();
+        decode_text(bytes.as_ref()).read_to_end(&mut body)?;
+        latest.push(Scrape {
+            status: 200,
+            body: String::from_utf8_lossy(&body).into_owned(),
+            ..Scrape::default()
+        });
+    }
+    let responses: Vec<_> = latest.iter().map(Scrape::response).collect();
+    Ok(dialect::inspect(&responses, &ReadOptions::default()))
+}
+
+fn print_report(report: &Report) {
+    let list = |names: &[String]| if names.is_empty() { "none".to_owned() } else { names.join(" ") };
+    println!("dialect   {}", report.dialect);
+    println!("samples   {} read, {} lines skipped", report.samples, report.skipped_lines);
+    if report.dialect != "unknown" {
+        println!("signals   {}", list(&report.signals));
+        println!("missing   {}", list(&report.missing));
+        report.advice.iter().for_each(|advice| println!("          - {advice}"));
+    }
 }

@@ -143,7 +143,7 @@ impl Fetcher {
 pub async fn read_body(mut response: reqwest::Response) -> Result<Bytes, Problem> {
     let stated = usize::try_from(response.content_length().unwrap_or(0)).unwrap_or(usize::MAX);
     if stated > MAX_BODY_BYTES {
-        return Err(problem::too_large());
+        return Err(Problem::too_large());
     }
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(problem::from_request)? {
@@ -151,7 +151,7 @@ pub async fn read_body(mut response: reqwest::Response) -> Result<Bytes, Problem
             return Ok(chunk);
         }
         if body.len() + chunk.len() > MAX_BODY_BYTES {
-            return Err(problem::too_large());
+            return Err(Problem::too_large());
         }
         body.reserve(stated.saturating_sub(body.len()));
         body.extend_from_slice(&chunk);

@@ -20,7 +20,7 @@ pub struct TargetHealth {
     pub dialect: Option<String>,
     /// `None` before the first scrape, and while paused.
     pub up: Option<bool>,
-    /// Its message holds no address.
+    /// Why it is down or, if it is up, what its user should know. The message holds no address.
     pub problem: Option<Problem>,
     pub last_scrape: Option<UnixMs>,
     pub last_success: Option<UnixMs>,

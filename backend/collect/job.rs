@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::clock::ScrapeClock;
 use super::health::{Counters, SharedState};
 use super::plan::{JobSpec, Subscription};
+use super::problem;
 use super::scraper::{DEFAULT_INTERVAL, Scraper};
 use super::stream::EventStream;
 use crate::dialect::{Observation, Problem, Tracker};
@@ -30,6 +31,12 @@ pub async fn register(sink: &dyn Sink, endpoint: &str, key: &str, name: &str) ->
         reported = true;
         tokio::time::sleep(REGISTER_AGAIN_AFTER).await;
     }
+}
+
+#[derive(Default)]
+struct Outcome {
+    problem: Option<Problem>,
+    warning: Option<String>,
 }
 
 /// One endpoint's view of the URL.
@@ -54,14 +61,15 @@ impl Reader {
         reader
     }
 
-    /// Stores what a scrape or an event gave, and returns the problem it met.
-    fn keep(&mut self, observations: Vec<Observation>) -> Option<Problem> {
+    /// Stores what a scrape or an event gave.
+    fn keep(&mut self, observations: Vec<Observation>) -> Outcome {
         let mut append = Append { target: self.target, intervals: Vec::new(), checkpoint: None, facts: None };
-        let mut problem = None;
+        let mut outcome = Outcome::default();
         for observation in observations {
             append.intervals.extend(observation.intervals);
             append.facts = observation.facts.or(append.facts);
-            problem = problem.or(observation.problem);
+            outcome.problem = outcome.problem.or(observation.problem);
+            outcome.warning = outcome.warning.or(observation.warning);
         }
         if let Some(facts) = &append.facts {
             self.publish_facts(facts);
@@ -70,7 +78,7 @@ impl Reader {
             append.checkpoint = Some(self.tracker.checkpoint());
             self.sink.append(append);
         }
-        problem
+        outcome
     }
 
     fn publish_facts(&self, facts: &Facts) {
@@ -80,7 +88,9 @@ impl Reader {
         state.signals.clone_from(&facts.signals);
     }
 
-    fn publish_outcome(&self, at: UnixMs, duration: Millis, interval: Millis, problem: Option<Problem>) {
+    fn publish_outcome(&self, at: UnixMs, duration: Millis, interval: Millis, outcome: Outcome) {
+        let up = outcome.problem.is_none();
+        let problem = outcome.problem.or(outcome.warning.map(problem::setup));
         let health = &mut self.state.lock().health;
         if health.up.is_none() || health.problem != problem {
             let (name, endpoint) = (&health.name, &self.endpoint);
@@ -94,8 +104,8 @@ impl Reader {
                 }
             }
         }
-        health.up = Some(problem.is_none());
-        health.last_success = if problem.is_none() { Some(at) } else { health.last_success };
+        health.up = Some(up);
+        health.last_success = if up { Some(at) } else { health.last_success };
         (health.last_scrape, health.duration, health.interval) = (Some(at), duration, interval);
         health.problem = problem;
     }
@@ -186,7 +196,7 @@ impl Job {
     async fn scrape(&mut self, due: Instant) {
         let at = self.stamp(due);
         let started = Instant::now();
-        let outcome = self.scraper.scrape().await;
+        let fetched = self.scraper.scrape().await;
         let duration = Millis::from(started.elapsed());
         if duration > self.scraper.timeout() + SUSPENDED_AFTER {
             // Our own pause is not the target's failure, and `at` no longer dates its reply.
@@ -195,7 +205,7 @@ impl Job {
         let interval = self.interval();
         let mut failed = false;
         for reader in &mut self.readers {
-            let observations: Vec<_> = match &outcome {
+            let observations: Vec<_> = match &fetched {
                 Ok(replies) => {
                     replies.iter().map(|reply| reader.tracker.observe(&reply.response(at))).collect()
                 }
@@ -207,9 +217,9 @@ impl Job {
             {
                 self.scraper.doubt_identity();
             }
-            let problem = reader.keep(observations);
-            failed |= problem.is_some();
-            reader.publish_outcome(at, duration, interval, problem);
+            let outcome = reader.keep(observations);
+            failed |= outcome.problem.is_some();
+            reader.publish_outcome(at, duration, interval, outcome);
         }
         self.counters.scrapes.fetch_add(1, Ordering::Relaxed);
         self.counters.failed.fetch_add(failed.into(), Ordering::Relaxed);

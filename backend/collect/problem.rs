@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io;
 
 use super::http::LinkLocalRefused;
-use crate::dialect::{MAX_BODY_BYTES, Problem};
+use crate::dialect::Problem;
 use crate::signal::{Failure, Millis};
 
 pub fn setup(message: impl Into<String>) -> Problem {
@@ -13,13 +13,6 @@ pub fn setup(message: impl Into<String>) -> Problem {
 
 pub fn link_local() -> Problem {
     setup("The address is link-local, which only the config file may name; use the replica's own address.")
-}
-
-pub fn too_large() -> Problem {
-    setup(format!(
-        "The reply is larger than the limit of {} MiB; point at an exporter with fewer series.",
-        MAX_BODY_BYTES >> 20
-    ))
 }
 
 pub fn timed_out(timeout: Millis) -> Problem {
