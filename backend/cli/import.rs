@@ -9,23 +9,27 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use crate::collect::recording::{BadLine, Reader};
 use crate::collect::replay::{Opening, Replayed};
 use crate::config::EndpointName;
-use crate::signal::TimeRange;
+use crate::signal::{TimeRange, UnixMs};
 use crate::store::{Open, Store};
-use crate::{dialect, watch};
+use crate::{dialect, remote, watch};
 
 const BAD_LINES_SHOWN: u64 = 10;
 
-/// Add recordings to the history, each as one target of an endpoint, at their own times
+/// Add recordings, or what a Prometheus has scraped, to an endpoint's history at their own times
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  inferscope import chat replica-1.jsonl.gz replica-2.jsonl.gz")]
+#[command(after_help = "Examples:
+  inferscope import chat replica-1.jsonl.gz replica-2.jsonl.gz
+  inferscope import chat --prometheus http://prometheus:9090 --match '{job=\"vllm\"}' --from now-30d")]
 pub struct Arguments {
     /// The endpoint, which is created if it does not exist
     name: EndpointName,
     /// Recordings, as `inferscope record` writes them
-    #[arg(value_name = "FILE", required = true)]
+    #[arg(value_name = "FILE", required_unless_present = "prometheus", conflicts_with = "prometheus")]
     files: Vec<PathBuf>,
     #[command(flatten)]
     data: super::DataFolder,
+    #[command(flatten)]
+    server: remote::ImportArguments,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
@@ -39,8 +43,17 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     outcome
 }
 
-async fn import(store: &Store, Arguments { name, files, .. }: &Arguments) -> Result<()> {
+async fn import(store: &Store, Arguments { name, files, server, .. }: &Arguments) -> Result<()> {
     let mut is_changed = false;
+    if server.is_given() {
+        let imported = remote::import(store, name.as_str(), server, UnixMs::now()).await?;
+        let instances = counted(imported.instances as u64, "instance");
+        println!("{} of {instances}", counted(imported.scrapes, "new scrape"));
+        if imported.left_out_our_own {
+            println!("the time that inferscope scraped itself is left out, so that nothing counts twice");
+        }
+        is_changed = imported.scrapes > 0;
+    }
     for path in files {
         let replayed = import_file(store, name, path).await?;
         println!("{}: {}", path.display(), describe(&replayed));

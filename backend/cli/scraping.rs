@@ -12,7 +12,7 @@ use crate::config::{
     read_toml,
 };
 use crate::signal::Millis;
-use crate::{alert, diagnose, store, web};
+use crate::{alert, diagnose, remote, store, web};
 
 #[derive(Clone, clap::Args)]
 pub struct ScrapeArguments {
@@ -33,6 +33,9 @@ pub struct ScrapeArguments {
 
     #[command(flatten)]
     target: TargetFlags,
+
+    #[command(flatten)]
+    remote: remote::Settings,
 }
 
 /// The config file's top level.
@@ -42,6 +45,7 @@ pub struct ConfigFile {
     data: Option<PathBuf>,
     interval: Option<TypedDuration>,
     endpoint: Vec<EndpointTable>,
+    store: remote::Settings,
     pub listen: Option<String>,
     pub retention: store::Retention,
     pub web: web::Settings,
@@ -54,7 +58,9 @@ pub struct ConfigFile {
 pub struct Settings {
     pub endpoints: Vec<EndpointSpec>,
     pub interval: Option<Millis>,
-    pub data: PathBuf,
+    /// `None` leaves the choice to the command.
+    pub data: Option<PathBuf>,
+    pub remote: remote::Settings,
     /// Where the file's relative paths start.
     pub folder: PathBuf,
     pub file: ConfigFile,
@@ -82,7 +88,8 @@ impl ScrapeArguments {
                 options.interval = options.interval.or(interval);
             }
         }
-        let given = self.data.given.clone().or_else(|| file.data.as_ref().map(|data| folder.join(data)));
-        Ok(Settings { endpoints, interval, data: DataFolder { given }.path()?, folder, file })
+        let data = self.data.given.clone().or_else(|| file.data.as_ref().map(|data| folder.join(data)));
+        let remote = self.remote.clone().or(std::mem::take(&mut file.store), &folder);
+        Ok(Settings { endpoints, interval, data, remote, folder, file })
     }
 }

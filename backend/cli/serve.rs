@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use tokio_util::sync::CancellationToken;
 
 use super::listen::Listen;
+use super::platform_data_folder;
 use super::running::{self, Reloadable};
 use super::scraping::{ScrapeArguments, Settings};
 use crate::app::App;
 use crate::collect::Collector;
+use crate::remote::Remote;
 use crate::store::{Open, Store};
 use crate::{watch, web};
 
@@ -17,7 +20,8 @@ use crate::{watch, web};
 #[command(after_help = "Examples:
   inferscope serve localhost:8000
   inferscope serve llama=gpu-1:8000 llama=gpu-2:8000 llama=gpu-1:9400
-  inferscope serve --config inferscope.toml --listen 0.0.0.0:8790")]
+  inferscope serve --config inferscope.toml --listen 0.0.0.0:8790
+  inferscope serve --store http://victoria:8428")]
 pub struct Arguments {
     #[command(flatten)]
     listen: Listen,
@@ -30,17 +34,29 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments) -> Result<()> {
     let mut settings = arguments.scraping.load()?;
     let first = reloadable(&mut settings)?;
-    let Settings { interval, data, file, .. } = settings;
+    let Settings { interval, data, remote, file, .. } = settings;
     let web = arguments.web.or(file.web);
     web.check()?;
     let listener = arguments.listen.bind(file.listen.as_deref()).await?;
 
+    let data = data.map_or_else(platform_data_folder, Ok)?;
     let store = Store::open(&data, Open::Server(file.retention)).await?;
     tracing::info!("keeping data in {}", data.display());
-    let app = App::local(store.clone(), Collector::new(Arc::new(store), interval));
+    let shutdown = CancellationToken::new();
+    let remote = Remote::open(&remote, &store, &shutdown).await?;
+    let app = match &remote {
+        None => App::local(store.clone(), Collector::new(Arc::new(store), interval)),
+        Some(remote) => {
+            let collector = Collector::new(remote.sink(), interval).also(remote.health());
+            App { history: remote.history(), remote: true, shutdown, ..App::local(store, collector) }
+        }
+    };
 
     let reload = || reloadable(&mut arguments.scraping.load()?);
     let served = running::serve(&app, listener, web, first, reload).await;
+    if let Some(remote) = remote {
+        remote.close().await;
+    }
     running::close(&app, &app.store).await;
     served
 }

@@ -133,7 +133,7 @@ fn build_scrape_client(url: &Url, kind: &ClientKind) -> Result<Client> {
     builder.build().context("TLS cannot be set up; install the system's CA certificates or set ca_file")
 }
 
-fn read_certificates(pem: &str) -> Result<Vec<Certificate>> {
+pub fn read_certificates(pem: &str) -> Result<Vec<Certificate>> {
     let certificates = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
     ensure!(!certificates.is_empty(), "the CA file holds no certificate; it should be in PEM format");
     Ok(certificates)

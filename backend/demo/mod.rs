@@ -19,6 +19,7 @@ pub use simulation::{Daily, Engine, Fault, Injection, Scenario, Server, Simulati
 use crate::config::EndpointSpec;
 use crate::signal::{History, Millis, Origin, Sink, TimeRange, UnixMs};
 use crate::store::Store;
+use crate::watch;
 use fleet::Story;
 
 /// Simulated before the first scrape, so that it finds the queues filled and the GPUs warm.
@@ -27,7 +28,9 @@ const WARM_UP: Millis = Millis::minutes(10);
 /// Stores the fleet's past, or what an earlier run left missing of it, and keeps the fleet running
 /// on loopback. Gives the endpoints to scrape.
 pub async fn start(store: &Store, now: UnixMs) -> Result<Vec<EndpointSpec>> {
-    try_join_all(fleet::stories(now).map(|story| start_endpoint(store, story, now))).await
+    let endpoints = try_join_all(fleet::stories(now).map(|story| start_endpoint(store, story, now))).await?;
+    store.compact().await?;
+    Ok(endpoints)
 }
 
 async fn start_endpoint(store: &Store, story: Story, now: UnixMs) -> Result<EndpointSpec> {
@@ -36,7 +39,9 @@ async fn start_endpoint(store: &Store, story: Story, now: UnixMs) -> Result<Endp
     let stored_until = store.extent(endpoint.id).await?.map(|extent| extent.newest + Millis::SECOND);
     let missing = TimeRange::new(stored_until.unwrap_or_default().clamp(now - past::LENGTH, now), now);
     scenario.injections.retain(|injection| missing.contains(injection.during.from));
-    let _ = notes;
+    for (at, text) in notes.into_iter().filter(|(at, _)| missing.contains(*at)) {
+        store.add_note(endpoint.id, at, text).await?;
+    }
 
     // The last of these leaves the checkpoint that the live scrapes continue from.
     let moments = [past::scrape_moments(&scenario, missing), vec![now]].concat();
@@ -48,6 +53,7 @@ async fn start_endpoint(store: &Store, story: Story, now: UnixMs) -> Result<Endp
     });
     let simulation = filled.await?;
     store.flush().await?;
+    watch::catch_up(store, endpoint.id).await?;
 
     let targets = live::serve(simulation).await?;
     Ok(EndpointSpec { this_host: Some(false), ..EndpointSpec::new(name.parse()?, targets) })

@@ -12,6 +12,7 @@ mod open;
 mod queue;
 mod read;
 mod row;
+pub mod spool;
 mod status;
 mod writer;
 

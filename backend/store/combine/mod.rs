@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-pub use grid::{CELL, Pass};
-pub use route::{Source, describes_machine};
+pub use grid::{CELL, Pass, has_peak};
+pub use route::{Source, describes_machine, describes_state};
 
 use super::row::{Key, Rhythm, Row, Span};
 use crate::signal::{Frame, Group, Interval, Kind, Label, Part, Read, Signal, TimeRange, Value};

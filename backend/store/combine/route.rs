@@ -77,7 +77,7 @@ pub fn describes_machine(signal: Signal) -> bool {
         || matches!(signal, ExporterUp | CpuUsage | CpuCores | MemoryUsage | MemoryBytes)
 }
 
-fn describes_state(signal: Signal) -> bool {
+pub fn describes_state(signal: Signal) -> bool {
     match signal {
         Signal::Running | Signal::Queued | Signal::QueuedDeferred | Signal::Paused => false,
         Signal::FailedScrapes | Signal::Restarts | Signal::ProcessCpuSeconds => true,

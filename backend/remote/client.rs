@@ -1,0 +1,282 @@
+//! HTTP to a Prometheus-compatible store.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::collect::http::{client_builder, read_certificates};
+use crate::config::{ServiceUrl, read_text_file};
+use crate::signal::{Millis, TimeRange, UnixMs};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_REPLY_BYTES: usize = 256 << 20;
+const MAX_QUOTED_CHARACTERS: usize = 300;
+
+/// A load balancer may go on sending some requests to a node that has died.
+const READ_ATTEMPTS: u32 = 16;
+
+/// VictoriaMetrics', Mimir's and Thanos' routes for remote write.
+const WRITE_ROUTES: [&str; 3] = ["/api/v1/write", "/api/v1/push", "/api/v1/receive"];
+/// What else people paste, from their browser or a data source's settings.
+const READ_ROUTES: [&str; 6] =
+    ["/api/v1/query_range", "/api/v1/query", "/api/v1", "/graph", "/query", "/vmui"];
+
+/// What comes before `/api/v1`.
+pub fn base_url(pasted: &ServiceUrl) -> ServiceUrl {
+    let path = pasted.expose().path().trim_end_matches('/');
+    let base = WRITE_ROUTES.iter().chain(&READ_ROUTES).find_map(|route| path.strip_suffix(route));
+    pasted.with_path(base.unwrap_or(path))
+}
+
+pub fn write_url(pasted: &ServiceUrl) -> ServiceUrl {
+    let path = pasted.expose().path().trim_end_matches('/');
+    if WRITE_ROUTES.iter().any(|route| path.ends_with(route)) {
+        return pasted.with_path(path);
+    }
+    join(&base_url(pasted), WRITE_ROUTES[0])
+}
+
+fn join(base: &ServiceUrl, route: &str) -> ServiceUrl {
+    base.with_path(&format!("{}{route}", base.expose().path().trim_end_matches('/')))
+}
+
+pub struct Access {
+    pub token: Option<SecretString>,
+    pub user: Option<String>,
+    pub password: Option<SecretString>,
+    pub tenant: Option<String>,
+    pub tenant_header: Option<String>,
+    pub ca_file: Option<PathBuf>,
+}
+
+impl Access {
+    fn headers(&self) -> Result<HeaderMap> {
+        let token = self.token.as_ref().map(ExposeSecret::expose_secret).filter(|token| !token.is_empty());
+        let password = self.password.as_ref().map_or("", ExposeSecret::expose_secret);
+        let user = self.user.as_deref().filter(|user| !user.is_empty());
+        ensure!(token.is_none() || user.is_none(), "give the store a token or a user, not both");
+        ensure!(password.is_empty() || user.is_some(), "the store's password needs a user beside it");
+        let basic =
+            user.map(|user| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))));
+        let bearer = token.map(|token| format!("Bearer {}", token.trim_start_matches("Bearer ")));
+
+        let mut headers = HeaderMap::new();
+        if let Some(text) = bearer.or(basic) {
+            let mut value =
+                HeaderValue::from_str(&text).context("the store's token is not one line of text")?;
+            value.set_sensitive(true);
+            headers.insert(AUTHORIZATION, value);
+        }
+        if let Some(tenant) = self.tenant.as_deref().map(str::trim).filter(|tenant| !tenant.is_empty()) {
+            let name = self.tenant_header.as_deref().unwrap_or("X-Scope-OrgID").trim();
+            let name: HeaderName =
+                name.parse().with_context(|| format!("{name:?} is not a header's name"))?;
+            headers.insert(name, tenant.parse().context("the tenant is not one line of text")?);
+        }
+        Ok(headers)
+    }
+}
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Debug, Deserialize)]
+pub struct Series {
+    pub metric: Labels,
+    /// From a query for one value.
+    value: Option<Point>,
+    #[serde(default)]
+    values: Vec<Point>,
+}
+
+impl Series {
+    /// Empty where the series has no such label, as in PromQL.
+    pub fn label(&self, name: &str) -> &str {
+        self.metric.get(name).map_or("", String::as_str)
+    }
+
+    /// Without the stale markers and other values that are no number.
+    pub fn points(&self) -> impl Iterator<Item = Point> {
+        self.value.iter().chain(&self.values).copied().filter(|point| point.value.is_finite())
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    pub at: UnixMs,
+    pub value: f64,
+}
+
+impl<'de> Deserialize<'de> for Point {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (seconds, text): (f64, &str) = Deserialize::deserialize(deserializer)?;
+        let at = UnixMs(Millis::from_seconds_f64(seconds).0);
+        Ok(Self { at, value: text.parse().map_err(de::Error::custom)? })
+    }
+}
+
+#[derive(Deserialize)]
+struct Answer<T> {
+    data: T,
+}
+
+#[derive(Deserialize)]
+struct Matches {
+    result: Vec<Series>,
+}
+
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    pub url: ServiceUrl,
+}
+
+impl Api {
+    pub fn new(url: ServiceUrl, access: &Access) -> Result<Self> {
+        let mut builder = client_builder(url.expose()).timeout(TIMEOUT).default_headers(access.headers()?);
+        if let (Some(path), "https") = (&access.ca_file, url.expose().scheme()) {
+            builder = builder.tls_certs_merge(read_certificates(&read_text_file(path)?)?);
+        }
+        Ok(Self { client: builder.build().context("TLS cannot be set up for the store")?, url })
+    }
+
+    pub fn post(&self) -> RequestBuilder {
+        self.client.post(self.url.expose().clone())
+    }
+
+    pub async fn query(&self, expression: &str, at: UnixMs) -> Result<Vec<Series>> {
+        self.evaluate("/api/v1/query", expression, &[("time", seconds(at))]).await
+    }
+
+    /// At `first`, and then every `step` up to `last`.
+    pub async fn query_range(
+        &self,
+        expression: &str,
+        first: UnixMs,
+        last: UnixMs,
+        step: Millis,
+    ) -> Result<Vec<Series>> {
+        let times = [("start", seconds(first)), ("end", seconds(last)), ("step", seconds(UnixMs(step.0)))];
+        self.evaluate("/api/v1/query_range", expression, &times).await
+    }
+
+    async fn evaluate(&self, route: &str, expression: &str, times: &[(&str, String)]) -> Result<Vec<Series>> {
+        // Without `nocache`, VictoriaMetrics moves the times and misses what was written late.
+        let form = [&[("query", expression.to_owned()), ("nocache", "1".to_owned())], times].concat();
+        let url = self.route(route);
+        Ok(self.read::<Matches>(|| self.client.post(url.clone()).form(&form)).await?.result)
+    }
+
+    pub async fn series(&self, selector: &str, range: TimeRange) -> Result<Vec<Labels>> {
+        self.list("/api/v1/series", selector, range).await
+    }
+
+    pub async fn label_values(&self, label: &str, selector: &str, range: TimeRange) -> Result<Vec<String>> {
+        self.list(&format!("/api/v1/label/{label}/values"), selector, range).await
+    }
+
+    async fn list<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        selector: &str,
+        range: TimeRange,
+    ) -> Result<Vec<T>> {
+        let query =
+            [("match[]", selector.to_owned()), ("start", seconds(range.from)), ("end", seconds(range.to))];
+        let url = self.route(route);
+        Ok(self
+            .read::<Option<Vec<T>>>(|| self.client.get(url.clone()).query(&query))
+            .await?
+            .unwrap_or_default())
+    }
+
+    fn route(&self, route: &str) -> url::Url {
+        join(&self.url, route).expose().clone()
+    }
+
+    async fn read<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Result<T> {
+        let mut outcome = request().send().await;
+        for _ in 1..READ_ATTEMPTS {
+            match &outcome {
+                Ok(response) if response.status() != StatusCode::BAD_GATEWAY => break,
+                Err(error) if error.is_timeout() => break,
+                _ => tokio::time::sleep(Duration::from_millis(rand::random_range(0..10))).await,
+            }
+            outcome = request().send().await;
+        }
+        let response = outcome.map_err(unreachable)?;
+        let status = response.status();
+        let body = read_body(response).await?;
+        ensure!(status.is_success(), "{}", refusal(status, &body));
+        let answer: Answer<T> = serde_json::from_slice(&body).map_err(|_| {
+            anyhow!("the store does not answer as Prometheus's query API does; check its URL")
+        })?;
+        Ok(answer.data)
+    }
+}
+
+pub async fn read_body(mut response: Response) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+        body.extend_from_slice(&chunk);
+        ensure!(
+            body.len() <= MAX_REPLY_BYTES,
+            "the store's answer passes the limit of 256 MiB; ask for less"
+        );
+    }
+    Ok(body)
+}
+
+/// Names no address, since a page may show it to anyone.
+pub fn unreachable(error: reqwest::Error) -> anyhow::Error {
+    let error = anyhow::Error::from(error.without_url());
+    anyhow!("the store does not answer ({}); check that it runs, and its URL", error.root_cause())
+}
+
+/// What a reply that is no success means.
+pub fn refusal(status: StatusCode, body: &[u8]) -> String {
+    #[derive(Deserialize)]
+    struct Refusal {
+        error: String,
+    }
+    match status.as_u16() {
+        401 | 403 => {
+            format!("the store answers {status}; check its token or its user and password, and the tenant")
+        }
+        300..=399 | 404 | 405 => format!(
+            "the store answers {status}; check its URL. Prometheus takes writes only with --web.enable-remote-write-receiver"
+        ),
+        _ => {
+            let said = serde_json::from_slice::<Refusal>(body)
+                .map_or_else(|_| String::from_utf8_lossy(body).into_owned(), |refusal| refusal.error);
+            let said: String = said.trim().chars().take(MAX_QUOTED_CHARACTERS).collect();
+            format!("the store answers {status}: {said:?}")
+        }
+    }
+}
+
+/// Exact to the millisecond in a parser that truncates a float, as VictoriaMetrics' does.
+fn seconds(moment: UnixMs) -> String {
+    format!("{}.{:03}1", moment.0.max(0) / 1000, moment.0.max(0) % 1000)
+}
+
+/// A PromQL string, whose escapes include JSON's.
+pub fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// A PromQL string holding a pattern that matches exactly these texts.
+pub fn quote_any<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    let escape =
+        |letter: char| if r"\.+*?()|[]{}^$".contains(letter) { format!("\\{letter}") } else { letter.into() };
+    let patterns: Vec<String> = texts.into_iter().map(|text| text.chars().map(escape).collect()).collect();
+    quote(&patterns.join("|"))
+}

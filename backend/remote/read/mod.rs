@@ -1,0 +1,137 @@
+//! A `History` that lies in a remote store.
+
+mod answer;
+mod mirror;
+mod promql;
+mod roster;
+mod stretch;
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use super::Settings;
+use super::client::{Api, Series};
+use crate::collect::{DEFAULT_INTERVAL, EndpointHealth};
+use crate::signal::{
+    EndpointId, Extent, Frame, History, Millis, Read, Role, Signal, Split, TimeRange, UnixMs,
+};
+use crate::store::Store;
+use answer::Answer;
+use promql::Question;
+use stretch::Stretch;
+
+/// A small VictoriaMetrics runs four at a time and queues the rest.
+const CONCURRENT_QUERIES: usize = 4;
+
+const UPPER_BOUND: &str =
+    "Over so long a range, the remote store gives a fleet's peaks only as upper bounds.";
+
+pub struct RemoteHistory {
+    api: Api,
+    /// Holds the endpoints' ids and the targets' facts.
+    store: Store,
+    /// By the endpoint's name.
+    roster: RwLock<HashMap<String, roster::Endpoint>>,
+    /// When every target was last listed. Held while the roster is brought up to date.
+    listed: tokio::sync::Mutex<Option<UnixMs>>,
+    changes: Mutex<HashMap<EndpointId, watch::Sender<()>>>,
+}
+
+impl RemoteHistory {
+    pub fn new(settings: &Settings, store: &Store) -> Result<Self> {
+        Ok(Self {
+            api: settings.reader()?,
+            store: store.clone(),
+            roster: RwLock::default(),
+            listed: tokio::sync::Mutex::default(),
+            changes: Mutex::default(),
+        })
+    }
+
+    /// How the collectors' scrapes are going.
+    pub fn health(&self, endpoint: &str) -> Option<EndpointHealth> {
+        self.roster.read().get(endpoint)?.health(UnixMs::now())
+    }
+
+    async fn name_of(&self, endpoint: EndpointId) -> Result<String> {
+        let found = self.store.endpoints().await?.into_iter().find(|known| known.id == endpoint);
+        Ok(found.context("the endpoint no longer exists")?.name)
+    }
+
+    async fn extent_of(&self, name: &str) -> Result<Option<Extent>> {
+        let known =
+            self.roster.read().get(name).map(|known| (known.oldest, known.newest, known.scrape_interval()));
+        let Some((Some(oldest), mut newest, interval)) = known else { return Ok(None) };
+        if newest.is_none() {
+            newest = self.find_newest(name).await?.or(Some(oldest));
+            self.roster
+                .write()
+                .entry(name.to_owned())
+                .and_modify(|known| known.newest = known.newest.max(newest));
+        }
+        let scrape_interval = interval.unwrap_or(DEFAULT_INTERVAL);
+        Ok(newest.map(|newest| Extent { oldest, newest, scrape_interval, coarse_before: Vec::new() }))
+    }
+
+    async fn ask(&self, stretch: Stretch, query: String) -> Result<(Stretch, Vec<Series>)> {
+        let (first_end, last_end) = (stretch.from + stretch.width, stretch.from + stretch.length());
+        let series = match stretch.steps {
+            1 => self.api.query(&query, last_end).await?,
+            _ => self.api.query_range(&query, first_end, last_end, stretch.width).await?,
+        };
+        Ok((stretch, series))
+    }
+}
+
+#[async_trait]
+impl History for RemoteHistory {
+    async fn read(&self, read: &Read) -> Result<Frame> {
+        let name = self.name_of(read.endpoint).await?;
+        let mut answer = Answer::new(read);
+        let Some(extent) = self.extent_of(&name).await? else {
+            return Ok(Frame { groups: answer.into_groups(|_| false), warnings: Vec::new() });
+        };
+        let targets = self.store.targets(read.endpoint).await?;
+        let adds_targets = read.replica.is_none() && read.by != Some(Split::Replica);
+        let of_fleet = |signal: Signal| {
+            adds_targets
+                && targets.iter().filter(|target| target.facts.signals.contains(&signal)).nth(1).is_some()
+        };
+
+        let now = UnixMs::now().max(extent.newest);
+        // The margin is for a collector whose backlog has arrived since the roster was refreshed.
+        let oldest = (extent.oldest - Millis::minutes(10)).floor(Millis::MINUTE);
+        let stretches =
+            Stretch::cover(&read.edges, TimeRange::new(oldest, (now + Millis(1)).ceil(Millis::SECOND)), now);
+        let question = Question::new(&name, read, extent.scrape_interval, of_fleet);
+        let mut queries = Vec::new();
+        for stretch in &stretches {
+            queries.extend(question.queries(*stretch).into_iter().map(|query| self.ask(*stretch, query)));
+        }
+        let mut replies = stream::iter(queries).buffer_unordered(CONCURRENT_QUERIES);
+        while let Some((stretch, series)) = replies.try_next().await? {
+            series.iter().for_each(|series| answer.add(stretch, series));
+        }
+
+        let mut groups = answer.into_groups(of_fleet);
+        if read.by == Some(Split::Replica) {
+            let others: Vec<_> = targets.iter().filter(|target| target.facts.role != Role::Replica).collect();
+            groups.retain(|group| others.iter().all(|other| other.name != group.key));
+        }
+        let bounded = stretches.iter().any(|stretch| question.peaks_are_bounds(*stretch));
+        Ok(Frame { groups, warnings: bounded.then(|| UPPER_BOUND.to_owned()).into_iter().collect() })
+    }
+
+    async fn extent(&self, endpoint: EndpointId) -> Result<Option<Extent>> {
+        self.extent_of(&self.name_of(endpoint).await?).await
+    }
+
+    fn changes(&self, endpoint: EndpointId) -> watch::Receiver<()> {
+        self.changes.lock().entry(endpoint).or_default().subscribe()
+    }
+}

@@ -1,0 +1,139 @@
+//! What the spool holds: changes that only ever need adding.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::remote::names::{self, Field};
+use crate::signal::{Interval, SeriesKey, Signal, UnixMs, Value};
+
+const REVISABLE_KEPT: usize = 5;
+
+/// How much each counter of one series rose. A revision can make it negative.
+pub type Rises = BTreeMap<Field, f64>;
+
+/// What changed at one moment of one target.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Change {
+    pub at: UnixMs,
+    /// How the scrape went, if this was one, or that the target has gone.
+    pub outcome: Option<String>,
+    pub levels: BTreeMap<SeriesKey, f64>,
+    pub rises: BTreeMap<SeriesKey, Rises>,
+}
+
+impl Change {
+    pub fn of(interval: &Interval) -> Self {
+        let mut change = Self { at: interval.at, outcome: outcome(interval), ..Self::default() };
+        for (key, value) in &interval.values {
+            match value {
+                Value::Level(level) => drop(change.levels.insert(key.clone(), level.mean())),
+                Value::Count(count) => {
+                    change.add(
+                        key,
+                        [(Field::Total, count.increase), (Field::Covered, count.covered.as_seconds())],
+                    );
+                }
+                Value::Distribution(distribution) => {
+                    let sum = match distribution.sum {
+                        Some(sum) => (Field::Sum, sum),
+                        None => (Field::Unsummed, distribution.count() as f64),
+                    };
+                    let buckets = distribution.buckets.iter().map(|bucket| {
+                        (Field::Between(bucket.low.to_bits(), bucket.high.to_bits()), bucket.count as f64)
+                    });
+                    change.add(key, buckets.chain([sum, (Field::Readings, 1.0)]));
+                }
+            }
+        }
+        change
+    }
+
+    pub fn retirement(at: UnixMs) -> Self {
+        Self { at, outcome: Some(names::RETIRED.to_owned()), ..Self::default() }
+    }
+
+    pub fn is_retirement(&self) -> bool {
+        self.outcome.as_deref() == Some(names::RETIRED)
+    }
+
+    fn add(&mut self, key: &SeriesKey, rises: impl IntoIterator<Item = (Field, f64)>) {
+        let ours = self.rises.entry(key.clone()).or_default();
+        for (field, rise) in rises {
+            *ours.entry(field).or_default() += rise;
+        }
+    }
+
+    /// What must be added to `earlier` to make it this. A sample cannot be rewritten, so the
+    /// earlier levels stand.
+    fn revising(&self, earlier: &Self) -> Self {
+        let mut difference = self.clone();
+        difference.levels.retain(|key, _| !earlier.levels.contains_key(key));
+        for (key, rises) in &earlier.rises {
+            difference.add(key, rises.iter().map(|(field, rise)| (*field, -rise)));
+        }
+        difference.rises.retain(|_, rises| rises.values().any(|rise| *rise != 0.0));
+        difference
+    }
+
+    /// All the rises, at the time and with the levels of the last.
+    pub fn merged(changes: Vec<Self>) -> Self {
+        let mut all = Self::default();
+        for change in changes {
+            for (key, rises) in change.rises {
+                all.add(&key, rises);
+            }
+            if !change.levels.is_empty() {
+                all.levels = change.levels;
+            }
+            (all.at, all.outcome) = (all.at.max(change.at), change.outcome.or(all.outcome));
+        }
+        all
+    }
+}
+
+/// A target's latest changes that a later interval may replace, as a Databricks minute can be.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Revisable(BTreeMap<UnixMs, Change>);
+
+impl Revisable {
+    /// What must be sent to make the totals right. `None` where what it replaces is no longer
+    /// known: an ordinary scrape, or a minute long past.
+    pub fn revise(&mut self, change: Change) -> Option<Change> {
+        let is_forgotten = self.0.len() == REVISABLE_KEPT && self.0.keys().all(|kept| change.at < *kept);
+        if change.outcome.is_some() || is_forgotten {
+            return None;
+        }
+        let earlier = self.0.insert(change.at, change.clone());
+        if self.0.len() > REVISABLE_KEPT {
+            self.0.pop_first();
+        }
+        Some(earlier.map(|earlier| change.revising(&earlier)).unwrap_or(change))
+    }
+}
+
+fn outcome(interval: &Interval) -> Option<String> {
+    let values = || interval.values.iter();
+    let (_, up) = values().find(|(key, _)| matches!(key.signal, Signal::Up | Signal::ExporterUp))?;
+    if up.as_level()?.highest > 0.0 {
+        return Some(names::SUCCEEDED.to_owned());
+    }
+    let failed = |value: &Value| value.as_count().is_some_and(|count| count.increase > 0.0);
+    let failure = values().find(|(key, value)| key.signal == Signal::FailedScrapes && failed(value));
+    Some(failure.map_or("failed", |(key, _)| &key.part).to_owned())
+}
+
+pub fn encode(changes: &[Change]) -> Result<Vec<u8>> {
+    Ok(postcard::to_stdvec(changes)?)
+}
+
+/// One that cannot be read must not hold up the queue behind it.
+pub fn decode(entries: &[Vec<u8>]) -> Vec<Change> {
+    let read = |entry: &Vec<u8>| {
+        postcard::from_bytes::<Vec<Change>>(entry)
+            .inspect_err(|error| tracing::warn!("a damaged entry of the spool is dropped: {error}"))
+            .unwrap_or_default()
+    };
+    entries.iter().flat_map(read).collect()
+}

@@ -1,0 +1,203 @@
+//! From one target's changes to samples.
+//!
+//! Counts are sent as running totals, so a sample that arrives twice, or is lost, changes no total.
+//! Each ledger has its own `run` label, so its totals start at zero and never reset.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Change, Rises};
+use super::protocol::{Batch, LabelSet, STALE};
+use crate::remote::names::{self, Field};
+use crate::signal::{Facts, Kind, Millis, SeriesKey, UnixMs};
+use crate::store::combine::describes_machine;
+use crate::store::spool::SpoolTarget;
+
+/// Facts are written when they change, and this often so that a short look back finds them.
+const FACTS_EVERY: Millis = Millis::MINUTE;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Ledger {
+    /// The time of its first change.
+    run: Option<UnixMs>,
+    series: BTreeMap<SeriesKey, Account>,
+    last_outcome: Option<UnixMs>,
+    last_gap: Option<Millis>,
+    /// When the facts were last written, and their hash.
+    facts: Option<(UnixMs, u64)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Account {
+    last_sample: Option<UnixMs>,
+    /// Empty for a level.
+    totals: Rises,
+}
+
+/// Adds samples under a target's own labels.
+struct Pen<'a> {
+    batch: &'a mut Batch,
+    labels: LabelSet,
+}
+
+impl Pen<'_> {
+    fn write<const N: usize>(
+        &mut self,
+        name: &str,
+        labels: [(&'static str, &str); N],
+        at: UnixMs,
+        value: f64,
+    ) {
+        let mut all = self.labels.clone();
+        all.extend(labels.map(|(label, text)| (label, text.to_owned())));
+        all.insert("__name__", name.to_owned());
+        self.batch.add(all, [(at, value)]);
+    }
+
+    /// A `field` of `None` is the level itself.
+    fn write_series(
+        &mut self,
+        key: &SeriesKey,
+        field: Option<Field>,
+        samples: impl Iterator<Item = (UnixMs, f64)>,
+    ) {
+        let mut all = self.labels.clone();
+        all.extend([
+            ("__name__", names::stem(key.signal) + field.map_or("", Field::suffix)),
+            ("signal", key.signal.name().to_owned()),
+            ("field", field.map_or(names::LEVEL, Field::label).to_owned()),
+            ("model", key.model.to_string()),
+            ("part", key.part.to_string()),
+        ]);
+        all.extend(field.into_iter().flat_map(Field::bound_labels));
+        self.batch.add(all, samples);
+    }
+}
+
+impl Ledger {
+    /// The same ledger and changes always give the same samples, so sending them again is harmless.
+    pub fn post(&mut self, target: &SpoolTarget, changes: &[Change], batch: &mut Batch) {
+        let Some(first) = changes.iter().map(|change| change.at).min() else { return };
+        let run = self.run.get_or_insert(first).0.to_string();
+        let labels = [("endpoint", target.endpoint.clone()), ("target", target.name.clone()), ("run", run)];
+        let mut pen = Pen { batch, labels: labels.into() };
+        for change in changes {
+            for (key, level) in &change.levels {
+                let key = attributed(key, &target.facts);
+                self.series.entry(key.clone()).or_default().write_level(&mut pen, &key, change.at, *level);
+            }
+            for (key, rises) in &change.rises {
+                let key = attributed(key, &target.facts);
+                self.series.entry(key.clone()).or_default().write_rises(&mut pen, &key, change.at, rises);
+            }
+            if change.is_retirement() {
+                for (key, account) in
+                    self.series.iter_mut().filter(|(key, _)| key.signal.kind() == Kind::Level)
+                {
+                    account.write_level(&mut pen, key, change.at, STALE);
+                }
+            }
+            self.write_outcome(&mut pen, change);
+            self.write_facts(&mut pen, target, change.at);
+        }
+    }
+
+    fn write_outcome(&mut self, pen: &mut Pen, change: &Change) {
+        let Some(outcome) = &change.outcome else { return };
+        let at = stamp(change.at, self.last_outcome);
+        pen.write(names::LAST_SCRAPE, [("outcome", outcome)], at, at.0 as f64);
+        let gap = self.last_outcome.replace(at).filter(|_| !change.is_retirement()).map(|last| at - last);
+        if let Some(gap) = gap {
+            // One long gap is a pause, not a new interval.
+            let interval = self.last_gap.replace(gap).map_or(gap, |before| before.min(gap));
+            pen.write(names::SCRAPE_INTERVAL, [], at, interval.as_seconds());
+        }
+    }
+
+    fn write_facts(&mut self, pen: &mut Pen, target: &SpoolTarget, at: UnixMs) {
+        let Facts { dialect, role, models, signals, gpus, custom_units, .. } = &target.facts;
+        let hash = xxhash_rust::xxh3::xxh3_64(&postcard::to_stdvec(&target.facts).unwrap_or_default());
+        if self.facts.is_some_and(|(written, same)| same == hash && at - written < FACTS_EVERY) {
+            return;
+        }
+        let at = stamp(at, self.facts.map(|(written, _)| written));
+        self.facts = Some((at, hash));
+
+        let signals = signals.iter().map(|signal| signal.name()).collect::<Vec<_>>().join(",");
+        let role = serde_json::to_value(role).unwrap_or_default();
+        let (dialect, role) = (dialect.as_deref().unwrap_or_default(), role.as_str().unwrap_or_default());
+        let labels =
+            [("key", target.key.as_str()), ("dialect", dialect), ("role", role), ("signals", &signals)];
+        pen.write(names::TARGET_INFO, labels, at, 1.0);
+        for model in models {
+            pen.write(names::MODEL_INFO, [("model", model)], at, 1.0);
+        }
+        for (part, gpu) in gpus {
+            let labels = [
+                ("part", part),
+                ("gpu", &gpu.label),
+                ("product", &gpu.product),
+                ("host", &gpu.host),
+                ("board", &gpu.board),
+            ];
+            pen.write(names::GPU_INFO, labels.map(|(label, text)| (label, text.as_str())), at, 1.0);
+        }
+        for (part, unit) in custom_units {
+            pen.write(names::CUSTOM_INFO, [("part", part), ("unit", unit)], at, 1.0);
+        }
+    }
+}
+
+impl Account {
+    fn write_level(&mut self, pen: &mut Pen, key: &SeriesKey, at: UnixMs, level: f64) {
+        let at = *self.last_sample.insert(stamp(at, self.last_sample));
+        pen.write_series(key, None, [(at, level)].into_iter());
+    }
+
+    fn write_rises(&mut self, pen: &mut Pen, key: &SeriesKey, at: UnixMs, rises: &Rises) {
+        let at = stamp(at, self.last_sample);
+        let after_silence = self.last_sample.replace(at).is_none_or(|last| at - last >= names::LOOKBACK);
+        let before = self.totals.clone();
+        for (field, rise) in rises.iter().flat_map(|(field, rise)| with_derived(key, *field, *rise)) {
+            *self.totals.entry(field).or_default() += rise;
+        }
+        for (field, total) in &self.totals {
+            let old = before.get(field).copied();
+            let anchor = (after_silence || old.is_none()).then(|| (at - Millis(1), old.unwrap_or(0.0)));
+            pen.write_series(key, Some(*field), anchor.into_iter().chain([(at, *total)]));
+        }
+    }
+}
+
+/// A series that names no model belongs to its target's only one, which a query could not tell.
+fn attributed(key: &SeriesKey, facts: &Facts) -> SeriesKey {
+    match facts.models.first() {
+        Some(only) if facts.models.len() == 1 && key.model.is_empty() && !describes_machine(key.signal) => {
+            SeriesKey { model: only.as_str().into(), ..key.clone() }
+        }
+        _ => key.clone(),
+    }
+}
+
+/// A rise, and what it adds to the series that make an ordinary Prometheus histogram.
+fn with_derived(key: &SeriesKey, field: Field, rise: f64) -> Vec<(Field, f64)> {
+    let (observations, highest) = match field {
+        Field::Between(_, high) => (rise, f64::from_bits(high)),
+        // Adding nothing makes them exist before the first request.
+        Field::Readings => (0.0, 0.0),
+        _ => return vec![(field, rise)],
+    };
+    let ladder = names::LADDER_S.iter().filter(|bound| names::is_latency(key.signal) && highest <= **bound);
+    let buckets = ladder.map(|bound| (Field::Bucket(bound.to_bits()), observations));
+    [(field, rise), (Field::Count, observations)].into_iter().chain(buckets).collect()
+}
+
+/// A time for the sample after `last`, with a free millisecond before it for an anchor.
+///
+/// It is never a second's last millisecond: Prometheus 2 counts a sample on a window's very edge
+/// in both neighbouring windows, and that is where the edges of steps lie.
+fn stamp(wanted: UnixMs, last: Option<UnixMs>) -> UnixMs {
+    let at = last.map_or(wanted, |last| wanted.max(last + Millis(3)));
+    if at.0 % 1000 == 999 { at - Millis(1) } else { at }
+}

@@ -1,0 +1,151 @@
+//! Emptying the spool into the store, in order.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bytes::Bytes;
+use tokio::sync::watch;
+
+use super::entry::{self, Change};
+use super::ledger::Ledger;
+use super::protocol::{self, Batch, Verdict};
+use crate::remote::client::Api;
+use crate::signal::{Millis, UnixMs};
+use crate::store::Store;
+use crate::store::spool::{Blobs, SpoolSlice};
+
+/// About 10,000 samples.
+const ENTRIES_PER_REQUEST: u32 = 48;
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const SLOWEST_RETRY: Duration = Duration::from_secs(5);
+
+/// VictoriaMetrics acknowledges a request before it is on disk, so what it took in the last
+/// seconds before an outage is sent again after it.
+const UNSAFE_FOR: Duration = Duration::from_secs(15);
+
+/// How long a target that has gone keeps its checkpoint, and how often that is looked at.
+const KEEP_RETIRED: Millis = Millis::DAY;
+const TIDY_EVERY: Duration = Duration::from_secs(3600);
+
+pub struct Sender {
+    store: Store,
+    api: Api,
+    lately_taken: VecDeque<(Instant, Bytes)>,
+    /// The last thing that went wrong, so that it is logged once.
+    trouble: Option<String>,
+    unreachable: bool,
+}
+
+impl Sender {
+    pub fn new(store: Store, api: Api) -> Self {
+        Self { store, api, lately_taken: VecDeque::new(), trouble: None, unreachable: false }
+    }
+
+    /// `spooled` counts commits to the spool, and `sent` follows it whenever the spool is empty.
+    pub async fn run(mut self, mut spooled: watch::Receiver<u64>, sent: watch::Sender<u64>) {
+        let (mut pause, mut tidied) = (FIRST_RETRY, Instant::now());
+        loop {
+            let commits = *spooled.borrow_and_update();
+            match self.send_oldest().await {
+                Ok(true) => pause = FIRST_RETRY,
+                Ok(false) => {
+                    sent.send_replace(commits);
+                    if spooled.changed().await.is_err() {
+                        return;
+                    }
+                }
+                Err(error) => {
+                    self.unreachable = true;
+                    self.report(Some(format!("{error:#}. Scrapes wait in the spool")));
+                    tokio::time::sleep(pause).await;
+                    pause = (pause * 2).min(SLOWEST_RETRY);
+                }
+            }
+            if tidied.elapsed() > TIDY_EVERY
+                && self.store.spool_forget_retired(UnixMs::now() - KEEP_RETIRED).await.is_ok()
+            {
+                tidied = Instant::now();
+            }
+        }
+    }
+
+    /// False if the spool is empty.
+    async fn send_oldest(&mut self) -> Result<bool> {
+        let taken = self.store.spool_take(ENTRIES_PER_REQUEST).await?;
+        if taken.entries.is_empty() {
+            return Ok(false);
+        }
+        if self.unreachable {
+            for (_, body) in &self.lately_taken {
+                protocol::send(&self.api, body.clone()).await?;
+            }
+            self.lately_taken.clear();
+        }
+        let (body, ledgers) = self.encode(&taken).await?;
+        let verdict = protocol::send(&self.api, body.clone()).await?;
+        self.unreachable = false;
+        match verdict {
+            Verdict::Taken => {
+                self.report(None);
+                self.lately_taken.retain(|(at, _)| at.elapsed() < UNSAFE_FOR);
+                self.lately_taken.push_back((Instant::now(), body));
+            }
+            Verdict::AlreadyHeld => {}
+            Verdict::Refused(why) => {
+                self.report(Some(format!("{why}. The next request that it takes carries the counts")))
+            }
+            Verdict::OutOfTime(why) => {
+                self.report(Some(format!(
+                    "{why}. The counts are sent again under the present time; check the clocks"
+                )));
+                return self.move_to_present(&taken).await.map(|()| true);
+            }
+        }
+        self.store.spool_settle(&ledgers, &Vec::new()).await?;
+        Ok(true)
+    }
+
+    async fn encode(&self, taken: &SpoolSlice) -> Result<(Bytes, Blobs)> {
+        let (mut batch, mut ledgers) = (Batch::default(), Vec::new());
+        for (id, entries) in &taken.entries {
+            let target = self.store.spool_target(*id).await?;
+            // A ledger that cannot be read costs nothing: a new run starts from zero.
+            let stored = target.ledger.as_deref().and_then(|ledger| postcard::from_bytes(ledger).ok());
+            let mut ledger: Ledger = stored.unwrap_or_default();
+            ledger.post(&target, &entry::decode(entries), &mut batch);
+            ledgers.push((*id, postcard::to_stdvec(&ledger)?));
+        }
+        Ok((batch.into_body()?, ledgers))
+    }
+
+    /// Keeps the counts, at the end of the queue. Levels mean nothing at another time.
+    async fn move_to_present(&self, taken: &SpoolSlice) -> Result<()> {
+        let (now, mut again, mut newest) = (UnixMs::now(), Vec::new(), UnixMs::default());
+        for (id, entries) in &taken.entries {
+            let Change { at, rises, .. } = Change::merged(entry::decode(entries));
+            again.push((*id, entry::encode(&[Change { at: now, rises, ..Change::default() }])?));
+            newest = newest.max(at);
+        }
+        self.store.spool_settle(&Vec::new(), &again).await?;
+        if now - newest < Millis::MINUTE {
+            // It refuses even the present, so hurrying would only spin.
+            tokio::time::sleep(FIRST_RETRY).await;
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, trouble: Option<String>) {
+        // A store's refusals differ in their details, and one of them says enough.
+        let kind = |trouble: &Option<String>| {
+            trouble.as_ref().and_then(|text| text.split(':').next().map(str::to_owned))
+        };
+        if kind(&trouble) != kind(&self.trouble) {
+            match &trouble {
+                Some(trouble) => tracing::warn!("writing to {}: {trouble}", self.api.url),
+                None => tracing::info!("writing to {} works again", self.api.url),
+            }
+        }
+        self.trouble = trouble;
+    }
+}
