@@ -32,9 +32,7 @@ impl Paint {
     /// The attributes serve a file that stands alone; a page's stylesheet refines them by class.
     pub fn attributes(self) -> String {
         let stroked = match self {
-            Self::Fill(opacity) => {
-                return format!(r#"fill="currentColor" stroke="none" opacity="{opacity}""#);
-            }
+            Self::Fill(opacity) => return format!(r#"fill="currentColor" opacity="{opacity}""#),
             Self::Line => r#"class="line""#,
             Self::Dashed => r#"class="line dashed" stroke-dasharray="7 7""#,
             Self::Dots => r#"class="dots" stroke-width="8""#,
@@ -63,67 +61,75 @@ pub(super) fn strata(chart: &Chart) -> Vec<(&Line, Stratum)> {
 
 pub(super) fn layers(chart: &Chart, x: &Axis, y: &Axis) -> Vec<Layer> {
     let xs: Vec<f64> = chart.xs.iter().map(|&value| x.share(value)).collect();
-    let mut painter = Painter { xs, y, layers: Vec::new() };
+    let painter = |line| Painter { line, xs: &xs, y, layers: Vec::new() };
+    // Painted from the last line to the first, which matters most and so goes on top.
     match &chart.shape {
-        Shape::Heatmap(steps) => return heatmap::layers(steps, y),
-        Shape::Stacked => {
-            strata(chart).iter().for_each(|(line, stratum)| painter.stratum(line.colour, stratum))
-        }
-        Shape::Bars => {
-            strata(chart).iter().rev().for_each(|(line, stratum)| painter.bars(line.colour, stratum))
-        }
-        // The first line is the one that matters most, so it goes on top.
-        Shape::Lines => {
-            chart.lines.iter().rev().filter(|line| !line.hidden).for_each(|line| painter.line(line))
+        Shape::Heatmap(steps) => heatmap::layers(steps, y),
+        Shape::Lines => chart
+            .lines
+            .iter()
+            .rev()
+            .filter(|line| !line.hidden)
+            .flat_map(|line| painter(line).line())
+            .collect(),
+        Shape::Stacked | Shape::Bars => {
+            let paint = if chart.shape == Shape::Bars { Painter::bars } else { Painter::area };
+            let strata = strata(chart).into_iter().enumerate().rev();
+            strata.flat_map(|(level, (line, stratum))| paint(painter(line), &stratum, level == 0)).collect()
         }
     }
-    painter.layers
 }
 
 struct Painter<'a> {
-    xs: Vec<f64>,
+    line: &'a Line,
+    xs: &'a [f64],
     y: &'a Axis,
     layers: Vec<Layer>,
 }
 
 impl Painter<'_> {
-    fn line(&mut self, line: &Line) {
+    fn line(mut self) -> Vec<Layer> {
+        let line = self.line;
         if let Some(earlier) = &line.earlier {
-            self.stroke(line.colour, earlier, Paint::Earlier, Paint::ThinDots);
+            self.stroke(earlier, Paint::Earlier, Paint::ThinDots);
         }
         if let Some(spread) = &line.spread {
-            self.fill(line.colour, spread, 0.16);
+            self.fill(spread, 0.2);
         } else if line.stroke == Stroke::Filled {
             let down: Stratum = line.values.iter().map(|value| value.map(|value| (0.0, value))).collect();
-            self.fill(line.colour, &down, 0.08);
+            self.fill(&down, 0.08);
         }
-        let paint = if line.stroke == Stroke::Dashed { Paint::Dashed } else { Paint::Line };
         let firm = |(step, value): (usize, &Option<f64>)| value.filter(|_| !line.is_thin(step));
         let firm: Vec<Option<f64>> = line.values.iter().enumerate().map(firm).collect();
         if firm != line.values {
-            self.stroke(line.colour, &line.values, Paint::Thin, Paint::ThinDots);
+            self.stroke(&line.values, Paint::Thin, Paint::ThinDots);
         }
-        self.stroke(line.colour, &firm, paint, Paint::Dots);
+        self.stroke(
+            &firm,
+            if line.stroke == Stroke::Dashed { Paint::Dashed } else { Paint::Line },
+            Paint::Dots,
+        );
         if line.stroke == Stroke::Dotted {
             let points = self.points(&firm);
-            self.add(line.colour, Paint::Dots, |pen| points.concat().into_iter().for_each(|at| pen.dot(at)));
+            self.add(Paint::Dots, |pen| points.concat().into_iter().for_each(|at| pen.dot(at)));
         }
+        self.layers
     }
 
-    fn stratum(&mut self, colour: Colour, stratum: &Stratum) {
-        self.fill(colour, stratum, 0.3);
-        // An empty stratum has no edge of its own to draw over its neighbour's.
-        let is_held =
-            |step: usize| stratum.get(step).copied().flatten().is_some_and(|(low, high)| high > low);
-        let edge = |(step, edges): (usize, &Option<(f64, f64)>)| {
-            let beside_held = is_held(step) || is_held(step + 1) || is_held(step.saturating_sub(1));
-            edges.filter(|_| beside_held || self.layers.len() <= 1).map(|(_, high)| high)
-        };
-        let top: Vec<Option<f64>> = stratum.iter().enumerate().map(edge).collect();
-        self.stroke(colour, &top, Paint::Line, Paint::Dots);
+    fn area(mut self, stratum: &Stratum, _is_lowest: bool) -> Vec<Layer> {
+        self.fill(stratum, 0.26);
+        let top: Vec<Option<f64>> = stratum.iter().map(|edges| edges.map(|(_, high)| high)).collect();
+        self.stroke(&top, Paint::Line, Paint::Dots);
+        self.layers
     }
 
-    fn bars(&mut self, colour: Colour, stratum: &Stratum) {
+    fn bars(mut self, stratum: &Stratum, is_lowest: bool) -> Vec<Layer> {
+        if is_lowest {
+            // A measured zero is a line along the axis, so that it differs from a gap.
+            let zero: Vec<Option<f64>> = stratum.iter().map(|edges| edges.map(|_| 0.0)).collect();
+            self.stroke(&zero, Paint::Thin, Paint::ThinDots);
+            self.layers.iter_mut().for_each(|layer| layer.colour = Colour::Grey);
+        }
         let half = BAR_WIDTH / 2.0 / self.xs.len() as f64;
         let bar = |(&x, edges): (&f64, &Option<(f64, f64)>)| {
             let (low, high) = edges.filter(|(low, high)| high > low)?;
@@ -131,25 +137,18 @@ impl Painter<'_> {
             Some(((x - half, bottom), (x + half, self.y.share(high).max(bottom + LEAST_BAR))))
         };
         let bars: Vec<(Point, Point)> = self.xs.iter().zip(stratum).filter_map(bar).collect();
-        self.add(colour, Paint::Fill(0.9), |pen| {
-            bars.into_iter().for_each(|(from, to)| pen.rectangle(from, to))
-        });
-        // A measured zero is a line along the axis, so that it differs from a gap.
-        let zero: Vec<Option<f64>> =
-            stratum.iter().map(|edges| edges.filter(|edges| edges.0 == 0.0).map(|_| 0.0)).collect();
-        if self.layers.iter().all(|layer| matches!(layer.paint, Paint::Fill(_))) {
-            self.stroke(Colour::Grey, &zero, Paint::Thin, Paint::ThinDots);
-        }
+        self.add(Paint::Fill(0.9), |pen| bars.into_iter().for_each(|(from, to)| pen.rectangle(from, to)));
+        self.layers
     }
 
     /// One line for each unbroken run of values, and a dot for a value that stands alone.
-    fn stroke(&mut self, colour: Colour, values: &[Option<f64>], paint: Paint, lone: Paint) {
+    fn stroke(&mut self, values: &[Option<f64>], paint: Paint, lone: Paint) {
         let (dots, lines): (Vec<_>, Vec<_>) = self.points(values).into_iter().partition(|run| run.len() == 1);
-        self.add(colour, paint, |pen| lines.into_iter().for_each(|run| pen.line(run)));
-        self.add(colour, lone, |pen| dots.concat().into_iter().for_each(|at| pen.dot(at)));
+        self.add(paint, |pen| lines.into_iter().for_each(|run| pen.line(run)));
+        self.add(lone, |pen| dots.concat().into_iter().for_each(|at| pen.dot(at)));
     }
 
-    fn fill(&mut self, colour: Colour, stratum: &[Option<(f64, f64)>], opacity: f32) {
+    fn fill(&mut self, stratum: &[Option<(f64, f64)>], opacity: f32) {
         let outline = |run: Vec<(f64, (f64, f64))>| -> Vec<Point> {
             let top = run.iter().map(|&(x, (_, high))| (x, self.y.share(high)));
             let mut bottom: Vec<Point> =
@@ -159,30 +158,34 @@ impl Painter<'_> {
             }
             top.chain(bottom).collect()
         };
-        let outlines: Vec<Vec<Point>> = runs(&self.xs, stratum).into_iter().map(outline).collect();
-        self.add(colour, Paint::Fill(opacity), |pen| {
-            outlines.into_iter().for_each(|outline| pen.polygon(outline))
-        });
+        let outlines: Vec<Vec<Point>> = self.runs(stratum).into_iter().map(outline).collect();
+        self.add(Paint::Fill(opacity), |pen| outlines.into_iter().for_each(|outline| pen.polygon(outline)));
     }
 
     fn points(&self, values: &[Option<f64>]) -> Vec<Vec<Point>> {
         let place =
             |run: Vec<(f64, f64)>| run.into_iter().map(|(x, value)| (x, self.y.share(value))).collect();
-        runs(&self.xs, values).into_iter().map(place).collect()
+        self.runs(values).into_iter().map(place).collect()
     }
 
-    fn add(&mut self, colour: Colour, paint: Paint, draw: impl FnOnce(&Pen<'_>)) {
+    /// Splits values at their gaps, and pairs each with its place.
+    fn runs<T: Copy>(&self, values: &[Option<T>]) -> Vec<Vec<(f64, T)>> {
+        let mut runs = vec![Vec::new()];
+        for (step, (&x, value)) in self.xs.iter().zip(values).enumerate() {
+            match (value, runs.last_mut()) {
+                (Some(value), Some(run)) => run.push((x, *value)),
+                _ if self.line.skipped.get(step) == Some(&true) => {}
+                _ => runs.push(Vec::new()),
+            }
+        }
+        runs.retain(|run| !run.is_empty());
+        runs
+    }
+
+    fn add(&mut self, paint: Paint, draw: impl FnOnce(&Pen<'_>)) {
         let data = path(draw);
         if !data.is_empty() {
-            self.layers.push(Layer { colour, paint, data });
+            self.layers.push(Layer { colour: self.line.colour, paint, data });
         }
     }
-}
-
-/// Splits values at their gaps, and pairs each with its place.
-fn runs<T: Copy>(xs: &[f64], values: &[Option<T>]) -> Vec<Vec<(f64, T)>> {
-    let placed: Vec<Option<(f64, T)>> =
-        xs.iter().zip(values).map(|(&x, value)| Some((x, (*value)?))).collect();
-    let unbroken = placed.split(Option::is_none).filter(|run| !run.is_empty());
-    unbroken.map(|run| run.iter().flatten().copied().collect()).collect()
 }

@@ -146,14 +146,13 @@ fn list(values: impl IntoIterator<Item = Option<f64>>) -> String {
             text.push(',');
         }
         match value {
-            Some(_) if value == before => text.push('_'),
+            Some(_) if value == before => write!(text, "_"),
             // Counts stay exact, and whole numbers print several times faster.
-            Some(whole) if whole.fract() == 0.0 && whole.abs() < 1e6 => {
-                drop(write!(text, "{}", whole as i64))
-            }
-            Some(value) => write!(text, "{}", significant(value, 4)).unwrap_or_default(),
-            None => {}
+            Some(whole) if whole.fract() == 0.0 && whole.abs() < 1e9 => write!(text, "{}", whole as i64),
+            Some(value) => write!(text, "{}", significant(value, if value.abs() < 1e3 { 3 } else { 4 })),
+            None => Ok(()),
         }
+        .ok();
         before = value;
     }
     text

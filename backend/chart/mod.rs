@@ -1,18 +1,30 @@
 //! From a table to SVG, with plotters. Nothing here queries.
+//!
+//! `panels` lists what there is to see. `drawing` turns a panel and its tables into a `Chart`, which
+//! holds only numbers and labels. `plot` and `markup` turn that into SVG.
 
 mod axis;
+mod cadence;
 mod canvas;
+mod crowd;
+mod drawing;
 mod heatmap;
 mod layers;
 mod markup;
 mod model;
+mod panel;
+mod panels;
 mod plot;
 mod sparkline;
 mod unit;
 
+pub use crowd::median;
+pub use drawing::{Choices, Drawing, Material, observation_noun, observations_needed};
 pub use model::{Certainty, Chart, Colour, Line, Mark, Scale, Shape, Span, Stroke, Target, Tone};
+pub use panel::{Form, Given, Panel, gives};
+pub use panels::{Area, SECTIONS, Section, custom_panel};
 pub use sparkline::sparkline;
-pub use unit::{Unit, counted, thousands};
+pub use unit::{Unit, counted, span, thousands};
 
 use crate::query::Column;
 

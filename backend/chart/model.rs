@@ -15,6 +15,8 @@ pub struct Chart {
     pub shape: Shape,
     /// A large chart has more ticks.
     pub large: bool,
+    /// Whether the page can hide a line when its entry in the legend is pressed.
+    pub can_hide: bool,
     pub lines: Vec<Line>,
     pub spans: Vec<Span>,
     pub marks: Vec<Mark>,
@@ -67,6 +69,7 @@ impl Chart {
             scale: Scale::Linear,
             shape: Shape::Lines,
             large: false,
+            can_hide: false,
             lines: Vec::new(),
             spans: Vec::new(),
             marks: Vec::new(),
@@ -95,6 +98,8 @@ pub struct Line {
     /// A band around the line, such as the lowest and highest of many replicas.
     pub spread: Option<Vec<Option<(f64, f64)>>>,
     pub certainty: Option<Certainty>,
+    /// Steps that fell between two scrapes. They are no gap, so the line passes over them.
+    pub skipped: Vec<bool>,
     /// Listed in the legend, but left out of the plot and its axis.
     pub hidden: bool,
 }
@@ -109,6 +114,7 @@ impl Line {
             earlier: None,
             spread: None,
             certainty: None,
+            skipped: Vec::new(),
             hidden: false,
         }
     }

@@ -2,6 +2,8 @@
 //!
 //! `frontend/assets/format.js` does the same for tooltips, from the table that `Unit::describe` gives it.
 
+use crate::signal::Millis;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Seconds,
@@ -149,4 +151,16 @@ pub fn thousands(count: u64) -> String {
 /// `1 replica`, `1,200 replicas`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
+}
+
+/// A round stretch of time: `45 s`, `5 min`, `2.5 h`, `7 days`.
+pub fn span(length: Millis) -> String {
+    let units = [
+        (Millis::days(2), Millis::DAY, "days"),
+        (Millis::HOUR, Millis::HOUR, "h"),
+        (Millis::MINUTE, Millis::MINUTE, "min"),
+    ];
+    let (_, unit, name) =
+        units.into_iter().find(|(from, ..)| length >= *from).unwrap_or((Millis::ZERO, Millis::SECOND, "s"));
+    format!("{} {name}", (length.as_seconds() / unit.as_seconds() * 10.0).round() / 10.0)
 }

@@ -1,0 +1,248 @@
+//! A panel and its tables become a chart, with the words that go with it.
+
+use std::borrow::Cow;
+
+use jiff::tz::TimeZone;
+
+use super::cadence::skipped_steps;
+use super::panel::{Form, Given, Panel, Trace};
+use super::{Certainty, Chart, Line, Shape, Stroke, crowd, span};
+use crate::query::{Group, Table};
+use crate::signal::{Millis, Signal, Value};
+
+/// What a panel is drawn from. The tables have the same steps.
+#[derive(Clone, Copy)]
+pub struct Material<'a> {
+    pub given: &'a Given,
+    /// Without a split.
+    pub whole: &'a Table,
+    /// The period compared with.
+    pub earlier: Option<&'a Table>,
+    /// Its groups' keys are their labels.
+    pub split: Option<&'a Table>,
+    pub zone: &'a TimeZone,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Choices<'a> {
+    /// The label of the series to show for each replica or model.
+    pub series: Option<&'a str>,
+    pub heatmap: bool,
+}
+
+pub struct Drawing {
+    pub chart: Chart,
+    /// For the line under the title: the window, the capacity, what is faint.
+    pub remarks: Vec<String>,
+    /// Why there is nothing to see.
+    pub message: Option<&'static str>,
+    /// Every series that the panel has here.
+    pub series: Vec<String>,
+    /// The one that a split shows.
+    pub split_series: Option<String>,
+}
+
+impl Panel {
+    pub fn draw(&self, material: &Material<'_>, choices: Choices<'_>) -> Drawing {
+        let whole = &material.whole.groups[0];
+        let signals = self.signals();
+        let drawer = Drawer { panel: self, signals: &signals, step: material.whole.step, window: 1 };
+        let traces = drawer.traces(material.given, whole);
+        let mut drawing = Drawing {
+            chart: Chart::over_time(&material.whole.edges, material.zone.clone(), self.unit),
+            remarks: Vec::new(),
+            message: None,
+            series: traces.iter().map(|trace| trace.label.clone()).collect(),
+            split_series: None,
+        };
+        let lead = traces.iter().find(|trace| Some(trace.label.as_str()) == choices.series);
+        let lead =
+            lead.or_else(|| traces.iter().find(|trace| trace.percentile == Some(0.95))).or(traces.first());
+        let Some(lead) = lead else {
+            return Drawing { message: Some("No data in this range"), ..drawing };
+        };
+        let split =
+            material.split.filter(|split| split.groups.iter().any(|group| source(group, lead).is_some()));
+        match split {
+            _ if choices.heatmap && self.form == Form::Percentiles => {
+                drawer.heatmap(&mut drawing, &traces, whole)
+            }
+            Some(split) => drawer.split(&mut drawing, lead, &split.groups),
+            None => {
+                drawer.whole(&mut drawing, &traces, whole, material.earlier.map(|table| &table.groups[0]))
+            }
+        }
+        drawing.remarks.extend(self.remarks(&drawing.chart, whole));
+        drawing.message = message(&drawing.chart, lead, whole);
+        drawing
+    }
+
+    fn remarks(&self, chart: &Chart, whole: &Group) -> Vec<String> {
+        let asides = self.asides.iter().filter_map(|(words, column, unit)| {
+            let value = whole.overall(column).filter(|&value| value > 0.0)?;
+            Some(format!("{words} {}", unit.format(value)).trim_start().to_owned())
+        });
+        let is_thin = |line: &Line| (0..line.values.len()).any(|step| line.is_thin(step));
+        let is_faint = chart.shape == Shape::Lines && chart.lines.iter().any(is_thin);
+        asides.chain(is_faint.then(|| "faint where requests are few".to_owned())).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Drawer<'a> {
+    panel: &'a Panel,
+    signals: &'a [Signal],
+    step: Millis,
+    /// In steps.
+    window: usize,
+}
+
+impl Drawer<'_> {
+    /// A distribution shows its mean only where the source gives no buckets to take percentiles from.
+    fn traces(&self, given: &Given, whole: &Group) -> Vec<Trace> {
+        let mut traces = self.panel.traces_for(given, whole);
+        if self.panel.form == Form::Percentiles {
+            let steps = traces
+                .first()
+                .and_then(|trace| source(whole, trace))
+                .map_or(&[][..], |signal| whole.raw(signal));
+            let mut buckets = steps
+                .iter()
+                .flatten()
+                .filter_map(Value::as_distribution)
+                .flat_map(|step| &step.buckets)
+                .peekable();
+            let only_means = buckets.peek().is_some()
+                && buckets.all(|bucket| bucket.low <= 0.0 && bucket.high.is_infinite());
+            traces.retain(|trace| trace.percentile.is_none() == only_means);
+        }
+        traces
+    }
+
+    fn whole(self, drawing: &mut Drawing, traces: &[Trace], whole: &Group, earlier: Option<&Group>) {
+        let drawer = self.with_window_for(whole, &traces[0], &mut drawing.remarks);
+        drawing.chart.shape = match self.panel.form {
+            Form::Stacked | Form::StackedMeans => Shape::Stacked,
+            Form::Bars | Form::BarsOfParts(..) => Shape::Bars,
+            _ => Shape::Lines,
+        };
+        if drawing.chart.shape == Shape::Bars {
+            drawing.remarks.push(format!("per {}", span(self.step)));
+        }
+        let (whole, earlier) = (drawer.rolled(whole), earlier.map(|earlier| drawer.rolled(earlier)));
+        let line = |trace: &Trace| Line {
+            earlier: earlier.as_ref().map(|earlier| trace.values(earlier)),
+            ..drawer.line(&trace.label, trace, &whole)
+        };
+        drawing.chart.lines = traces.iter().map(line).collect();
+        let mut solid = drawing.chart.lines.iter_mut().filter(|line| line.stroke == Stroke::Solid);
+        if let (Some(only), None) = (solid.next(), solid.next()) {
+            only.stroke = Stroke::Filled;
+        }
+    }
+
+    fn split(self, drawing: &mut Drawing, lead: &Trace, groups: &[Group]) {
+        if drawing.series.len() > 1 {
+            drawing.remarks.push(lead.label.clone());
+        }
+        if matches!(self.panel.form, Form::Bars | Form::BarsOfParts(..)) {
+            drawing.remarks.push(format!("per {}", span(self.step)));
+        }
+        // One window for all, or their lines could not be compared.
+        let mut measured: Vec<&Group> = groups.iter().filter(|group| source(group, lead).is_some()).collect();
+        let middle = measured.len() / 2;
+        let observations =
+            |group: &&Group| observations(group, lead).into_iter().fold(0, u64::saturating_add);
+        measured.sort_by_cached_key(observations);
+        let drawer = self.with_window_for(measured[middle], lead, &mut drawing.remarks);
+        let lines = groups.iter().map(|group| drawer.line(&group.key, lead, &drawer.rolled(group)));
+        drawing.chart.lines = crowd::arrange(lines.collect());
+        drawing.split_series = Some(lead.label.clone());
+    }
+
+    fn heatmap(self, drawing: &mut Drawing, traces: &[Trace], whole: &Group) {
+        let steps = source(whole, &traces[0]).map_or(&[][..], |signal| whole.raw(signal));
+        let distributions = steps.iter().map(|step| step.as_ref()?.as_distribution().cloned());
+        drawing.chart.shape = Shape::Heatmap(distributions.collect());
+        drawing.chart.lines = traces.iter().map(|trace| self.line(&trace.label, trace, whole)).collect();
+        drawing.remarks.push(format!("observations per bucket and {}", span(self.step)));
+    }
+
+    fn with_window_for(self, group: &Group, trace: &Trace, remarks: &mut Vec<String>) -> Self {
+        let rolls = matches!(self.panel.form, Form::Percentiles | Form::StackedMeans);
+        let Some(signal) = source(group, trace).filter(|_| rolls) else { return self };
+        let window = group.window_for(signal);
+        remarks.push(format!("{} window", span(self.step * window as i64)));
+        Self { window, ..self }
+    }
+
+    fn rolled<'g>(&self, group: &'g Group) -> Cow<'g, Group> {
+        if self.window == 1 {
+            return Cow::Borrowed(group);
+        }
+        Cow::Owned(group.rolling(&[self.signals, &[Signal::Up]].concat(), self.window))
+    }
+
+    fn line(&self, label: &str, trace: &Trace, group: &Group) -> Line {
+        let signal = source(group, trace);
+        let mut line = match trace.percentile.zip(signal) {
+            Some((fraction, signal)) => percentile_line(label, trace, group, signal, fraction),
+            None => Line::new(label, trace.colour, trace.values(group)),
+        };
+        line.stroke = trace.stroke;
+        line.skipped = signal.map(|signal| skipped_steps(group, signal, self.step)).unwrap_or_default();
+        line
+    }
+}
+
+fn percentile_line(label: &str, trace: &Trace, group: &Group, signal: Signal, fraction: f64) -> Line {
+    let percentiles = group.percentiles(signal, fraction);
+    let certainty = Certainty {
+        counts: percentiles.iter().map(|step| step.map_or(0, |step| step.count)).collect(),
+        lows: percentiles.iter().map(|step| step.map(|step| step.low)).collect(),
+        highs: percentiles.iter().map(|step| step.and_then(|step| step.high)).collect(),
+        needs: observations_needed(fraction),
+        noun: observation_noun(signal),
+    };
+    let estimates = percentiles.iter().map(|step| step.map(|step| step.estimate)).collect();
+    Line { certainty: Some(certainty), ..Line::new(label, trace.colour, estimates) }
+}
+
+/// With fewer, not even one observation lies above the percentile: 20 for p95, 100 for p99.
+pub fn observations_needed(fraction: f64) -> u64 {
+    (1.0 / (1.0 - fraction)).round() as u64
+}
+
+/// What a distribution has one observation for.
+pub fn observation_noun(signal: Signal) -> &'static str {
+    if matches!(signal, Signal::Itl | Signal::ItlPerToken) { "token gap" } else { "request" }
+}
+
+/// The signal that a trace's values come from here, if it was measured at all.
+fn source(group: &Group, trace: &Trace) -> Option<Signal> {
+    group.sources(&trace.column)?.first().copied()
+}
+
+fn observations(group: &Group, trace: &Trace) -> Vec<u64> {
+    let steps = source(group, trace).map_or(&[][..], |signal| group.raw(signal));
+    steps.iter().flatten().filter_map(Value::as_distribution).map(|step| step.count()).collect()
+}
+
+fn message(chart: &Chart, lead: &Trace, whole: &Group) -> Option<&'static str> {
+    let is_mixed = || {
+        whole
+            .raw_overall(Signal::MixedReplicas)
+            .and_then(Value::as_level)
+            .is_some_and(|mixed| mixed.highest > 0.0)
+    };
+    if !chart.is_empty() {
+        let values = || chart.lines.iter().flat_map(|line| line.values.iter().flatten());
+        (chart.shape == Shape::Bars && values().all(|&value| value == 0.0)).then_some("None in this range")
+    } else if source(whole, lead).is_some() {
+        Some("No requests in this range")
+    } else if is_mixed() {
+        Some("Withheld: one URL answers from several replicas")
+    } else {
+        Some("Not measured in this range")
+    }
+}

@@ -1,0 +1,259 @@
+//! What a panel is: some columns, and how and when to draw them. `panels.rs` lists them all.
+
+use std::collections::BTreeSet;
+
+use super::{Colour, Stroke, Unit, column};
+use crate::query::{Column, Group, signals_of};
+use crate::signal::Signal;
+
+/// Every signal that an endpoint's sources give.
+pub type Given = BTreeSet<Signal>;
+
+#[derive(Clone, Debug)]
+pub struct Panel {
+    /// Its name in addresses, which must never change.
+    pub id: String,
+    pub title: String,
+    /// One sentence, shown on demand.
+    pub help: &'static str,
+    pub unit: Unit,
+    pub form: Form,
+    pub traces: Vec<Trace>,
+    /// Figures for the line under the title: the words before one, its column, and its unit.
+    pub asides: Vec<(&'static str, Column, Unit)>,
+    pub when: When,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Lines,
+    /// Of a distribution, over a rolling window.
+    Percentiles,
+    /// Means over a rolling window, stacked.
+    StackedMeans,
+    Stacked,
+    Bars,
+    /// Bars, one for each part of this signal, under columns with this prefix.
+    BarsOfParts(Signal, &'static str),
+    /// A line for each GPU.
+    PerGpu,
+}
+
+#[derive(Clone, Debug)]
+pub struct Trace {
+    pub label: String,
+    pub colour: Colour,
+    pub stroke: Stroke,
+    pub column: Column,
+    /// Taken from `column`.
+    pub minus: Option<Column>,
+    /// Which percentile `column` is, as a fraction.
+    pub percentile: Option<f64>,
+    pub when: When,
+}
+
+/// Conditions for being shown, besides having a source.
+#[derive(Clone, Debug, Default)]
+pub struct When {
+    /// Its absence needs no explanation.
+    optional: bool,
+    /// Only if something in the range is above zero.
+    used: bool,
+    /// Only where a source gives all of these.
+    with: Vec<Column>,
+    /// Only where none gives any of these.
+    without: Vec<Column>,
+}
+
+impl When {
+    pub fn given() -> Self {
+        Self { optional: true, ..Self::default() }
+    }
+
+    pub fn used() -> Self {
+        Self { used: true, ..Self::given() }
+    }
+
+    pub fn with(name: &str) -> Self {
+        Self { with: vec![column(name)], ..Self::given() }
+    }
+
+    pub fn without(names: &[&str]) -> Self {
+        Self { without: names.iter().map(|name| column(name)).collect(), ..Self::given() }
+    }
+
+    /// Where it has no source, the page says why.
+    pub fn explained(self) -> Self {
+        Self { optional: false, ..self }
+    }
+
+    fn allows(&self, given: &Given) -> bool {
+        self.with.iter().all(|column| gives(given, column))
+            && !self.without.iter().any(|column| gives(given, column))
+    }
+}
+
+pub fn gives(given: &Given, column: &Column) -> bool {
+    column.is_given_by(|signal| given.contains(&signal))
+}
+
+impl Trace {
+    pub fn new(label: &str, colour: Colour, name: &str) -> Self {
+        Self::of(label, colour, column(name))
+    }
+
+    pub fn of(label: &str, colour: Colour, column: Column) -> Self {
+        let label = label.to_owned();
+        Self {
+            label,
+            colour,
+            stroke: Stroke::Solid,
+            column,
+            minus: None,
+            percentile: None,
+            when: When::default(),
+        }
+    }
+
+    pub fn dashed(self) -> Self {
+        Self { stroke: Stroke::Dashed, ..self }
+    }
+
+    pub fn minus(self, name: &str) -> Self {
+        Self { minus: Some(column(name)), ..self }
+    }
+
+    pub fn when(self, when: When) -> Self {
+        Self { when, ..self }
+    }
+
+    pub(super) fn values(&self, group: &Group) -> Vec<Option<f64>> {
+        let values = group.values(&self.column);
+        let Some(minus) = &self.minus else { return values };
+        // The two are recorded at different moments of a request, so the difference can dip below zero.
+        let difference = |(whole, part): (Option<f64>, Option<f64>)| Some((whole? - part?).max(0.0));
+        values.into_iter().zip(group.values(minus)).map(difference).collect()
+    }
+
+    fn columns(&self) -> impl Iterator<Item = &Column> {
+        std::iter::once(&self.column).chain(&self.minus)
+    }
+
+    fn is_given(&self, given: &Given) -> bool {
+        self.when.allows(given) && self.columns().all(|column| gives(given, column))
+    }
+
+    fn is_used(&self, group: &Group) -> bool {
+        group.overall(&self.column).is_some_and(|value| value > 0.0)
+    }
+}
+
+impl Panel {
+    pub fn new(id: &str, title: &str, unit: Unit, help: &'static str) -> Self {
+        let (id, title) = (id.to_owned(), title.to_owned());
+        Self {
+            id,
+            title,
+            help,
+            unit,
+            form: Form::Lines,
+            traces: Vec::new(),
+            asides: Vec::new(),
+            when: When::default(),
+        }
+    }
+
+    pub fn draws(self, form: Form, traces: impl IntoIterator<Item = Trace>) -> Self {
+        Self { form, traces: traces.into_iter().collect(), ..self }
+    }
+
+    pub fn lines(self, traces: impl IntoIterator<Item = Trace>) -> Self {
+        self.draws(Form::Lines, traces)
+    }
+
+    pub fn line(self, label: &str, name: &str) -> Self {
+        self.lines([Trace::new(label, Colour::Indigo, name)])
+    }
+
+    pub fn per_gpu(self, name: &str) -> Self {
+        self.draws(Form::PerGpu, [Trace::new("All GPUs", Colour::Indigo, name)])
+    }
+
+    /// Of the distribution whose columns start with the panel's id.
+    pub fn percentiles(self) -> Self {
+        let suffix = if self.unit == Unit::Seconds { "s" } else { "tokens" };
+        let trace = |label: &str, colour, percentile| Trace {
+            percentile,
+            ..Trace::new(label, colour, &format!("{}_{label}_{suffix}", self.id))
+        };
+        let traces = [
+            trace("p50", Colour::Teal, Some(0.5)),
+            trace("p95", Colour::Indigo, Some(0.95)),
+            trace("p99", Colour::Amber, Some(0.99)),
+            trace("mean", Colour::Sky, None),
+        ];
+        self.draws(Form::Percentiles, traces)
+    }
+
+    pub fn aside(mut self, words: &'static str, name: &str, unit: Unit) -> Self {
+        self.asides.push((words, column(name), unit));
+        self
+    }
+
+    pub fn when(self, when: When) -> Self {
+        Self { when, ..self }
+    }
+
+    /// The signal that the panel is chiefly about.
+    pub fn subject(&self) -> Option<Signal> {
+        match self.form {
+            Form::BarsOfParts(signal, _) => Some(signal),
+            _ => self.traces.first()?.column.signals().first().copied(),
+        }
+    }
+
+    /// What must be read to draw it.
+    pub fn signals(&self) -> Vec<Signal> {
+        let columns =
+            self.traces.iter().flat_map(Trace::columns).chain(self.asides.iter().map(|aside| &aside.1));
+        signals_of(columns).into_iter().chain(self.subject()).collect()
+    }
+
+    /// Whether these sources can ever fill it.
+    pub fn is_given(&self, given: &Given) -> bool {
+        let has_source = match self.form {
+            Form::BarsOfParts(signal, _) => given.contains(&signal),
+            _ => self.traces.iter().any(|trace| trace.is_given(given)),
+        };
+        has_source && self.when.allows(given)
+    }
+
+    /// Whether these sources leave out something that a reader would look for.
+    pub fn is_missed(&self, given: &Given) -> bool {
+        !self.when.optional && self.when.allows(given) && !self.is_given(given)
+    }
+
+    /// Whether it has earned a place among the others for this range.
+    pub fn is_wanted(&self, group: &Group) -> bool {
+        !self.when.used || self.traces.iter().any(|trace| trace.is_used(group))
+    }
+
+    pub(super) fn traces_for(&self, given: &Given, group: &Group) -> Vec<Trace> {
+        if let Form::BarsOfParts(signal, prefix) = self.form {
+            let trace = |((part, _), colour): ((&crate::signal::Label, _), _)| {
+                let colour = if &**part == "error" { Colour::Red } else { colour };
+                Some(Trace::of(part, colour, Column::named(&format!("{prefix}{part}")).ok()?))
+            };
+            let mut parts: Vec<_> = group.parts(signal).collect();
+            // The usual reasons first, so that they keep their colours from one engine to the next.
+            parts.sort_by_key(|(part, _)| (&***part != "stop", &***part != "length"));
+            let traces = parts.into_iter().zip(Colour::CYCLE).filter_map(trace).enumerate();
+            return traces
+                .filter(|(index, trace)| *index == 0 || trace.is_used(group))
+                .map(|(_, trace)| trace)
+                .collect();
+        }
+        let shown = |trace: &&Trace| trace.is_given(given) && (!trace.when.used || trace.is_used(group));
+        self.traces.iter().filter(shown).cloned().collect()
+    }
+}

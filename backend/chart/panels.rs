@@ -1,0 +1,299 @@
+//! Every panel of the Activity view, in its order. A new panel is one entry here.
+
+use std::sync::LazyLock;
+
+use super::Colour::{Amber, Grey, Indigo, Pink, Red, Sky, Teal};
+use super::Unit::{self, *};
+use super::panel::{Form, Panel, Trace, When};
+use crate::query::Column;
+use crate::signal::Signal;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Area {
+    Inference,
+    Server,
+}
+
+pub struct Section {
+    pub area: Area,
+    pub title: &'static str,
+    pub panels: Vec<Panel>,
+}
+
+pub static SECTIONS: LazyLock<Vec<Section>> = LazyLock::new(|| {
+    let section = |area, title, panels| Section { area, title, panels };
+    vec![
+        section(Area::Inference, "Latency", latency()),
+        section(Area::Inference, "Throughput", throughput()),
+        section(Area::Inference, "Request load", load()),
+        section(Area::Inference, "Cache", cache()),
+        section(Area::Inference, "Speculative decoding", speculation()),
+        section(Area::Inference, "Request shape", shape()),
+        section(Area::Server, "Host", host()),
+        section(Area::Server, "GPUs", gpus()),
+    ]
+});
+
+#[rustfmt::skip]
+fn latency() -> Vec<Panel> {
+    vec![
+        Panel::new("ttft", "Time to first token", Seconds,
+            "From a request's arrival to its first output token: the wait in the queue plus prefill.")
+            .percentiles(),
+        Panel::new("itl", "Inter-token latency", Seconds,
+            "The gap between one piece of output and the next, which is how smooth streaming feels.")
+            .percentiles(),
+        Panel::new("e2e", "End-to-end latency", Seconds,
+            "From a request's arrival to its last token, so it also grows with the length of the answer.")
+            .percentiles(),
+        Panel::new("queue_time", "Queue time", Seconds,
+            "How long requests waited before the engine began work on them.")
+            .percentiles(),
+        Panel::new("tpot", "Time per output token", Seconds,
+            "Each request's decode time divided by its tokens after the first.")
+            .percentiles(),
+        Panel::new("time_split", "Where the time goes", Seconds,
+            "Mean end-to-end latency, split into waiting, reading the prompt and writing the answer.")
+            .when(When::with("e2e_mean_s"))
+            .draws(Form::StackedMeans, [
+                Trace::new("Queue", Amber, "queue_time_mean_s"),
+                Trace::new("Prefill", Pink, "prefill_time_mean_s"),
+                Trace::new("Prefill", Pink, "ttft_mean_s").minus("queue_time_mean_s")
+                    .when(When::without(&["prefill_time_mean_s"])),
+                Trace::new("Queue and prefill", Pink, "ttft_mean_s")
+                    .when(When::without(&["queue_time_mean_s", "prefill_time_mean_s"])),
+                Trace::new("Decode", Indigo, "decode_time_mean_s"),
+                Trace::new("Decode", Indigo, "e2e_mean_s").minus("ttft_mean_s")
+                    .when(When::without(&["decode_time_mean_s"])),
+                Trace::new("Serving", Indigo, "e2e_mean_s").minus("queue_time_mean_s")
+                    .when(When::without(&["ttft_mean_s", "decode_time_mean_s"])),
+            ]),
+    ]
+}
+
+#[rustfmt::skip]
+fn throughput() -> Vec<Panel> {
+    vec![
+        Panel::new("requests", "Requests per second", PerSecond,
+            "Requests arriving, whether or not the engine keeps up with them.")
+            .line("Arriving", "qps"),
+        Panel::new("tokens", "Token throughput", TokensPerSecond,
+            "Decode is output; prefill is prompt that was computed; cache hit is prompt that did not have to be.")
+            .lines([
+                Trace::new("Decode", Indigo, "output_tokens_per_s"),
+                Trace::new("Prefill", Pink, "prefill_tokens_per_s"),
+                Trace::new("Prompt", Pink, "prompt_tokens_per_s").when(When::without(&["prefill_tokens"])),
+                Trace::new("Cache hit", Teal, "cached_tokens_per_s"),
+                Trace::new("Decode, engine-reported", Grey, "reported_output_tokens_per_s").dashed(),
+            ]),
+    ]
+}
+
+#[rustfmt::skip]
+fn load() -> Vec<Panel> {
+    vec![
+        Panel::new("activity", "Request activity", PerSecond,
+            "While more requests arrive than complete, a queue is building.")
+            .lines([Trace::new("Arriving", Indigo, "qps"), Trace::new("Completing", Teal, "completed_per_s")]),
+        Panel::new("load", "Running and queued", Count,
+            "Requests being worked on, and requests waiting for a slot or for memory.")
+            .aside("queue peaked at", "queued_max", Count)
+            .lines([
+                Trace::new("Running", Indigo, "running"),
+                Trace::new("Queued", Amber, "queued"),
+                Trace::new("Paused", Pink, "paused"),
+                Trace::new("Provisioned", Grey, "provisioned_concurrency").dashed(),
+            ]),
+        Panel::new("errors", "Errors", Count,
+            "Replies that failed through the server's fault (5xx) or the client's (4xx).")
+            .draws(Form::Bars, [
+                Trace::new("5xx", Red, "requests_5xx"),
+                Trace::new("4xx", Amber, "requests_4xx"),
+                Trace::new("Cancelled", Grey, "requests_cancelled").when(When::used()),
+            ]),
+        Panel::new("idle", "Idle share", Ratio,
+            "The share of the time in which the engine had nothing to do.")
+            .when(When::given())
+            .line("Idle", "idle_ratio"),
+        Panel::new("tool_parses", "Tool-call parsing", Count,
+            "What came of reading tool calls out of the model's output.")
+            .when(When::given())
+            .draws(Form::Bars, [
+                Trace::new("Successful", Teal, "tool_parses_successful"),
+                Trace::new("Malformed", Red, "tool_parses_malformed"),
+                Trace::new("Unrecognized", Amber, "tool_parses_unrecognized"),
+                Trace::new("Skipped", Grey, "tool_parses_skipped"),
+            ]),
+    ]
+}
+
+#[rustfmt::skip]
+fn cache() -> Vec<Panel> {
+    vec![
+        Panel::new("kv_cache", "KV cache usage", Ratio,
+            "How full the memory for requests' context is; near 100%, requests queue or are preempted.")
+            .aside("capacity", "kv_cache_capacity_tokens", Tokens)
+            .aside("", "kv_cache_bytes", Bytes)
+            .lines([
+                Trace::new("Mean", Indigo, "kv_cache_usage"),
+                Trace::new("Peak", Grey, "kv_cache_usage_max").dashed(),
+            ]),
+        Panel::new("kv_cache_bytes", "KV cache size", Bytes,
+            "The memory that holds requests' context.")
+            .when(When::without(&["kv_cache_usage"]))
+            .line("Size", "kv_cache_bytes"),
+        Panel::new("preemptions", "Preemptions", Count,
+            "Requests put back in the queue for lack of KV cache, which SGLang calls retractions.")
+            .draws(Form::Bars, [Trace::new("Preempted", Amber, "preemptions")]),
+        Panel::new("retracted", "Retracted requests", Count,
+            "The engine's own gauge of the requests that it lately put back in the queue.")
+            .when(When::used())
+            .line("Engine-reported", "reported_retracted"),
+        Panel::new("cache_hit", "Prefix cache hit rate", Ratio,
+            "The share of prompt tokens that were found in the cache instead of being computed.")
+            .lines([
+                Trace::new("Hit rate", Teal, "cache_hit_ratio").when(When::with("cached_tokens")),
+                Trace::new("Engine-reported", Grey, "reported_cache_hit_ratio").dashed(),
+            ]),
+        Panel::new("cache_sources", "Cached tokens by source", TokensPerSecond,
+            "Where cached prompt tokens came from; the further from the GPU, the slower they load.")
+            .when(When::given())
+            .draws(Form::Stacked, [
+                Trace::new("Device", Teal, "cached_tokens_device_per_s"),
+                Trace::new("Host", Sky, "cached_tokens_host_per_s"),
+                Trace::new("Storage", Amber, "cached_tokens_storage_per_s"),
+            ]),
+    ]
+}
+
+#[rustfmt::skip]
+fn speculation() -> Vec<Panel> {
+    vec![
+        Panel::new("speculation", "Draft tokens accepted per step", Tokens,
+            "Tokens gained at each step over plain decoding; under about 0.3, drafting seldom pays.")
+            .when(When::used())
+            .line("Accepted", "spec_accepted_per_step"),
+        Panel::new("spec_acceptance", "Acceptance rate", Ratio,
+            "The share of drafted tokens that the model kept.")
+            .when(When::used())
+            .line("Accepted", "spec_acceptance_ratio"),
+    ]
+}
+
+#[rustfmt::skip]
+fn shape() -> Vec<Panel> {
+    vec![
+        Panel::new("prompt_length", "Prompt length", Tokens,
+            "Tokens in each prompt, cached ones included.")
+            .when(When::given())
+            .percentiles(),
+        Panel::new("uncached_prompt_length", "Uncached prompt length", Tokens,
+            "The tokens of each prompt that had to be computed, which is what prefill time follows.")
+            .when(When::given())
+            .percentiles(),
+        Panel::new("output_length", "Output length", Tokens,
+            "Tokens in each answer, which is what decode time follows.")
+            .when(When::given())
+            .percentiles(),
+        Panel::new("finish_reasons", "Finish reasons", Count,
+            "Why requests ended, in the engine's words; \"length\" means that the answer was cut off.")
+            .when(When::given())
+            .draws(Form::BarsOfParts(Signal::FinishReasons, "finished_"), []),
+    ]
+}
+
+#[rustfmt::skip]
+fn host() -> Vec<Panel> {
+    vec![
+        Panel::new("cpu", "CPU", Ratio,
+            "The share of the processors that is in use; a busy CPU can keep a GPU waiting.")
+            .when(When::given())
+            .aside("mean", "cpu_cores", Cores)
+            .line("In use", "cpu_usage"),
+        Panel::new("cpu_cores", "CPU", Cores,
+            "Processor cores in use, by the engine's own process where no host or container is measured.")
+            .when(When::without(&["cpu_usage"]).explained())
+            .line("In use", "cpu_cores"),
+        Panel::new("memory", "Memory", Ratio,
+            "The share of main memory that is in use.")
+            .when(When::given())
+            .aside("mean", "memory_bytes", Bytes)
+            .line("In use", "memory_usage"),
+        Panel::new("memory_bytes", "Memory", Bytes,
+            "Main memory in use, by the engine's own process where no host or container is measured.")
+            .when(When::without(&["memory_usage"]).explained())
+            .line("In use", "memory_bytes"),
+        Panel::new("replicas", "Replicas up", Count,
+            "Replicas that answered their scrapes; a fraction means that one came or went within the step.")
+            .when(When::given())
+            .line("Up", "replicas"),
+    ]
+}
+
+#[rustfmt::skip]
+fn gpus() -> Vec<Panel> {
+    vec![
+        Panel::new("gpu_utilization", "GPU utilisation", Ratio,
+            "The share of the time in which a kernel ran; 100% does not mean that there is no headroom.")
+            .per_gpu("gpu_utilization"),
+        Panel::new("gpu_memory", "GPU memory", Ratio,
+            "Most engines reserve this at start, so KV cache usage says more about how full they are.")
+            .when(When::given())
+            .aside("in all", "gpu_memory_bytes", Bytes)
+            .per_gpu("gpu_memory_usage"),
+        Panel::new("gpu_memory_bytes", "GPU memory", Bytes,
+            "Most engines reserve this at start, so KV cache usage says more about how full they are.")
+            .when(When::without(&["gpu_memory_usage"]).explained())
+            .per_gpu("gpu_memory_bytes"),
+        Panel::new("gpu_temperature", "GPU temperature", Celsius,
+            "A GPU that gets too hot lowers its clock.")
+            .aside("peak", "gpu_temperature_max_c", Celsius)
+            .per_gpu("gpu_temperature_c"),
+        Panel::new("gpu_power", "GPU power", Watts,
+            "What each board draws.")
+            .aside("in all", "gpu_power_w", Watts)
+            .per_gpu("gpu_power_w"),
+        Panel::new("gpu_clock", "GPU clock", Megahertz,
+            "A clock that drops under load means throttling, and one slow GPU holds back its whole replica.")
+            .per_gpu("gpu_clock_mhz"),
+        Panel::new("efficiency", "Output tokens per joule", TokensPerJoule,
+            "Output tokens for each joule that the GPUs draw; fuller batches raise it.")
+            .when(When::given())
+            .line("Output", "output_tokens_per_joule"),
+        Panel::new("gpu_throttling", "GPU throttling", Ratio,
+            "The share of the time for which the worst GPU was slowed; a power cap at full load is ordinary.")
+            .when(When::given())
+            .lines([
+                Trace::new("Thermal", Red, "gpu_throttled_thermal"),
+                Trace::new("Hardware", Amber, "gpu_throttled_hardware"),
+                Trace::new("Power cap", Sky, "gpu_throttled_power_cap"),
+            ]),
+        Panel::new("gpu_faults", "GPU faults", Count,
+            "Driver errors (XID) and memory errors (ECC); an uncorrected one calls for draining the node.")
+            .when(When::given())
+            .aside("last XID", "gpu_last_xid", Count)
+            .draws(Form::Bars, [
+                Trace::new("XID", Red, "gpu_xid_events"),
+                Trace::new("ECC uncorrected", Amber, "gpu_ecc_uncorrected"),
+                Trace::new("ECC corrected", Grey, "gpu_ecc_corrected"),
+            ]),
+    ]
+}
+
+/// The panel of a series that the config file asks for, under the unit written there.
+pub fn custom_panel(name: &str, typed_unit: &str, is_counter: bool) -> Option<Panel> {
+    let id = format!("custom_{name}");
+    let (unit, said) = match typed_unit.trim().to_lowercase().as_str() {
+        "s" | "second" | "seconds" if !is_counter => (Seconds, ""),
+        "ratio" | "share" if !is_counter => (Ratio, ""),
+        "b" | "byte" | "bytes" => (Bytes, ""),
+        _ => (Unit::Number, typed_unit.trim()),
+    };
+    let (column, label) = match (is_counter, said) {
+        (true, _) => (format!("{id}_per_s"), format!("{said} per second")),
+        (false, "") => (id.clone(), "mean".to_owned()),
+        (false, _) => (id.clone(), said.to_owned()),
+    };
+    let trace = Trace::of(label.trim(), Indigo, Column::named(&column).ok()?);
+    Some(Panel::new(&id, name, unit, "A series that the config file asks for.").lines([trace]))
+}
