@@ -37,6 +37,8 @@ pub enum Form {
     BarsOfParts(Signal, &'static str),
     /// A line for each GPU.
     PerGpu,
+    /// The first trace that is measured: a counter's rate, or else a gauge's level.
+    Custom,
 }
 
 #[derive(Clone, Debug)]
@@ -251,6 +253,15 @@ impl Panel {
             return traces
                 .filter(|(index, trace)| *index == 0 || trace.is_used(group))
                 .map(|(_, trace)| trace)
+                .collect();
+        }
+        if self.form == Form::Custom {
+            return self
+                .traces
+                .iter()
+                .filter(|trace| group.sources(&trace.column).is_some())
+                .take(1)
+                .cloned()
                 .collect();
         }
         let shown = |trace: &&Trace| trace.is_given(given) && (!trace.when.used || trace.is_used(group));

@@ -281,19 +281,19 @@ fn gpus() -> Vec<Panel> {
 }
 
 /// The panel of a series that the config file asks for, under the unit written there.
-pub fn custom_panel(name: &str, typed_unit: &str, is_counter: bool) -> Option<Panel> {
+pub fn custom_panel(name: &str, typed_unit: &str) -> Option<Panel> {
     let id = format!("custom_{name}");
     let (unit, said) = match typed_unit.trim().to_lowercase().as_str() {
-        "s" | "second" | "seconds" if !is_counter => (Seconds, ""),
-        "ratio" | "share" if !is_counter => (Ratio, ""),
+        "s" | "second" | "seconds" => (Seconds, ""),
+        "ratio" | "share" => (Ratio, ""),
         "b" | "byte" | "bytes" => (Bytes, ""),
         _ => (Unit::Number, typed_unit.trim()),
     };
-    let (column, label) = match (is_counter, said) {
-        (true, _) => (format!("{id}_per_s"), format!("{said} per second")),
-        (false, "") => (id.clone(), "mean".to_owned()),
-        (false, _) => (id.clone(), said.to_owned()),
-    };
-    let trace = Trace::of(label.trim(), Indigo, Column::named(&column).ok()?);
-    Some(Panel::new(&id, name, unit, "A series that the config file asks for.").lines([trace]))
+    let level = Trace::of(if said.is_empty() { "Mean" } else { said }, Indigo, Column::named(&id).ok()?);
+    let rate =
+        Trace::of(format!("{said} per second").trim(), Indigo, Column::named(&format!("{id}_per_s")).ok()?);
+    Some(
+        Panel::new(&id, name, unit, "A series that the config file asks for.")
+            .draws(Form::Custom, [rate, level]),
+    )
 }

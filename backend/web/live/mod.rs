@@ -1,7 +1,81 @@
-//! Live updates.
+//! Live updates over a WebSocket.
 
-use super::Routes;
+pub mod edits;
+mod feed;
+mod topic;
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::{RawQuery, State};
+use axum::handler::Handler;
+use axum::response::Response;
+use utoipa_axum::router::UtoipaMethodRouterExt;
+use utoipa_axum::routes;
+
+use self::feed::Feeds;
+use self::topic::{Kind, Topic};
+use super::pages::{Screen, Shell, View};
+use super::{Access, Endpoint, ErrorBody, LiveUpgrade, Routes, WebError, WebResult, data};
+use crate::app::App;
+use crate::query::Params;
 
 pub fn routes() -> Routes {
+    let feeds = Extension(Arc::new(Feeds::default()));
     Routes::new()
+        .get("/live", Access::Viewer, follow_list.layer(feeds.clone()))
+        .api(Access::Shared, routes!(follow_endpoint).layer(feeds))
+}
+
+/// A WebSocket that sends a text message at once, and another whenever new data change it.
+#[utoipa::path(
+    get,
+    path = "/api/v1/endpoints/{name}/live",
+    tag = "Data",
+    params(("name" = String, Path, description = "The endpoint's name"), Params),
+    responses(
+        (status = SWITCHING_PROTOCOLS, description = "Each message is JSON: `endpoint`, `status`, `reason`, \
+            `newest_ms` (the time of the newest scrape) and `summary` (as that route gives it, never split)"),
+        (status = BAD_REQUEST, body = ErrorBody, description = "A bad parameter, or no upgrade"),
+        (status = FORBIDDEN, body = ErrorBody, description = "Another site's `Origin`"),
+        (status = NOT_FOUND, body = ErrorBody, description = "No such endpoint"),
+    ),
+)]
+async fn follow_endpoint(
+    State(app): State<App>,
+    Extension(feeds): Extension<Arc<Feeds>>,
+    shell: Shell,
+    endpoint: Endpoint,
+    RawQuery(query): RawQuery,
+    upgrade: LiveUpgrade,
+) -> WebResult<Response> {
+    let query = query.unwrap_or_default();
+    let params = Params::from_query(&query);
+    // Once the socket is open, there is no way to refuse a bad parameter.
+    data::resolve(&app, &shell.viewer, &endpoint, &params).await?;
+    let page =
+        url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "page").map(|(_, page)| page);
+    let kind = match page.as_deref() {
+        Some("activity") => Kind::Page(Screen::Activity(endpoint), View::parse(Some(&query))),
+        Some("replicas") => Kind::Page(Screen::Replicas(endpoint), View::parse(Some(&query))),
+        None if params.by.is_none() => Kind::Summary(endpoint, params),
+        None => {
+            return Err(WebError::bad_request(
+                "a live summary cannot be split; leave by out, or poll the summary route",
+            ));
+        }
+        Some(_) => return Err(WebError::bad_request("page is for inferscope's own pages; leave it out")),
+    };
+    Ok(upgrade.run(move |socket| feeds.serve(Topic { app, shell, kind }, socket)))
+}
+
+async fn follow_list(
+    State(app): State<App>,
+    Extension(feeds): Extension<Arc<Feeds>>,
+    shell: Shell,
+    RawQuery(query): RawQuery,
+    upgrade: LiveUpgrade,
+) -> Response {
+    let kind = Kind::Page(Screen::Endpoints, View::parse(query.as_deref()));
+    upgrade.run(move |socket| feeds.serve(Topic { app, shell, kind }, socket))
 }

@@ -1,23 +1,47 @@
 //! The pages that show endpoints, and the parts that every other page is built from.
+//!
+//! A request's query string is a `View`. With the endpoint and the viewer it makes a `Scope`, from
+//! which a `Screen` is rendered: once for the first response, and again for each live update.
 
+mod activity;
 mod assets;
+mod banners;
+mod controls;
+mod endpoints;
+mod export;
+mod frame;
 mod header;
 mod notes;
-pub mod pulse;
+mod pulse;
+mod replicas;
+mod roster;
+mod scope;
+mod screen;
 mod shell;
-pub mod status;
-pub mod subject;
+mod sorting;
+mod status;
+mod subject;
+mod view;
 
 use utoipa_axum::routes;
 
 pub use header::{EndpointHeader, Tab};
+pub use screen::Screen;
 pub use shell::{Link, Shell};
+pub use subject::Subject;
+pub use view::View;
 
 use super::{Access, Routes};
 
 pub fn routes() -> Routes {
     Routes::new()
         .get("/assets/{version}/{file}", Access::Anyone, assets::serve)
+        .get("/", Access::Viewer, screen::endpoints)
+        .get("/endpoints/{name}", Access::Shared, screen::activity)
+        .get("/endpoints/{name}/replicas", Access::Shared, screen::replicas)
+        .get("/endpoints/{name}/export", Access::Shared, export::page)
+        .api(Access::Viewer, routes!(roster::list_endpoints))
+        .api(Access::Shared, routes!(activity::file::chart_file))
         .api(Access::Shared, routes!(notes::list_notes))
         .api(Access::Admin, routes!(notes::add_note))
         .api(Access::Admin, routes!(notes::remove_note))

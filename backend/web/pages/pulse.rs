@@ -52,9 +52,9 @@ impl Pulse {
         Ok(Self { steps, group: table.groups.swap_remove(0) })
     }
 
-    /// A column over the last five minutes as one step.
-    pub fn lately(&self, name: &str) -> Option<f64> {
-        self.group.slice(self.steps.saturating_sub(STATUS_STEPS)..self.steps).overall(&column(name))
+    /// The last five minutes.
+    pub fn lately(&self) -> Group {
+        self.group.slice(self.steps.saturating_sub(STATUS_STEPS)..self.steps)
     }
 
     pub fn share_up(&self) -> Option<f64> {

@@ -1,0 +1,103 @@
+//! Reads all that some panels need, in as few reads as possible.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::chart::{Form, Given, Panel};
+use crate::query::Table;
+use crate::signal::{GpuFacts, Millis, Role, Signal, Split};
+use crate::web::WebResult;
+use crate::web::pages::controls::Comparison;
+use crate::web::pages::scope::{Scope, natural_order};
+use crate::web::pages::{Tab, banners};
+
+/// With more, a line for each is read only for a panel that is opened large, so that a fleet's
+/// overview costs no more than one replica's.
+const MOST_GPUS_IN_OVERVIEW: usize = 64;
+
+/// What the shading of restarts is worked out from.
+const ALWAYS: [Signal; 3] = [Signal::Up, Signal::Restarts, Signal::RequestsCompleted];
+
+pub struct Tables {
+    pub whole: Table,
+    pub earlier: Option<(Comparison, Table)>,
+    /// By replica or by model.
+    pub split: Option<Table>,
+    /// Its keys are labels.
+    pub gpus: Option<Table>,
+    pub gpu_count: usize,
+}
+
+impl Tables {
+    pub async fn read(
+        scope: &Scope<'_>,
+        given: &Given,
+        panels: &[&Panel],
+        also: &[Signal],
+    ) -> WebResult<Self> {
+        let needed_by = |is_for: fn(&Panel) -> bool, more: &[Signal]| -> Vec<Signal> {
+            let panels = panels.iter().filter(|panel| is_for(panel) && panel.is_given(given));
+            let needed = panels.flat_map(|panel| panel.signals()).chain(more.iter().copied());
+            needed.collect::<BTreeSet<Signal>>().into_iter().collect()
+        };
+        let all = needed_by(|_| true, &[&ALWAYS, &banners::SIGNALS[..], also].concat());
+        let of_gpus = needed_by(|panel| panel.form == Form::PerGpu, &[]);
+        let labels = gpu_labels(scope);
+        let wants_gpus = labels.len() > 1 && (labels.len() <= MOST_GPUS_IN_OVERVIEW || panels.len() == 1);
+
+        let read_if = async |wanted: bool, signals: &[Signal], by: Option<Split>, ago: Millis| {
+            if wanted && !signals.is_empty() {
+                scope.read(signals, by, ago).await.map(Some)
+            } else {
+                Ok(None)
+            }
+        };
+        let comparison = Comparison::of(scope)?;
+        let ago = comparison.map(|comparison| comparison.ago(scope));
+        let by = if scope.tab == Tab::Replicas {
+            Some(Split::Replica)
+        } else {
+            scope.query.by.filter(|&by| by != Split::Gpu)
+        };
+        let of_split = needed_by(
+            |panel| panel.form != Form::PerGpu,
+            &[&[Signal::Up], if scope.tab == Tab::Replicas { also } else { &[] }].concat(),
+        );
+        let (whole, earlier, split, mut gpus) = tokio::try_join!(
+            scope.read(&all, None, Millis::ZERO),
+            read_if(ago.is_some(), &all, None, ago.unwrap_or_default()),
+            read_if(by.is_some(), &of_split, by, Millis::ZERO),
+            read_if(wants_gpus, &of_gpus, Some(Split::Gpu), Millis::ZERO),
+        )?;
+        if let Some(Table { groups, .. }) = &mut gpus {
+            for (number, group) in (1..).zip(groups.iter_mut()) {
+                group.key =
+                    labels.get(group.key.as_str()).cloned().unwrap_or_else(|| format!("Other GPU {number}"));
+            }
+            groups.sort_by_cached_key(|group| natural_order(&group.key));
+        }
+        Ok(Self { whole, earlier: comparison.zip(earlier), split, gpus, gpu_count: labels.len() })
+    }
+}
+
+/// By each GPU's `part`: `GPU 0` or, where several machines have one of that name, `node-a · GPU 0`.
+fn gpu_labels<'a>(scope: &'a Scope<'_>) -> HashMap<&'a str, String> {
+    let mut gpus: BTreeMap<&str, (&str, &GpuFacts)> = BTreeMap::new();
+    for target in scope.targets() {
+        for (part, gpu) in &target.facts.gpus {
+            let place = match target.facts.role {
+                Role::ThisHost => "this host",
+                _ if gpu.host.is_empty() => &target.name,
+                _ => &gpu.host,
+            };
+            gpus.entry(part).or_insert((place, gpu));
+        }
+    }
+    let is_one_machine = gpus.values().map(|(place, _)| place).collect::<BTreeSet<_>>().len() == 1;
+    let mut uses: HashMap<String, usize> = HashMap::new();
+    let label = |(part, (place, gpu)): (&'a str, (&str, &GpuFacts))| {
+        let label = if is_one_machine { gpu.label.clone() } else { format!("{place} · {}", gpu.label) };
+        let uses = uses.entry(label.clone()).and_modify(|uses| *uses += 1).or_insert(1);
+        (part, if *uses == 1 { label } else { format!("{label} ({uses})") })
+    };
+    gpus.into_iter().map(label).collect()
+}

@@ -1,0 +1,148 @@
+//! What a reader must know before trusting the charts: open incidents, failing targets, withheld counts.
+
+use super::Tab;
+use super::scope::Scope;
+use super::view::View;
+use crate::chart::{Tone, column, counted};
+use crate::collect::{EndpointHealth, TargetHealth};
+use crate::diagnose::{Incident, IncidentKind, Severity};
+use crate::query::Table;
+use crate::signal::Signal;
+
+/// Of each kind. A fleet in trouble must not push its charts off the screen.
+const MOST_BANNERS: usize = 3;
+
+/// What `banners` looks for in its table.
+pub const SIGNALS: [Signal; 2] = [Signal::MixedReplicas, Signal::UntimedRequests];
+
+pub struct Banner {
+    pub tone: Tone,
+    pub title: String,
+    pub text: String,
+    /// Its words and its address.
+    pub link: Option<(&'static str, String)>,
+}
+
+impl Banner {
+    pub fn new(tone: Tone, title: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { tone, title: title.into(), text: sentence(&text.into()), link: None }
+    }
+
+    pub fn icon(&self) -> &'static str {
+        if matches!(self.tone, Tone::Warn | Tone::Bad) { "degraded" } else { "info" }
+    }
+}
+
+pub fn banners(scope: &Scope<'_>, table: &Table) -> Vec<Banner> {
+    let mut banners = scope.subject.health.as_ref().map(of_targets).unwrap_or_default();
+    let is_failing = !banners.is_empty();
+    // A failing target's own banner already says that it is down, and why.
+    let is_news = |incident: &&Incident| {
+        incident.severity > Severity::Info && !(is_failing && incident.kind == IncidentKind::Down)
+    };
+    let incidents = scope.subject.open_incidents.iter().filter(is_news).take(MOST_BANNERS);
+    banners.extend(incidents.map(|incident| of_incident(scope, incident)));
+    banners.extend(of_table(table));
+    banners
+}
+
+pub fn tone_of(incident: &Incident) -> Tone {
+    match incident.severity {
+        Severity::Critical => Tone::Bad,
+        Severity::Warning => Tone::Warn,
+        Severity::Info => Tone::Plain,
+    }
+}
+
+pub fn incident_href(scope: &Scope<'_>, incident: &Incident) -> String {
+    format!("{}#incident-{}", scope.href_in(Tab::Incidents, &View::default()), incident.id)
+}
+
+fn of_incident(scope: &Scope<'_>, incident: &Incident) -> Banner {
+    let tone = if incident.acknowledged.is_some() { Tone::Plain } else { tone_of(incident) };
+    let replica =
+        incident.replica().map(|name| format!(" on {}", scope.mask.target(name))).unwrap_or_default();
+    let title = format!(
+        "{}{replica} since {}.",
+        incident.kind.title(),
+        scope.shell.format(incident.start, "%b %-d, %H:%M")
+    );
+    let link = Some(("What to do", incident_href(scope, incident)));
+    Banner { link, ..Banner::new(tone, title, scope.mask.text(&incident.summary)) }
+}
+
+fn of_targets(health: &EndpointHealth) -> Vec<Banner> {
+    let mut alike: Vec<(&str, Vec<&TargetHealth>)> = Vec::new();
+    for target in health.targets.iter().filter(|target| !target.paused) {
+        let Some(message) = target.problem.as_ref().map(|problem| problem.message.as_str()) else { continue };
+        match alike.iter_mut().find(|(seen, _)| *seen == message) {
+            Some((_, targets)) => targets.push(target),
+            None => alike.push((message, vec![target])),
+        }
+    }
+    let banner = |(message, targets): (&str, Vec<&TargetHealth>)| {
+        let who = match targets.len() {
+            1 => targets[0].name.clone(),
+            many => format!("{} and {}", targets[0].name, counted(many as u64 - 1, "other target")),
+        };
+        match targets[0].up {
+            Some(true) => Banner::new(Tone::Warn, format!("{who}:"), message),
+            _ => Banner::new(Tone::Bad, format!("No data from {who}."), message),
+        }
+    };
+    let mut banners: Vec<Banner> = alike.into_iter().take(MOST_BANNERS).map(banner).collect();
+    let discovery = health.discovery_error.as_deref();
+    banners.extend(discovery.map(|error| Banner::new(Tone::Warn, "Discovery keeps its last list.", error)));
+    if health.paused {
+        banners.push(Banner::new(
+            Tone::Plain,
+            "Scraping is paused.",
+            "An admin can resume it under Settings",
+        ));
+    } else if health.scaled_to_zero {
+        banners.push(Banner::new(
+            Tone::Plain,
+            "Scaled to zero.",
+            "Discovery finds no replica, which is no outage",
+        ));
+    }
+    banners
+}
+
+fn of_table(table: &Table) -> Vec<Banner> {
+    let total = |name| table.groups.iter().filter_map(|group| group.overall(&column(name))).sum::<f64>();
+    let mut banners: Vec<Banner> = table
+        .warnings
+        .iter()
+        .take(MOST_BANNERS)
+        .map(|warning| Banner::new(Tone::Plain, "", warning))
+        .collect();
+    if total("mixed_replicas") > 0.0 {
+        let text = "Counts from different replicas cannot be subtracted, so they are withheld for that time. \
+                    Give inferscope each replica's own address instead of the load balancer's";
+        banners.push(Banner::new(Tone::Warn, "One URL answered from several replicas.", text));
+    }
+    let untimed = total("untimed_requests");
+    if untimed > 0.0 {
+        let text = format!(
+            "{} left the engine's list of recent ones before they could be read, so their timings are missing. \
+             A shorter scrape interval catches more",
+            counted(untimed as u64, "request")
+        );
+        banners.push(Banner::new(Tone::Plain, "Percentiles are sampled.", text));
+    }
+    banners
+}
+
+/// Messages are written to follow a colon in a terminal. Here they stand alone.
+pub fn sentence(text: &str) -> String {
+    let text = text.trim().trim_end_matches('.');
+    let first_word = text.split(' ').next().unwrap_or_default();
+    // Names such as vLLM, llama.cpp and inferscope keep their spelling.
+    let is_plain_word =
+        first_word.bytes().all(|letter| letter.is_ascii_lowercase()) && first_word != "inferscope";
+    match text.split_at_checked(1).filter(|_| is_plain_word) {
+        Some((first, rest)) => format!("{}{rest}.", first.to_uppercase()),
+        None => format!("{text}."),
+    }
+}

@@ -1,0 +1,137 @@
+//! The Endpoints tab: a row for each, trouble first.
+
+use askama::Template;
+
+use super::pulse::STATUS_SIGNALS;
+use super::scope::natural_order;
+use super::screen::Content;
+use super::sorting::{Heading, Sorting};
+use super::status::{State, Status};
+use super::subject::Subject;
+use super::view::View;
+use super::{Shell, roster};
+use crate::app::App;
+use crate::chart::{Unit, column, observations_needed, sparkline};
+use crate::signal::{Signal, UnixMs};
+use crate::web::{WebResult, endpoint_path};
+
+/// A quarter of an hour.
+const SPARKLINE_STEPS: usize = 30;
+
+/// Each with its heading and its unit.
+const MEASURES: [(&str, &str, Unit); 4] = [
+    ("qps", "Requests/s", Unit::Number),
+    ("output_tokens_per_s", "Tokens/s", Unit::Number),
+    ("ttft_p95_s", "TTFT p95", Unit::Seconds),
+    ("queued", "Queued", Unit::Number),
+];
+
+#[derive(Template)]
+#[template(path = "endpoints.html")]
+struct Endpoints<'a> {
+    shell: &'a Shell,
+    view: &'a View,
+    /// Changes at every update, which tells the page that its socket is alive.
+    now: UnixMs,
+    /// How many endpoints are in each state that has any, whatever is searched for.
+    tally: Vec<(State, usize)>,
+    headings: Vec<Heading>,
+    rows: Vec<Row>,
+}
+
+struct Row {
+    /// Lets a row keep its focus when the order changes.
+    key: u32,
+    name: String,
+    href: String,
+    engine_and_model: String,
+    status: Status,
+    replicas_up: Option<f64>,
+    replicas: String,
+    cells: Vec<Cell>,
+}
+
+struct Cell {
+    label: &'static str,
+    value: Option<f64>,
+    text: String,
+    is_thin: bool,
+    sparkline: String,
+}
+
+pub async fn render(app: &App, shell: &Shell, view: &View) -> WebResult<Content> {
+    let now = UnixMs::now();
+    let signals = [&STATUS_SIGNALS[..], &[Signal::Ttft, Signal::ReportedOutputTokensPerS]].concat();
+    let mut subjects = roster::load(app, now, SPARKLINE_STEPS, &signals).await?;
+    subjects.sort_by_cached_key(|(name, _)| natural_order(name));
+    let mut rows = subjects
+        .iter()
+        .map(|(name, subject)| Row::new(shell, name, subject))
+        .collect::<WebResult<Vec<Row>>>()?;
+
+    let count = |state| (state, rows.iter().filter(|row| row.status.state == state).count());
+    let tally = State::ALL.into_iter().map(count).filter(|(_, count)| *count > 0).collect();
+    let wanted = view.get("q").unwrap_or_default().to_lowercase();
+    rows.retain(|row| row.matches(&wanted));
+    let sorting = Sorting::of(view);
+    sort(&mut rows, sorting);
+
+    let href = |sort: &str| shell.link(&format!("/{}", view.with("sort", sort)));
+    let named = [("Endpoint", "name", false), ("Status", "status", false), ("Replicas up", "replicas", true)];
+    let columns = named.into_iter().chain(MEASURES.map(|(key, label, _)| (label, key, true)));
+    let headings =
+        columns.map(|(label, key, is_numeric)| sorting.heading(label, key, is_numeric, href)).collect();
+    Ok(Content { html: Endpoints { shell, view, now, tally, headings, rows }.render()?, newest: None })
+}
+
+/// The rows come in the order of their names.
+fn sort(rows: &mut [Row], sorting: Sorting<'_>) {
+    match (sorting.key, MEASURES.iter().position(|(key, ..)| *key == sorting.key)) {
+        (_, Some(index)) => {
+            rows.sort_by(|one, other| sorting.numbers(one.cells[index].value, other.cells[index].value))
+        }
+        ("replicas", _) => rows.sort_by(|one, other| sorting.numbers(one.replicas_up, other.replicas_up)),
+        ("name", _) if sorting.is_descending() => rows.reverse(),
+        ("name", _) => {}
+        _ => rows.sort_by(|one, other| sorting.directed(one.status.state.cmp(&other.status.state))),
+    }
+}
+
+impl Row {
+    fn new(shell: &Shell, name: &str, subject: &Subject) -> WebResult<Self> {
+        let live = subject.live_replicas();
+        let up = live.iter().filter(|replica| replica.up == Some(true)).count();
+        let (replicas_up, replicas) = match &subject.health {
+            Some(_) if subject.is_scraped() => (Some(up as f64), format!("{up} / {}", live.len())),
+            _ => {
+                let up = subject.pulse.replicas_up().filter(|_| subject.is_scraped());
+                (up, Unit::Count.format_or_dash(up))
+            }
+        };
+        let lately = subject.pulse.lately();
+        let timed = lately.overall(&column("ttft_count")).unwrap_or(0.0) as u64;
+        let cell = |(name, label, unit): (&str, &'static str, Unit)| {
+            let column = column(name);
+            let value = lately.overall(&column);
+            let sparkline = sparkline(subject.pulse.group.values(&column))?;
+            let is_thin = unit == Unit::Seconds && value.is_some() && timed < observations_needed(0.95);
+            Ok(Cell { label, value, text: unit.format_or_dash(value), is_thin, sparkline })
+        };
+        Ok(Self {
+            key: crc32fast::hash(name.as_bytes()),
+            name: name.to_owned(),
+            href: shell.link(&endpoint_path(name)),
+            engine_and_model: subject.engine_and_model(),
+            status: subject.status(),
+            replicas_up,
+            replicas,
+            cells: MEASURES.into_iter().map(cell).collect::<WebResult<_>>()?,
+        })
+    }
+
+    /// Whether each of the lower-case words is in its name, engine, model or status.
+    fn matches(&self, words: &str) -> bool {
+        let text = format!("{} {} {}", self.name, self.engine_and_model, self.status.label).to_lowercase();
+        words.split_whitespace().all(|word| text.contains(word))
+    }
+}

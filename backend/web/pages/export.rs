@@ -1,0 +1,155 @@
+//! The export dialog. It is a page of its own, which the Activity view's script shows in a dialog.
+
+use std::collections::BTreeSet;
+
+use askama::Template;
+use axum::extract::{RawQuery, State};
+use axum::response::Html;
+
+use super::Shell;
+use super::view::View;
+use crate::app::App;
+use crate::chart::{counted, gives};
+use crate::query::{self, DEFAULT_STEPS, Format, Params, Query, Table, format_time};
+use crate::signal::{Millis, TimeRange};
+use crate::web::{Endpoint, WebResult, data, render};
+
+const STEPS: [&str; 8] = ["5s", "10s", "30s", "1m", "5m", "10m", "1h", "1d"];
+
+#[derive(Template)]
+#[template(path = "export.html")]
+struct ExportPage {
+    shell: Shell,
+    name: String,
+    back: String,
+    own_href: String,
+    csv_href: String,
+    range: String,
+    /// The range and the filters, which the form carries along.
+    carried: View,
+    /// Each with its label, its key and its choices.
+    selects: [(&'static str, &'static str, Vec<Choice>); 3],
+    columns: Vec<Choice>,
+    ticked: usize,
+    /// How many rows there will be, or why there would be too many.
+    rows: Result<String, String>,
+    curl: String,
+}
+
+struct Choice {
+    value: String,
+    label: String,
+    chosen: bool,
+}
+
+pub async fn page(
+    State(app): State<App>,
+    shell: Shell,
+    endpoint: Endpoint,
+    RawQuery(raw): RawQuery,
+) -> WebResult<Html<String>> {
+    let params = Params {
+        tz: Some(shell.zone_name().to_owned()),
+        ..Params::from_query(raw.as_deref().unwrap_or_default())
+    };
+    let (query, context) = data::resolve(&app, &shell.viewer, &endpoint, &params).await?;
+    let typed = View::parse(raw.as_deref());
+    let [from, to] =
+        [query.range.from, query.range.to].map(|moment| format_time(moment, &jiff::tz::TimeZone::UTC));
+    let view = typed
+        .only(&["step", "by", "replica", "model"])
+        .with("from", &from)
+        .with("to", &to)
+        .with("tz", shell.zone_name());
+    let ticked: Vec<&str> = query.fields.iter().flatten().map(|field| field.name()).collect();
+    let columns = column_choices(&endpoint, &ticked).await?;
+    let names: Vec<&str> =
+        columns.iter().filter(|column| column.chosen).map(|column| column.value.as_str()).collect();
+
+    let groups = count_groups(&app, &endpoint, &query).await?;
+    let rows = counted(query.step_count().saturating_mul(groups as u64), "row");
+    let csv_path = format!("{}/export.csv", endpoint.api_path());
+    let carried = view.only(&["from", "to", "replica", "model"]);
+    render(&ExportPage {
+        name: endpoint.name.clone(),
+        back: shell.link(&format!("{}{carried}", endpoint.path())),
+        own_href: shell.link(&format!("{}/export", endpoint.path())),
+        csv_href: shell.link(&csv_path),
+        range: shell.range(query.range),
+        selects: selects(&shell, &view, query.clone().in_round_steps(DEFAULT_STEPS, &context).step),
+        ticked: names.len(),
+        rows: Format::Csv.check_rows(&query, groups).map(|()| rows).map_err(|problem| problem.to_string()),
+        curl: curl(&shell, &format!("{csv_path}{view}"), &names),
+        carried,
+        columns,
+        shell,
+    })
+}
+
+/// How many replicas, models or GPUs get a row in each step.
+async fn count_groups(app: &App, endpoint: &Endpoint, query: &Query) -> WebResult<usize> {
+    if query.by.is_none() {
+        return Ok(1);
+    }
+    let TimeRange { from, to } = query.range;
+    let coarse = Query { step: (to - from).max(Millis::DAY), ..query.clone() };
+    Ok(Table::read(&*app.history, endpoint.id, &coarse, &query.signals()).await?.groups.len())
+}
+
+/// The columns that the endpoint's sources can fill.
+async fn column_choices(endpoint: &Endpoint, ticked: &[&str]) -> WebResult<Vec<Choice>> {
+    let targets = endpoint.targets().await?;
+    let given = targets.iter().flat_map(|target| &target.facts.signals).copied().collect();
+    let custom: BTreeSet<&String> =
+        targets.iter().flat_map(|target| target.facts.custom_units.keys()).collect();
+    let fixed =
+        query::columns().iter().filter(|column| gives(&given, column)).map(|column| column.name().to_owned());
+    let is_bound = |name: &String| name.contains("_low_") || name.contains("_high_");
+    let names =
+        fixed.filter(|name| !is_bound(name)).chain(custom.into_iter().map(|name| format!("custom_{name}")));
+    Ok(names
+        .map(|name| Choice { chosen: ticked.contains(&name.as_str()), label: name.clone(), value: name })
+        .collect())
+}
+
+fn selects(shell: &Shell, view: &View, automatic: Millis) -> [(&'static str, &'static str, Vec<Choice>); 3] {
+    let choices = |key: &str, offered: Vec<(&str, &str)>| {
+        let current = view.get(key).unwrap_or_default();
+        let mut seen = BTreeSet::new();
+        let all = offered.into_iter().chain([(current, current)]).filter(|(value, _)| seen.insert(*value));
+        all.map(|(value, label)| Choice {
+            value: value.to_owned(),
+            label: label.to_owned(),
+            chosen: value == current,
+        })
+        .collect()
+    };
+    let automatic = format!("Automatic ({automatic})");
+    let steps = [("", automatic.as_str())].into_iter().chain(STEPS.map(|step| (step, step)));
+    let splits = vec![("", "None"), ("replica", "By replica"), ("model", "By model"), ("gpu", "By GPU")];
+    let zones = [shell.own_zone_name(), "UTC"].map(|zone| (zone, zone));
+    [
+        ("Step", "step", choices("step", steps.collect())),
+        ("Split", "by", choices("by", splits)),
+        ("Time zone", "tz", choices("tz", zones.to_vec())),
+    ]
+}
+
+/// The address is percent-encoded, so it holds no quote that could end the shell's.
+fn curl(shell: &Shell, path: &str, columns: &[&str]) -> String {
+    let encoded = |name: &&str| url::form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>();
+    let columns = if columns.is_empty() {
+        String::new()
+    } else {
+        format!("&columns={}", columns.iter().map(encoded).collect::<Vec<_>>().join(","))
+    };
+    let token = if shell.viewer.user_name().is_some() {
+        " -H \"Authorization: Bearer $INFERSCOPE_TOKEN\""
+    } else {
+        ""
+    };
+    format!(
+        "curl -fsS{token} -o export.csv '{}{columns}'",
+        shell.viewer.absolute_link(path).replace('\'', "%27")
+    )
+}

@@ -1,0 +1,66 @@
+//! What the Activity and Replicas tabs share: the header, the controls, the banners and the live socket.
+
+use askama::Template;
+
+use super::EndpointHeader;
+use super::banners::{Banner, banners};
+use super::controls::Controls;
+use super::scope::Scope;
+use super::screen::Content;
+use crate::query::Table;
+use crate::signal::Millis;
+use crate::web::WebResult;
+
+/// Data are stale once this many scrapes are overdue, and never sooner than `LEAST_STALE_AGE`.
+const OVERDUE_SCRAPES: i64 = 3;
+const LEAST_STALE_AGE: Millis = Millis::seconds(10);
+
+#[derive(Template)]
+#[template(path = "frame.html")]
+struct Frame<'a> {
+    zone: &'a str,
+    header: EndpointHeader,
+    controls: Controls,
+    banners: Vec<Banner>,
+    live: Option<Live>,
+    can_note: bool,
+    /// There is no range to choose until there are data.
+    has_data: bool,
+    body: &'a str,
+}
+
+struct Live {
+    socket: String,
+    age_s: i64,
+    stale_after_s: i64,
+}
+
+/// `table` is what `body` was drawn from.
+pub fn framed(scope: &Scope<'_>, table: &Table, body: &str) -> WebResult<Content> {
+    let frame = Frame {
+        zone: scope.shell.zone_name(),
+        header: scope.header(),
+        controls: Controls::new(scope),
+        banners: banners(scope, table),
+        live: scope.follows.then(|| live(scope)),
+        can_note: scope.shell.viewer.is_admin(),
+        has_data: scope.context.extent.is_some(),
+        body,
+    };
+    let mut html = String::with_capacity(body.len() + Frame::SIZE_HINT * 2);
+    frame.render_into(&mut html)?;
+    Ok(Content { html, newest: scope.newest() })
+}
+
+fn live(scope: &Scope<'_>) -> Live {
+    let (view, now) = (scope.view, scope.context.now);
+    let joint = if view.pairs().is_empty() { '?' } else { '&' };
+    let intervals = scope.subject.live_replicas().into_iter().map(|replica| replica.interval);
+    let stored = scope.context.extent.as_ref().map(|extent| extent.scrape_interval);
+    let interval = intervals.min().or(stored).unwrap_or_default();
+    Live {
+        socket: format!("{}{joint}page={}", scope.api_href("/live", view), scope.tab.label().to_lowercase()),
+        age_s: (now - scope.newest().unwrap_or(now)).0.max(0) / 1000,
+        stale_after_s: (interval * OVERDUE_SCRAPES).max(LEAST_STALE_AGE).0 / 1000,
+    }
+}
