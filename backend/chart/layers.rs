@@ -72,10 +72,12 @@ pub(super) fn layers(chart: &Chart, x: &Axis, y: &Axis) -> Vec<Layer> {
             .filter(|line| !line.hidden)
             .flat_map(|line| painter(line).line())
             .collect(),
-        Shape::Stacked | Shape::Bars => {
-            let paint = if chart.shape == Shape::Bars { Painter::bars } else { Painter::area };
+        Shape::Stacked => {
+            strata(chart).into_iter().rev().flat_map(|(line, stratum)| painter(line).area(&stratum)).collect()
+        }
+        Shape::Bars => {
             let strata = strata(chart).into_iter().enumerate().rev();
-            strata.flat_map(|(level, (line, stratum))| paint(painter(line), &stratum, level == 0)).collect()
+            strata.flat_map(|(level, (line, stratum))| painter(line).bars(&stratum, level == 0)).collect()
         }
     }
 }
@@ -116,7 +118,7 @@ impl Painter<'_> {
         self.layers
     }
 
-    fn area(mut self, stratum: &Stratum, _is_lowest: bool) -> Vec<Layer> {
+    fn area(mut self, stratum: &Stratum) -> Vec<Layer> {
         self.fill(stratum, 0.26);
         let top: Vec<Option<f64>> = stratum.iter().map(|edges| edges.map(|(_, high)| high)).collect();
         self.stroke(&top, Paint::Line, Paint::Dots);

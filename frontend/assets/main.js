@@ -1,0 +1,9 @@
+/** Every page is complete without script. These modules add live updates, hover and zoom. */
+
+import "./widgets.js";
+import "./zone.js";
+import "./live.js";
+import "./gestures.js";
+import "./legend.js";
+import "./notes.js";
+import "./export.js";

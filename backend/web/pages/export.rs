@@ -11,7 +11,7 @@ use super::view::View;
 use crate::app::App;
 use crate::chart::{counted, gives};
 use crate::query::{self, DEFAULT_STEPS, Format, Params, Query, Table, format_time};
-use crate::signal::{Millis, TimeRange};
+use crate::signal::{Millis, Signal, TimeRange};
 use crate::web::{Endpoint, WebResult, data, render};
 
 const STEPS: [&str; 8] = ["5s", "10s", "30s", "1m", "5m", "10m", "1h", "1d"];
@@ -93,7 +93,7 @@ async fn count_groups(app: &App, endpoint: &Endpoint, query: &Query) -> WebResul
     }
     let TimeRange { from, to } = query.range;
     let coarse = Query { step: (to - from).max(Millis::DAY), ..query.clone() };
-    Ok(Table::read(&*app.history, endpoint.id, &coarse, &query.signals()).await?.groups.len())
+    Ok(Table::read(&*app.history, endpoint.id, &coarse, Signal::ALL).await?.groups.len())
 }
 
 /// The columns that the endpoint's sources can fill.

@@ -11,6 +11,7 @@ use crate::chart::{
     Choices, Drawing, Form, Given, Material, Panel, SECTIONS, Scale, Shape, counted, custom_panel,
 };
 use crate::signal::{Role, Signal, TimeRange};
+use crate::store::TargetInfo;
 use crate::web::pages::scope::Scope;
 use crate::web::pages::{Link, Tab};
 use crate::web::{WebError, WebResult};
@@ -59,8 +60,8 @@ pub struct Large {
 impl<'a> Dealer<'a> {
     pub fn new(scope: &'a Scope<'a>, given: &'a Given, tables: &'a Tables, events: &'a Events) -> Self {
         let targets = scope.targets();
-        let (hosts, others): (Vec<_>, Vec<_>) =
-            targets.iter().partition(|target| target.facts.role == Role::ThisHost);
+        let (hosts, others): (Vec<&TargetInfo>, Vec<&TargetInfo>) =
+            targets.into_iter().partition(|target| target.facts.role == Role::ThisHost);
         let is_only_here =
             |signal: &&Signal| !others.iter().any(|other| other.facts.signals.contains(signal));
         let from_this_host =

@@ -28,9 +28,13 @@ pub fn explain(scope: &Scope<'_>, given: &Given, panels: &[Panel]) -> Option<Str
         Part::Gpu => NO_GPU.to_owned(),
         _ if is_hardware(first) => format!("Not measured: {titles}. {NO_HOST}"),
         _ => {
-            let mut reasons: Vec<String> = missed.iter().map(|panel| explain_panel(scope, panel)).collect();
-            reasons.dedup();
-            reasons.join(" ")
+            let reasons: Vec<(&str, String)> =
+                missed.iter().map(|panel| (panel.title.as_str(), explain_panel(scope, panel))).collect();
+            let alike = reasons.chunk_by(|one, next| one.1 == next.1).map(|alike| {
+                let titles: Vec<&str> = alike.iter().map(|(title, _)| *title).collect();
+                format!("{}: {}", titles.join(", "), alike[0].1)
+            });
+            alike.collect::<Vec<_>>().join(" ")
         }
     })
 }

@@ -58,10 +58,8 @@ impl Tables {
         } else {
             scope.query.by.filter(|&by| by != Split::Gpu)
         };
-        let of_split = needed_by(
-            |panel| panel.form != Form::PerGpu,
-            &[&[Signal::Up], if scope.tab == Tab::Replicas { also } else { &[] }].concat(),
-        );
+        let of_each = if scope.tab == Tab::Replicas { also } else { &[] };
+        let of_split = needed_by(|panel| panel.form != Form::PerGpu, &[&[Signal::Up], of_each].concat());
         let (whole, earlier, split, mut gpus) = tokio::try_join!(
             scope.read(&all, None, Millis::ZERO),
             read_if(ago.is_some(), &all, None, ago.unwrap_or_default()),
