@@ -54,7 +54,7 @@ impl Store {
 
     pub(super) async fn read_extent(&self, endpoint: EndpointId) -> Result<Option<Extent>> {
         let (oldest, newest, period): (Option<i64>, Option<i64>, Option<i64>) = sqlx::query_as(
-            "SELECT min(first_ms), max(last_ms), max(period_ms) FILTER (is_replica) FROM targets WHERE endpoint = ?",
+            "SELECT min(first_ms), max(last_ms), max(period_ms) FILTER (WHERE is_replica) FROM targets WHERE endpoint = ?",
         )
         .bind(endpoint.0)
         .fetch_one(self.readers())
