@@ -28,7 +28,8 @@ CREATE TABLE targets (
     first_ms INTEGER,
     last_ms INTEGER,
     period_ms INTEGER,
-    -- No chunk holds a row after this moment.
+    -- Its last row that has left the journal, and its last row in a chunk.
+    folded_ms INTEGER,
     packed_ms INTEGER
 ) STRICT;
 

@@ -61,7 +61,7 @@ async fn export(store: &Store, name: &str, params: &Params) -> Result<()> {
         Context { now: UnixMs::now(), extent: store.extent(endpoint).await?, live: false, limit: None };
     let mut query = Query::resolve(params, &context)?;
     let targets = store.targets(endpoint).await?;
-    query.check_filters(targets.iter().map(|target| (target.name.as_str(), &target.facts)));
+    query.check_filters(targets.iter().map(|target| (target.name.as_str(), &*target.facts)));
 
     let mut export = Export::start(Arc::new(store.clone()), endpoint, query, Format::Csv).await?;
     while let Some(text) = export.next().await? {

@@ -5,8 +5,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use sqlx::SqliteConnection;
 
+use super::combine::{CELL, Source};
+use super::row::DEFAULT_PERIOD;
 use super::{Store, format};
-use crate::signal::{EndpointId, Facts, Origin, Registration, Signal, TargetId, TimeRange, UnixMs};
+use crate::signal::{
+    EndpointId, Facts, Label, Millis, Origin, Registration, Signal, TargetId, TimeRange, UnixMs,
+};
 
 /// Enough for the distinct facts of any real fleet; beyond it the cache starts afresh.
 const CACHED_FACTS: usize = 4096;
@@ -19,17 +23,73 @@ pub struct EndpointInfo {
 }
 
 #[derive(Clone, Debug)]
-pub struct TargetInfo<F = Facts> {
+pub struct TargetInfo {
     pub id: TargetId,
     pub name: String,
     pub origin: Origin,
-    pub facts: F,
+    /// Shared between targets that are alike.
+    pub facts: Arc<Facts>,
     pub first_seen: Option<UnixMs>,
     pub last_seen: Option<UnixMs>,
 }
 
-/// Id, name, whether imported, hash of the facts, first and last time.
-type TargetRow = (i64, String, u8, Option<i64>, Option<i64>, Option<i64>);
+/// A target as reading and packing see it.
+pub struct StoredTarget {
+    pub id: TargetId,
+    pub source: Source,
+    pub is_fleet: bool,
+    pub period: Millis,
+    /// Its last row that has left the journal, and its last row in a chunk.
+    pub folded: Option<UnixMs>,
+    pub packed: Option<UnixMs>,
+    origin: Origin,
+    seen: [Option<UnixMs>; 2],
+}
+
+impl StoredTarget {
+    pub async fn fleet(connection: &mut SqliteConnection, endpoint: EndpointId) -> Result<Option<Self>> {
+        let query = sqlx::query_as(
+            "SELECT id, folded_ms, packed_ms FROM targets WHERE endpoint = ? AND origin = 'fleet'",
+        );
+        let found: Option<(i64, Option<i64>, Option<i64>)> =
+            query.bind(endpoint.0).fetch_optional(connection).await?;
+        Ok(found.map(|(id, folded, packed)| Self {
+            id: TargetId(id),
+            source: Source::default(),
+            is_fleet: true,
+            period: CELL,
+            folded: folded.map(UnixMs),
+            packed: packed.map(UnixMs),
+            origin: Origin::Scraped,
+            seen: [None; 2],
+        }))
+    }
+
+    fn info(self) -> TargetInfo {
+        let Self { id, source, origin, seen: [first_seen, last_seen], .. } = self;
+        TargetInfo { id, name: source.name.to_string(), origin, facts: source.facts, first_seen, last_seen }
+    }
+}
+
+/// Which of an endpoint's targets to list.
+#[derive(Clone, Copy, Default)]
+pub struct Listing<'a> {
+    /// Those whose scrapes can affect it.
+    pub range: Option<TimeRange>,
+    /// Of these, only those where such scrapes have left the journal.
+    pub only_folded: bool,
+    pub replica: Option<&'a str>,
+    pub most: Option<usize>,
+}
+
+impl Listing<'_> {
+    pub fn around(range: TimeRange) -> Self {
+        Self { range: Some(range), ..Self::default() }
+    }
+}
+
+/// Id, name, whether imported, hash of the facts, period, then the first, last, folded and packed time.
+type TargetRow = (TargetId, Label, u8, Option<i64>, Millis, [Option<UnixMs>; 4]);
 
 impl Store {
     /// By name.
@@ -73,31 +133,23 @@ impl Store {
         let step = || sqlx::query(some_chunks).bind(id.0).bind(CHUNKS_PER_DELETE);
         while step().execute(self.writer()?).await?.rows_affected() > 0 {}
         sqlx::query("DELETE FROM endpoints WHERE id = ?").bind(id.0).execute(self.writer()?).await?;
-        self.announce([id]);
+        self.signal_changes([id]);
         Ok(())
     }
 
     /// Every target that the endpoint has had, oldest first.
     pub async fn targets(&self, endpoint: EndpointId) -> Result<Vec<TargetInfo>> {
-        let targets = self.list_targets(&mut *self.readers().acquire().await?, endpoint, None).await?;
-        let owned = |TargetInfo { id, name, origin, facts, first_seen, last_seen }| TargetInfo {
-            id,
-            name,
-            origin,
-            facts: Arc::unwrap_or_clone(facts),
-            first_seen,
-            last_seen,
-        };
-        Ok(targets.into_iter().map(owned).collect())
+        let targets =
+            self.list_targets(&mut *self.readers().acquire().await?, endpoint, Listing::default()).await?;
+        Ok(targets.into_iter().map(StoredTarget::info).collect())
     }
 
     /// Those with data around the range, which under an autoscaler are far fewer.
-    pub async fn targets_in(
-        &self,
-        endpoint: EndpointId,
-        range: TimeRange,
-    ) -> Result<Vec<TargetInfo<Arc<Facts>>>> {
-        self.list_targets(&mut *self.readers().acquire().await?, endpoint, Some(range)).await
+    pub async fn targets_in(&self, endpoint: EndpointId, range: TimeRange) -> Result<Vec<TargetInfo>> {
+        let targets = self
+            .list_targets(&mut *self.readers().acquire().await?, endpoint, Listing::around(range))
+            .await?;
+        Ok(targets.into_iter().map(StoredTarget::info).collect())
     }
 
     /// As last stored. A damaged one counts as none, so the next scrape is a baseline.
@@ -117,28 +169,42 @@ impl Store {
         &self,
         connection: &mut SqliteConnection,
         endpoint: EndpointId,
-        range: Option<TimeRange>,
-    ) -> Result<Vec<TargetInfo<Arc<Facts>>>> {
-        // One fat row, since each row crosses between threads.
+        listing: Listing<'_>,
+    ) -> Result<Vec<StoredTarget>> {
+        // One fat row, since each row crosses between threads. Coarse rows go whole to the step that
+        // holds their start, so before the horizon a range also takes the rest of its last hour.
         let json: String = sqlx::query_scalar(
-            "SELECT json_group_array(json_array(id, name, origin = 'imported', facts, first_ms, last_ms))
-             FROM targets WHERE endpoint = ?1 AND origin != 'fleet' AND (?2 IS NULL
-                 OR (last_ms + 2 * coalesce(period_ms, 5000) > ?2 AND first_ms - coalesce(period_ms, 5000) < ?3))",
+            "SELECT json_group_array(json_array(id, name, origin = 'imported', facts, period,
+                 json_array(first_ms, last_ms, folded_ms, packed_ms)))
+             FROM (SELECT *, coalesce(period_ms, ?7) AS period FROM targets
+                 WHERE endpoint = ?1 AND origin != 'fleet' AND (?5 IS NULL OR name = ?5) AND (?2 IS NULL
+                     OR (iif(?4, folded_ms, last_ms) + 2 * max(period, ?7) > ?2 AND first_ms - max(period, ?7)
+                         < ?3 + iif(?3 < (SELECT scrapes_from FROM endpoints WHERE id = ?1), 3600000, 0)))
+                 LIMIT ?6)",
         )
         .bind(endpoint.0)
-        .bind(range.map(|range| range.from.0))
-        .bind(range.map(|range| range.to.0))
+        .bind(listing.range.map(|range| range.from.0))
+        .bind(listing.range.map(|range| range.to.0))
+        .bind(listing.only_folded)
+        .bind(listing.replica)
+        .bind(listing.most.map_or(-1, |most| most as i64))
+        .bind(DEFAULT_PERIOD.0)
         .fetch_one(&mut *connection)
         .await?;
         let mut targets = Vec::new();
-        for (id, name, imported, facts, first, last) in serde_json::from_str::<Vec<TargetRow>>(&json)? {
-            targets.push(TargetInfo {
-                id: TargetId(id),
-                name,
-                origin: if imported == 1 { Origin::Imported } else { Origin::Scraped },
-                facts: self.facts(connection, facts).await?,
-                first_seen: first.map(UnixMs),
-                last_seen: last.map(UnixMs),
+        for (id, name, imported, facts, period, times) in serde_json::from_str::<Vec<TargetRow>>(&json)? {
+            let source = Source { name, facts: self.facts(connection, facts).await? };
+            let origin = if imported == 1 { Origin::Imported } else { Origin::Scraped };
+            let ([first, last, folded, packed], period) = (times, period.max(DEFAULT_PERIOD));
+            targets.push(StoredTarget {
+                id,
+                source,
+                is_fleet: false,
+                period,
+                folded,
+                packed,
+                origin,
+                seen: [first, last],
             });
         }
         targets.sort_unstable_by_key(|target| target.id);

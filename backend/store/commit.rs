@@ -1,16 +1,16 @@
 //! The one transaction that stores a batch of appends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use sqlx::query_builder::Separated;
 use sqlx::{QueryBuilder, Sqlite, SqliteConnection, Transaction};
 
-use super::combine::CELL;
+use super::fleet::{self, Stale};
 use super::format::{self, journal};
 use super::queue::{Batch, Pending};
 use super::row::{Row, Span};
-use crate::signal::{EndpointId, Millis, Role, TargetId, TimeRange, UnixMs};
+use crate::signal::{EndpointId, Millis, Role, TargetId, TimeRange};
 
 const ROWS_PER_PAGE: usize = 256;
 /// Each statement crosses to SQLite's thread and back, so it carries many rows.
@@ -25,6 +25,8 @@ pub struct Prepared {
     /// With whether the target is a replica, and the hash of the JSON.
     facts: Vec<(TargetId, bool, i64, String)>,
     stale: Stale,
+    /// The endpoints that may have gained a replica.
+    changed: BTreeSet<EndpointId>,
 }
 
 impl Prepared {
@@ -51,6 +53,9 @@ impl Prepared {
     fn add_target(&mut self, target: TargetId, pending: &Pending, resolution: Option<Millis>) -> Result<()> {
         if let Some(span) = pending.rows.iter().map(Row::span).reduce(Span::merged) {
             self.seen.push((target, span, resolution));
+        }
+        if pending.is_first || pending.facts.is_some() {
+            self.changed.insert(pending.endpoint);
         }
         for row in &pending.rows {
             self.stale.mark(pending.endpoint, TimeRange::new(row.at, row.span().reach().to));
@@ -100,6 +105,9 @@ impl Prepared {
         })
         .await?;
         write_facts(&mut transaction, self.facts).await?;
+        for endpoint in self.changed {
+            fleet::create_if_needed(&mut transaction, endpoint).await?;
+        }
         self.stale.write(&mut transaction).await?;
         Ok(transaction.commit().await?)
     }
@@ -119,40 +127,6 @@ async fn write_facts(
         row.push_bind(target.0).push_bind(is_replica).push_bind(hash);
     })
     .await
-}
-
-/// The whole cells of each endpoint and hour that must be combined again, if it has a fleet.
-#[derive(Default)]
-pub struct Stale(BTreeMap<(EndpointId, UnixMs), TimeRange>);
-
-impl Stale {
-    pub fn mark(&mut self, endpoint: EndpointId, range: TimeRange) {
-        let (mut from, end) = (range.from.floor(CELL), range.to.ceil(CELL));
-        while from < end {
-            let hour = from.floor(Millis::HOUR);
-            let to = end.min(hour + Millis::HOUR);
-            let marked = self.0.entry((endpoint, hour)).or_insert(TimeRange::new(from, to));
-            *marked = TimeRange::new(marked.from.min(from), marked.to.max(to));
-            from = to;
-        }
-    }
-
-    pub async fn write(self, connection: &mut SqliteConnection) -> Result<()> {
-        let sql = (
-            "INSERT INTO stale SELECT column1, column2, 0, column3, column4 FROM (",
-            ") WHERE EXISTS (SELECT 1 FROM targets WHERE endpoint = column1 AND origin = 'fleet')
-             ON CONFLICT DO UPDATE SET from_ms = min(from_ms, excluded.from_ms), to_ms = max(to_ms, excluded.to_ms)",
-        );
-        execute_with_values(
-            connection,
-            sql,
-            self.0.into_iter().collect(),
-            |mut row, ((endpoint, hour), range)| {
-                row.push_bind(endpoint.0).push_bind(hour.0).push_bind(range.from.0).push_bind(range.to.0);
-            },
-        )
-        .await
-    }
 }
 
 /// Runs a statement with a `VALUES` list of the items between its two halves.

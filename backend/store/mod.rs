@@ -1,19 +1,27 @@
 //! SQLite: the only code that speaks SQL. `docs/storage.md` shows how the parts fit.
 
 pub mod access;
+mod backup;
+mod block;
 mod catalogue;
+mod chunks;
+mod column;
 pub mod combine;
 mod commit;
 pub mod diagnosis;
 mod fault;
+mod fleet;
 mod format;
 pub mod notes;
 mod open;
 mod queue;
 mod read;
+mod retention;
 mod row;
 pub mod spool;
 mod status;
+mod tier;
+mod upkeep;
 mod writer;
 
 use std::path::Path;
@@ -24,7 +32,6 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use sqlx::{Sqlite, SqlitePool, Transaction};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -32,6 +39,7 @@ use tokio_util::task::TaskTracker;
 
 pub use catalogue::{EndpointInfo, TargetInfo};
 pub use open::DATABASE_FILE;
+pub use retention::Retention;
 pub use status::Status;
 
 use crate::signal::{
@@ -42,11 +50,6 @@ use writer::Writer;
 
 /// How soon a server notices what another process has written.
 const WATCH_OTHERS_EVERY: Duration = Duration::from_millis(500);
-
-/// The config's `[retention]` table.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Retention {}
 
 /// Who opens the folder.
 #[derive(Clone, Debug)]
@@ -66,6 +69,7 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     database: Database,
     writer: Writer,
+    retention: Retention,
     watchers: Mutex<HashMap<EndpointId, watch::Sender<()>>>,
     /// By their hash.
     facts: Mutex<HashMap<i64, Arc<Facts>>>,
@@ -78,6 +82,11 @@ impl Store {
         let store = Self(Arc::new(Shared {
             database: Database::open(folder, &open).await?,
             writer: Writer::default(),
+            retention: if let Open::Server(retention) = &open {
+                retention.clone()
+            } else {
+                Retention::default()
+            },
             watchers: Mutex::default(),
             facts: Mutex::default(),
             closing: CancellationToken::new(),
@@ -88,6 +97,7 @@ impl Store {
         }
         if let Open::Server(_) = open {
             store.0.tasks.spawn(store.clone().watch_other_processes());
+            store.0.tasks.spawn(store.0.closing.clone().run_until_cancelled_owned(store.clone().keep_up()));
         }
         Ok(store)
     }
@@ -97,16 +107,10 @@ impl Store {
         self.0.closing.cancel();
         self.0.tasks.close();
         self.0.tasks.wait().await;
-        if let Err(error) = self.flush().await {
+        if let Err(error) = self.write_queued().await {
             tracing::warn!("the last scrapes could not be stored: {error:#}");
         }
         self.0.database.close().await;
-    }
-
-    /// Packs everything stored so far, as a server does in its own time.
-    pub async fn compact(&self) -> Result<()> {
-        self.flush().await?;
-        self.0.database.lock_upkeep().await.map(drop)
     }
 
     /// Why nothing can be written just now, for a banner on every page.
@@ -128,7 +132,7 @@ impl Store {
         Ok(self.writer()?.begin_with("BEGIN IMMEDIATE").await?)
     }
 
-    fn announce(&self, endpoints: impl IntoIterator<Item = EndpointId>) {
+    fn signal_changes(&self, endpoints: impl IntoIterator<Item = EndpointId>) {
         let mut watchers = self.0.watchers.lock();
         for endpoint in endpoints {
             if watchers.get(&endpoint).is_some_and(|watcher| watcher.send(()).is_err()) {
@@ -167,7 +171,8 @@ impl Sink for Store {
 
     async fn flush(&self) -> Result<()> {
         let store = self.clone();
-        tokio::spawn(async move { store.write_queued().await }).await?
+        tokio::spawn(async move { store.write_queued().await }).await??;
+        self.relieve_journal().await
     }
 }
 

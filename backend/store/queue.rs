@@ -14,6 +14,8 @@ const FEWEST_ROWS_PER_TARGET: usize = 4;
 pub struct Pending {
     pub endpoint: EndpointId,
     pub rows: Vec<Row>,
+    /// Whether these may be the first rows that the target has.
+    pub is_first: bool,
     /// When a scrape that came late was due. The reading before it now holds for that much longer.
     pub late_since: Option<UnixMs>,
     pub checkpoint: Option<Vec<u8>>,
@@ -22,7 +24,7 @@ pub struct Pending {
 
 impl Pending {
     pub fn new(endpoint: EndpointId) -> Self {
-        Self { endpoint, rows: Vec::new(), late_since: None, checkpoint: None, facts: None }
+        Self { endpoint, rows: Vec::new(), is_first: false, late_since: None, checkpoint: None, facts: None }
     }
 
     /// Merges the oldest rows in pairs until `most` remain. Totals survive; only detail in time is lost.

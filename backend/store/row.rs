@@ -181,6 +181,10 @@ impl Rhythm {
         self.period.max(self.revises.then_some(REVISION_PERIOD))
     }
 
+    pub fn is_new(&self) -> bool {
+        self.last.is_none() && !self.revises
+    }
+
     /// The latest scrape.
     pub fn last(&self) -> Option<Span> {
         self.last.map(|at| Span { first: at, last: at, period: self.period.unwrap_or(DEFAULT_PERIOD) })

@@ -38,6 +38,8 @@ pub struct State {
     known: HashMap<TargetId, (EndpointId, Rhythm)>,
     /// Outlives a commit only if that fails.
     pub backlog: Batch,
+    /// How many rows have entered the journal since a flush last emptied it.
+    pub journalled: usize,
 }
 
 impl Writer {
@@ -112,7 +114,8 @@ impl Store {
         }
         if !state.backlog.is_empty() {
             prepared.commit(self.begin_write().await?).await?;
-            self.announce(std::mem::take(&mut state.backlog).values().map(|pending| pending.endpoint));
+            state.journalled += state.backlog.values().map(|pending| pending.rows.len()).sum::<usize>();
+            self.signal_changes(std::mem::take(&mut state.backlog).values().map(|pending| pending.endpoint));
         }
         Ok(())
     }
@@ -145,6 +148,7 @@ impl State {
         let (endpoint, rhythm) = known.into_mut();
         let pending = self.backlog.entry(append.target).or_insert_with(|| Pending::new(*endpoint));
         for interval in append.intervals {
+            pending.is_first |= rhythm.is_new();
             let before = rhythm.last().filter(|before| before.is_followed_at(interval.at));
             let due = before.map(|before| before.next_due()).filter(|due| *due < interval.at);
             pending.late_since = pending.late_since.into_iter().chain(due).min();

@@ -72,7 +72,7 @@ impl Diagnosis {
             .targets
             .iter()
             .filter(is_current)
-            .map(|target| (target.name.as_str(), &target.facts))
+            .map(|target| (target.name.as_str(), &*target.facts))
             .collect();
         let roster = Roster::new(&targets);
 

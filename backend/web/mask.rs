@@ -83,7 +83,7 @@ impl Mask {
 
     pub(super) fn hide_in_target(&self, target: &mut TargetInfo) {
         target.name = self.target(&target.name).to_owned();
-        for gpu in target.facts.gpus.values_mut() {
+        for gpu in std::sync::Arc::make_mut(&mut target.facts).gpus.values_mut() {
             gpu.host.clear();
         }
     }

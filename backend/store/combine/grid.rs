@@ -12,8 +12,10 @@ pub const PEAK_CELL: Millis = Millis::SECOND;
 pub enum Pass {
     /// Each step is one cell. Exact for a lone lane, and takes data of any coarseness.
     Steps,
-    /// Within the range, steps are cut into cells of this width: `CELL`, or that of coarser data.
-    Grid(TimeRange, Millis),
+    /// Within the range, steps are cut into cells of `CELL`. Takes single scrapes.
+    Grid(TimeRange),
+    /// Stands in for `Grid` where only coarse data remain: within the range, each step is one cell.
+    Coarse(TimeRange),
     /// Adds no data. Where lanes ran side by side for a whole step, it sets the step's rate or mean to
     /// exactly the sum of theirs, which a grid misses by a part of one scrape at either end.
     Refine,
@@ -44,7 +46,7 @@ pub struct Cell {
 pub struct Grid<'a> {
     edges: &'a [UnixMs],
     pub range: TimeRange,
-    pub width: Option<Millis>,
+    width: Option<Millis>,
 }
 
 impl Grid<'_> {
@@ -75,8 +77,8 @@ impl<'a> Grids<'a> {
     pub fn new(edges: &'a [UnixMs], pass: Pass) -> Self {
         let edge = |edge: Option<&UnixMs>| edge.copied().unwrap_or_default();
         let (range, widths) = match pass {
-            Pass::Grid(range, CELL) => (range, [Some(CELL), Some(PEAK_CELL)]),
-            Pass::Grid(range, width) => (range, [Some(width); 2]),
+            Pass::Grid(range) => (range, [Some(CELL), Some(PEAK_CELL)]),
+            Pass::Coarse(range) => (range, [None; 2]),
             Pass::Steps | Pass::Refine => {
                 (TimeRange::new(edge(edges.first()), edge(edges.last())), [None; 2])
             }

@@ -10,17 +10,23 @@ mod route;
 mod slot;
 mod tally;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 pub use grid::{CELL, Pass, has_peak};
 pub use route::{Source, describes_machine, describes_state};
+pub(super) use slot::extend;
 
+use super::block::Block;
 use super::row::{Key, Rhythm, Row, Span};
-use crate::signal::{Frame, Group, Interval, Kind, Label, Part, Read, Signal, TimeRange, Value};
-use grid::{Cell, Grids};
+use crate::signal::{
+    Frame, Group, Interval, Kind, Label, Millis, Part, Read, Signal, TimeRange, UnixMs, Value,
+};
+use grid::{Cell, Grid, Grids};
 use slot::{Piece, Slot};
 
 const UPPER_BOUND: &str = "Only coarse data remain for part of this range, so its peaks are upper bounds: \
@@ -38,7 +44,7 @@ pub fn frame_of(read: &Read, targets: Vec<(Source, Vec<Interval>)>) -> Frame {
     let mut combiner = Combiner::new(read);
     let replicas = targets.iter().filter(|(source, _)| source.is_replica()).count();
     let passes = match range_of(read) {
-        Some(range) if replicas > 1 && is_of_fleet(read) => vec![Pass::Grid(range, CELL), Pass::Refine],
+        Some(range) if replicas > 1 && is_of_fleet(read) => vec![Pass::Grid(range), Pass::Refine],
         _ => vec![Pass::Steps],
     };
     for pass in passes {
@@ -121,7 +127,23 @@ impl<'a> Combiner<'a> {
             let signal = key.series.signal;
             let cell = cells[Grids::index_for(signal)];
             if self.grids.takes(signal) && (cell.step.is_some() || signal.kind() != Kind::Distribution) {
-                self.route(key).iter().for_each(|lane| self.add(*lane, cell, span, value));
+                self.route(key).iter().for_each(|lane| self.add(*lane, cell, span, Cow::Borrowed(value)));
+            }
+        }
+    }
+
+    /// `place` gives the moment that decides a row's step, or `None` to leave the row out.
+    pub fn add_block(&mut self, block: &Block, place: impl Fn(Span) -> Option<UnixMs>) {
+        let places: Vec<_> = block.spans.iter().copied().map(place).collect();
+        let runs = self.grids.both.map(|grid| runs(block, &places, &grid));
+        for (key, column) in &block.columns {
+            for &lane in self.route(key).iter() {
+                for run in &runs[Grids::index_for(key.series.signal)] {
+                    let Some(rows) = column.measured_within(run.rows.clone()) else { continue };
+                    let (first, last) = (block.spans[rows.start].first, block.spans[rows.end - 1].last);
+                    let span = Span { first, last, period: run.period };
+                    self.add(lane, run.cell, span, Cow::Owned(column.merged(rows)));
+                }
             }
         }
     }
@@ -143,20 +165,20 @@ impl<'a> Combiner<'a> {
         Frame { groups: groups.into_values().collect(), warnings }
     }
 
-    fn add(&mut self, lane_index: usize, cell: Cell, span: Span, value: &Value) {
+    fn add(&mut self, lane_index: usize, cell: Cell, span: Span, value: Cow<'_, Value>) {
         let lane = &mut self.lanes[lane_index];
-        if let Value::Distribution(_) = value {
+        if let Value::Distribution(_) = *value {
             if let Some(step) = cell.step {
                 self.slots[lane.slot].merge_into_step(step, value);
             }
             return;
         }
         match lane.pieces.last_mut() {
-            Some(last) if last.cell == cell => return last.merge(span, value),
+            Some(last) if last.cell == cell => return last.merge(span, &value),
             Some(_) => {}
             None => self.lanes_in_use.push(lane_index),
         }
-        lane.pieces.push(Piece { cell, span, value: value.clone() });
+        lane.pieces.push(Piece { cell, span, value: value.into_owned() });
     }
 
     fn route(&mut self, key: &Key) -> Arc<[usize]> {
@@ -198,4 +220,26 @@ impl<'a> Combiner<'a> {
             self.peaks_are_bounds |= slot.settle(&self.grids);
         }
     }
+}
+
+/// Neighbouring rows of a block that fall in one cell.
+struct Run {
+    rows: Range<usize>,
+    cell: Cell,
+    period: Millis,
+}
+
+fn runs(block: &Block, places: &[Option<UnixMs>], grid: &Grid<'_>) -> Vec<Run> {
+    let mut runs: Vec<Run> = Vec::new();
+    for (row, (span, place)) in block.spans.iter().zip(places).enumerate() {
+        let Some(place) = *place else { continue };
+        match runs.last_mut() {
+            Some(run) if run.rows.end == row && run.cell.range.contains(place) => {
+                run.rows.end += 1;
+                run.period = run.period.max(span.period);
+            }
+            _ => runs.push(Run { rows: row..row + 1, cell: grid.cell(place), period: span.period }),
+        }
+    }
+    runs
 }

@@ -77,6 +77,7 @@ pub fn describes_machine(signal: Signal) -> bool {
         || matches!(signal, ExporterUp | CpuUsage | CpuCores | MemoryUsage | MemoryBytes)
 }
 
+/// What is true of a target as a whole, and so of each model that it serves.
 pub fn describes_state(signal: Signal) -> bool {
     match signal {
         Signal::Running | Signal::Queued | Signal::QueuedDeferred | Signal::Paused => false,

@@ -1,5 +1,7 @@
 //! One series of the answer, and the lanes that feed it.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 
 use super::grid::{CELL, Cell, Grid, Grids, PEAK_CELL, Pass, has_peak};
@@ -58,13 +60,13 @@ impl Slot {
         }
     }
 
-    pub fn merge_into_step(&mut self, step: usize, value: &Value) {
+    pub fn merge_into_step(&mut self, step: usize, value: Cow<'_, Value>) {
         if self.steps.is_empty() {
             self.steps.resize(self.step_count, None);
         }
         match &mut self.steps[step] {
-            Some(merged) => merged.merge(value),
-            empty => *empty = Some(value.clone()),
+            Some(merged) => merged.merge(&value),
+            empty => *empty = Some(value.into_owned()),
         }
     }
 
@@ -84,7 +86,7 @@ impl Slot {
     pub fn settle(&mut self, grids: &Grids<'_>) -> bool {
         for piece in self.first_lane.take().into_iter().flat_map(|(_, pieces)| pieces) {
             if let Some(step) = piece.cell.step {
-                self.merge_into_step(step, &piece.value);
+                self.merge_into_step(step, Cow::Owned(piece.value));
             }
         }
         for held in self.doubtful.drain(..) {
@@ -100,7 +102,7 @@ impl Slot {
         let mut cells: Vec<_> = std::mem::take(&mut self.cells).into_values().collect();
         cells.sort_unstable_by_key(|tally| tally.cell.range.from);
         let finest = if has_peak(self.signal) { PEAK_CELL } else { CELL };
-        let reading_width = grids.of(self.signal).width.map(|_| finest);
+        let reading_width = matches!(grids.pass, Pass::Grid(_) | Pass::Coarse(_)).then_some(finest);
         let mut peak_is_bound = false;
         for tally in cells {
             let Some((step, value)) = tally.cell.step.zip(tally.value(self.signal, reading_width)) else {
@@ -108,7 +110,7 @@ impl Slot {
             };
             if grids.pass != Pass::Refine {
                 peak_is_bound |= has_peak(self.signal) && tally.peak_is_bound();
-                self.merge_into_step(step, &value);
+                self.merge_into_step(step, Cow::Owned(value));
             } else if let Some(Some(rough)) = self.steps.get_mut(step).filter(|_| tally.can_refine()) {
                 refine(rough, &value);
             }

@@ -1,9 +1,13 @@
 //! The bytes of every blob. `docs/storage.md` describes them, and they must stay readable for ever.
 
+mod array;
+pub mod block;
 pub mod journal;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, Serializer};
+
+pub use array::Effort;
 
 use super::row::{Key, Scope};
 use crate::signal::{SeriesKey, Signal};

@@ -35,7 +35,7 @@ pub async fn resolve(
     let mut query = Query::resolve(params, &context)?;
     if query.replica.is_some() || query.model.is_some() {
         let targets = endpoint.targets().await?;
-        query.check_filters(targets.iter().map(|target| (target.name.as_str(), &target.facts)));
+        query.check_filters(targets.iter().map(|target| (target.name.as_str(), &*target.facts)));
     }
     if let Some(shown) = &mut query.replica {
         // No target has an empty name.

@@ -1,1 +1,4 @@
-//! SQLite: packing, retention and faults.
+//! The SQLite store. Every interval in these tests is constructed.
+
+mod fixture;
+mod model;

@@ -1,0 +1,150 @@
+//! Fetching chunks and fragments, and making up for damaged ones.
+
+use anyhow::{Context, Result};
+use sqlx::{Row as _, SqliteConnection, sqlite::SqliteRow};
+
+use super::block::Block;
+use super::fault::{Fault, sqlite_fault};
+use super::format;
+use super::row::{LONGEST_PERIOD, Span};
+use super::tier::{Horizons, Tier};
+use crate::signal::{Millis, Signal, TargetId, TimeRange, UnixMs};
+
+/// A fragment or a chunk, not yet unpacked.
+pub struct Blob {
+    pub id: i64,
+    pub target: TargetId,
+    pub tier: Tier,
+    pub span: Span,
+    /// Empty if SQLite itself cannot read it.
+    pub data: Vec<u8>,
+}
+
+impl Blob {
+    /// From `id, target, width_ms, first_ms, last_ms, period_ms, data`.
+    pub fn from_row(row: &SqliteRow) -> Result<Self> {
+        let (first, last, period) =
+            (UnixMs(row.try_get(3)?), UnixMs(row.try_get(4)?), Millis(row.try_get(5)?));
+        Ok(Self {
+            id: row.try_get(0)?,
+            target: TargetId(row.try_get(1)?),
+            tier: Tier::of_width(Millis(row.try_get(2)?)).context(Fault::Damaged)?,
+            span: Span { first, last, period },
+            data: row.try_get::<Option<Vec<u8>>, _>(6)?.unwrap_or_default(),
+        })
+    }
+
+    pub fn window(&self) -> TimeRange {
+        self.tier.window_at(self.span.first)
+    }
+
+    pub fn decode(&self, wanted: &[Signal]) -> Result<Block> {
+        format::block::decode(&self.data, wanted)
+    }
+}
+
+/// The chunks of some tiers to fetch: whole windows, each of them once.
+#[derive(Default)]
+pub struct Wanted(Vec<[i64; 5]>);
+
+impl Wanted {
+    /// The windows that hold any part of the ranges, which are in order.
+    pub fn add(&mut self, tier: Tier, ranges: impl IntoIterator<Item = TimeRange>) {
+        for range in ranges {
+            let windows = TimeRange::new(range.from.floor(tier.window()), range.to.ceil(tier.window()));
+            match self.0.last_mut() {
+                Some([width, _, end, _, to]) if *width == tier.width().0 && windows.from.0 <= *end => {
+                    (*end, *to) = (windows.to.0, windows.to.0);
+                }
+                _ => {
+                    self.0.push([tier.width().0, windows.from.0, windows.to.0, windows.from.0, windows.to.0])
+                }
+            }
+        }
+    }
+
+    /// The scrapes that can affect the range, which may lie a little outside it.
+    pub fn around(range: TimeRange) -> Self {
+        let start = (range.from - LONGEST_PERIOD * 2).floor(Tier::Scrapes.window());
+        Self(vec![[0, start.0, (range.to + LONGEST_PERIOD).0, range.from.0, range.to.0]])
+    }
+}
+
+/// Ordered by target as given, then by tier and time as wanted.
+pub async fn fetch_chunks(
+    connection: &mut SqliteConnection,
+    targets: &[TargetId],
+    wanted: &Wanted,
+) -> Result<Vec<Blob>> {
+    if targets.is_empty() || wanted.0.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (targets, wanted) = (serde_json::to_string(targets)?, serde_json::to_string(&wanted.0)?);
+    let query = |with_data: bool| {
+        sqlx::query(
+            "SELECT chunks.rowid, target, width_ms, first_ms, last_ms, period_ms, iif(?3, data, NULL)
+             FROM json_each(?1) AS one CROSS JOIN json_each(?2) AS wanted CROSS JOIN chunks
+             WHERE target = one.value AND width_ms = wanted.value ->> 0
+                 AND start_ms >= wanted.value ->> 1 AND start_ms < wanted.value ->> 2
+                 AND last_ms + 2 * period_ms > wanted.value ->> 3 AND first_ms - period_ms < wanted.value ->> 4",
+        )
+        .bind(&targets)
+        .bind(&wanted)
+        .bind(with_data)
+    };
+    match query(true).fetch_all(&mut *connection).await {
+        Err(error) if sqlite_fault(&error) == Some(Fault::Damaged) => {}
+        rows => return rows?.iter().map(Blob::from_row).collect(),
+    }
+    // One broken page fails the whole statement, so the chunks are fetched again one by one.
+    let rows = query(false).fetch_all(&mut *connection).await?;
+    let mut blobs = rows.iter().map(Blob::from_row).collect::<Result<Vec<_>>>()?;
+    for blob in &mut blobs {
+        let query = sqlx::query_scalar("SELECT data FROM chunks WHERE rowid = ?").bind(blob.id);
+        blob.data = query.fetch_one(&mut *connection).await.unwrap_or_default();
+    }
+    Ok(blobs)
+}
+
+/// Those that can affect the range, oldest first.
+pub async fn fetch_fragments(
+    connection: &mut SqliteConnection,
+    targets: &[TargetId],
+    range: TimeRange,
+) -> Result<Vec<Blob>> {
+    if targets.is_empty() {
+        return Ok(Vec::new());
+    }
+    let rows = sqlx::query(
+        "SELECT fragments.id, target, 0, first_ms, last_ms, period_ms, data
+         FROM json_each(?) AS one CROSS JOIN fragments
+         WHERE target = one.value AND last_ms + 2 * period_ms > ? AND first_ms - period_ms < ?",
+    )
+    .bind(serde_json::to_string(targets)?)
+    .bind(range.from.0)
+    .bind(range.to.0)
+    .fetch_all(connection)
+    .await?;
+    let mut blobs = rows.iter().map(Blob::from_row).collect::<Result<Vec<_>>>()?;
+    blobs.sort_unstable_by_key(|blob| blob.id);
+    Ok(blobs)
+}
+
+/// What the next finer tier still holds of a damaged chunk, and whether that is all of it.
+pub async fn rebuild(
+    connection: &mut SqliteConnection,
+    damaged: &Blob,
+    horizons: Horizons,
+    signals: &[Signal],
+) -> Result<(Block, bool)> {
+    let Some(finer) = damaged.tier.finer() else { return Ok((Block::default(), false)) };
+    let mut wanted = Wanted::default();
+    wanted.add(finer, [damaged.window()]);
+    let blobs = fetch_chunks(connection, &[damaged.target], &wanted).await?;
+    let width = damaged.tier.width();
+    let blocks: Vec<_> =
+        blobs.iter().filter_map(|blob| Some(blob.decode(signals).ok()?.coarsened(width))).collect();
+    let is_whole = blocks.len() == blobs.len() && horizons.of(finer) <= damaged.span.first;
+    let within = |_, span: Span| damaged.window().contains(span.first);
+    Ok((Block::gather(&blocks.iter().collect::<Vec<_>>(), width, within), is_whole))
+}

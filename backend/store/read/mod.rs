@@ -1,0 +1,124 @@
+//! Answers a read from the fewest rows that give it exactly.
+
+mod plan;
+mod scan;
+
+use anyhow::Result;
+use sqlx::SqliteConnection;
+
+use super::Store;
+use super::catalogue::{Listing, StoredTarget};
+use super::combine::{self, CELL, Combiner, Pass, Source};
+use super::fleet::{self, MOST_TARGETS_WITHOUT_FLEET};
+use super::row::DEFAULT_PERIOD;
+use super::tier::{Horizons, Tier};
+use crate::signal::{EndpointId, Extent, Frame, Millis, Read, TimeRange, UnixMs};
+use plan::Division;
+pub use scan::Scan;
+
+/// Up to this many replicas, their own rates and means are cheap enough to read and add exactly.
+const MOST_REPLICAS_REFINED: usize = 4;
+
+impl Store {
+    pub(super) async fn read_frame(&self, read: &Read) -> Result<Frame> {
+        let mut snapshot = self.readers().begin().await?;
+        let horizons = horizons(&mut snapshot, read.endpoint).await?;
+        let Some((range, horizons)) = combine::range_of(read).zip(horizons) else {
+            return Ok(Combiner::new(read).finish());
+        };
+        let mut scan = Scan::new(&mut snapshot, read, horizons);
+        let of_fleet = combine::is_of_fleet(read);
+        let listing = Listing {
+            replica: read.replica.as_deref(),
+            most: of_fleet.then_some(MOST_TARGETS_WITHOUT_FLEET + 1),
+            ..Listing::around(range)
+        };
+        let mut targets = self.list_targets(scan.connection, read.endpoint, listing).await?;
+        targets.retain(|target| target.source.is_in(read));
+        let replicas = targets.iter().filter(|target| target.source.is_replica()).count();
+        if of_fleet && fleet::is_needed(replicas, targets.len()) {
+            self.scan_fleet(&mut scan, read, range, horizons).await?;
+            let has_long_steps =
+                read.edges.windows(2).any(|step| step[1] - step[0] >= Pass::SHORTEST_REFINED_STEP);
+            if has_long_steps
+                && replicas <= MOST_REPLICAS_REFINED
+                && targets.len() <= MOST_TARGETS_WITHOUT_FLEET
+            {
+                scan.pass(Pass::Refine, &[range], &targets, None).await?;
+            }
+        } else {
+            scan.pass(Pass::Steps, &[range], &targets, None).await?;
+        }
+        Ok(scan.finish())
+    }
+
+    async fn scan_fleet(
+        &self,
+        scan: &mut Scan<'_>,
+        read: &Read,
+        range: TimeRange,
+        horizons: Horizons,
+    ) -> Result<()> {
+        let stale = fleet::stale_ranges(scan.connection, read.endpoint, range).await?;
+        let division = Division::new(range, &read.edges, stale, CELL, horizons);
+        let fleet = StoredTarget::fleet(scan.connection, read.endpoint).await?;
+        scan.pass(Pass::Steps, &division.combined, fleet.as_slice(), None).await?;
+        for range in division.coarse {
+            let targets = self.list_targets(scan.connection, read.endpoint, Listing::around(range)).await?;
+            scan.pass(Pass::Coarse(range), &[range], &targets, None).await?;
+        }
+        for range in division.loose {
+            self.scan_scrapes(scan, read, range).await?;
+        }
+        Ok(())
+    }
+
+    /// Combines every target's scrapes within the range on the fleet's grid.
+    pub(super) async fn scan_scrapes(
+        &self,
+        scan: &mut Scan<'_>,
+        read: &Read,
+        range: TimeRange,
+    ) -> Result<()> {
+        let all_alike = read.model.is_none() && read.by.is_none();
+        let listing = Listing { only_folded: all_alike, ..Listing::around(range) };
+        let targets = self.list_targets(scan.connection, read.endpoint, listing).await?;
+        scan.pass(Pass::Grid(range), &[range], &targets, all_alike.then(Source::default).as_ref()).await
+    }
+
+    pub(super) async fn read_extent(&self, endpoint: EndpointId) -> Result<Option<Extent>> {
+        type Found = (i64, i64, Option<i64>, Option<i64>, Option<i64>, i64);
+        // The rhythm is that of the replicas seen last, or of the other targets if there are none.
+        let found: Option<Found> = sqlx::query_as(
+            "WITH whole AS (SELECT min(first_ms) AS oldest, max(last_ms) AS newest FROM targets WHERE endpoint = ?1)
+             SELECT oldest, newest, scrapes_from, minutes_from,
+                 coalesce(max(period_ms) FILTER (WHERE is_replica), max(period_ms)), sum(is_replica)
+             FROM whole, endpoints, targets
+             WHERE endpoints.id = ?1 AND endpoint = ?1 AND last_ms > newest - 3600000 HAVING count(*) > 0",
+        )
+        .bind(endpoint.0)
+        .fetch_optional(self.readers())
+        .await?;
+        Ok(found.map(|(oldest, newest, scrapes_from, minutes_from, period, replicas)| {
+            let coarse = [(minutes_from, Tier::Hours), (scrapes_from, Tier::Minutes)];
+            let in_effect = |(from, tier): (Option<i64>, Tier)| {
+                Some((UnixMs(from.filter(|from| *from > oldest)?), tier.width()))
+            };
+            // Steps finer than a large fleet's combined rows would read every replica.
+            let finest = if replicas > MOST_REPLICAS_REFINED as i64 { CELL } else { Millis::ZERO };
+            Extent {
+                oldest: UnixMs(oldest),
+                newest: UnixMs(newest),
+                scrape_interval: period.map_or(DEFAULT_PERIOD, Millis).max(finest),
+                coarse_before: coarse.into_iter().filter_map(in_effect).collect(),
+            }
+        }))
+    }
+}
+
+/// `None` if there is no such endpoint.
+pub async fn horizons(connection: &mut SqliteConnection, endpoint: EndpointId) -> Result<Option<Horizons>> {
+    let query = sqlx::query_as("SELECT scrapes_from, minutes_from, hours_from FROM endpoints WHERE id = ?");
+    let found = query.bind(endpoint.0).fetch_optional(connection).await?;
+    Ok(found.map(|(scrapes, minutes, hours)| Horizons::new(scrapes, minutes, hours)))
+}

@@ -1,0 +1,180 @@
+//! Moves rows from the journal to fragments to chunks, combines fleets, and deletes what has expired.
+//!
+//! Each job is one small transaction that leaves every read's answer as it was, so the work can stop
+//! at any moment. Jobs compute outside their transaction, under a lock that excludes other jobs.
+
+mod expire;
+mod fleet;
+mod fold;
+mod pack;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use super::{Retention, Store};
+use crate::signal::{EndpointId, Millis, TargetId, UnixMs};
+
+const TICK: Duration = Duration::from_secs(2);
+const FOLD_EVERY: Duration = Duration::from_secs(60);
+/// Rows stay in the journal at least this long, where a fleet's last seconds are cheapest to read.
+const FOLD_AFTER: Duration = Duration::from_secs(40);
+const EXPIRE_EVERY: Duration = Duration::from_secs(300);
+/// A bulk load is made to pack once it has put this many rows (some 40 MB) in the journal.
+const MOST_JOURNAL_ROWS: usize = 100_000;
+const END_OF_TIME: UnixMs = UnixMs(i64::MAX);
+
+enum Job {
+    /// The endpoint's journal, up to and including a page.
+    Fold(EndpointId, i64),
+    /// The fragments of some targets and hours, up to a generation.
+    Merge(Vec<fold::Crowd>),
+    /// An hour of a fleet, up to a moment.
+    Combine(EndpointId, UnixMs, UnixMs),
+    /// A target's hours that start before a moment.
+    Pack(TargetId, UnixMs),
+}
+
+/// What a server's upkeep has in hand.
+struct Agenda {
+    jobs: VecDeque<Job>,
+    /// When the journal was last looked at, and its last page then if that is still to be folded.
+    looked: (Instant, Option<i64>),
+    next_expiry: Instant,
+}
+
+impl Store {
+    /// Packs everything stored so far, as a server does in its own time, and returns the space freed.
+    pub async fn compact(&self) -> Result<()> {
+        self.compact_before(END_OF_TIME).await
+    }
+
+    /// Leaves the store as a server would have it at `now`, with the hour then open not yet packed.
+    pub async fn compact_before(&self, now: UnixMs) -> Result<()> {
+        let compact = async {
+            crate::signal::Sink::flush(self).await?;
+            self.run_all(self.fold_jobs(i64::MAX).await?).await?;
+            // Packed first, a fleet's many targets are read from one blob an hour each.
+            self.run_all(self.pack_jobs(now).await?).await?;
+            self.run_all(self.combine_jobs(now).await?).await?;
+            self.run_all(self.pack_jobs(now).await?).await?;
+            self.run_all(self.merge_jobs().await?).await?;
+            self.return_free_space().await
+        };
+        compact.await.map_err(|error| self.explain(error))
+    }
+
+    /// Keeps the journal short however fast a bulk load fills it.
+    pub(super) async fn relieve_journal(&self) -> Result<()> {
+        {
+            let mut state = self.0.writer.state.lock().await;
+            if state.journalled < MOST_JOURNAL_ROWS {
+                return Ok(());
+            }
+            state.journalled = 0;
+        }
+        self.run_all(self.fold_jobs(i64::MAX).await?).await?;
+        self.run_all(self.merge_jobs().await?).await
+    }
+
+    /// A server's upkeep, which runs until it is dropped.
+    pub(super) async fn keep_up(self) {
+        let started = Instant::now();
+        let mut agenda = Agenda { jobs: VecDeque::new(), looked: (started, None), next_expiry: started };
+        let mut last_failure = String::new();
+        loop {
+            let next_tick = Instant::now() + TICK;
+            if let Err(error) = self.tick(&mut agenda, next_tick).await {
+                let failure = format!("{:#}", self.explain(error));
+                if failure != last_failure {
+                    tracing::warn!("could not pack or delete stored data, and will try again: {failure}");
+                }
+                last_failure = failure;
+            }
+            tokio::time::sleep_until(next_tick).await;
+        }
+    }
+
+    async fn tick(&self, agenda: &mut Agenda, deadline: Instant) -> Result<()> {
+        let now = UnixMs::now();
+        // The present of every fleet comes first, as each page reads what is left of it the slow way.
+        let (present, past): (Vec<_>, Vec<_>) = (self.combine_jobs(now).await?.into_iter()).partition(
+            |job| matches!(job, Job::Combine(_, hour, _) if (now - *hour).0.abs() < Millis::hours(2).0),
+        );
+        let combined = self.run_all(present).await;
+        self.plan(agenda, now, past).await?;
+        while Instant::now() < deadline
+            && let Some(job) = agenda.jobs.pop_front()
+        {
+            self.run(job).await?;
+        }
+        if Instant::now() >= agenda.next_expiry {
+            agenda.next_expiry = Instant::now() + EXPIRE_EVERY;
+            self.apply_retention(&self.0.retention, now).await?;
+        }
+        combined
+    }
+
+    async fn plan(&self, agenda: &mut Agenda, now: UnixMs, past_of_fleets: Vec<Job>) -> Result<()> {
+        match agenda.looked {
+            (when, Some(page)) if when.elapsed() >= FOLD_AFTER => {
+                agenda.looked.1 = None;
+                // Whatever was not reached in the last minute is found again.
+                agenda.jobs = self.fold_jobs(page).await?.into();
+                agenda.jobs.extend(self.merge_jobs().await?);
+                agenda.jobs.extend(self.pack_jobs(now).await?);
+                agenda.jobs.extend(past_of_fleets);
+            }
+            (when, None) if when.elapsed() >= FOLD_EVERY || Instant::now() >= agenda.next_expiry => {
+                let last_page = sqlx::query_scalar("SELECT coalesce(max(id), 0) FROM journal");
+                agenda.looked = (Instant::now(), Some(last_page.fetch_one(self.readers()).await?));
+                self.0.writer.state.lock().await.journalled = 0;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A job that fails keeps no other from running.
+    async fn run_all(&self, jobs: Vec<Job>) -> Result<()> {
+        let mut outcome = Ok(());
+        for job in jobs {
+            outcome = outcome.and(self.run(job).await);
+        }
+        outcome
+    }
+
+    async fn run(&self, job: Job) -> Result<()> {
+        loop {
+            let _alone = self.0.database.lock_upkeep().await?;
+            let has_more = match &job {
+                Job::Fold(endpoint, last_page) => self.fold(*endpoint, *last_page).await?,
+                Job::Merge(crowds) => self.merge(crowds).await.map(|()| false)?,
+                Job::Combine(endpoint, hour, until) => {
+                    self.combine(*endpoint, *hour, *until).await.map(|()| false)?
+                }
+                Job::Pack(target, before) => self.pack(*target, *before).await?,
+            };
+            if !has_more {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Deletes what has expired at `now`, unless the clock has jumped, and whatever passes the cap.
+    pub async fn apply_retention(&self, retention: &Retention, now: UnixMs) -> Result<()> {
+        if self.clock_is_steady(now).await? {
+            self.expire(retention, now).await?;
+        }
+        self.enforce_cap(retention.max_size_bytes()).await?;
+        self.return_free_space().await?;
+        self.note_size(now).await
+    }
+}
+
+/// Runs packing, which takes milliseconds at a time, off the threads that scrape and serve.
+async fn compute<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
