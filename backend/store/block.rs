@@ -20,9 +20,7 @@ pub struct Block {
 impl Block {
     /// `rows` are in order of arrival.
     pub fn from_rows(rows: &[Row]) -> Self {
-        let revised = Revisions::of(
-            rows.iter().enumerate().filter(|(_, row)| row.replaces).map(|(age, row)| (age, row.at)),
-        );
+        let revised = Revisions::among(rows);
         let standing = rows.iter().enumerate().filter(|(age, row)| revised.spare(*age, row.at));
         let standing: Vec<&Row> = standing.map(|(_, row)| row).collect();
         let (mut block, places) =
@@ -120,6 +118,12 @@ impl Revisions {
         Self(rows.into_iter().map(|(age, at)| (at, age)).collect())
     }
 
+    /// Each row's age is its position.
+    pub fn among(rows: &[Row]) -> Self {
+        Self::of(rows.iter().enumerate().filter(|(_, row)| row.replaces).map(|(age, row)| (age, row.at)))
+    }
+
+    /// Whether a row of that age and time still stands.
     pub fn spare(&self, age: usize, at: UnixMs) -> bool {
         self.0.is_empty() || self.0.get(&at).is_none_or(|latest| age >= *latest)
     }

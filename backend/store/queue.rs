@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::block::Revisions;
 use super::row::Row;
 use crate::signal::{EndpointId, Facts, TargetId, UnixMs};
 
@@ -27,30 +28,29 @@ impl Pending {
         Self { endpoint, rows: Vec::new(), is_first: false, late_since: None, checkpoint: None, facts: None }
     }
 
-    /// Merges the oldest rows in pairs until `most` remain. Totals survive; only detail in time is lost.
+    /// Merges the older half in pairs until at most `most` remain. Only detail in time is lost.
     fn shrink_to(&mut self, most: usize) {
         if self.rows.len() <= most {
             return;
         }
-        let (mut revisions, mut rows) = (BTreeMap::new(), Vec::<Row>::new());
-        for row in std::mem::take(&mut self.rows) {
-            // A revision must keep its own time, for the next one to find it.
-            if row.replaces {
-                rows.retain(|earlier| earlier.at != row.at);
-                revisions.insert(row.at, row);
-            } else {
-                rows.push(row);
-            }
-        }
+        let revised = Revisions::among(&self.rows);
+        let standing = std::mem::take(&mut self.rows)
+            .into_iter()
+            .enumerate()
+            .filter(|(age, row)| revised.spare(*age, row.at));
+        // A revision must keep its own time, for the next one to find it.
+        let (revisions, mut rows): (Vec<_>, Vec<_>) =
+            standing.map(|(_, row)| row).partition(|row| row.replaces);
         while rows.len() > most {
-            // The closest pair, and the oldest of those, so that the detail thins evenly.
-            let closest =
-                (1..rows.len()).min_by_key(|&later| rows[later].at - rows[later.saturating_sub(2)].at);
-            let Some(later) = closest.map(|later| later.max(2).min(rows.len() - 1)) else { break };
-            let earlier = rows.remove(later - 1);
-            rows[later - 1].absorb(earlier);
+            let newer = rows.split_off(rows.len() / 4 * 2);
+            let mut older = std::mem::take(&mut rows).into_iter();
+            while let Some((earlier, mut later)) = older.next().zip(older.next()) {
+                later.absorb(earlier);
+                rows.push(later);
+            }
+            rows.extend(newer);
         }
-        self.rows = revisions.into_values().chain(rows).collect();
+        self.rows = revisions.into_iter().chain(rows).collect();
     }
 }
 

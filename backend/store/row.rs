@@ -10,7 +10,7 @@ use crate::signal::{
 pub const DEFAULT_PERIOD: Millis = Millis::seconds(5);
 /// Scrapes further apart than this are a gap, not a rhythm.
 pub const LONGEST_PERIOD: Millis = Millis::minutes(10);
-/// Sources revise whole minutes, however often they are scraped.
+/// A replacing interval that is no scrape of its own is a minute that the source has summed up.
 const REVISION_PERIOD: Millis = Millis::MINUTE;
 
 /// Which readers a series is for.
@@ -191,14 +191,14 @@ impl Rhythm {
     }
 
     pub fn row(&mut self, interval: Interval) -> Row {
-        if interval.replaces {
+        let marked =
+            interval.values.iter().any(|(key, _)| matches!(key.signal, Signal::Up | Signal::ExporterUp));
+        if interval.replaces && !marked {
             self.revises = true;
             return Row::new(interval, REVISION_PERIOD);
         }
-        let marked =
-            interval.values.iter().any(|(key, _)| matches!(key.signal, Signal::Up | Signal::ExporterUp));
         self.marks_scrapes |= marked;
-        if marked || !self.marks_scrapes {
+        if !interval.replaces && (marked || !self.marks_scrapes) {
             self.observe(interval.at);
         }
         Row::new(interval, self.period.unwrap_or(DEFAULT_PERIOD))

@@ -111,10 +111,11 @@ impl Store {
         .bind(most)
         .execute(&mut *write)
         .await?;
-        let rows =
-            sqlx::query_as("SELECT id, target_id, entry FROM spool, spool_state WHERE id <= sending_until ORDER BY id")
-                .fetch_all(&mut *write)
-                .await?;
+        let rows = sqlx::query_as(
+            "SELECT id, target_id, entry FROM spool, spool_state WHERE id <= sending_until ORDER BY id",
+        )
+        .fetch_all(&mut *write)
+        .await?;
         write.commit().await?;
         Ok(SpoolSlice::of(rows))
     }
@@ -166,10 +167,12 @@ impl Store {
     /// Forgets the targets that went before `moment` and have nothing left to send.
     pub async fn spool_forget_retired(&self, moment: UnixMs) -> Result<()> {
         let mut write = self.begin_write().await?;
-        sqlx::query("DELETE FROM spool_targets WHERE retired_ms < ? AND id NOT IN (SELECT target_id FROM spool)")
-            .bind(moment.0)
-            .execute(&mut *write)
-            .await?;
+        sqlx::query(
+            "DELETE FROM spool_targets WHERE retired_ms < ? AND id NOT IN (SELECT target_id FROM spool)",
+        )
+        .bind(moment.0)
+        .execute(&mut *write)
+        .await?;
         Ok(write.commit().await?)
     }
 }
@@ -186,16 +189,22 @@ impl SpoolSlice {
 }
 
 async fn read_target(connection: &mut SqliteConnection, id: TargetId) -> Result<SpoolTarget> {
-    let (endpoint, key, name, facts, checkpoint, ledger): (_, _, _, String, _, _) =
-        sqlx::query_as("SELECT endpoint, key, name, facts, checkpoint, ledger FROM spool_targets WHERE id = ?")
-            .bind(id.0)
-            .fetch_one(connection)
-            .await?;
+    let (endpoint, key, name, facts, checkpoint, ledger): (_, _, _, String, _, _) = sqlx::query_as(
+        "SELECT endpoint, key, name, facts, checkpoint, ledger FROM spool_targets WHERE id = ?",
+    )
+    .bind(id.0)
+    .fetch_one(connection)
+    .await?;
     Ok(SpoolTarget { id, endpoint, key, name, facts: serde_json::from_str(&facts)?, checkpoint, ledger })
 }
 
 /// Without an `id`, at the end of the queue.
-async fn insert(connection: &mut SqliteConnection, id: Option<i64>, target: TargetId, entry: &[u8]) -> Result<()> {
+async fn insert(
+    connection: &mut SqliteConnection,
+    id: Option<i64>,
+    target: TargetId,
+    entry: &[u8],
+) -> Result<()> {
     sqlx::query("INSERT INTO spool (id, target_id, entry) VALUES (?, ?, ?)")
         .bind(id)
         .bind(target.0)

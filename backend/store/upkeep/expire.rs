@@ -123,8 +123,9 @@ impl Store {
             }
         }
         if horizons.hours > Horizons::NONE {
+            // An imported target stays, as its checkpoint is what makes a second import change nothing.
             let tidy = "DELETE FROM stale WHERE endpoint = ?1 AND to_ms <= ?2;
-                        DELETE FROM targets WHERE endpoint = ?1 AND last_ms < ?2;
+                        DELETE FROM targets WHERE endpoint = ?1 AND last_ms < ?2 AND origin = 'scraped';
                         UPDATE targets SET first_ms = ?2 WHERE endpoint = ?1 AND first_ms < ?2";
             sqlx::query(tidy).bind(endpoint.0).bind(horizons.hours.0).execute(self.writer()?).await?;
         }

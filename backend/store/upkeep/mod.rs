@@ -18,9 +18,8 @@ use super::{Retention, Store};
 use crate::signal::{EndpointId, Millis, TargetId, UnixMs};
 
 const TICK: Duration = Duration::from_secs(2);
-const FOLD_EVERY: Duration = Duration::from_secs(60);
-/// Rows stay in the journal at least this long, where a fleet's last seconds are cheapest to read.
-const FOLD_AFTER: Duration = Duration::from_secs(40);
+/// Rows stay in the journal for one to two rounds, since a fleet's last seconds are cheapest there.
+const ROUND: Duration = Duration::from_secs(45);
 const EXPIRE_EVERY: Duration = Duration::from_secs(300);
 /// A bulk load is made to pack once it has put this many rows (some 40 MB) in the journal.
 const MOST_JOURNAL_ROWS: usize = 100_000;
@@ -40,8 +39,11 @@ enum Job {
 /// What a server's upkeep has in hand.
 struct Agenda {
     jobs: VecDeque<Job>,
-    /// When the journal was last looked at, and its last page then if that is still to be folded.
-    looked: (Instant, Option<i64>),
+    /// Present while the round is still folding, which makes the fragments that its other jobs take.
+    after_folding: Option<Vec<Job>>,
+    /// The journal's last page when this round began, up to which the next one folds.
+    last_page: i64,
+    next_round: Instant,
     next_expiry: Instant,
 }
 
@@ -82,7 +84,13 @@ impl Store {
     /// A server's upkeep, which runs until it is dropped.
     pub(super) async fn keep_up(self) {
         let started = Instant::now();
-        let mut agenda = Agenda { jobs: VecDeque::new(), looked: (started, None), next_expiry: started };
+        let mut agenda = Agenda {
+            jobs: VecDeque::new(),
+            after_folding: None,
+            last_page: i64::MAX,
+            next_round: started,
+            next_expiry: started,
+        };
         let mut last_failure = String::new();
         loop {
             let next_tick = Instant::now() + TICK;
@@ -104,9 +112,11 @@ impl Store {
             |job| matches!(job, Job::Combine(_, hour, _) if (now - *hour).0.abs() < Millis::hours(2).0),
         );
         let combined = self.run_all(present).await;
-        self.plan(agenda, now, past).await?;
+        if Instant::now() >= agenda.next_round {
+            self.begin_round(agenda, past).await?;
+        }
         while Instant::now() < deadline
-            && let Some(job) = agenda.jobs.pop_front()
+            && let Some(job) = self.next_job(agenda, now).await?
         {
             self.run(job).await?;
         }
@@ -117,24 +127,24 @@ impl Store {
         combined
     }
 
-    async fn plan(&self, agenda: &mut Agenda, now: UnixMs, past_of_fleets: Vec<Job>) -> Result<()> {
-        match agenda.looked {
-            (when, Some(page)) if when.elapsed() >= FOLD_AFTER => {
-                agenda.looked.1 = None;
-                // Whatever was not reached in the last minute is found again.
-                agenda.jobs = self.fold_jobs(page).await?.into();
-                agenda.jobs.extend(self.merge_jobs().await?);
-                agenda.jobs.extend(self.pack_jobs(now).await?);
-                agenda.jobs.extend(past_of_fleets);
-            }
-            (when, None) if when.elapsed() >= FOLD_EVERY || Instant::now() >= agenda.next_expiry => {
-                let last_page = sqlx::query_scalar("SELECT coalesce(max(id), 0) FROM journal");
-                agenda.looked = (Instant::now(), Some(last_page.fetch_one(self.readers()).await?));
-                self.0.writer.state.lock().await.journalled = 0;
-            }
-            _ => {}
-        }
+    /// Whatever the last round did not reach is found again.
+    async fn begin_round(&self, agenda: &mut Agenda, past_of_fleets: Vec<Job>) -> Result<()> {
+        agenda.next_round = Instant::now() + ROUND;
+        agenda.jobs = self.fold_jobs(agenda.last_page).await?.into();
+        agenda.after_folding = Some(past_of_fleets);
+        let last_page = sqlx::query_scalar("SELECT coalesce(max(id), 0) FROM journal");
+        agenda.last_page = last_page.fetch_one(self.readers()).await?;
+        self.0.writer.state.lock().await.journalled = 0;
         Ok(())
+    }
+
+    async fn next_job(&self, agenda: &mut Agenda, now: UnixMs) -> Result<Option<Job>> {
+        if let Some(past_of_fleets) = agenda.after_folding.take_if(|_| agenda.jobs.is_empty()) {
+            agenda.jobs.extend(self.merge_jobs().await?);
+            agenda.jobs.extend(self.pack_jobs(now).await?);
+            agenda.jobs.extend(past_of_fleets);
+        }
+        Ok(agenda.jobs.pop_front())
     }
 
     /// A job that fails keeps no other from running.

@@ -134,3 +134,25 @@ pub fn observed(low: f64, high: f64, count: u64) -> Value {
 pub fn assert_near(found: f64, expected: f64, share: f64) {
     assert!((found - expected).abs() <= expected.abs() * share + 1e-9, "found {found}, expected {expected}");
 }
+
+/// A minute's values: 60 tokens, two first tokens after a quarter of a second, and 0 to 9 requests running.
+pub fn busy_minute(number: i64) -> Values {
+    vec![
+        (key(Signal::OutputTokens, "m", ""), count(60.0, Millis::MINUTE)),
+        (key(Signal::Ttft, "m", ""), observed(0.0, 0.5, 2)),
+        (key(Signal::Running, "m", ""), level((number % 10) as f64)),
+    ]
+}
+
+pub fn total(frame: &Frame, signal: Signal) -> f64 {
+    series(frame, signal).iter().flatten().map(|value| value.as_count().unwrap().increase).sum()
+}
+
+pub fn levels(frame: &Frame, signal: Signal) -> Vec<Level> {
+    series(frame, signal).iter().map(|value| *value.as_ref().unwrap().as_level().unwrap()).collect()
+}
+
+pub fn rates(frame: &Frame, signal: Signal) -> Vec<f64> {
+    let rate = |value: &Option<Value>| value.as_ref().unwrap().as_count().unwrap().per_second().unwrap();
+    series(frame, signal).iter().map(rate).collect()
+}

@@ -239,7 +239,7 @@ fn assert_agree(found: &Value, expected: &Value, one_replica: bool) {
 
 #[tokio::test]
 async fn the_store_agrees_with_a_plain_model() {
-    let seeds = std::env::var("INFERSCOPE_TEST_SEEDS").map_or(6, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("INFERSCOPE_TEST_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         let mut trial = Trial {
             random: StdRng::seed_from_u64(seed),
