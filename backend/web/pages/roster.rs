@@ -93,7 +93,7 @@ fn targets(subject: Subject) -> Vec<TargetEntry> {
         return stored
             .map(|target| TargetEntry {
                 name: target.name,
-                dialect: target.facts.dialect,
+                dialect: target.facts.dialect.clone(),
                 up: None,
                 error: None,
             })
