@@ -12,6 +12,6 @@ pub use catalogue::{Across, Kind, Part, Signal};
 pub use facts::{Facts, Failure, GpuFacts, Role};
 pub use frame::{Extent, Frame, Group, Read, Split};
 pub use interval::{Interval, Label, SeriesKey};
-pub use ports::{Append, EndpointId, History, Origin, Registration, Sink, TargetId};
+pub use ports::{Append, EndpointId, History, Origin, Registration, Sink, TargetId, Unavailable};
 pub use time::{Millis, TimeRange, UnixMs};
 pub use value::{Bucket, Count, Distribution, Level, Value};

@@ -60,6 +60,11 @@ pub trait Sink: Send + Sync {
     async fn flush(&self) -> Result<()>;
 }
 
+/// A history cannot be read just now, for a reason that names no address and anyone may see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub String);
+
 #[async_trait]
 pub trait History: Send + Sync {
     async fn read(&self, read: &Read) -> Result<Frame>;

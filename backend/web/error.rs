@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::Viewer;
 use super::pages::Shell;
+use crate::signal::Unavailable;
 
 pub type WebResult<T> = Result<T, WebError>;
 
@@ -75,6 +76,9 @@ impl WebError {
 /// A fault of ours. Its text may name files and addresses, so only the log gets it.
 impl From<anyhow::Error> for WebError {
     fn from(error: anyhow::Error) -> Self {
+        if let Some(why) = error.downcast_ref::<Unavailable>() {
+            return Self::new(StatusCode::SERVICE_UNAVAILABLE, why);
+        }
         tracing::error!("a request failed: {:?}", format!("{error:#}"));
         Self::internal()
     }

@@ -10,7 +10,7 @@ use super::RemoteHistory;
 use crate::config::EndpointName;
 use crate::remote::client::{Labels, quote, quote_any};
 use crate::remote::names;
-use crate::signal::{Append, Facts, Millis, Origin, Sink, TimeRange, UnixMs};
+use crate::signal::{Millis, TimeRange, UnixMs};
 
 const FACTS: [&str; 4] = [names::TARGET_INFO, names::MODEL_INFO, names::GPU_INFO, names::CUSTOM_INFO];
 
@@ -23,6 +23,8 @@ const CLOCK_SLACK: Millis = Millis::seconds(20);
 /// A backlog may hold targets that came and went before it arrived, so all are listed now and then.
 const LIST_ALL_EVERY: Millis = Millis::minutes(10);
 const LONGEST_BACKLOG: Millis = Millis::DAY;
+
+const TARGETS_PER_QUERY: usize = 50;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// A large fleet's roster is slow to list, and the store has other work.
@@ -56,12 +58,12 @@ impl RemoteHistory {
             self.hear(all.iter().map(|labels| (labels, None)));
         }
         let selector = by_name(&[&FACTS[..], &[names::LAST_SCRAPE, names::SCRAPE_INTERVAL]].concat());
-        let expression = format!("last_over_time({selector}[{}ms])", (RECENT + CLOCK_SLACK).0);
-        let recent = self.api.query(&expression, now + CLOCK_SLACK).await?;
-        let changed =
-            self.hear(recent.iter().map(|one| (&one.metric, one.points().next().map(|point| point.value))));
+        let changed = self.hear_latest(&selector, RECENT, now).await?;
+        if list_all {
+            self.find_ends(listed.is_none(), now).await?;
+        }
 
-        self.save_facts().await?;
+        self.save_targets().await?;
         for endpoint in self.roster.write().values_mut() {
             endpoint.forget_the_gone(now, RECENT * 2);
         }
@@ -90,58 +92,30 @@ impl RemoteHistory {
         changed.map(|(name, _)| name.clone()).collect()
     }
 
-    /// Pages ask the local store who the targets are, wherever their numbers lie.
-    async fn save_facts(&self) -> Result<()> {
-        let mut unsaved: Vec<(String, String, String, Facts)> = Vec::new();
-        for (endpoint, known) in self.roster.read().iter() {
-            for (name, target) in
-                known.targets.iter().filter(|(_, one)| one.saved.as_ref() != Some(&one.facts))
-            {
-                let row = |key: &String| (endpoint.clone(), key.clone(), name.clone(), target.facts.clone());
-                unsaved.extend(target.key.as_ref().map(row));
-            }
-        }
-        for (endpoint, key, name, facts) in &unsaved {
-            let stored = self.store.register(endpoint, key, name, Origin::Scraped).await?;
-            if stored.facts != *facts {
-                let facts = Some(Arc::new(facts.clone()));
-                self.store.append(Append {
-                    target: stored.target,
-                    intervals: Vec::new(),
-                    checkpoint: None,
-                    facts,
-                });
-            }
-            self.store.retire(stored.target, UnixMs::now());
-        }
-        if !unsaved.is_empty() {
-            self.store.flush().await?;
-        }
-        let mut roster = self.roster.write();
-        for (endpoint, _, name, facts) in unsaved {
-            if let Some(target) = roster.get_mut(&endpoint).and_then(|known| known.targets.get_mut(&name)) {
-                target.saved = Some(facts);
+    /// Finds the last scrape of targets that ended while we were not looking. That reads every
+    /// scrape of theirs, so the local store remembers the answer.
+    async fn find_ends(&self, just_started: bool, now: UnixMs) -> Result<()> {
+        let names = quote_any([names::LAST_SCRAPE, names::SCRAPE_INTERVAL]);
+        let endpoints: Vec<String> = self.roster.read().keys().cloned().collect();
+        for endpoint in endpoints {
+            for targets in self.ends_unknown(&endpoint, just_started).await?.chunks(TARGETS_PER_QUERY) {
+                let (endpoint, targets) = (quote(&endpoint), quote_any(targets.iter().map(String::as_str)));
+                let selector = format!("{{__name__=~{names},endpoint={endpoint},target=~{targets}}}");
+                match self.hear_latest(&selector, FURTHEST_BACK, now).await {
+                    Ok(_) => {}
+                    Err(error) => {
+                        tracing::warn!("cannot find when some targets of {endpoint} ended: {error:#}")
+                    }
+                }
             }
         }
         Ok(())
     }
 
-    /// For an endpoint that has been silent since before we started. Looks ever further back, as a
-    /// long look reads every sample in it.
-    pub(super) async fn find_newest(&self, endpoint: &str) -> Result<Option<UnixMs>> {
-        for reach in [Millis::HOUR, Millis::DAY, Millis::days(30), FURTHEST_BACK] {
-            let expression = format!(
-                "max(last_over_time({}{{endpoint={}}}[{}ms]))",
-                names::LAST_SCRAPE,
-                quote(endpoint),
-                reach.0
-            );
-            let found = self.api.query(&expression, UnixMs::now()).await?;
-            if let Some(point) = found.iter().flat_map(|series| series.points()).next() {
-                return Ok(Some(UnixMs(point.value as i64)));
-            }
-        }
-        Ok(None)
+    async fn hear_latest(&self, selector: &str, reach: Millis, now: UnixMs) -> Result<Vec<String>> {
+        let expression = format!("last_over_time({selector}[{}ms])", (reach + CLOCK_SLACK).0);
+        let all = self.api.query(&expression, now + CLOCK_SLACK).await?;
+        Ok(self.hear(all.iter().map(|one| (&one.metric, one.points().next().map(|point| point.value)))))
     }
 }
 

@@ -1,6 +1,7 @@
 //! A `History` that lies in a remote store.
 
 mod answer;
+mod local;
 mod mirror;
 mod promql;
 mod roster;
@@ -18,7 +19,7 @@ use super::Settings;
 use super::client::{Api, Series};
 use crate::collect::{DEFAULT_INTERVAL, EndpointHealth};
 use crate::signal::{
-    EndpointId, Extent, Frame, History, Millis, Read, Role, Signal, Split, TimeRange, UnixMs,
+    EndpointId, Extent, Frame, History, Millis, Read, Role, Signal, Split, TimeRange, Unavailable, UnixMs,
 };
 use crate::store::Store;
 use answer::Answer;
@@ -63,28 +64,25 @@ impl RemoteHistory {
         Ok(found.context("the endpoint no longer exists")?.name)
     }
 
-    async fn extent_of(&self, name: &str) -> Result<Option<Extent>> {
-        let known =
-            self.roster.read().get(name).map(|known| (known.oldest, known.newest, known.scrape_interval()));
-        let Some((Some(oldest), mut newest, interval)) = known else { return Ok(None) };
-        if newest.is_none() {
-            newest = self.find_newest(name).await?.or(Some(oldest));
-            self.roster
-                .write()
-                .entry(name.to_owned())
-                .and_modify(|known| known.newest = known.newest.max(newest));
-        }
-        let scrape_interval = interval.unwrap_or(DEFAULT_INTERVAL);
-        Ok(newest.map(|newest| Extent { oldest, newest, scrape_interval, coarse_before: Vec::new() }))
+    fn extent_of(&self, name: &str) -> Option<Extent> {
+        let roster = self.roster.read();
+        let known = roster.get(name)?;
+        let (oldest, scrape_interval) = (known.oldest?, known.scrape_interval().unwrap_or(DEFAULT_INTERVAL));
+        Some(Extent {
+            oldest,
+            newest: known.newest.unwrap_or(oldest),
+            scrape_interval,
+            coarse_before: Vec::new(),
+        })
     }
 
     async fn ask(&self, stretch: Stretch, query: String) -> Result<(Stretch, Vec<Series>)> {
         let (first_end, last_end) = (stretch.from + stretch.width, stretch.from + stretch.length());
         let series = match stretch.steps {
-            1 => self.api.query(&query, last_end).await?,
-            _ => self.api.query_range(&query, first_end, last_end, stretch.width).await?,
+            1 => self.api.query(&query, last_end).await,
+            _ => self.api.query_range(&query, first_end, last_end, stretch.width).await,
         };
-        Ok((stretch, series))
+        Ok((stretch, series.map_err(|error| Unavailable(format!("{error:#}")))?))
     }
 }
 
@@ -93,7 +91,11 @@ impl History for RemoteHistory {
     async fn read(&self, read: &Read) -> Result<Frame> {
         let name = self.name_of(read.endpoint).await?;
         let mut answer = Answer::new(read);
-        let Some(extent) = self.extent_of(&name).await? else {
+        if self.roster.read().is_empty() {
+            // With nothing known yet, a store that is down would pass for an empty one.
+            self.refresh().await.map_err(|error| Unavailable(format!("{error:#}")))?;
+        }
+        let Some(extent) = self.extent_of(&name) else {
             return Ok(Frame { groups: answer.into_groups(|_| false), warnings: Vec::new() });
         };
         let targets = self.store.targets(read.endpoint).await?;
@@ -128,7 +130,7 @@ impl History for RemoteHistory {
     }
 
     async fn extent(&self, endpoint: EndpointId) -> Result<Option<Extent>> {
-        self.extent_of(&self.name_of(endpoint).await?).await
+        Ok(self.extent_of(&self.name_of(endpoint).await?))
     }
 
     fn changes(&self, endpoint: EndpointId) -> watch::Receiver<()> {

@@ -103,7 +103,7 @@ impl<'a> Question<'a> {
         }
         let mut queries: Vec<String> = Vec::new();
         for (stat, expression) in parts {
-            let tagged = format!(r#"label_replace({expression},"stat","{stat}","stat","")"#);
+            let tagged = format!(r#"label_replace({expression},"stat","{stat}","","")"#);
             match queries.last_mut() {
                 Some(query) if query.len() + tagged.len() < MAX_QUERY_BYTES => {
                     *query += &format!(" or {tagged}")

@@ -7,7 +7,7 @@ use crate::config::Source;
 use crate::dialect::Problem;
 use crate::remote::client::Labels;
 use crate::remote::names;
-use crate::signal::{Facts, Failure, GpuFacts, Millis, Role, Signal, UnixMs};
+use crate::signal::{Facts, Failure, GpuFacts, Millis, Role, Signal, TargetId, UnixMs};
 
 /// A target that is this late, on top of three of its intervals, has lost its collector.
 const GRACE: Millis = Millis::seconds(30);
@@ -40,11 +40,18 @@ pub struct Target {
     /// `None` until its facts have been seen.
     pub key: Option<String>,
     pub facts: Facts,
-    /// What the local store was last told of them.
-    pub saved: Option<Facts>,
+    pub first_seen: Option<UnixMs>,
+    pub saved: Option<Saved>,
     latest: Option<(UnixMs, String)>,
     last_success: Option<UnixMs>,
     interval: Option<Millis>,
+}
+
+/// What the local store was last told of a target.
+pub struct Saved {
+    pub id: TargetId,
+    pub facts: Facts,
+    pub last_seen: Option<UnixMs>,
 }
 
 impl Endpoint {
@@ -54,6 +61,7 @@ impl Endpoint {
         let run = label("run").parse().ok().map(UnixMs);
         self.oldest = self.oldest.into_iter().chain(run).min();
         let target = self.targets.entry(label("target").to_owned()).or_default();
+        target.first_seen = target.first_seen.into_iter().chain(run).min();
         match (label("__name__"), value) {
             (names::LAST_SCRAPE, Some(at)) => {
                 let (at, outcome) = (UnixMs(at as i64), label("outcome"));
@@ -110,6 +118,15 @@ impl Endpoint {
 }
 
 impl Target {
+    pub fn last_scrape(&self) -> Option<UnixMs> {
+        self.latest.as_ref().map(|(at, _)| *at)
+    }
+
+    /// Listed by the store, but with no recent scrape.
+    pub fn is_silent(&self) -> bool {
+        self.latest.is_none() && self.facts.role != Role::ThisHost
+    }
+
     fn is_retired(&self) -> bool {
         self.latest.as_ref().is_some_and(|(_, outcome)| outcome == names::RETIRED)
     }
@@ -160,7 +177,7 @@ impl Target {
             name: name.to_owned(),
             url: self.key.clone().unwrap_or_default(),
             dialect: self.facts.dialect.clone(),
-            up: (!silent).then_some(outcome == names::SUCCEEDED),
+            up: Some(!silent && outcome == names::SUCCEEDED),
             problem,
             last_scrape: Some(at),
             last_success: self.last_success,
