@@ -45,8 +45,10 @@ pub enum Identity {
     /// The first scrape of a process that began while we watched.
     Newborn,
     Same,
-    /// This scrape or the earlier ones have no start time.
+    /// There is no earlier start time to compare with.
     Unknown,
+    /// This scrape lacks the start time that earlier ones had.
+    Unstated,
     Changed {
         began_lately: bool,
     },
@@ -75,9 +77,7 @@ impl Meeting {
 
     /// Whether the process was at work long before we met it, so that its totals are a baseline.
     pub fn is_stranger(&self, total: f64) -> bool {
-        !self.began_lately()
-            && total > STRANGERS_TOTAL
-            && total > STRANGERS_PACE_PER_S * self.gap.as_seconds()
+        !self.began_lately() && is_too_much(total, self.gap)
     }
 
     fn began_lately(&self) -> bool {
@@ -185,7 +185,8 @@ impl Continuity {
             };
         };
         let identity = match (start, self.starts.last()) {
-            (None, _) | (_, None) => Identity::Unknown,
+            (_, None) => Identity::Unknown,
+            (None, _) => Identity::Unstated,
             (Some(start), Some(last)) if start.id == *last => Identity::Same,
             (Some(start), _) if self.starts.contains(&start.id) => Identity::Returned,
             _ => Identity::Changed {
@@ -288,6 +289,11 @@ impl Continuity {
         let health = || [up(Role::Replica, true), vec![mixed_level(proves_mixing)]].concat();
         stored.map(|at| Interval { at, replaces: true, values: health() }).collect()
     }
+}
+
+/// Whether no counter could have gone from zero to this in that time.
+pub fn is_too_much(total: f64, span: Millis) -> bool {
+    total > STRANGERS_TOTAL && total > STRANGERS_PACE_PER_S * span.as_seconds()
 }
 
 /// The signals that say whether a scrape succeeded.

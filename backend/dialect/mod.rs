@@ -24,6 +24,8 @@ pub use tracker::{Observation, Routes, Tracker, recent_requests, responses_obser
 
 /// The longest body that is read, after decompression.
 pub const MAX_BODY_BYTES: usize = 32 << 20;
+/// Lower, because parsed JSON takes many times its size.
+pub const MAX_JSON_BYTES: usize = 8 << 20;
 /// The most lines of one body that a dialect reads. Lines of other metrics are not counted.
 pub const MAX_SERIES: usize = 100_000;
 pub const MAX_MODELS: usize = 500;

@@ -11,6 +11,7 @@ const MAX_NAME_BYTES: usize = 100;
 
 /// The config's `select`, `series` and `map` keys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ReadOptions {
     pub select: Selector,
     pub series: Vec<CustomSeries>,

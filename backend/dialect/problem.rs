@@ -18,10 +18,14 @@ pub struct Problem {
 
 impl Problem {
     pub fn too_large() -> Self {
+        Self::larger_than(MAX_BODY_BYTES)
+    }
+
+    pub(super) fn larger_than(limit_bytes: usize) -> Self {
         Self::setup(format!(
             "the reply is larger than the limit of {} MiB; check that the URL is a metrics route, \
              or have the exporter send less",
-            MAX_BODY_BYTES >> 20
+            limit_bytes >> 20
         ))
     }
 

@@ -8,7 +8,10 @@ use super::continuity::{self, Birth, Continuity, Course, Outcome};
 use super::mtplx::{self, Message, MtplxMemory};
 use super::response::Body;
 use super::text::{self, Plan, TextMemory};
-use super::{MAX_BODY_BYTES, MAX_GPUS, MAX_MODELS, Problem, ReadOptions, RecentRequest, Response, known};
+use super::{
+    MAX_BODY_BYTES, MAX_GPUS, MAX_JSON_BYTES, MAX_MODELS, Problem, ReadOptions, RecentRequest, Response,
+    known,
+};
 use crate::signal::{Count, Facts, Interval, Millis, Role, SeriesKey, Signal, UnixMs, Value};
 
 /// The first byte of a checkpoint. Raise it with any change to the types inside `Memory`.
@@ -114,10 +117,14 @@ impl Tracker {
             _ if response.body.len() > MAX_BODY_BYTES => Err(Problem::too_large()),
             Body::Text => self.read_text(response),
             Body::Events => Ok(self.read_events(response)),
-            _ => match Message::of_document(response.trimmed_body()) {
+            Body::JsonObject if response.body.len() > MAX_JSON_BYTES => {
+                Err(Problem::larger_than(MAX_JSON_BYTES))
+            }
+            Body::JsonObject => match Message::of_document(response.trimmed_body()) {
                 Some(message) => Ok(self.read_poll(response, &message)),
                 None => Err(Problem::not_metrics(body)),
             },
+            _ => Err(Problem::not_metrics(body)),
         };
         let observation =
             read.unwrap_or_else(|problem| self.fail(response.at, is_snapshot(response), problem));

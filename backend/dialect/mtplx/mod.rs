@@ -84,13 +84,16 @@ impl Life {
         }
     }
 
+    /// For `/metrics`, which has no start time.
     fn is_ended_by(&self, message: &Message) -> bool {
-        let total = |counters: &[f64]| counters.iter().sum::<f64>();
-        let tools_fell = self
-            .tool_parses
-            .zip(message.tool_parses)
-            .is_some_and(|(before, now)| total(&now.map(Option::unwrap_or_default)) < total(&before));
-        tools_fell || (message.is_plain_ring() && message.ring_length < self.ring_length)
+        let tools_before: f64 = self.tool_parses.iter().flatten().sum();
+        match message.tool_parses {
+            Some(now) if tools_before > 0.0 => now.iter().flatten().sum::<f64>() < tools_before,
+            _ => {
+                let is_all_new = self.seen.as_ref().is_some_and(|seen| !seen.knows_any(&message.rows));
+                message.is_plain_ring() && message.ring_length < self.ring_length && is_all_new
+            }
+        }
     }
 }
 
@@ -144,9 +147,10 @@ impl MtplxMemory {
             Identity::Changed { .. } if was_expected => return Course::Steady,
             Identity::Changed { .. } if meeting.is_stranger(tokens) => (Life::default(), meeting.restart()),
             Identity::Changed { .. } => (Life::from_zero(), meeting.restart()),
-            _ if fell => {
-                (Life { awaits_start_time: true, ..Life::from_zero() }, Course::Restarted { doubtful: false })
-            }
+            _ if fell => (
+                Life { awaits_start_time: true, has_lifetime: false, arrived: None, ..Life::from_zero() },
+                Course::Restarted { doubtful: false },
+            ),
             _ => return Course::Steady,
         };
         self.life = life;

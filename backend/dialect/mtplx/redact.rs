@@ -28,12 +28,13 @@ pub fn redact_document(body: &[u8]) -> String {
 pub fn redact_events(body: &[u8]) -> String {
     let kept =
         events(body).into_iter().filter(|(_, data)| is_document(data) || data.get("envelope").is_some());
-    kept.map(|(name, data)| {
+    let written = kept.map(|(name, data)| {
         let kind = data["kind"].as_str().unwrap_or(&name);
         let name = KEPT_EVENTS.into_iter().find(|kept| *kept == kind).unwrap_or("message");
         format!("event: {name}\ndata: {}\n\n", copy_document(&data))
-    })
-    .collect()
+    });
+    // A bare comment is an event stream that says nothing.
+    written.reduce(|all, event| all + &event).unwrap_or_else(|| ":\n\n".to_owned())
 }
 
 fn copy_document(document: &Json) -> Json {

@@ -22,6 +22,10 @@ impl Seen {
         rows.iter().any(|row| row.is_identified && !self.knows(row))
     }
 
+    pub fn knows_any(&self, rows: &[Row]) -> bool {
+        rows.iter().any(|row| self.knows(row))
+    }
+
     /// The new rows, oldest first. They are not new again.
     pub fn admit<'a>(&mut self, message: &'a Message) -> Vec<&'a Row> {
         let anonymous: Vec<_> =

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::tally::Totals;
-use crate::dialect::short_label;
+use crate::dialect::{MAX_JSON_BYTES, short_label};
 use crate::signal::{GpuFacts, Millis, Signal, UnixMs};
 
 const RING_CAPACITY: usize = 32;
@@ -274,8 +274,11 @@ pub fn id_of(row: &Json) -> Option<String> {
     }
 }
 
-/// A prompt preview that was cut inside a character must not cost the whole reply.
+/// A stray byte in a prompt's preview must not cost the whole reply.
 pub fn parse_json(body: &[u8]) -> Option<Json> {
+    if body.len() > MAX_JSON_BYTES {
+        return None;
+    }
     serde_json::from_str(&String::from_utf8_lossy(body)).ok()
 }
 

@@ -1,7 +1,7 @@
 //! A dialect's rules and the user's, indexed by the names they read.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -56,18 +56,16 @@ pub struct Table {
 }
 
 impl Table {
-    /// Targets without options of their own share one table.
+    /// Targets with the same options share one table, for as long as any of them uses it.
     pub fn of(dialect: &'static Dialect, options: &ReadOptions) -> Arc<Self> {
-        static PLAIN: LazyLock<Mutex<Vec<Arc<Table>>>> = LazyLock::new(Mutex::default);
-        if *options != ReadOptions::default() {
-            return Arc::new(Self::build(dialect, options));
-        }
-        let mut tables = PLAIN.lock();
-        if let Some(table) = tables.iter().find(|table| table.is_of(dialect)) {
+        static BUILT: Mutex<Vec<(ReadOptions, Arc<Table>)>> = Mutex::new(Vec::new());
+        let mut built = BUILT.lock();
+        if let Some((_, table)) = built.iter().find(|(used, table)| table.is_of(dialect) && used == options) {
             return table.clone();
         }
+        built.retain(|(used, table)| Arc::strong_count(table) > 1 || *used == ReadOptions::default());
         let table = Arc::new(Self::build(dialect, options));
-        tables.push(table.clone());
+        built.push((options.clone(), table.clone()));
         table
     }
 

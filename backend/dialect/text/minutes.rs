@@ -32,7 +32,7 @@ impl Minutes {
         for at in minutes {
             let mut totals = Totals::default();
             let current = plan.readings(scan, |measurement| minute_of(measurement) == at);
-            let mut cells = totals.readings.advance(plan, current, at, Millis::MINUTE, NewSeries::FromZero);
+            let mut cells = totals.readings.advance(plan, current, at, Millis::MINUTE, NewSeries::NewLife);
             let held = self.0.entry(at).or_default();
             let mut revised = held.clone();
             revised.extend(totals.outputs.apply_rules(plan, &mut cells, Millis::MINUTE));

@@ -163,16 +163,20 @@ impl TextMemory {
             Identity::Changed { .. } => {
                 return self.start_over(meeting.restart(), meeting.is_stranger(movement.largest_main));
             }
-            Identity::Same | Identity::Unknown if baseline_was_cut => {
+            _ if baseline_was_cut => {
                 return self.start_over(Course::Steady, true);
             }
-            Identity::Same | Identity::Unknown if plan.table.dialect.role != Role::Replica => {
+            _ if plan.table.dialect.role != Role::Replica => {
                 return (Course::Steady, false);
             }
-            Identity::Same | Identity::Unknown => {}
+            Identity::Same | Identity::Unknown | Identity::Unstated => {}
         }
 
-        let may_be_another = meeting.identity == Identity::Unknown;
+        // A body that has lost its start time along with its counters is only incomplete.
+        let may_be_another = match meeting.identity {
+            Identity::Unstated => movement.any_fell(),
+            identity => identity == Identity::Unknown,
+        };
         if let Some(mut former) = self.former.take().and_then(|former| former.aged(meeting.gap)) {
             if let Some(had_other_values) = former.is_resumed_by(plan, current, &self.totals.readings) {
                 self.totals = former.into_totals(meeting.gap);

@@ -78,14 +78,16 @@ impl Movement {
         !self.reset.is_empty()
     }
 
-    /// Most main counters fell, or all vanished. After an outage even a slight fall is a fall.
+    /// Most main counters fell, or all vanished. After an outage half is enough, and a slight fall is a fall.
     pub fn is_restart(&self, interrupted: bool) -> bool {
         let (fell, went_on) = if interrupted {
             (self.main_reset + self.main_dipped, self.main_onward)
         } else {
             (self.main_reset, self.main_onward + self.main_dipped)
         };
-        fell > went_on || (went_on == 0 && !self.main_vanished.is_empty())
+        fell > went_on
+            || (interrupted && fell > 0 && fell == went_on)
+            || (went_on == 0 && !self.main_vanished.is_empty())
     }
 
     pub fn is_dip(&self) -> bool {

@@ -8,6 +8,7 @@ use super::cells::{Amount, Cells};
 use super::histogram::Cumulative;
 use super::plan::{Plan, Series};
 use crate::dialect::MAX_SERIES;
+use crate::dialect::continuity::is_too_much;
 use crate::dialect::table::TermKind;
 use crate::signal::{Millis, UnixMs};
 
@@ -150,7 +151,9 @@ impl Readings {
         let from_zero = match new {
             NewSeries::Baseline => false,
             NewSeries::FromZeroIfMadeOnUse => series.appears_on_use,
-            NewSeries::FromZero | NewSeries::NewLife => true,
+            // It was there all along, and the earlier bodies were incomplete.
+            NewSeries::FromZero => !reading.size().is_some_and(|size| is_too_much(size, gap)),
+            NewSeries::NewLife => true,
         };
         let mut is_new = false;
         let held = self.0.entry(series.id).or_insert_with(|| {
@@ -210,13 +213,13 @@ impl Readings {
     }
 }
 
-/// A body cut inside a histogram lacks its `_sum`. Waiting one scrape keeps the mean exact.
+/// A body cut inside a histogram lacks its `_sum`, or part of it. Waiting one scrape keeps the mean exact.
 fn lost_its_sum(held: &Remembered, reading: &Reading, gap: Millis) -> bool {
-    let has_sum = |reading: &Reading| match reading {
-        Reading::Histogram(histogram) => Some(histogram.sum.is_some_and(|sum| !sum.is_nan())),
-        _ => None,
+    let (Reading::Histogram(before), Reading::Histogram(now)) = (&held.reading, reading) else {
+        return false;
     };
-    held.missed <= gap && (has_sum(&held.reading), has_sum(reading)) == (Some(true), Some(false))
+    let is_lost = before.sum.is_some_and(|sum| !sum.is_nan() && !now.sum.is_some_and(|now| now >= sum));
+    is_lost && now.count >= before.count && held.missed <= gap
 }
 
 /// `born` is the age of a series that is known to have begun at zero.

@@ -1,4 +1,15 @@
 //! Everything between a response and an interval: the parser, the dialects and `import`.
 
+mod bad_input;
+mod captures;
+mod counting;
+mod engines;
+mod import;
+mod invariants;
+mod machines;
+mod manual;
+mod mtplx;
+mod options;
+mod parser;
 mod recordings;
 mod watch;

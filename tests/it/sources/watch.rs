@@ -33,9 +33,14 @@ impl Watch {
         Self::with(ReadOptions::default())
     }
 
-    pub fn with(options: ReadOptions) -> Self {
+    fn with(options: ReadOptions) -> Self {
         let tracker = Tracker::new(options.clone(), None, Facts::default());
         Self { tracker, options, now: START, intervals: Vec::new(), is_forgetful: false }
+    }
+
+    /// With a target's keys, as in the config file.
+    pub fn configured(keys: &str) -> Self {
+        Self::with(toml::from_str(keys).unwrap())
     }
 
     /// So that one body shows its lifetime totals.
@@ -162,4 +167,15 @@ pub fn assert_near(actual: impl Into<Option<f64>>, expected: f64, tolerance: f64
 /// One of our constructed bodies.
 pub fn capture(name: &str) -> String {
     std::fs::read_to_string(crate::support::repository().join("tests/captures").join(name)).unwrap()
+}
+
+/// What `check` says of a body.
+pub fn report_on(body: &str) -> inferscope::dialect::Report {
+    inferscope::dialect::inspect(&[reply(START, 200, body)], &ReadOptions::default())
+}
+
+pub fn seeded(cases: u32) -> proptest::test_runner::TestRunner {
+    use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+    let config = Config { cases, failure_persistence: None, ..Config::default() };
+    TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
 }
