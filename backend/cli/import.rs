@@ -4,16 +4,16 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::collect::recording::{BadLine, Reader};
+use crate::collect::recording::{BadLine, Reader, Scrape};
 use crate::collect::replay::{Opening, Replayed};
 use crate::config::EndpointName;
 use crate::signal::{TimeRange, UnixMs};
 use crate::store::{Open, Store};
 use crate::{dialect, remote, watch};
 
-const BAD_LINES_SHOWN: u64 = 10;
+const BAD_LINES_SHOWN: usize = 10;
 
 /// Add recordings, or what a Prometheus has scraped, to an endpoint's history at their own times
 #[derive(clap::Args)]
@@ -34,16 +34,18 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     // Every file is tried first, so that a misspelt name leaves nothing half done.
-    for path in &arguments.files {
-        Opening::read(Reader::new(open(path)?)?.flatten()).map(drop).or_else(|cause| refuse(path, cause))?;
-    }
+    let recordings = arguments.files.iter().map(|path| Recording::open(path)).collect::<Result<_>>()?;
     let store = Store::open(&arguments.data.path()?, Open::Writer).await?;
-    let outcome = import(&store, &arguments).await;
+    let outcome = import(&store, &arguments, recordings).await;
     store.close().await;
     outcome
 }
 
-async fn import(store: &Store, Arguments { name, files, server, .. }: &Arguments) -> Result<()> {
+async fn import(
+    store: &Store,
+    Arguments { name, server, .. }: &Arguments,
+    recordings: Vec<(Opening, Recording)>,
+) -> Result<()> {
     let mut is_changed = false;
     if server.is_given() {
         let imported = remote::import(store, name.as_str(), server, UnixMs::now()).await?;
@@ -54,10 +56,8 @@ async fn import(store: &Store, Arguments { name, files, server, .. }: &Arguments
         }
         is_changed = imported.scrapes > 0;
     }
-    for path in files {
-        let replayed = import_file(store, name, path).await?;
-        println!("{}: {}", path.display(), describe(&replayed));
-        is_changed |= replayed.added > 0;
+    for (opening, recording) in recordings {
+        is_changed |= recording.import(opening, store, name).await? > 0;
     }
     store.compact().await?;
     let endpoint = store.ensure_endpoint(name.as_str()).await?;
@@ -72,49 +72,70 @@ async fn import(store: &Store, Arguments { name, files, server, .. }: &Arguments
     Ok(())
 }
 
-fn open(path: &Path) -> Result<File> {
-    ensure!(!path.is_dir(), "{} is a folder; name the recordings in it", path.display());
-    File::open(path).with_context(|| format!("cannot read {}", path.display()))
+/// The scrapes of one file, which is read once, since it may be a pipe.
+struct Recording {
+    label: String,
+    lines: Reader,
+    progress: ProgressBar,
+    first_bad_lines: Vec<BadLine>,
+    bad_lines: usize,
 }
 
-/// A file with no usable scrape is best explained by its first bad line, if it has one.
-fn refuse(path: &Path, cause: anyhow::Error) -> Result<()> {
-    match Reader::new(open(path)?)?.next() {
-        Some(Err(bad)) => {
-            bail!(
-                "{} is not a recording: {bad}; make one with `inferscope record URL --out FILE`",
-                path.display()
-            )
-        }
-        _ => Err(cause.context(format!("cannot import {}", path.display()))),
+impl Iterator for Recording {
+    type Item = Scrape;
+
+    fn next(&mut self) -> Option<Scrape> {
+        self.lines.find_map(|line| {
+            let note = |bad| {
+                self.bad_lines += 1;
+                self.first_bad_lines.extend((self.bad_lines <= BAD_LINES_SHOWN).then_some(bad));
+            };
+            line.map_err(note).ok()
+        })
     }
 }
 
-async fn import_file(store: &Store, endpoint: &EndpointName, path: &Path) -> Result<Replayed> {
-    let file = open(path)?;
-    let label = path.display().to_string();
-    let progress = ProgressBar::new(file.metadata()?.len())
-        .with_style(ProgressStyle::with_template("{msg} {wide_bar} {percent}% {eta}")?)
-        .with_message(label.clone())
-        .with_finish(ProgressFinish::AndClear);
-    let mut bad_lines = 0;
-    let mut report = |bad: BadLine| {
-        bad_lines += 1;
-        if bad_lines <= BAD_LINES_SHOWN {
-            progress.suspend(|| eprintln!("warning: {label}: {bad}, so it is left out"));
+impl Recording {
+    fn open(path: &Path) -> Result<(Opening, Self)> {
+        let label = path.display().to_string();
+        ensure!(!path.is_dir(), "{label} is a folder; name the recordings in it");
+        let file = File::open(path).with_context(|| format!("cannot read {label}"))?;
+        let progress =
+            ProgressBar::with_draw_target(Some(file.metadata()?.len()), ProgressDrawTarget::hidden())
+                .with_style(ProgressStyle::with_template("{msg} {wide_bar} {percent}% {eta}")?)
+                .with_message(label.clone());
+        let lines = Reader::new(progress.wrap_read(file)).with_context(|| format!("cannot read {label}"))?;
+        let mut recording = Self { label, lines, progress, first_bad_lines: Vec::new(), bad_lines: 0 };
+        let opening = Opening::read(&mut recording);
+        let label = &recording.label;
+        match (opening, recording.first_bad_lines.first()) {
+            (Ok(opening), _) => Ok((opening, recording)),
+            (Err(_), Some(bad)) => {
+                bail!("{label} is not a recording: {bad}; make one with `inferscope record URL --out FILE`")
+            }
+            (Err(cause), None) => Err(cause.context(format!("cannot import {label}"))),
         }
-    };
-    let mut scrapes =
-        Reader::new(progress.wrap_read(file))?.filter_map(|line| line.map_err(&mut report).ok());
-    let replayed = Opening::read(&mut scrapes)?.replay(scrapes, store, endpoint.as_str(), &label).await?;
-    drop(progress);
-    if bad_lines > BAD_LINES_SHOWN {
-        eprintln!("warning: {label}: {bad_lines} lines in all were left out");
     }
-    if let Some(warning) = &replayed.warning {
-        eprintln!("warning: {label}: {warning}");
+
+    /// Says what it did, and gives the number of scrapes added.
+    async fn import(mut self, opening: Opening, store: &Store, endpoint: &EndpointName) -> Result<u64> {
+        let label = self.label.clone();
+        self.progress.set_draw_target(ProgressDrawTarget::stderr());
+        let replayed = opening.replay(&mut self, store, endpoint.as_str(), &label).await;
+        self.progress.finish_and_clear();
+        let replayed = replayed?;
+        for bad in &self.first_bad_lines {
+            eprintln!("warning: {label}: {bad}, so it is left out");
+        }
+        if self.bad_lines > BAD_LINES_SHOWN {
+            eprintln!("warning: {label}: {} lines in all were left out", self.bad_lines);
+        }
+        if let Some(warning) = &replayed.warning {
+            eprintln!("warning: {label}: {warning}");
+        }
+        println!("{label}: {}", describe(&replayed));
+        Ok(replayed.added)
     }
-    Ok(replayed)
 }
 
 fn describe(Replayed { added, failed, span, dialect, .. }: &Replayed) -> String {

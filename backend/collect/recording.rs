@@ -113,7 +113,7 @@ impl Reader {
         match read {
             Ok(MAX_LINE_BYTES) => Err(format!("is longer than the limit of {} MiB", MAX_LINE_BYTES >> 20)),
             Ok(length) => Ok(length),
-            Err(cause) => Err(format!("and any after it cannot be read ({cause})")),
+            Err(cause) => Err(format!("cannot be read, nor can the rest of the file ({cause})")),
         }
     }
 }

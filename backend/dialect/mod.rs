@@ -18,7 +18,7 @@ mod tracker;
 pub use mtplx::RecentRequest;
 pub use options::{CustomKind, CustomSeries, Mapping, ReadOptions, Selector};
 pub use problem::Problem;
-pub use report::{Report, explain_missing, inspect, names, title};
+pub use report::{Report, all, explain_missing, inspect, signals_given, title};
 pub use response::{Response, redact};
 pub use tracker::{Observation, Routes, Tracker, recent_requests, responses_observed};
 

@@ -43,10 +43,6 @@ const MTPLX_HINTS: &[(&[Signal], &str)] = &[
         &[Running, Queued, RequestsArrived, MemoryBytes, MemoryUsage],
         "MTPLX reports this on /v1/mtplx/snapshot only",
     ),
-    (
-        &[Ttft, Tpot, QueueTime, SpecDrafts, SpecDraftTokens, SpecAcceptedTokens],
-        "MTPLX reports this with each request, in its current releases",
-    ),
 ];
 
 /// What `check` prints.
@@ -157,11 +153,7 @@ fn advice_on(dialect: &str, missing: &[Signal]) -> Vec<String> {
 pub fn explain_missing(dialect: &str, signal: Signal) -> String {
     let known = known::named(dialect);
     let hints = if dialect == mtplx::NAME { MTPLX_HINTS } else { known.map_or(&[][..], |known| known.hints) };
-    let is_read = known.is_some_and(|known| {
-        signals_of(known)
-            .into_iter()
-            .any(|read| public_name(read).is_some_and(|name| Some(name) == public_name(signal)))
-    });
+    let is_read = public_name(signal).is_some_and(|name| signals_given(dialect).contains(name));
     let title = title(dialect);
     match hints.iter().find(|(signals, _)| signals.contains(&signal)) {
         Some((_, hint)) => (*hint).to_owned(),
@@ -183,7 +175,21 @@ pub fn title(dialect: &str) -> &str {
     if dialect == mtplx::NAME { "MTPLX" } else { known::named(dialect).map_or(dialect, |known| known.title) }
 }
 
-/// Every dialect that is detected.
-pub fn names() -> BTreeSet<&'static str> {
-    known::ALL.iter().map(|dialect| dialect.name).chain([mtplx::NAME]).collect()
+/// Every dialect that is detected, with its role, by name.
+pub fn all() -> Vec<(&'static str, Role)> {
+    let mut all: Vec<_> = known::ALL.iter().map(|dialect| (dialect.name, dialect.role)).collect();
+    all.push((mtplx::NAME, Role::Replica));
+    all.sort_by_key(|(name, _)| *name);
+    all.dedup();
+    all
+}
+
+/// The signals that some release of a dialect gives, as `check` names them.
+pub fn signals_given(dialect: &str) -> BTreeSet<&'static str> {
+    let signals = if dialect == mtplx::NAME {
+        mtplx::signals()
+    } else {
+        known::named(dialect).map(signals_of).unwrap_or_default()
+    };
+    signals.into_iter().filter_map(public_name).collect()
 }

@@ -45,6 +45,7 @@ fn rules() -> Vec<Rule> {
         rule(ReportedSpecAcceptedPerStep, accepted_per_step(gauge("spec_decode_acceptance_length"))),
         rule(ProcessMemoryBytes, gauge("cpu_memory_usage_bytes")),
     ];
-    rules.extend(speculation());
+    // It does not count drafts.
+    rules.extend(speculation().into_iter().filter(|rule| rule.signal != SpecDrafts));
     rules
 }

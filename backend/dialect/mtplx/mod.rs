@@ -8,7 +8,7 @@ mod ring;
 mod tally;
 mod wire;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -97,6 +97,13 @@ impl Life {
     }
 }
 
+/// What a server gives that reports everything.
+pub(super) fn signals() -> BTreeSet<Signal> {
+    let model = Label::default();
+    let counted = Tally::default().into_values(&model, Millis::ZERO).map(|(key, _)| key.signal);
+    counted.chain(levels(&Gauges::default(), &model).map(|(key, _)| key.signal)).collect()
+}
+
 impl MtplxMemory {
     pub fn recent_requests(self) -> Vec<RecentRequest> {
         self.recent.into()
@@ -127,8 +134,13 @@ impl MtplxMemory {
         let mut tally = Tally::default();
         self.count_requests(at, message, is_baseline, &mut tally);
         self.count_tool_parses(message, &mut tally);
-        let mut values = tally.into_values(self.abilities, &self.model, meeting.gap);
-        values.extend(self.levels(&message.gauges));
+        self.active_requests = message.gauges.active_requests.or(self.active_requests);
+        let counted =
+            tally.into_values(&self.model, meeting.gap).filter(|(key, _)| self.abilities.gives(key.signal));
+        let measured = levels(&message.gauges, &self.model)
+            .into_iter()
+            .filter_map(|(key, level)| Some((key, Value::Level(Level::of(level?)))));
+        let mut values: Vec<_> = counted.chain(measured).collect();
         let signals = values.iter().map(|(key, _)| key.signal).collect();
         if is_baseline {
             values.retain(|(key, _)| key.signal.kind() == Kind::Level);
@@ -230,28 +242,23 @@ impl MtplxMemory {
         });
         self.recent.truncate(RECENT_REQUESTS);
     }
+}
 
-    fn levels(&mut self, gauges: &Gauges) -> impl Iterator<Item = (SeriesKey, Value)> {
-        self.active_requests = gauges.active_requests.or(self.active_requests);
-        let share =
-            |part: Option<f64>| Some(part? / gauges.machine_memory_bytes.filter(|total| *total > 0.0)?);
-        let running =
-            gauges.active_requests.map(|active| (active - gauges.queued.unwrap_or_default()).max(0.0));
-        let of_model = |signal| SeriesKey { model: self.model.clone(), ..SeriesKey::whole(signal) };
-        let of_gpu = |signal| SeriesKey::with_part(signal, GPU_PART.into());
-        let levels = [
-            (of_model(Signal::Running), running),
-            (of_model(Signal::Queued), gauges.queued),
-            (SeriesKey::whole(Signal::CpuUsage), gauges.cpu_usage),
-            (SeriesKey::whole(Signal::MemoryBytes), gauges.memory_bytes),
-            (SeriesKey::whole(Signal::MemoryUsage), share(gauges.memory_bytes)),
-            (of_gpu(Signal::GpuUtilization), gauges.gpu_utilization),
-            (of_gpu(Signal::GpuMemoryBytes), gauges.gpu_memory_bytes),
-            (of_gpu(Signal::GpuMemoryUsage), share(gauges.gpu_memory_bytes)),
-        ];
-        levels.into_iter().filter_map(|(key, level)| {
-            let level = if key.signal.is_share() { level?.min(1.0) } else { level? };
-            Some((key, Value::Level(Level::of(level))))
-        })
-    }
+fn levels(gauges: &Gauges, model: &Label) -> [(SeriesKey, Option<f64>); 8] {
+    let share = |part: Option<f64>| {
+        Some((part? / gauges.machine_memory_bytes.filter(|total| *total > 0.0)?).min(1.0))
+    };
+    let running = gauges.active_requests.map(|active| (active - gauges.queued.unwrap_or_default()).max(0.0));
+    let of_model = |signal| SeriesKey { model: model.clone(), ..SeriesKey::whole(signal) };
+    let of_gpu = |signal| SeriesKey::with_part(signal, GPU_PART.into());
+    [
+        (of_model(Signal::Running), running),
+        (of_model(Signal::Queued), gauges.queued),
+        (SeriesKey::whole(Signal::CpuUsage), gauges.cpu_usage),
+        (SeriesKey::whole(Signal::MemoryBytes), gauges.memory_bytes),
+        (SeriesKey::whole(Signal::MemoryUsage), share(gauges.memory_bytes)),
+        (of_gpu(Signal::GpuUtilization), gauges.gpu_utilization),
+        (of_gpu(Signal::GpuMemoryBytes), gauges.gpu_memory_bytes),
+        (of_gpu(Signal::GpuMemoryUsage), share(gauges.gpu_memory_bytes)),
+    ]
 }

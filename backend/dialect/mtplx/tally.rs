@@ -60,7 +60,7 @@ impl Abilities {
         }
     }
 
-    fn gives(self, signal: Signal) -> bool {
+    pub fn gives(self, signal: Signal) -> bool {
         match signal {
             RequestsCompleted | E2e | UntimedRequests => true,
             RequestsArrived => self.has_lifetime,
@@ -140,12 +140,7 @@ impl Tally {
         self.totals.requests + self.totals.cancelled + self.failed()
     }
 
-    pub fn into_values(
-        self,
-        abilities: Abilities,
-        model: &Label,
-        covered: Millis,
-    ) -> Vec<(SeriesKey, Value)> {
+    pub fn into_values(self, model: &Label, covered: Millis) -> impl Iterator<Item = (SeriesKey, Value)> {
         let counts = [
             (RequestsArrived, self.arrived),
             (RequestsCompleted, self.totals.requests),
@@ -165,13 +160,12 @@ impl Tally {
         let counts = counts
             .into_iter()
             .chain(tool_parses)
-            .map(|(signal, increase)| (signal, Value::Count(Count { increase, covered })));
+            .map(move |(signal, increase)| (signal, Value::Count(Count { increase, covered })));
         let observed =
             OBSERVED.map(|(signal, _)| signal).into_iter().zip(self.observed.map(Value::Distribution));
-        let given = counts.chain(observed).filter(|(signal, _)| abilities.gives(*signal));
-        given
+        counts
+            .chain(observed)
             .map(|(signal, value)| (SeriesKey { model: model.clone(), ..SeriesKey::whole(signal) }, value))
-            .collect()
     }
 }
 

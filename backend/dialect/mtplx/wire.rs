@@ -228,7 +228,7 @@ impl Gauges {
             number(&scheduler["ar_batch"], &["pending"]),
             number(&document["engine_stats"], &["scheduler_queued"]),
         ];
-        let percent = |key| number(&document["latest"], &[key]).map(|percent| percent / 100.0);
+        let percent = |key| number(&document["latest"], &[key]).map(|percent| (percent / 100.0).min(1.0));
         Self {
             active_requests: number(document, &["active_requests"]),
             queued: queues.into_iter().flatten().reduce(f64::max),
