@@ -14,19 +14,14 @@ use crate::signal::Millis;
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Reaching the URLs")]
 pub struct TargetFlags {
-    /// A bearer token. Other users can see flags, so prefer the variable or --token-file
-    #[arg(
-        id = "target_token",
-        long = "token",
-        env = "INFERSCOPE_TOKEN",
-        value_name = "TOKEN",
-        hide_env_values = true
-    )]
-    token: Option<SecretString>,
+    /// The targets' API key. Other users can see flags, so prefer the variable or the file
+    // Not `INFERSCOPE_TOKEN`: scripts keep inferscope's own token there, which no target may see.
+    #[arg(long, env = "INFERSCOPE_BEARER_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    bearer_token: Option<SecretString>,
 
-    /// A file that holds the bearer token, read again at each scrape
-    #[arg(long, env = "INFERSCOPE_TOKEN_FILE", value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    /// A file that holds that key, read again at each scrape
+    #[arg(long, env = "INFERSCOPE_BEARER_TOKEN_FILE", value_name = "FILE")]
+    bearer_token_file: Option<PathBuf>,
 
     /// A Databricks service principal's OAuth client id
     #[arg(long, env = "INFERSCOPE_CLIENT_ID", value_name = "ID")]
@@ -52,7 +47,12 @@ pub struct TargetFlags {
 impl TargetFlags {
     pub fn options(&self) -> Result<TargetOptions> {
         let credentials = Credentials {
-            token: self.token_file.as_deref().map(read_secret_file).transpose()?.or(self.token.clone()),
+            token: self
+                .bearer_token_file
+                .as_deref()
+                .map(read_secret_file)
+                .transpose()?
+                .or(self.bearer_token.clone()),
             client_id: self.client_id.clone(),
             client_secret: self.client_secret.clone(),
             ..Credentials::default()
@@ -63,7 +63,7 @@ impl TargetFlags {
             Ok((name.to_owned(), value.into()))
         });
         Ok(TargetOptions {
-            credential: self.token_file.clone().map(Credential::BearerFile).or(credential),
+            credential: self.bearer_token_file.clone().map(Credential::BearerFile).or(credential),
             headers: parse_headers(headers.collect::<Result<Vec<_>>>()?)?,
             ca_pem: self.ca_file.as_deref().map(read_text_file).transpose()?,
             timeout: self.timeout,

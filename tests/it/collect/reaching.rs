@@ -52,7 +52,7 @@ async fn credentials_come_from_a_variable_or_the_url_and_skip_the_environments_p
         let mut command = inferscope();
         command
             .args(["check", &url, "--header", "X-Team: ml"])
-            .envs(token.map(|token| ("INFERSCOPE_TOKEN", token)));
+            .envs(token.map(|token| ("INFERSCOPE_BEARER_TOKEN", token)));
         command.env("HTTP_PROXY", "http://127.0.0.1:1").env("NO_PROXY", "").output().unwrap().status.success()
     };
     assert!(check(format!("{}/locked/metrics", engine.address), Some("from-variable")));

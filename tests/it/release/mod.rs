@@ -1,1 +1,3 @@
 //! What later releases must keep.
+
+mod interface;
