@@ -1,1 +1,18 @@
 //! Incidents, objectives, headroom, comparisons and alerts.
+
+mod alerts;
+mod analyses;
+mod conditions;
+mod gpus;
+mod lifecycle;
+mod receiver;
+mod recordings;
+mod script;
+mod settings;
+mod simulated;
+
+#[test]
+#[ignore = "needs Node and Chromium"]
+fn in_a_browser() {
+    crate::support::browser_test("incidents.test.js");
+}

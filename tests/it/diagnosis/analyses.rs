@@ -1,0 +1,167 @@
+//! Objectives, headroom and comparisons, through the API.
+
+use inferscope::demo::{Engine, Fault, Scenario};
+use inferscope::signal::Signal::*;
+use inferscope::signal::TimeRange;
+use serde_json::{Value, json};
+
+use super::script::{Scrape, Script, at, minutes};
+use super::simulated::simulate;
+use crate::support::Server;
+
+const API: &str = "/api/v1/endpoints/chat";
+
+async fn serve(script: &Script) -> Server {
+    script.incidents().await;
+    Server::start(script.folder.path(), &["serve"])
+}
+
+async fn post(server: &Server, route: &str, body: Value) -> (u16, Value) {
+    let reply = server.client.post(format!("{}{API}/{route}", server.url)).json(&body).send().await.unwrap();
+    (reply.status().as_u16(), reply.json().await.unwrap())
+}
+
+#[track_caller]
+fn assert_bounds(bounds: &Value, low: f64, high: f64) {
+    let is_near = |key: &str, expected: f64| (bounds[key].as_f64().unwrap() - expected).abs() < 1e-9;
+    assert!(is_near("low", low) && is_near("high", high), "{bounds} is not {low} to {high}");
+}
+
+#[tokio::test]
+async fn attainment_is_given_by_its_certain_bounds() {
+    // Of 100 first tokens, 90 come within 1 s and 98 within 2.5 s. One request in 100 fails.
+    let script = Script::new().await;
+    let traffic = |scrape: &mut Scrape| {
+        scrape
+            .observe(Ttft, &[(9.0, 0.7), (0.8, 2.0), (0.2, 4.0)])
+            .observe(E2e, &[(9.5, 2.0), (0.2, 4.0), (0.3, 8.0)]);
+        scrape.set(RequestsCompleted, 9.9).set(Requests5xx, 0.1);
+    };
+    script.replica("node:8000", 10, traffic).await;
+    let server = serve(&script).await;
+    let objectives = [
+        json!({"measure": "ttft", "within": "2s", "target": "95%"}),
+        json!({"measure": "e2e", "within": 4, "target": 0.9}),
+        json!({"measure": "success", "target": 99.9}),
+        json!({"measure": "itl", "within": "50ms", "target": "99 %"}),
+    ];
+    for objective in objectives {
+        assert_eq!(post(&server, "objectives", objective).await.0, 201);
+    }
+
+    let reply = server.json(&format!("{API}/objectives")).await;
+    let [ttft, e2e, success, itl] = reply["objectives"].as_array().unwrap().as_slice() else {
+        panic!("{reply}")
+    };
+    assert_eq!(ttft["text"], "95% of requests get a first token within 2 s");
+    let standings = [ttft, e2e, success].map(|objective| objective["attainment"]["standing"].clone());
+    assert_eq!(standings, ["undecided", "met", "missed"]);
+    assert_bounds(&ttft["attainment"]["attained"], 0.90, 0.98);
+    assert_bounds(&ttft["attainment"]["burn_rate"], 0.4, 2.0);
+    assert_bounds(&ttft["attainment"]["budget_left"], -1.0, 0.6);
+    assert_eq!(ttft["attainment"]["nearest_edges_s"], json!([1.0, 2.5]));
+    assert_bounds(&success["attainment"]["burn_rate"], 10.0, 10.0);
+    assert_bounds(&reply["joint_attainment"], 0.85, 0.97);
+    assert!(itl["attainment"].is_null(), "what was not measured is not judged");
+    assert!(server.text("/endpoints/chat/objectives").await.contains("90–98%"));
+
+    let remove = server.client.delete(format!("{}{API}/objectives/{}", server.url, itl["id"]));
+    assert_eq!(remove.send().await.unwrap().status(), 204);
+    let bad = [
+        (json!({"measure": "ttft", "target": "95%"}), "needs a limit"),
+        (json!({"measure": "success", "target": "100%"}), "below 100%"),
+        (json!({"measure": "success", "target": "most"}), "not a share"),
+    ];
+    for (objective, words) in bad {
+        let (status, reply) = post(&server, "objectives", objective).await;
+        assert!(status == 400 && reply["error"].as_str().unwrap().contains(words), "{reply}");
+    }
+    assert_eq!(server.json(&format!("{API}/objectives")).await["objectives"].as_array().unwrap().len(), 3);
+}
+
+/// Each share of the capacity for 25 minutes, and then a present at 40%.
+async fn headroom_after(shares: &[f64], even: bool) -> (f64, Value) {
+    let mut scenario = Scenario::new(Engine::Vllm, 5);
+    scenario.traffic.even = even;
+    let capacity = scenario.capacity_per_second();
+    scenario.traffic.per_second = capacity;
+    let mut from = -2;
+    for share in shares.iter().chain(&[0.4]) {
+        scenario.inject(Fault::Traffic(*share), minutes(from, from.max(0) + 25));
+        from = from.max(0) + 25;
+    }
+    let script = simulate(scenario, minutes(0, from), 60).await;
+    (capacity, serve(&script).await.json(&format!("{API}/headroom")).await)
+}
+
+#[tokio::test]
+async fn headroom_contains_a_known_capacity() {
+    for even in [true, false] {
+        let (capacity, reply) = headroom_after(&[0.3, 0.5, 0.65, 0.8, 0.95, 1.15], even).await;
+        let figure =
+            |name: &str| reply["headroom"][name].as_f64().unwrap_or_else(|| panic!("{name} in {reply:#}"));
+        let truth = capacity / figure("current_per_s") - 1.0;
+        assert!(
+            (figure("headroom_low")..=figure("headroom_high")).contains(&truth),
+            "{capacity} in {reply:#}"
+        );
+        assert!(
+            figure("fails_per_s") < 2.5 * figure("holds_per_s"),
+            "the range is too wide to help: {reply:#}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn headroom_is_never_extrapolated() {
+    let (capacity, reply) = headroom_after(&[0.2, 0.5], true).await;
+    assert!(reply["summary"].as_str().unwrap().contains("limit not seen"), "{reply:#}");
+    assert!(reply["headroom"]["fails_per_s"].is_null());
+    assert!((reply["headroom"]["holds_per_s"].as_f64().unwrap() / capacity - 0.5).abs() < 0.02, "{reply:#}");
+}
+
+/// A note 100 minutes in. The earlier traffic has both loads, as a day's does.
+async fn compared(after: Option<Fault>, seed: u64) -> Value {
+    let mut scenario = Scenario::new(Engine::Vllm, seed);
+    scenario.inject(Fault::Traffic(2.0), minutes(0, 35));
+    after.into_iter().for_each(|fault| scenario.inject(fault, TimeRange::new(at(6000), at(9000))));
+    let script = simulate(scenario, minutes(0, 145), 60).await;
+    script.store.add_note(script.endpoint().await, at(6000), "Deploy").await.unwrap();
+    let server = serve(&script).await;
+    assert!(server.text("/endpoints/chat/comparison").await.contains("Deploy"));
+    server.json(&format!("{API}/comparison")).await
+}
+
+#[tokio::test]
+async fn a_change_is_blamed_on_the_server_or_on_the_traffic() {
+    let cases = [
+        (Some(Fault::Slowdown(1.3)), "server"),
+        (Some(Fault::Traffic(2.0)), "traffic"),
+        (None, "no_clear_change"),
+        (Some(Fault::LongContexts(2.0)), "not_comparable"),
+    ];
+    for (seed, (fault, verdict)) in (6..).zip(cases) {
+        let reply = compared(fault, seed).await;
+        assert_eq!(reply["verdict"], verdict, "{fault:?} gave {reply:#}");
+        if verdict == "server" {
+            let per_token =
+                reply["effects"].as_array().unwrap().iter().find(|effect| effect["latency"] == "per_token");
+            let mean = |side: &str| per_token.unwrap()[side].as_f64().unwrap();
+            assert!((1.25..1.45).contains(&(mean("after_mean_s") / mean("expected_mean_s"))), "{reply:#}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn too_little_history_is_said_to_be_so() {
+    let script = Script::new().await;
+    script
+        .replica("node:8000", 4, |scrape| _ = scrape.once(Restarts, "", f64::from(scrape.second == 120)))
+        .await;
+    let server = serve(&script).await;
+    assert!(server.json(&format!("{API}/headroom")).await["headroom"].is_null());
+    for query in ["", "?at=1999-01-01", "?at=now"] {
+        assert_eq!(server.json(&format!("{API}/comparison{query}")).await["verdict"], "not_comparable");
+    }
+    assert_eq!(server.get(&format!("{API}/comparison?at=then")).await.status(), 400);
+}
