@@ -116,9 +116,6 @@ tables! {
         per_token_rise: Millis = Millis(5), "duration";
         clear_times: f64 = 1.15, "amount";
     }
-    MixedReplicas {
-        clear_after: Millis = Millis::minutes(30), "duration";
-    }
     SloBurn {
         fast: f64 = 14.4, "amount";
         medium: f64 = 6.0, "amount";
@@ -145,6 +142,5 @@ pub struct Thresholds {
     pub imbalance: Imbalance,
     pub gpu: Gpu,
     pub regression: Regression,
-    pub mixed_replicas: MixedReplicas,
     pub slo_burn: SloBurn,
 }

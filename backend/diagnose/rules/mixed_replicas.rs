@@ -1,10 +1,12 @@
-//! One URL answers from several replicas in turn. The tracker notices; this reports it.
+//! One URL answers from several replicas in turn. The tracker notices, and says so until it has
+//! met only one for half an hour; this reports it.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Scene, Verdict};
 use crate::diagnose::rolling::Streak;
 use crate::diagnose::{Evidence, Severity};
+use crate::signal::Millis;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MixedReplicas {
@@ -17,7 +19,7 @@ impl MixedReplicas {
         self.mixed.track(&scene.moment, scene.reading.mixed);
         self.single.track(&scene.moment, !scene.reading.mixed);
         let Some(since) = self.mixed.since() else {
-            return Verdict::clears_if(self.single.lasted(scene.thresholds.mixed_replicas.clear_after));
+            return Verdict::clears_if(self.single.lasted(Millis::ZERO));
         };
         let scrapes = self.mixed.scrapes() as f64;
         Verdict::Fires(Finding {

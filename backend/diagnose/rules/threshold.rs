@@ -15,6 +15,7 @@ use crate::signal::{Millis, TimeRange};
 
 const EXAMPLE: &str = "write one like ttft_p95_s > 2 for 5m";
 const MOST_CHARACTERS: usize = 200;
+const LONGEST_DURATION: Millis = Millis::days(30);
 const LONGEST_CLEARING: Millis = Millis::minutes(5);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +52,7 @@ impl FromStr for ThresholdRule {
             Some((limit, duration)) => (limit, parse_duration(duration)?),
             None => (rest.as_str(), Millis::MINUTE),
         };
+        ensure!(duration <= LONGEST_DURATION, "a rule can wait for {LONGEST_DURATION} at most; {EXAMPLE}");
         let limit = read_limit(limit.trim(), column.unit())
             .with_context(|| format!("the rule {text:?} does not compare with a number; {EXAMPLE}"))?;
         ensure!(
