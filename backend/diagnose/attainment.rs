@@ -106,7 +106,7 @@ pub enum Standing {
 #[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct Attainment {
     pub standing: Standing,
-    /// The observations judged.
+    /// The observations judged. For a fleet's availability it is only a weight of time.
     pub count: f64,
     /// The share that was good.
     pub attained: Bounds,

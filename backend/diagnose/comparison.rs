@@ -185,17 +185,18 @@ impl Comparison {
 impl Effect {
     /// The server's effect as a share, if it is both certain and notable.
     pub fn server_share(&self) -> Option<f64> {
-        clear_share(self.after_mean_s / self.expected_mean_s - 1.0, self.server_effect_s)
+        clear_share(self.expected_mean_s, self.after_mean_s, self.server_effect_s)
     }
 
     pub fn traffic_share(&self) -> Option<f64> {
-        clear_share(self.expected_mean_s / self.before_mean_s - 1.0, self.traffic_effect_s)
+        clear_share(self.before_mean_s, self.expected_mean_s, self.traffic_effect_s)
     }
 }
 
-fn clear_share(share: f64, interval: Bounds) -> Option<f64> {
-    (share.is_finite() && share.abs() >= NOTABLE_LATENCY && (interval.low > 0.0 || interval.high < 0.0))
-        .then_some(share)
+/// An interval from a dozen blocks is itself rough, so it has to clear zero by a margin.
+fn clear_share(from: f64, to: f64, interval: Bounds) -> Option<f64> {
+    let (share, margin) = (ratio(to, from)? - 1.0, from * NOTABLE_LATENCY / 2.0);
+    (share.abs() >= NOTABLE_LATENCY && (interval.low > margin || interval.high < -margin)).then_some(share)
 }
 
 impl Side {

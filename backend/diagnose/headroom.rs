@@ -21,8 +21,8 @@ const LENGTH_FACTOR: f64 = 1.5;
 const HIT_RATIO_DIFFERENCE: f64 = 0.25;
 /// With no objective, latency fails at this many times its value under light load.
 const FAILING_TIMES: f64 = 2.0;
-/// A queue is steady unless it grows by this share of the arrivals.
-const QUEUE_GROWTH: f64 = 0.02;
+/// A queue is steady unless it grows, and completions fall short, by this share of the arrivals.
+const QUEUE_GROWTH: f64 = 0.03;
 /// A queue that holds more than this many seconds of work is a backlog.
 const BACKLOG_S: f64 = 1.0;
 
@@ -90,7 +90,10 @@ impl Headroom {
         let fails_from = |index: &usize| bins[*index..].iter().take(2).all(|bin| bin.fails);
         let first_failing = (0..bins.len()).find(fails_from).unwrap_or(bins.len());
         let holds_per_s = bins[..first_failing].last().map(|bin| bin.load_per_s);
-        let fails_per_s = bins.get(first_failing).map(|bin| bin.highest_per_s);
+        // Without an objective a slower server has not yet failed, so the range runs on to the load
+        // that it could not keep up with, if it has met one.
+        let overwhelmed = bins[first_failing..].iter().find(|bin| bin.queue_grows && objective.is_none());
+        let fails_per_s = overwhelmed.or(bins.get(first_failing)).map(|bin| bin.highest_per_s);
         let current_per_s = total_since(minutes, now - RECENT).load().unwrap_or(0.0);
         let over_current =
             |load: Option<f64>| load.filter(|_| current_per_s > 0.0).map(|load| load / current_per_s - 1.0);
@@ -200,7 +203,8 @@ impl Gathered {
             latency_s: Spread::of(&self.latencies).percentile(quantile)?.estimate,
             requests: traffic.requests,
             minutes: (traffic.seconds / 60.0).round(),
-            queue_grows: self.queue_growth > QUEUE_GROWTH * traffic.arrived,
+            queue_grows: self.queue_growth.min(traffic.arrived - traffic.requests)
+                > QUEUE_GROWTH * traffic.arrived,
             fails: false,
         })
     }

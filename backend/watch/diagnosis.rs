@@ -14,7 +14,7 @@ const SURVEY_FROM: Millis = Millis::minutes(10);
 
 /// `(scrapes a minute, step)`: about a scrape a step, so that cost follows the data.
 const STEPS: [(u64, Millis); 4] =
-    [(20, Millis::seconds(2)), (9, Millis::seconds(5)), (4, Millis::seconds(10)), (2, Millis::seconds(30))];
+    [(20, Millis::seconds(2)), (9, Millis::seconds(5)), (3, Millis::seconds(10)), (2, Millis::seconds(30))];
 
 fn step_for(scrapes_a_minute: u64) -> Millis {
     STEPS.iter().find(|(least, _)| scrapes_a_minute >= *least).map_or(Millis::MINUTE, |(_, step)| *step)

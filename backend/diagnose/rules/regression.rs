@@ -78,7 +78,9 @@ impl Regression {
                 && slowdown.slow_share < 1.0 - SLOW_MINUTES
                 || slowdown.mean_s - slowdown.usual_s < least_rise(slowdown.index, limits) / 2.0
         };
-        let since = matched.0.first().map(|(at, ..)| *at).filter(|_| measured.iter().all(recovered));
+        let last_slow = measured.iter().filter_map(|slowdown| slowdown.last_slow).max();
+        let mut starts = matched.0.iter().map(|(at, ..)| *at);
+        let since = starts.find(|at| Some(*at) > last_slow).filter(|_| measured.iter().all(recovered));
         self.fired = self.fired.filter(|_| since.is_none());
         Verdict::clears_if(since)
     }
@@ -143,6 +145,7 @@ struct Slowdown {
     /// Into `JUDGED`.
     index: usize,
     since: UnixMs,
+    last_slow: Option<UnixMs>,
     mean_s: f64,
     /// What the same traffic took before.
     usual_s: f64,
@@ -170,6 +173,7 @@ impl Matched<'_> {
         (count > 0.0).then(|| Slowdown {
             index,
             since: slow.first().copied().unwrap_or_default(),
+            last_slow: slow.last().copied(),
             mean_s: sum / count,
             usual_s: usual_sum / count,
             slow_share: slow.len() as f64 / minutes,

@@ -120,6 +120,14 @@ impl HeadroomPage {
         }
     }
 
+    fn failure(&self, headroom: &Headroom) -> String {
+        let bin = headroom.bins.iter().find(|bin| Some(bin.highest_per_s) == headroom.fails_per_s);
+        match bin.is_some_and(|bin| bin.queue_grows) {
+            true => "the queue keeps growing".to_owned(),
+            false => format!("slower than {}", words::seconds(headroom.limit_s)),
+        }
+    }
+
     fn rate(&self, load: &Option<f64>) -> String {
         load.map_or("–".to_owned(), words::number)
     }

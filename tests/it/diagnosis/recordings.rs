@@ -20,7 +20,7 @@ async fn each_recording_gives_the_incidents_that_were_staged() {
         ("vllm-overload", &["down", "restart"]),
         ("vllm-speculative", &[]),
         ("llamacpp", &["restart"]),
-        ("sglang-constructed", &["restart"]),
+        ("sglang-constructed", &["kv_pressure", "restart"]),
     ];
     for (name, _) in expected {
         run_ok(data.path(), &["import", name, &recording_path(name)]);

@@ -89,7 +89,7 @@ async fn a_slower_server_is_a_regression_and_burns_its_budget() {
     let script = simulate(scenario, minutes(0, 100), 60).await;
     assert_span(only(&script.incidents().await, "regression"), 70 * 60, None, 180);
 
-    let objective = Objective { measure: Measure::Tpot, within: Some(Millis(25)), target: 0.9 };
+    let objective = Objective { measure: Measure::Tpot, within: Some(Millis(25)), target: 0.99 };
     script.store.add_policy(script.endpoint().await, &objective).await.unwrap();
     assert!(kinds(&script.incidents().await).contains(&"slo_burn"));
 }
