@@ -26,4 +26,5 @@ pub use ledger::Changes;
 pub use objective::{ConfiguredObjective, Measure, Objective, TypedShare};
 pub use roster::Roster;
 pub use rules::threshold::ThresholdRule;
+pub use rules::xid::explain as explain_xid;
 pub use thresholds::Thresholds;

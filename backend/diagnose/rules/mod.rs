@@ -15,7 +15,7 @@ pub mod slo_burn;
 pub mod speculation;
 pub mod stall;
 pub mod threshold;
-mod xid;
+pub mod xid;
 
 use super::reading::Reading;
 use super::rolling::Moment;

@@ -21,6 +21,7 @@ pub fn finding(since: UnixMs, gpu: &str, code: Option<u32>, evidence: Evidence) 
     }
 }
 
+/// Its meaning, its severity and its remedy.
 pub fn explain(code: Option<u32>) -> (&'static str, Severity, &'static str) {
     let critical = |meaning| (meaning, Severity::Critical, RESET_GPU);
     let engine_fault = |meaning| (meaning, Severity::Warning, RESTART_ENGINE);

@@ -9,6 +9,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::section::{Chosen, Place, Section};
+use super::undated::undated_xids;
 use crate::alert::Mute;
 use crate::app::App;
 use crate::diagnose::{Acknowledgement, Incident, IncidentJson, IncidentKind, Severity, words};
@@ -137,6 +138,7 @@ struct ListPage {
     /// Where the next page of the past ends, if there is one.
     older: Option<UnixMs>,
     muted_until: Option<UnixMs>,
+    undated_xids: Vec<String>,
 }
 
 pub async fn page(
@@ -147,6 +149,11 @@ pub async fn page(
 ) -> WebResult<Html<String>> {
     let params = Params::from_query(&query.unwrap_or_default());
     let (incidents, _) = find(&app, &shell.viewer, &endpoint, &params).await?;
+    // Only the whole list shows whether a code has an incident.
+    let undated_xids = match params == Params::default() {
+        true => undated_xids(&app, &shell.viewer, &endpoint, &incidents).await?,
+        false => Vec::new(),
+    };
     let (mut open, mut past): (Vec<_>, Vec<_>) = incidents.into_iter().rev().partition(Incident::is_open);
     open.sort_by_key(|incident| std::cmp::Reverse(incident.severity));
     let older = past.get(INCIDENTS_PER_PAGE).map(|next| next.start + Millis(1));
@@ -159,7 +166,18 @@ pub async fn page(
     let muted_until = mutes.iter().filter(|mute| mute.during.contains(now)).map(|mute| mute.during.to).max();
     let (header, place) = Place::load(&app, &shell, &endpoint, Section::Incidents).await?;
     let known_until = newest.filter(|_| !is_live).unwrap_or(now);
-    render(&ListPage { shell, header, place, known_until, is_live, open, past, older, muted_until })
+    render(&ListPage {
+        shell,
+        header,
+        place,
+        known_until,
+        is_live,
+        open,
+        past,
+        older,
+        muted_until,
+        undated_xids,
+    })
 }
 
 impl ListPage {

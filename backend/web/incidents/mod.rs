@@ -8,6 +8,7 @@ mod past;
 mod receivers;
 mod rules;
 mod section;
+mod undated;
 
 use utoipa_axum::routes;
 
