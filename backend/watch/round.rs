@@ -17,8 +17,8 @@ use crate::store::EndpointInfo;
 const FIRST_LOOK: Millis = Millis::DAY;
 /// One slow target holds up the judgement of the others for no longer than this.
 const LONGEST_WAIT: Millis = Millis::minutes(2);
-/// A remote store shows data late, and collectors elsewhere do not say how far they have come.
-const REMOTE_DELAY: Millis = Millis::MINUTE;
+/// Data take this long to travel from a collector to a remote store's queries.
+const REMOTE_DELAY: Millis = Millis::seconds(20);
 /// Databricks publishes a minute some time after it has ended.
 const DATABRICKS_DELAY: Millis = Millis::minutes(3);
 
@@ -48,10 +48,10 @@ impl Settled {
 
 impl Followers {
     pub async fn round(&mut self, app: &App, thresholds: &Thresholds, now: UnixMs) -> Result<()> {
-        let remote = Settled { until: now - REMOTE_DELAY, scaled_to_zero: false };
+        let visible = if app.remote { now - REMOTE_DELAY } else { now };
         let settled = |endpoint: EndpointInfo| {
-            let local = app.collector.health(&endpoint.name).map(|health| Settled::of(&health, now));
-            Some((endpoint, if app.remote { remote } else { local? }))
+            let settled = Settled::of(&app.collector.health(&endpoint.name)?, now);
+            Some((endpoint, Settled { until: settled.until.min(visible), ..settled }))
         };
         let live: Vec<_> = app.store.endpoints().await?.into_iter().filter_map(settled).collect();
         self.0.retain(|id, _| live.iter().any(|(endpoint, _)| endpoint.id == *id));
