@@ -1,11 +1,13 @@
 //! Figures as they stand in a sentence.
 
+use crate::chart::thousands;
 use crate::signal::Millis;
 
 /// Two or three significant digits, more for a large count: `0.27`, `3.1`, `28`, `1,204`.
 pub fn number(value: f64) -> String {
     let decimals = match value.abs() {
-        size if size >= 10.0 => return grouped(value),
+        _ if value >= 10.0 => return thousands(value.round() as u64),
+        size if size >= 10.0 => 0,
         size if size >= 1.0 => 1,
         size if size >= 0.1 => 2,
         _ => 3,
@@ -16,18 +18,6 @@ pub fn number(value: f64) -> String {
 fn trimmed(value: f64, decimals: usize) -> String {
     let text = format!("{value:.decimals$}");
     if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').to_owned() }
-}
-
-fn grouped(value: f64) -> String {
-    let digits = format!("{:.0}", value.abs());
-    let mut text = String::from(if value < 0.0 { "-" } else { "" });
-    for (index, digit) in digits.chars().enumerate() {
-        if index > 0 && (digits.len() - index).is_multiple_of(3) {
-            text.push(',');
-        }
-        text.push(digit);
-    }
-    text
 }
 
 /// Keeps the digits that matter at either end: `0.4%`, `31%`, `99.95%`.
