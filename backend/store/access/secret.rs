@@ -1,8 +1,10 @@
 //! The secret in a session's cookie, a token or a link.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use rand::distr::{Alphanumeric, SampleString};
 use sha2::{Digest, Sha256};
+
+/// 256 bits, in letters and digits alone so that a double click or a chat's link takes all of it.
+const RANDOM_CHARACTERS: usize = 43;
 
 /// Has no `Debug` or `Display`, so it cannot reach a log by accident.
 #[derive(Clone)]
@@ -11,7 +13,7 @@ pub struct Secret(String);
 impl Secret {
     /// The prefix lets people and secret scanners tell what a leaked one is.
     pub fn generate(prefix: &str) -> Self {
-        Self(format!("{prefix}{}", URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>())))
+        Self(format!("{prefix}{}", Alphanumeric.sample_string(&mut rand::rng(), RANDOM_CHARACTERS)))
     }
 
     pub fn presented(text: &str) -> Self {

@@ -1,9 +1,11 @@
 //! The Access page: users, tokens and share links.
 
+use anyhow::Context;
 use askama::Template;
 use axum::Form;
+use axum::extract::Query;
 use axum::response::{Html, IntoResponse, Response};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::identity::Identity;
 use super::sign_in::signed_in;
@@ -24,6 +26,8 @@ struct AccessPage {
     links: Vec<ShareLink>,
     /// Shown this once.
     new_token: Option<Secret>,
+    /// A change that the lists do not show.
+    done: Option<&'static str>,
     problem: Option<String>,
 }
 
@@ -32,7 +36,7 @@ impl AccessPage {
         let store = &shell.viewer.site().app.store;
         let (users, tokens) = (store.users().await?, store.tokens().await?);
         let links = store.share_links(UnixMs::now()).await?;
-        Ok(Self { shell, users, tokens, links, new_token: None, problem: None })
+        Ok(Self { shell, users, tokens, links, new_token: None, done: None, problem: None })
     }
 
     fn needs_no_sign_in(&self) -> bool {
@@ -48,15 +52,24 @@ impl AccessPage {
     }
 }
 
-/// Back to the page, which says what is wrong if something is.
-async fn conclude(shell: Shell, outcome: WebResult<()>) -> WebResult<Response> {
-    let Err(error) = outcome else { return Ok(shell.viewer.redirect(PAGE).into_response()) };
+/// The page again, under what is wrong.
+async fn refuse(shell: Shell, error: WebError) -> WebResult<Response> {
     let page = AccessPage { problem: Some(error.message), ..AccessPage::load(shell).await? };
     Ok((error.status, render(&page)?).into_response())
 }
 
-pub async fn show(shell: Shell) -> WebResult<Html<String>> {
-    render(&AccessPage::load(shell).await?)
+#[derive(Deserialize)]
+pub struct Outcome {
+    done: Option<Action>,
+}
+
+pub async fn show(shell: Shell, Query(outcome): Query<Outcome>) -> WebResult<Html<String>> {
+    let done = match outcome.done {
+        Some(Action::SetPassword) => Some("The password is set, and that user is signed out everywhere."),
+        Some(Action::SignOut) => Some("That user is signed out everywhere."),
+        _ => None,
+    };
+    render(&AccessPage { done, ..AccessPage::load(shell).await? })
 }
 
 pub async fn create_user(site: &Site, name: &str, role: UserRole, password: String) -> WebResult<()> {
@@ -82,7 +95,8 @@ pub async fn add_user(shell: Shell, Form(form): Form<NewUser>) -> WebResult<Resp
     let role = if is_first { UserRole::Admin } else { form.role };
     match create_user(shell.viewer.site(), &form.name, role, form.password).await {
         Ok(()) if is_first => signed_in(&shell.viewer, &form.name, PAGE).await,
-        outcome => conclude(shell, outcome).await,
+        Ok(()) => Ok(shell.viewer.redirect(PAGE).into_response()),
+        Err(error) => refuse(shell, error).await,
     }
 }
 
@@ -94,7 +108,7 @@ pub struct UserChange {
     password: String,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Action {
     MakeAdmin,
@@ -105,8 +119,11 @@ enum Action {
 }
 
 pub async fn change_user(shell: Shell, Form(change): Form<UserChange>) -> WebResult<Response> {
-    let outcome = apply(shell.viewer.site(), change).await;
-    conclude(shell, outcome).await
+    let done = serde_urlencoded::to_string([("done", change.action)]).context("cannot encode an action")?;
+    match apply(shell.viewer.site(), change).await {
+        Ok(()) => Ok(shell.viewer.redirect(&format!("{PAGE}?{done}")).into_response()),
+        Err(error) => refuse(shell, error).await,
+    }
 }
 
 async fn apply(site: &Site, UserChange { name, action, password }: UserChange) -> WebResult<()> {
@@ -151,7 +168,7 @@ pub async fn add_token(shell: Shell, Form(form): Form<NewToken>) -> WebResult<Re
     match adding.await {
         Ok(secret) => Ok(render(&AccessPage { new_token: Some(secret), ..AccessPage::load(shell).await? })?
             .into_response()),
-        Err(error) => conclude(shell, Err(error)).await,
+        Err(error) => refuse(shell, error).await,
     }
 }
 
@@ -162,5 +179,5 @@ pub struct Named {
 
 pub async fn remove_token(shell: Shell, Form(Named { name }): Form<Named>) -> WebResult<Response> {
     shell.viewer.site().app.store.remove_token(&name).await?;
-    conclude(shell, Ok(())).await
+    Ok(shell.viewer.redirect(PAGE).into_response())
 }
