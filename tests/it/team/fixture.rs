@@ -107,7 +107,7 @@ impl Team {
     pub fn request(&self, who: &As, method: Method, path: &str) -> RequestBuilder {
         let request = self.server.client.request(method, self.url(who, path));
         match who {
-            As::Header(name, value) => request.header(*name, value),
+            As::Header(name, value) => request.header(*name, value.as_bytes()),
             _ => request,
         }
     }
