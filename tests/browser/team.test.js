@@ -103,7 +103,7 @@ after(() => browser.close());
 const { page, errors } = await openPage(browser);
 const activity = `${root}/endpoints/${encodeURIComponent(NAME)}`;
 
-await test("the printed link creates the admin, who signs out and in", async () => {
+test("the printed link creates the admin, who signs out and in", async () => {
   await page.goto(/http\S+setup\S+/.exec(server.log())?.[0] ?? assert.fail(server.log()));
   await arriveAt(page, "Welcome");
   await submit(page, { Name: "ada", Password: PASSWORD }, "Create the admin");
@@ -114,7 +114,7 @@ await test("the printed link creates the admin, who signs out and in", async () 
   await arriveAt(page, "Add an endpoint");
 });
 
-await test("an added endpoint is tried, updates live and downloads as CSV", async () => {
+test("an added endpoint is tried, updates live and downloads as CSV", async () => {
   await page.getByRole("combobox", { name: "Credential" }).selectOption("Bearer token");
   await submit(page, { URL: engine.address, "Endpoint name": NAME, Token: "engine-key" }, "Try and add");
   await arriveAt(page, `Added ${NAME}`);
@@ -124,7 +124,7 @@ await test("an added endpoint is tried, updates live and downloads as CSV", asyn
   await page.getByRole("heading", { level: 1, name: NAME }).waitFor();
   await page.evaluate(() => Object.assign(window, { wasNotReloaded: true }));
   engine.state.queued = 737;
-  await page.getByText("737").first().waitFor();
+  await page.getByText(/\b737\b/).first().waitFor();
   assert.ok(await page.evaluate(() => "wasNotReloaded" in window));
 
   const [download] = await Promise.all([
@@ -136,7 +136,7 @@ await test("an added endpoint is tried, updates live and downloads as CSV", asyn
   assert.ok(rows.some((row) => row.split(",")[column] === "737"));
 });
 
-await test("a share link opens with no account, and stops when revoked", async () => {
+test("a share link opens with no account, and stops when revoked", async () => {
   await page.goto(`${activity}/share`);
   await arriveAt(page, `Share ${NAME}`);
   await submit(page, { Label: "vendor" }, "Make the link");
@@ -147,7 +147,7 @@ await test("a share link opens with no account, and stops when revoked", async (
   await guest.page.goto(link);
   await guest.page.getByRole("heading", { level: 1, name: NAME }).waitFor();
   engine.state.queued = 747;
-  await guest.page.getByText("747").first().waitFor();
+  await guest.page.getByText(/\b747\b/).first().waitFor();
   assert.ok(!(await guest.page.content()).includes(engine.address));
   assert.deepEqual(guest.errors, []);
 
@@ -161,7 +161,7 @@ await test("a share link opens with no account, and stops when revoked", async (
   await guest.page.context().close();
 });
 
-await test("the access and account pages are accessible, and nothing reached the console", async () => {
+test("the access and account pages are accessible, and nothing reached the console", async () => {
   await page.emulateMedia({ colorScheme: "dark" });
   await page.goto(`${root}/settings/access`);
   await submit(page.getByRole("form", { name: "Add a token" }), { "What it is for": "ci" }, "Add token");
@@ -173,7 +173,7 @@ await test("the access and account pages are accessible, and nothing reached the
   assert.deepEqual(errors, []);
 });
 
-await test("the forms work without JavaScript", async () => {
+test("the forms work without JavaScript", async () => {
   const { page } = await openPage(browser, { javaScriptEnabled: false });
   await page.goto(`${root}/settings/access`);
   await submit(page, { Name: "ada", Password: PASSWORD }, "Sign in");

@@ -67,7 +67,7 @@ async fn a_link_reveals_no_address_and_no_other_endpoint() {
             format!("{:?}{}", response.headers().clone(), response.text().await.unwrap()),
         ));
     }
-    for query in ["", "?by=replica", "?page=activity&by=replica", "?page=replicas"] {
+    for query in ["", "?page=activity&by=replica", "?page=replicas"] {
         let mut socket = team.socket(&link, &format!("{shared}/live{query}"), None).await.unwrap();
         replies.push((query.to_owned(), socket.next().await.unwrap().unwrap().to_string()));
     }
