@@ -88,7 +88,7 @@ impl Fetcher {
             }
             Some(Credential::BearerFile(path)) => {
                 let unreadable =
-                    |_| problem::setup("The bearer token's file is empty or unreadable; restore it.");
+                    |_| problem::setup("the bearer token's file is empty or unreadable; restore it");
                 let token =
                     read_secret_file(path).and_then(|pasted| bare_token(&pasted)).map_err(unreadable)?;
                 request.bearer_auth(token.expose_secret())

@@ -53,7 +53,7 @@ impl AccessToken {
         }
         let grant: Grant = serde_json::from_slice(&read_body(response).await?).map_err(|_| {
             problem::setup(
-                "The OAuth reply held no access token; check that the URL is a Databricks workspace's.",
+                "the OAuth reply held no access token; check that the URL is a Databricks workspace's",
             )
         })?;
         let stated_s =
@@ -70,8 +70,8 @@ impl AccessToken {
 fn refusal(status: StatusCode) -> Problem {
     let code = status.as_u16();
     if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-        let message = format!("The OAuth service answered {code}; it is asked again at the next scrape.");
+        let message = format!("the OAuth service answered {code}; it is asked again at the next scrape");
         return Problem { failure: Failure::Setup, message };
     }
-    problem::setup(format!("The OAuth service refused the client ({code}); check the client id and secret."))
+    problem::setup(format!("the OAuth service refused the client ({code}); check the client id and secret"))
 }

@@ -12,12 +12,12 @@ pub fn setup(message: impl Into<String>) -> Problem {
 }
 
 pub fn link_local() -> Problem {
-    setup("The address is link-local, which only the config file may name; use the replica's own address.")
+    setup("the address is link-local, which only the config file may name; use the replica's own address")
 }
 
 pub fn timed_out(timeout: Millis) -> Problem {
     let message = format!(
-        "The scrape timed out after {timeout}; check whether the server is overloaded, or raise its timeout."
+        "the scrape timed out after {timeout}; check whether the server is overloaded, or raise its timeout"
     );
     Problem { failure: Failure::Timeout, message }
 }
@@ -32,33 +32,33 @@ pub fn from_request(error: reqwest::Error) -> Problem {
     let deepest = causes().last().map(ToString::to_string).unwrap_or_default();
     let (failure, message) = match io_error.map(io::Error::kind) {
         _ if error.is_dns() => {
-            (Failure::Dns, "The host name does not resolve; check its spelling and your DNS.")
+            (Failure::Dns, "the host name does not resolve; check its spelling and your DNS")
         }
         Some(io::ErrorKind::ConnectionRefused) => (
             Failure::Connection,
-            "Connection refused; check that the server is running and listens on that port.",
+            "connection refused; check that the server is running and listens on that port",
         ),
         _ if error.is_connect() && error.is_timeout() => {
-            (Failure::Connection, "The connection timed out; check the address and any firewall on the way.")
+            (Failure::Connection, "the connection timed out; check the address and any firewall on the way")
         }
         _ if error.is_connect() && deepest.contains("certificate") => (
             Failure::Tls,
-            "The TLS certificate is untrusted, expired or for another name; for a private CA, set ca_file.",
+            "the TLS certificate is untrusted, expired or for another name; for a private CA, set ca_file",
         ),
         Some(io::ErrorKind::InvalidData | io::ErrorKind::Other) if error.is_connect() => (
             Failure::Tls,
-            "The TLS handshake failed; if the server speaks plain HTTP, write http:// in its URL.",
+            "the TLS handshake failed; if the server speaks plain HTTP, write http:// in its URL",
         ),
         _ if error.is_connect() => {
-            (Failure::Connection, "The host cannot be reached; check the address and the network.")
+            (Failure::Connection, "the host cannot be reached; check the address and the network")
         }
         _ if error.is_body() || error.is_decode() => (
             Failure::Connection,
-            "The reply was cut short or garbled; check the server and any proxy before it.",
+            "the reply was cut short or garbled; check the server and any proxy before it",
         ),
         _ => (
             Failure::Connection,
-            "The server closed the connection without an HTTP reply; check the port, and whether it needs https://.",
+            "the server closed the connection without an HTTP reply; check the port, and whether it needs https://",
         ),
     };
     Problem { failure, message: message.to_owned() }

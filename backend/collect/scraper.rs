@@ -148,7 +148,7 @@ impl Scraper {
         }
         if worth_it && self.is_ollama {
             return Err(problem::setup(
-                "This is Ollama, which exports no metrics; serve the model with llama.cpp, vLLM or SGLang to watch it.",
+                "this is Ollama, which exports no metrics; serve the model with llama.cpp, vLLM or SGLang to watch it",
             ));
         }
         Ok(unknown)

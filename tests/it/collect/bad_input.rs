@@ -57,7 +57,7 @@ async fn check_names_the_cause_when_nothing_answers() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let plain = MockEngine::start("").await;
     for (target, expected) in [
-        (format!("127.0.0.1:{}", free_port()), "Connection refused"),
+        (format!("127.0.0.1:{}", free_port()), "connection refused"),
         (format!("https://{}", plain.address), "write http://"),
         ("./metrics.prom".to_owned(), "cannot read ./metrics.prom"),
         ("ftp://127.0.0.1".to_owned(), "http:// or https://"),

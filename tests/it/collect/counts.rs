@@ -43,8 +43,8 @@ async fn a_target_that_is_down_at_start_is_picked_up() {
     let (data, port) = (tempfile::tempdir().unwrap(), free_port());
     let server = serve(data.path(), &[&format!("e=127.0.0.1:{port}")]);
     assert!(error_of(&server, "e").await.contains("refused"));
-    assert!(server.text("/endpoints/e").await.contains("Connection refused"));
-    assert!(server.process.log().contains("Connection refused"));
+    assert!(server.text("/endpoints/e").await.to_lowercase().contains("connection refused"));
+    assert!(server.process.log().to_lowercase().contains("connection refused"));
 
     let engine = MockEngine::start_with(port, vllm_body(500, 1), Router::new()).await;
     assert_eq!(comes_up(&server, "e").await["dialect"], "vllm");
