@@ -49,8 +49,9 @@ pub enum Identity {
     Unknown,
     /// This scrape lacks the start time that earlier ones had.
     Unstated,
+    /// `overlap` is how long before the last good scrape the new process began, if it says.
     Changed {
-        began_lately: bool,
+        overlap: Option<Millis>,
     },
     /// A process that answered before another did.
     Returned,
@@ -72,16 +73,16 @@ impl Meeting {
     }
 
     pub fn restart(&self) -> Course {
-        Course::Restarted { doubtful: !self.interrupted && !self.began_lately() }
+        Course::Restarted { doubtful: !self.interrupted && !self.overlaps_by_at_most(Millis::SECOND) }
     }
 
     /// Whether the process was at work long before we met it, so that its totals are a baseline.
     pub fn is_stranger(&self, total: f64) -> bool {
-        !self.began_lately() && is_too_much(total, self.gap)
+        !self.overlaps_by_at_most(START_TOLERANCE) && is_too_much(total, self.gap)
     }
 
-    fn began_lately(&self) -> bool {
-        self.identity == Identity::Changed { began_lately: true }
+    fn overlaps_by_at_most(&self, most: Millis) -> bool {
+        matches!(self.identity, Identity::Changed { overlap: Some(overlap) } if overlap <= most)
     }
 }
 
@@ -126,7 +127,7 @@ pub struct Continuity {
     interrupted: bool,
     /// Newest last.
     starts: Vec<u64>,
-    held: Option<Interval>,
+    held: Vec<Interval>,
     provisional: Vec<UnixMs>,
     /// The busiest interval of late. A switch to a replica with larger totals looks like one.
     busiest: Option<(UnixMs, f64)>,
@@ -189,9 +190,7 @@ impl Continuity {
             (None, _) => Identity::Unstated,
             (Some(start), Some(last)) if start.id == *last => Identity::Same,
             (Some(start), _) if self.starts.contains(&start.id) => Identity::Returned,
-            _ => Identity::Changed {
-                began_lately: began.is_some_and(|began| began >= last_good - START_TOLERANCE),
-            },
+            _ => Identity::Changed { overlap: began.map(|began| last_good - began) },
         };
         let is_late = at < last_good;
         let gap = if is_late { self.last_gap } else { at - last_good };
@@ -223,7 +222,7 @@ impl Continuity {
             self.note_counts(at, work_in(&values), course, in_doubt);
             if matches!(course, Course::Restarted { doubtful: true } | Course::Reset) {
                 let counts = values.extract_if(.., |value| !is_level(value)).collect();
-                self.held = Some(Interval { at, replaces: false, values: counts });
+                self.held.push(Interval { at, replaces: false, values: counts });
             }
         }
         intervals.push(Interval { at, replaces: false, values });
@@ -231,8 +230,8 @@ impl Continuity {
     }
 
     /// Gives up the counts that were waiting for another scrape.
-    pub fn release(&mut self) -> Option<Interval> {
-        self.held.take()
+    pub fn release(&mut self) -> Vec<Interval> {
+        std::mem::take(&mut self.held)
     }
 
     fn note_scrape(&mut self, at: UnixMs, gap: Millis, start: Option<Start>) {
@@ -281,11 +280,18 @@ impl Continuity {
             self.bounces.clear();
         }
         if !proves_mixing && !matches!(course, Course::Resumed { .. }) {
-            return self.release().into_iter().collect();
+            // A third process in a row may be a third replica.
+            let is_still_doubtful =
+                course == Course::Restarted { doubtful: true } && self.held.len() < MOST_PROVISIONAL_SCRAPES;
+            return if is_still_doubtful { Vec::new() } else { self.release() };
         }
-        let never_stored = self.held.take().map(|held| held.at);
+        let never_stored = self.release();
         let jump = self.busiest.take_if(|_| by_counters).map(|(then, _)| then);
-        let stored = self.provisional.drain(..).chain(jump).filter(|counted| Some(*counted) != never_stored);
+        let stored = self
+            .provisional
+            .drain(..)
+            .chain(jump)
+            .filter(|counted| never_stored.iter().all(|held| held.at != *counted));
         let health = || [up(Role::Replica, true), vec![mixed_level(proves_mixing)]].concat();
         stored.map(|at| Interval { at, replaces: true, values: health() }).collect()
     }

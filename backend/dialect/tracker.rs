@@ -140,10 +140,7 @@ impl Tracker {
 
     /// Gives up any counts that were waiting for the next scrape, when there will be none.
     pub fn finish(&mut self) -> Observation {
-        Observation {
-            intervals: self.memory.continuity.release().into_iter().collect(),
-            ..Observation::default()
-        }
+        Observation { intervals: self.memory.continuity.release(), ..Observation::default() }
     }
 
     /// Says that the wall clock was stepped by this much since the last scrape, so that the time an
@@ -274,7 +271,7 @@ impl Tracker {
 
     fn fail(&mut self, at: UnixMs, from_snapshot: bool, problem: Problem) -> Observation {
         self.memory.continuity.interrupt();
-        let mut intervals: Vec<_> = self.memory.continuity.release().into_iter().collect();
+        let mut intervals = self.memory.continuity.release();
         let covered = self.memory.last_health.map_or(Millis::ZERO, |last| (at - last.at).max(Millis::ZERO));
         let mut values = self.health(Health { at, is_up: false, from_snapshot });
         if !values.is_empty() {

@@ -198,6 +198,17 @@ fn a_load_balancer_is_noticed_and_its_counts_are_taken_back() {
 }
 
 #[test]
+fn replicas_that_answer_in_strict_turn_never_show_a_spike() {
+    let mut watch = Watch::new();
+    for tick in 0..9 {
+        let replica = tick % 3;
+        watch.scrape(&vllm_body(5000 * (replica + 1) + tick, START.0 as u64 / 1000 - 60 + replica));
+        assert_eq!((watch.total(RequestsCompleted), watch.total(Restarts)), (None, Some(0.0)));
+    }
+    assert_eq!(watch.level(MixedReplicas), Some(1.0));
+}
+
+#[test]
 fn a_crash_loop_is_no_load_balancer() {
     let lives = (0..6).flat_map(|life| [vllm_body(1, LONG_AGO + life), vllm_body(5, LONG_AGO + life)]);
     assert_eq!(counted(lives), [29.0, 5.0]);

@@ -101,6 +101,20 @@ fn a_bad_or_cut_line_is_named_and_loses_nothing_else() {
 }
 
 #[test]
+fn counts_that_are_taken_back_leave_the_store() {
+    let folder = TempDir::new().unwrap();
+    let data = folder.path().join("data");
+    let turns = [(100, 1), (103, 1), (9000, 2), (9003, 2), (9006, 2), (112, 1), (9012, 2)];
+    let lines: String = (0..)
+        .zip(turns)
+        .map(|(tick, (requests, started))| line(tick, &vllm_body(requests, started)))
+        .collect();
+    let output = run(&data, &["import", "chat", &write(&folder, "balanced", lines)]);
+    assert!(String::from_utf8(output.stderr).unwrap().contains("each replica's own address"));
+    assert_eq!(exported(&data, "chat", "requests_completed", &[]), ["9"]);
+}
+
+#[test]
 fn what_is_no_recording_is_refused_before_anything_is_stored() {
     let folder = TempDir::new().unwrap();
     let data = folder.path().join("data");
