@@ -25,6 +25,7 @@ pub struct Scrape {
     #[serde(deserialize_with = "moment")]
     pub t_ms: UnixMs,
     /// 0 when no reply came.
+    #[serde(deserialize_with = "status")]
     pub status: u16,
     #[serde(default, deserialize_with = "text_or_null")]
     pub content_type: String,
@@ -66,11 +67,20 @@ impl Scrape {
     }
 }
 
-/// Scripts often write `time.time() * 1000`, which has a fraction.
+/// Scripts and data frames write whole numbers with a fraction, or in quotes.
+fn whole_below<'de, D: Deserializer<'de>>(deserializer: D, limit: f64) -> Result<i64, D::Error> {
+    let written = serde_json::Value::deserialize(deserializer)?;
+    let number = written.as_f64().or_else(|| written.as_str()?.trim().parse().ok());
+    let usable = number.filter(|number| (0.0..limit).contains(number));
+    usable.map(|number| number as i64).ok_or_else(|| de::Error::custom("not a number in range"))
+}
+
 fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<UnixMs, D::Error> {
-    let millis = f64::deserialize(deserializer)?;
-    let in_calendar = (0.0..END_OF_TIME_MS).contains(&millis);
-    in_calendar.then_some(UnixMs(millis as i64)).ok_or_else(|| de::Error::custom("t_ms is out of range"))
+    whole_below(deserializer, END_OF_TIME_MS).map(UnixMs)
+}
+
+fn status<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u16, D::Error> {
+    whole_below(deserializer, 1000.0).map(|status| status as u16)
 }
 
 fn text_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
@@ -141,7 +151,7 @@ impl Iterator for Reader {
 fn parse_line(line: &[u8]) -> Result<Scrape, String> {
     // Joined files carry a byte-order mark at each seam.
     let line = String::from_utf8_lossy(line);
-    serde_json::from_str(line.trim_start_matches('\u{feff}').trim()).map_err(|cause| {
+    serde_json::from_str(line.trim_start_matches('\u{feff}').trim().trim_end_matches(',')).map_err(|cause| {
         let reason = match cause.classify() {
             serde_json::error::Category::Eof => "is cut short",
             serde_json::error::Category::Data => {

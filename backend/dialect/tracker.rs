@@ -177,25 +177,13 @@ impl Tracker {
 
     fn read_text(&mut self, response: &Response<'_>) -> Result<Observation, Problem> {
         let planned = text::prepare(&mut self.plan, response.body, &self.options)?;
-        let Plan { table, models, gpus, selector_took_nothing, .. } = planned.plan;
-        let dialect = table.dialect;
-        let warning = selector_took_nothing.then(|| EMPTY_SELECTION.to_owned());
+        let dialect = planned.plan.table.dialect;
+        let warning = planned.plan.selector_took_nothing.then(|| EMPTY_SELECTION.to_owned());
         if planned.plan_is_new {
-            let mut facts = self.facts.clone();
-            if facts.role != dialect.role || self.memory.mtplx.is_some() {
+            if self.facts.role != dialect.role || self.memory.mtplx.is_some() {
                 self.memory.start_over();
             }
-            (facts.dialect, facts.role) = (Some(dialect.name.to_owned()), dialect.role);
-            // Past a limit only the present ones are kept, so names that keep changing cannot pile up.
-            facts.models.extend(models.iter().cloned());
-            facts.models.retain({
-                let is_full = facts.models.len() > MAX_MODELS;
-                move |model| !is_full || models.contains(model)
-            });
-            facts.gpus.extend(gpus.clone());
-            if facts.gpus.len() > MAX_GPUS {
-                facts.gpus.clone_from(gpus);
-            }
+            let facts = with_plan(self.facts.clone(), planned.plan);
             self.facts_changed |= facts != self.facts;
             self.facts = facts;
         }
@@ -303,6 +291,20 @@ impl Tracker {
         let facts = std::mem::take(&mut self.facts_changed).then(|| Arc::new(self.facts.clone()));
         Observation { facts, ..observation }
     }
+}
+
+/// Past a limit only the present names are kept, so names that keep changing cannot pile up.
+fn with_plan(mut facts: Facts, Plan { table, models, gpus, .. }: &Plan) -> Facts {
+    (facts.dialect, facts.role) = (Some(table.dialect.name.to_owned()), table.dialect.role);
+    facts.models.extend(models.clone());
+    if facts.models.len() > MAX_MODELS {
+        facts.models.clone_from(models);
+    }
+    facts.gpus.extend(gpus.clone());
+    if facts.gpus.len() > MAX_GPUS {
+        facts.gpus.clone_from(gpus);
+    }
+    facts
 }
 
 fn is_snapshot(response: &Response<'_>) -> bool {

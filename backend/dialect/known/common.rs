@@ -1,6 +1,6 @@
 //! What several dialects spell alike.
 
-use crate::dialect::table::{Expr, Rule, Scope, Term, change, counter, formula, gauge, rule, signal};
+use crate::dialect::table::{Expr, Rule, Scope, Term, counter, formula, gauge, rule, signal};
 use crate::exposition::Labels;
 use crate::signal::Signal::*;
 
@@ -55,9 +55,10 @@ pub fn finish_reasons(completed: Term) -> Term {
     }))
 }
 
-/// Misses requests that were cancelled or refused, so it stands in only for want of a counter.
-pub fn arrivals_from(running: &str, queued: &str) -> Expr {
-    signal(RequestsCompleted) + change(running) + change(queued)
+/// From the changes in running and queued requests. It misses those that were cancelled or
+/// refused, so it stands in only for want of a counter.
+pub fn arrivals_from([running, queued]: [Term; 2]) -> Expr {
+    signal(RequestsCompleted) + running + queued
 }
 
 pub fn uncached_prompt_tokens() -> Expr {

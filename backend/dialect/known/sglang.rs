@@ -4,8 +4,8 @@ use super::common::{
     accepted_per_step, arrivals_from, is_4xx, is_5xx, is_inference_call, uncached_prompt_tokens,
 };
 use crate::dialect::table::{
-    Dialect, Expr, Rule, Scope, Term, counter, first, formula, gauge, histogram, rate, rule, signal, sum,
-    zero_with,
+    Dialect, Expr, Rule, Scope, Term, change, counter, first, formula, gauge, histogram, rate, rule, signal,
+    sum, zero_with,
 };
 use crate::signal::Signal::{self, *};
 
@@ -93,8 +93,8 @@ fn requests() -> Vec<Rule> {
         rule(class, http(counter("http_responses_total").matching(is_class)))
             .or(zero_with(gauge("http_requests_total")))
     };
-    let mut derived = arrivals_from("num_running_reqs", "num_queue_reqs");
-    derived.visit_terms(&mut |term| *term = at_decode(scheduler(term.clone())));
+    let derived =
+        arrivals_from(["num_running_reqs", "num_queue_reqs"].map(|name| at_decode(scheduler(change(name)))));
     vec![
         rule(RequestsCompleted, at_decode(counter("num_requests_total")))
             .or(zero_with(at_decode(since_0_4_6()))),

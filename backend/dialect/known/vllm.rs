@@ -5,7 +5,7 @@ use super::common::{
     uncached_prompt_tokens,
 };
 use crate::dialect::table::{
-    Dialect, Expr, Rule, Term, counter, first, formula, gauge, histogram, rule, sum, zero_with,
+    Dialect, Expr, Rule, Term, change, counter, first, formula, gauge, histogram, rule, sum, zero_with,
 };
 use crate::signal::Signal::*;
 
@@ -68,7 +68,7 @@ fn requests() -> Vec<Rule> {
             .or(zero_with(gauge("num_requests_running"))),
         rule(FinishReasons, finish_reasons(counter(finished))).or(finish_reasons(counter(succeeded))),
         rule(RequestsArrived, counter("request_render_duration_seconds_count"))
-            .or(arrivals_from("num_requests_running", "num_requests_waiting")),
+            .or(arrivals_from(["num_requests_running", "num_requests_waiting"].map(change))),
         rule(Requests4xx, replies().matching(is_4xx)).or(zero_with(counts_http())),
         rule(Requests5xx, replies().matching(is_5xx))
             .or(zero_with(counts_http()))

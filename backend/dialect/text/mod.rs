@@ -157,21 +157,28 @@ impl TextMemory {
         let last = self.last_body;
         let baseline_was_cut = last.was_baseline && last.ending < shape.ending && last.rows < shape.rows;
         match meeting.identity {
-            Identity::Newborn => return (Course::Steady, false),
-            Identity::First => return self.start_over(Course::Steady, true),
-            Identity::Returned => return self.start_over(Course::Returned, true),
+            Identity::Newborn => (Course::Steady, false),
+            Identity::First => self.start_over(Course::Steady, true),
+            Identity::Returned => self.start_over(Course::Returned, true),
             Identity::Changed { .. } => {
-                return self.start_over(meeting.restart(), meeting.is_stranger(movement.largest_main));
+                self.start_over(meeting.restart(), meeting.is_stranger(movement.largest_main))
             }
-            _ if baseline_was_cut => {
-                return self.start_over(Course::Steady, true);
+            _ if baseline_was_cut => self.start_over(Course::Steady, true),
+            _ if plan.table.dialect.role != Role::Replica => (Course::Steady, false),
+            Identity::Same | Identity::Unknown | Identity::Unstated => {
+                self.follow_counters(plan, current, meeting, movement)
             }
-            _ if plan.table.dialect.role != Role::Replica => {
-                return (Course::Steady, false);
-            }
-            Identity::Same | Identity::Unknown | Identity::Unstated => {}
         }
+    }
 
+    /// `follow`, where no start time settles it.
+    fn follow_counters(
+        &mut self,
+        plan: &Plan,
+        current: &[Reading],
+        meeting: &Meeting,
+        movement: Movement,
+    ) -> (Course, bool) {
         // A body that has lost its start time along with its counters is only incomplete.
         let may_be_another = match meeting.identity {
             Identity::Unstated => movement.any_fell(),

@@ -1,6 +1,6 @@
 //! The one pass over a body that every scrape pays for.
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::dialect::table::Table;
 use crate::dialect::{MAX_SERIES, Problem};
@@ -14,7 +14,7 @@ pub struct Row<'a> {
 
 pub struct Scan<'a> {
     pub rows: Vec<Row<'a>>,
-    /// Equal for bodies that have the same wanted series in the same order.
+    /// Equal for bodies that have the same names and wanted series, in the same order.
     pub signature: u64,
 }
 
@@ -28,16 +28,21 @@ impl<'a> Scan<'a> {
             if name.is_empty() || !matches!(line.strip_prefix(name), Some([b'{' | b' ', ..])) {
                 name = exposition::name_of(line);
                 is_wanted = table.family(name).is_some();
+                // Any new name may be one that another dialect claims.
+                scan.sign(name);
             }
             if is_wanted && let Some((series, rest)) = exposition::split_series(line) {
                 if scan.rows.len() == MAX_SERIES {
                     return Err(Problem::too_many("series that inferscope reads", MAX_SERIES));
                 }
-                scan.signature =
-                    (scan.signature.rotate_left(5) ^ xxh3_64(series)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                scan.sign(series);
                 scan.rows.push(Row { line, measurement: Measurement::parse(rest).ok() });
             }
         }
         Ok(scan)
+    }
+
+    fn sign(&mut self, text: &[u8]) {
+        self.signature = xxh3_64_with_seed(text, self.signature);
     }
 }

@@ -28,7 +28,7 @@ fn each_useless_reply_gets_its_cause_and_remedy_even_from_a_recording() {
         (200, r#"{"status": "ok"}"#, Failure::Setup, "JSON in an unknown format"),
         (200, "", Failure::Setup, "no metrics"),
         (200, "process_open_fds 3\n", Failure::Setup, "--disable-log-stats"),
-        (200, "acme_requests_total 3\n", Failure::Setup, "unknown dialect"),
+        (200, "inhouse_requests_total 3\n", Failure::Setup, "unknown dialect"),
     ] {
         let safe = dialect::redact(&reply(START, status, body));
         for body in [body, &safe] {
@@ -41,7 +41,7 @@ fn each_useless_reply_gets_its_cause_and_remedy_even_from_a_recording() {
             assert_eq!(watch.levels(Up), [0.0]);
         }
     }
-    let report = report_on("hello\nacme 1\n");
+    let report = report_on("hello\ninhouse 1\n");
     assert_eq!((&*report.dialect, report.samples, report.skipped_lines), ("unknown", 1, 1));
 }
 

@@ -53,6 +53,13 @@ fn a_rewritten_prefix_or_label_order_is_the_same_series() {
 }
 
 #[test]
+fn a_dialect_is_detected_again_when_names_appear_that_it_does_not_read() {
+    let gpu = "DCGM_FI_DEV_GPU_TEMP{UUID=\"GPU-a\"} 50\n";
+    let watch = Watch::of([gpu.to_owned(), format!("{gpu}vllm:num_requests_running 3\n")]);
+    assert_eq!(watch.level(Running), Some(3.0));
+}
+
+#[test]
 fn sglang_takes_the_highest_rank_before_the_difference() {
     let ranks = |first, second| {
         format!(

@@ -70,9 +70,15 @@ fn a_recording_reads_the_same_however_it_was_saved() {
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n\r\n"));
     let utf16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let joined = [gzip(&recording(0..2)), gzip(&recording(2..5))].concat();
+    let from_a_script = clean
+        .replace(":200,", ":200.0,")
+        .replace("1790000002000", "\"1790000002000.5\"")
+        .replace('\n', ",\n");
     let twice = clean.repeat(2).into_bytes();
     for (place, saved) in
-        [windows.into_bytes(), utf16, joined, clean.trim_end().into(), twice].into_iter().enumerate()
+        [windows.into_bytes(), utf16, joined, clean.trim_end().into(), from_a_script.into(), twice]
+            .into_iter()
+            .enumerate()
     {
         let output = run(&data, &["import", &format!("e{place}"), &write(&folder, "saved", saved)]);
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");

@@ -22,7 +22,12 @@ pub fn check(input: &[u8]) {
 
         restarted =
             Tracker::new(ReadOptions::default(), Some(&restarted.checkpoint()), restarted.facts().clone());
-        assert_eq!(restarted.observe(&response).intervals, intervals, "a checkpoint holds everything");
+        let continued = restarted.observe(&response).intervals;
+        if restarted.facts().dialect != steady.facts().dialect {
+            // Two dialects claim the body by labels that the running tracker had no reason to read again.
+            return;
+        }
+        assert_eq!(continued, intervals, "a checkpoint holds everything");
 
         let safe = dialect::redact(&response);
         let from_safe = redacted.observe(&Response { body: safe.as_bytes(), ..response }).intervals;

@@ -38,15 +38,15 @@ fn a_selector_picks_an_endpoints_share_of_an_exporter() {
 #[test]
 fn an_in_house_engine_is_read_through_mappings() {
     let mut watch = Watch::configured(
-        "[[map]]\nsignal = 'ttft'\nmetric = 'acme_first_ms'\nscale = 0.001\n\
-         [[map]]\nsignal = 'output_tokens'\nmetric = 'acme_tokens'\nlabels = { way = 'out' }\n\
-         [[series]]\nname = 'drift'\nmetric = 'acme_drift'\nkind = 'gauge'\nunit = 'seconds'\n\
-         [[series]]\nname = 'acme_tokens'\nkind = 'counter'\n",
+        "[[map]]\nsignal = 'ttft'\nmetric = 'inhouse_first_ms'\nscale = 0.001\n\
+         [[map]]\nsignal = 'output_tokens'\nmetric = 'inhouse_tokens'\nlabels = { way = 'out' }\n\
+         [[series]]\nname = 'drift'\nmetric = 'inhouse_drift'\nkind = 'gauge'\nunit = 'seconds'\n\
+         [[series]]\nname = 'inhouse_tokens'\nkind = 'counter'\n",
     );
     for requests in [10, 14] {
         let body = format!(
-            "acme_first_ms_bucket{{le=\"250\"}} {requests}\nacme_first_ms_count {requests}\nacme_first_ms_sum {requests}00\n\
-             acme_tokens{{way=\"in\"}} {requests}00\nacme_tokens{{way=\"out\"}} {requests}0\nacme_drift -1.5\n"
+            "inhouse_first_ms_bucket{{le=\"250\"}} {requests}\ninhouse_first_ms_count {requests}\ninhouse_first_ms_sum {requests}00\n\
+             inhouse_tokens{{way=\"in\"}} {requests}00\ninhouse_tokens{{way=\"out\"}} {requests}0\ninhouse_drift -1.5\n"
         );
         assert_eq!(watch.scrape(&body).problem, None);
     }
