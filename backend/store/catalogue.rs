@@ -144,14 +144,6 @@ impl Store {
         Ok(targets.into_iter().map(StoredTarget::info).collect())
     }
 
-    /// Those with data around the range, which under an autoscaler are far fewer.
-    pub async fn targets_in(&self, endpoint: EndpointId, range: TimeRange) -> Result<Vec<TargetInfo>> {
-        let targets = self
-            .list_targets(&mut *self.readers().acquire().await?, endpoint, Listing::around(range))
-            .await?;
-        Ok(targets.into_iter().map(StoredTarget::info).collect())
-    }
-
     /// As last stored. A damaged one counts as none, so the next scrape is a baseline.
     pub async fn checkpoint(&self, target: TargetId) -> Result<Option<Vec<u8>>> {
         let query = sqlx::query_scalar("SELECT data FROM checkpoints WHERE target = ?").bind(target.0);

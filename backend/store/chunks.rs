@@ -43,7 +43,8 @@ impl Blob {
     }
 }
 
-/// The chunks of some tiers to fetch: whole windows, each of them once.
+/// The chunks to fetch, each of them once. An item is a tier's width, the range of its windows'
+/// starts, and the range that their rows must be able to affect.
 #[derive(Default)]
 pub struct Wanted(Vec<[i64; 5]>);
 

@@ -103,7 +103,9 @@ fn write_options(file: &Path, is_current: bool) -> SqliteConnectOptions {
     let options = options(file)
         .journal_mode(SqliteJournalMode::Wal)
         .synchronous(SqliteSynchronous::Normal)
-        .pragma("journal_size_limit", "8388608");
+        .pragma("journal_size_limit", "8388608")
+        // Otherwise each statement of many rows spills its undo log to a temporary file.
+        .pragma("temp_store", "MEMORY");
     // Setting it is a write, which a full disk would refuse.
     if is_current { options } else { options.auto_vacuum(SqliteAutoVacuum::Incremental) }
 }
@@ -122,7 +124,7 @@ async fn inspect(file: &Path, open: &Open) -> Result<bool> {
     let mut connection = SqliteConnection::connect_with(&options(file)).await?;
     let outcome = async {
         let is_current = check_version(&mut connection, file).await?;
-        if matches!(open, Open::Server(_)) {
+        if !matches!(open, Open::Reader) {
             check_pages(&mut connection).await?;
         }
         Ok(is_current)

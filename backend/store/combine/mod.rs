@@ -22,40 +22,13 @@ pub use route::{Source, describes_machine, describes_state};
 pub(super) use slot::extend;
 
 use super::block::Block;
-use super::row::{Key, Rhythm, Row, Span};
-use crate::signal::{
-    Frame, Group, Interval, Kind, Label, Millis, Part, Read, Signal, TimeRange, UnixMs, Value,
-};
+use super::row::{Key, Row, Span};
+use crate::signal::{Frame, Group, Kind, Label, Millis, Part, Read, Signal, Split, TimeRange, UnixMs, Value};
 use grid::{Cell, Grid, Grids};
 use slot::{Piece, Slot};
 
 const UPPER_BOUND: &str = "Only coarse data remain for part of this range, so its peaks are upper bounds: \
                            the sum of each replica's own peak.";
-
-/// Answers a read from each target's intervals, in order of time, and with revisions already applied.
-/// Intervals shortly outside the range are welcome, as they show which readings held at its ends.
-pub fn frame_of(read: &Read, targets: Vec<(Source, Vec<Interval>)>) -> Frame {
-    let with_rows = |(source, intervals): (Source, Vec<Interval>)| {
-        let mut rhythm = Rhythm::default();
-        (source, intervals.into_iter().map(|interval| rhythm.row(interval)).collect::<Vec<_>>())
-    };
-    let targets: Vec<_> =
-        targets.into_iter().filter(|(source, _)| source.is_in(read)).map(with_rows).collect();
-    let mut combiner = Combiner::new(read);
-    let replicas = targets.iter().filter(|(source, _)| source.is_replica()).count();
-    let passes = match range_of(read) {
-        Some(range) if replicas > 1 && is_of_fleet(read) => vec![Pass::Grid(range), Pass::Refine],
-        _ => vec![Pass::Steps],
-    };
-    for pass in passes {
-        combiner.begin_pass(pass);
-        for (source, rows) in &targets {
-            combiner.begin_target(source);
-            rows.iter().for_each(|row| combiner.add_row(row));
-        }
-    }
-    combiner.finish()
-}
 
 /// `None` for a read of no steps.
 pub fn range_of(read: &Read) -> Option<TimeRange> {
@@ -64,7 +37,7 @@ pub fn range_of(read: &Read) -> Option<TimeRange> {
 
 /// Whether a read's groups each gather every replica.
 pub fn is_of_fleet(read: &Read) -> bool {
-    read.replica.is_none() && matches!(read.by, None | Some(crate::signal::Split::Model))
+    read.replica.is_none() && matches!(read.by, None | Some(Split::Model))
 }
 
 /// Takes one target at a time, so its memory follows the size of the answer and not of the fleet.

@@ -1,7 +1,7 @@
 //! The lanes of one cell, combined.
 
 use super::grid::{CELL, Cell, PEAK_CELL, Pass, has_peak};
-use crate::signal::{Across, Count, Level, Millis, Signal, UnixMs, Value};
+use crate::signal::{Across, Count, Kind, Level, Millis, Signal, UnixMs, Value};
 use crate::store::row::Span;
 
 /// The sum and the extremes of some numbers.
@@ -101,7 +101,7 @@ impl Tally {
         let span = self.span?;
         let elapsed = self.presence.sum.min((span.next_due() - span.first).0 as f64).max(self.presence.most);
         Some(match signal.kind() {
-            crate::signal::Kind::Count => Value::Count(self.count(elapsed)),
+            Kind::Count => Value::Count(self.count(elapsed)),
             _ => {
                 let measured = elapsed.min(self.cell.range.length().0 as f64);
                 let readings = (measured / reading_width.unwrap_or(span.period).0 as f64).round().max(1.0);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 pub use array::Effort;
 
 use super::row::{Key, Scope};
-use crate::signal::{SeriesKey, Signal};
+use crate::signal::{Label, SeriesKey, Signal};
 
 const VERSION: u8 = 1;
 
@@ -67,7 +67,7 @@ impl<'a> Names<'a> {
 
     /// `None` for a series that is not wanted, or whose signal this release does not know.
     fn keys(&self, wanted: &[Signal]) -> Vec<Option<Key>> {
-        let labels: Vec<crate::signal::Label> = self.labels.iter().map(|label| (*label).into()).collect();
+        let labels: Vec<Label> = self.labels.iter().map(|label| (*label).into()).collect();
         let key = |&(name, model, part, scope): &(&str, usize, usize, Scope)| {
             let signal = Signal::from_name(name).filter(|signal| wanted.contains(signal))?;
             let (model, part) = (labels.get(model)?.clone(), labels.get(part)?.clone());

@@ -5,7 +5,7 @@ use crate::store::chunks::Wanted;
 use crate::store::combine::extend;
 use crate::store::tier::{Horizons, Tier};
 
-/// A tier that leaves ragged ends is worth unpacking only if it spares this many of its own rows' worth.
+/// A tier that leaves ragged ends is worth unpacking only where this many of its rows fit.
 const FEWEST_ROWS_WORTH_A_TIER: i64 = 4;
 
 /// For each tier, the stretches whose rows are taken from it, in order. A row is where it starts.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use sqlx::SqliteConnection;
 
 use super::plan::Plan;
-use crate::signal::{Millis, Read, Signal, TargetId, TimeRange, UnixMs};
+use crate::signal::{Frame, Millis, Read, Signal, TargetId, TimeRange, UnixMs};
 use crate::store::block::{Block, Revisions};
 use crate::store::catalogue::StoredTarget;
 use crate::store::chunks::{self, Blob, Wanted};
@@ -62,7 +62,7 @@ impl<'a> Scan<'a> {
         Self { connection, read, horizons, combiner: Combiner::new(read), damaged: Vec::new() }
     }
 
-    pub fn finish(mut self) -> crate::signal::Frame {
+    pub fn finish(mut self) -> Frame {
         let mut frame = self.combiner.finish();
         self.damaged.sort_by_key(|span| span.first);
         self.damaged.dedup();

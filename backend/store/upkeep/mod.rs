@@ -15,7 +15,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::{Retention, Store};
-use crate::signal::{EndpointId, Millis, TargetId, UnixMs};
+use crate::signal::{EndpointId, Millis, Sink, TargetId, UnixMs};
 
 const TICK: Duration = Duration::from_secs(2);
 /// Rows stay in the journal for one to two rounds, since a fleet's last seconds are cheapest there.
@@ -56,7 +56,7 @@ impl Store {
     /// Leaves the store as a server would have it at `now`, with the hour then open not yet packed.
     pub async fn compact_before(&self, now: UnixMs) -> Result<()> {
         let compact = async {
-            crate::signal::Sink::flush(self).await?;
+            self.flush().await?;
             self.run_all(self.fold_jobs(i64::MAX).await?).await?;
             // Packed first, a fleet's many targets are read from one blob an hour each.
             self.run_all(self.pack_jobs(now).await?).await?;

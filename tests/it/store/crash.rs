@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use inferscope::signal::{Millis, Signal};
 use inferscope::store::{DATABASE_FILE, Open, Store};
@@ -14,6 +14,15 @@ use super::fixture::{Fixture, START, busy_minute, levels, sql, steps, total};
 use crate::support::{MockEngine, Process, Server, eventually, inferscope, vllm_body};
 
 const IS_SOUND: &str = "SELECT count(*) = 1 AND integrity_check = 'ok' FROM pragma_integrity_check";
+
+/// Numbers that move as a server begins to fold, to pack, to combine and to expire. Most kills wait
+/// for one of them, so that they reach every stage on a machine of any speed.
+const STAGES: [&str; 4] = [
+    "SELECT count(*) FROM journal WHERE endpoint = 1",
+    "SELECT coalesce(max(packed_ms), 0) FROM targets WHERE endpoint = 1",
+    "SELECT count(*) FROM stale WHERE endpoint = 1",
+    "SELECT seen_ms FROM clock",
+];
 
 fn kills() -> i64 {
     std::env::var("INFERSCOPE_TEST_KILLS").map_or(8, |kills| kills.parse().unwrap())
@@ -88,12 +97,20 @@ async fn kills_during_scraping_packing_and_retention_lose_and_repeat_nothing() {
             });
         }
         past.store.close().await;
+        let stage = STAGES[kill as usize % STAGES.len()];
+        let before = sql(&data, stage).await;
         let server = start();
-        for _ in 0..random.random_range(0..12) {
+        let mut add_requests = async |pause_ms| {
             requests += random.random_range(0..9);
             engine.set(200, vllm_body(requests, 1));
-            tokio::time::sleep(Duration::from_millis(random.random_range(0..40))).await;
+            tokio::time::sleep(Duration::from_millis(random.random_range(0..pause_ms))).await;
+        };
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while kill % 5 != 0 && sql(&data, stage).await == before {
+            assert!(Instant::now() < deadline, "{stage} never changed: {}", server.process.log());
+            add_requests(10).await;
         }
+        add_requests(if kill % 3 == 0 { 200 } else { 20 }).await;
         drop(server);
 
         past.reopen().await;
@@ -106,7 +123,10 @@ async fn kills_during_scraping_packing_and_retention_lose_and_repeat_nothing() {
                 .all(|running| (running.mean(), running.highest) == (9.0, 13.0))
         );
     }
+    past.store.compact().await.unwrap();
     let server = start();
+    let expired = "SELECT count(*) FROM endpoints WHERE scrapes_from NOT NULL";
+    eventually("retention", async || (past.sql(expired).await > 0).then_some(())).await;
     wait_for(&server, requests).await;
     engine.scraped().await;
     wait_for(&server, requests).await;
