@@ -17,6 +17,7 @@ mod replicas;
 mod roster;
 mod scope;
 mod screen;
+mod service;
 mod shell;
 mod sorting;
 mod status;
@@ -37,6 +38,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .get("/assets/{version}/{file}", Access::Anyone, assets::serve)
         .get("/", Access::Viewer, screen::endpoints)
+        .get("/status", Access::Viewer, service::page)
         .get("/endpoints/{name}", Access::Shared, screen::activity)
         .get("/endpoints/{name}/replicas", Access::Shared, screen::replicas)
         .get("/endpoints/{name}/export", Access::Shared, export::page)

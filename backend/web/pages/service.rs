@@ -1,0 +1,125 @@
+//! The status page: inferscope's own database, and how each target's latest scrape went.
+
+use askama::Template;
+use axum::extract::State;
+use axum::response::Html;
+
+use super::Shell;
+use super::banners::sentence;
+use super::status::State as Health;
+use crate::app::App;
+use crate::chart::{Unit, counted, span, thousands};
+use crate::collect::TargetHealth;
+use crate::signal::UnixMs;
+use crate::store::Status;
+use crate::web::{WebResult, endpoint_path, render};
+
+/// Failing ones come first, so only healthy ones are left out.
+const MOST_TARGETS: usize = 2_000;
+
+#[derive(Template)]
+#[template(path = "service.html")]
+struct ServicePage {
+    shell: Shell,
+    /// Each with its label, its value and a note.
+    figures: [(&'static str, String, String); 4],
+    retention: [(&'static str, String); 4],
+    deletion_paused_until: Option<UnixMs>,
+    is_remote: bool,
+    targets: Vec<Target>,
+    unlisted: usize,
+}
+
+struct Target {
+    endpoint: String,
+    href: String,
+    name: String,
+    health: Health,
+    word: &'static str,
+    engine: String,
+    last_scrape: String,
+    duration: String,
+    interval: String,
+    error: Option<String>,
+}
+
+pub async fn page(State(app): State<App>, shell: Shell) -> WebResult<Html<String>> {
+    let (status, now) = (app.store.status().await?, UnixMs::now());
+    let mut targets = Vec::new();
+    for endpoint in app.store.endpoints().await? {
+        let live = app.collector.health(&endpoint.name).into_iter().flat_map(|health| health.targets);
+        targets.extend(live.map(|target| Target::new(&shell, &endpoint.name, target, now)));
+    }
+    targets.sort_by_key(|target| target.health);
+    let unlisted = targets.len().saturating_sub(MOST_TARGETS);
+    targets.truncate(MOST_TARGETS);
+    let kept = &status.retention;
+    render(&ServicePage {
+        figures: figures(&app, &shell, &status, now),
+        retention: [
+            ("Every scrape", span(kept.scrapes.0)),
+            ("Minutes", span(kept.minutes.0)),
+            ("Hours", span(kept.hours.0)),
+            ("Size limit", Unit::Bytes.format(kept.max_size_bytes() as f64)),
+        ],
+        deletion_paused_until: status.deletion_paused_until,
+        is_remote: app.remote,
+        targets,
+        unlisted,
+        shell,
+    })
+}
+
+fn figures(app: &App, shell: &Shell, status: &Status, now: UnixMs) -> [(&'static str, String, String); 4] {
+    let totals = app.collector.totals();
+    let growth =
+        if status.growth_bytes_per_day.is_some() { "a day, lately" } else { "known after a few hours" };
+    let (age, oldest) = match status.oldest {
+        Some(oldest) => {
+            (span(now.max(oldest) - oldest), format!("since {}", shell.format(oldest, "%b %-d %Y, %H:%M")))
+        }
+        None => ("–".to_owned(), "nothing stored yet".to_owned()),
+    };
+    let scrapes = format!(
+        "{} failed, {} missed, of {}",
+        thousands(totals.failed),
+        thousands(totals.missed),
+        counted(totals.targets, "target")
+    );
+    [
+        (
+            "Database size",
+            Unit::Bytes.format(status.size_bytes as f64),
+            "with its write-ahead log".to_owned(),
+        ),
+        ("Growth", Unit::Bytes.format_or_dash(status.growth_bytes_per_day), growth.to_owned()),
+        ("Oldest data", age, oldest),
+        ("Scrapes since start", thousands(totals.scrapes), scrapes),
+    ]
+}
+
+impl Target {
+    fn new(shell: &Shell, endpoint: &str, target: TargetHealth, now: UnixMs) -> Self {
+        let (health, word) = match (target.up, &target.problem) {
+            _ if target.paused => (Health::Idle, "Paused"),
+            (None, _) => (Health::Starting, "Waiting"),
+            (Some(false), _) => (Health::Down, "Down"),
+            (Some(true), Some(_)) => (Health::Degraded, "Up"),
+            (Some(true), None) => (Health::Healthy, "Up"),
+        };
+        Self {
+            endpoint: endpoint.to_owned(),
+            href: shell.link(&endpoint_path(endpoint)),
+            health,
+            word,
+            engine: target.dialect.as_deref().map_or("–", crate::dialect::title).to_owned(),
+            last_scrape: target
+                .last_scrape
+                .map_or("–".to_owned(), |at| format!("{} ago", span(now.max(at) - at))),
+            duration: Unit::Seconds.format_or_dash(target.last_scrape.map(|_| target.duration.as_seconds())),
+            interval: span(target.interval),
+            error: target.problem.map(|problem| sentence(&problem.message)),
+            name: target.name,
+        }
+    }
+}

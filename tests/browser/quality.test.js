@@ -1,0 +1,72 @@
+/** What must hold on every page: accessible in both themes, no sideways scroll, no layout shift, light. */
+
+import assert from "node:assert/strict";
+import { after, before, test } from "node:test";
+import { startEngine } from "./engine.js";
+import { assertAccessible, launchBrowser, openPage, recording, run, startServer, temporaryFolder } from "./support.js";
+
+const LONG_NAME = `模型-${"x".repeat(97)}`;
+const PATHS = [
+  "/",
+  "/status",
+  "/endpoints/overload?compare=previous",
+  "/endpoints/overload/replicas",
+  "/endpoints/overload/export",
+  "/endpoints/down",
+  `/endpoints/${encodeURIComponent(LONG_NAME)}`,
+];
+
+/** @type {import("./support.js").Server} */
+let server;
+/** @type {import("./support.js").Browser} */
+let browser;
+
+before(async () => {
+  const data = temporaryFolder();
+  run(data, ["import", "overload", recording("vllm-overload")]);
+  run(data, ["import", LONG_NAME, recording("llamacpp")]);
+  const targets = ["down=127.0.0.1:1", `live=${(await startEngine()).address}`];
+  [server, browser] = await Promise.all([startServer(data, ["serve", ...targets]), launchBrowser()]);
+});
+
+after(() => Promise.all([browser.close(), server.stop()]));
+
+for (const [colorScheme, width] of /** @type {const} */ ([["light", 360], ["dark", 1440]])) {
+  test(`every page is accessible and fits: ${colorScheme}, ${width} pixels`, async (context) => {
+    const { page, errors } = await openPage(browser, { colorScheme, viewport: { width, height: 900 } });
+    context.after(() => page.context().close());
+    for (const path of PATHS) {
+      await page.goto(server.url + path);
+      await assertAccessible(page);
+      for (const other of [360, 768, 1100, 2560, width]) {
+        await page.setViewportSize({ width: other, height: 900 });
+        const { scrollWidth, clientWidth } = await page.locator("html").evaluate(({ scrollWidth, clientWidth }) => ({ scrollWidth, clientWidth }));
+        assert.ok(scrollWidth <= clientWidth, `${path} scrolls sideways at ${other} pixels`);
+      }
+    }
+    assert.deepEqual(errors, []);
+  });
+}
+
+test("a first visit is light, from one origin, and nothing shifts", async (context) => {
+  const { page, errors } = await openPage(browser, { timezoneId: "America/Los_Angeles" });
+  context.after(() => page.context().close());
+  await page.goto(`${server.url}/endpoints/overload`);
+  await page.locator('#view[data-zone="America/Los_Angeles"]').waitFor();
+  const { transfers, shift } = await page.evaluate(async () => {
+    await new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)));
+    const shifts = new PerformanceObserver(() => {});
+    shifts.observe({ type: "layout-shift", buffered: true });
+    const entries = [...performance.getEntriesByType("navigation"), ...performance.getEntriesByType("resource")];
+    return {
+      transfers: entries.map((entry) => ({ name: entry.name, bytes: entry.encodedBodySize })),
+      shift: shifts.takeRecords().reduce((sum, entry) => sum + entry.value, 0),
+    };
+  });
+  const total = (/** @type {RegExp} */ names) => transfers.filter(({ name }) => names.test(name)).reduce((sum, { bytes }) => sum + bytes, 0);
+  context.diagnostic(`${total(/./)} bytes in all, ${total(/\.js$/)} of script, layout shift ${shift}`);
+  assert.ok(total(/./) < 150_000 && total(/\.js$/) < 20_000 && total(/\.js$/) > 0);
+  assert.ok(transfers.every(({ name }) => name.startsWith(server.url)));
+  assert.ok(shift < 0.001);
+  assert.deepEqual(errors, []);
+});
