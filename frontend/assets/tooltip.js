@@ -26,7 +26,7 @@ export function showTooltip(plot, step, actions) {
   tooltip.replaceChildren(
     element("p", "tooltip-time", heading),
     ...measured.map((one) => row(plot, one, step)),
-    ...remarks(measured, step).map((text) => element("p", "muted", text)),
+    ...remarks(measured, step, area.dataset.window).map((text) => element("p", "muted", text)),
     ...annotations(plot, step),
     ...(actions.length ? [element("div", "row", ...actions)] : []),
   );
@@ -52,8 +52,9 @@ function row({ unit }, { key, label, values }, step) {
  * What the percentiles rest on.
  * @param {import("./plot.js").Series[]} measured
  * @param {number} step
+ * @param {string} [rolling] the length of the rolling window, if it is longer than a step
  */
-function remarks(measured, step) {
+function remarks(measured, step, rolling) {
   if (!measured.length) return ["No data"];
   const counted = measured
     .filter(({ key }) => key.dataset.counts)
@@ -63,7 +64,8 @@ function remarks(measured, step) {
   const [fewest, most] = [Math.min(...counts), Math.max(...counts)].map((count) => count.toLocaleString("en-US"));
   const thin = counted.filter(({ count, dataset }) => count < Number(dataset.needs)).map(({ label }) => label);
   const observations = `${fewest === most ? most : `${fewest} to ${most}`} ${counted[0].dataset.noun}${most === "1" ? "" : "s"}`;
-  return [`From ${observations}${thin.length ? `, too few for ${thin.join(", ")}` : ""}. The ranges are certain.`];
+  const warning = thin.length ? `, too few for ${thin.join(", ")}` : "";
+  return [`From ${observations}${rolling ? ` in ${rolling}` : ""}${warning}. The true values lie within the ranges.`];
 }
 
 /**
