@@ -101,6 +101,20 @@ impl Drawer<'_> {
     /// A distribution shows its mean only where the source gives no buckets to take percentiles from.
     fn traces(&self, given: &Given, whole: &Group) -> Vec<Trace> {
         let mut traces = self.panel.traces_for(given, whole);
+        if self.panel.form == Form::StackedMeans {
+            // An engine may have a timing that it never fills. The other timings then stand in for it.
+            let is_filled = |signal: &&Signal| {
+                whole
+                    .raw_overall(**signal)
+                    .and_then(Value::as_distribution)
+                    .is_some_and(|all| all.count() > 0)
+            };
+            let filled =
+                self.panel.traces_for(&self.signals.iter().filter(is_filled).copied().collect(), whole);
+            if !filled.is_empty() {
+                return filled;
+            }
+        }
         if self.panel.form == Form::Percentiles {
             let steps = traces
                 .first()
@@ -120,7 +134,7 @@ impl Drawer<'_> {
     }
 
     fn whole(self, drawing: &mut Drawing, traces: &[Trace], whole: &Group, earlier: Option<&Group>) {
-        let drawer = self.with_window_for(whole, &traces[0], &mut drawing.remarks);
+        let drawer = self.with_window_for(whole, &traces[0], drawing);
         drawing.chart.shape = match self.panel.form {
             Form::Stacked | Form::StackedMeans => Shape::Stacked,
             Form::Bars | Form::BarsOfParts(..) => Shape::Bars,
@@ -142,9 +156,6 @@ impl Drawer<'_> {
     }
 
     fn split(self, drawing: &mut Drawing, lead: &Trace, groups: &[Group]) {
-        if drawing.series.len() > 1 {
-            drawing.remarks.push(lead.label.clone());
-        }
         if matches!(self.panel.form, Form::Bars | Form::BarsOfParts(..)) {
             drawing.remarks.push(format!("per {}", span(self.step)));
         }
@@ -154,9 +165,12 @@ impl Drawer<'_> {
         let observations =
             |group: &&Group| observations(group, lead).into_iter().fold(0, u64::saturating_add);
         measured.sort_by_cached_key(observations);
-        let drawer = self.with_window_for(measured[middle], lead, &mut drawing.remarks);
+        let drawer = self.with_window_for(measured[middle], lead, drawing);
         let lines = groups.iter().map(|group| drawer.line(&group.key, lead, &drawer.rolled(group)));
         drawing.chart.lines = crowd::arrange(lines.collect());
+        if drawing.series.len() > 1 {
+            drawing.remarks.push(lead.label.clone());
+        }
         drawing.split_series = Some(lead.label.clone());
     }
 
@@ -165,14 +179,16 @@ impl Drawer<'_> {
         let distributions = steps.iter().map(|step| step.as_ref()?.as_distribution().cloned());
         drawing.chart.shape = Shape::Heatmap(distributions.collect());
         drawing.chart.lines = traces.iter().map(|trace| self.line(&trace.label, trace, whole)).collect();
-        drawing.remarks.push(format!("observations per bucket and {}", span(self.step)));
+        drawing.remarks.push(format!("how many fall in each bucket, per {}", span(self.step)));
     }
 
-    fn with_window_for(self, group: &Group, trace: &Trace, remarks: &mut Vec<String>) -> Self {
+    fn with_window_for(self, group: &Group, trace: &Trace, drawing: &mut Drawing) -> Self {
         let rolls = matches!(self.panel.form, Form::Percentiles | Form::StackedMeans);
         let Some(signal) = source(group, trace).filter(|_| rolls) else { return self };
         let window = group.window_for(signal);
-        remarks.push(format!("{} window", span(self.step * window as i64)));
+        let length = span(self.step * window as i64);
+        drawing.remarks.push(format!("{length} window"));
+        drawing.chart.window = (window > 1).then_some(length);
         Self { window, ..self }
     }
 

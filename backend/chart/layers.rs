@@ -103,14 +103,17 @@ impl Painter<'_> {
         }
         let firm = |(step, value): (usize, &Option<f64>)| value.filter(|_| !line.is_thin(step));
         let firm: Vec<Option<f64>> = line.values.iter().enumerate().map(firm).collect();
-        if firm != line.values {
+        if firm == line.values {
+            self.stroke(
+                &firm,
+                if line.stroke == Stroke::Dashed { Paint::Dashed } else { Paint::Line },
+                Paint::Dots,
+            );
+        } else {
             self.stroke(&line.values, Paint::Thin, Paint::ThinDots);
+            let stretches = self.points(&firm).into_iter().filter(|run| run.len() > 1);
+            self.add(Paint::Line, |pen| stretches.for_each(|run| pen.line(run)));
         }
-        self.stroke(
-            &firm,
-            if line.stroke == Stroke::Dashed { Paint::Dashed } else { Paint::Line },
-            Paint::Dots,
-        );
         if line.stroke == Stroke::Dotted {
             let points = self.points(&firm);
             self.add(Paint::Dots, |pen| points.concat().into_iter().for_each(|at| pen.dot(at)));

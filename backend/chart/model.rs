@@ -17,6 +17,8 @@ pub struct Chart {
     pub large: bool,
     /// Whether the page can hide a line when its entry in the legend is pressed.
     pub can_hide: bool,
+    /// The length of the rolling window that each value covers, where that is more than its step.
+    pub window: Option<String>,
     pub lines: Vec<Line>,
     pub spans: Vec<Span>,
     pub marks: Vec<Mark>,
@@ -70,6 +72,7 @@ impl Chart {
             shape: Shape::Lines,
             large: false,
             can_hide: false,
+            window: None,
             lines: Vec::new(),
             spans: Vec::new(),
             marks: Vec::new(),

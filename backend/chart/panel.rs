@@ -178,7 +178,7 @@ impl Panel {
     }
 
     pub fn per_gpu(self, name: &str) -> Self {
-        self.draws(Form::PerGpu, [Trace::new("All GPUs", Colour::Indigo, name)])
+        self.draws(Form::PerGpu, [Trace::new("Overall", Colour::Indigo, name)])
     }
 
     /// Of the distribution whose columns start with the panel's id.
@@ -192,7 +192,7 @@ impl Panel {
             trace("p50", Colour::Teal, Some(0.5)),
             trace("p95", Colour::Indigo, Some(0.95)),
             trace("p99", Colour::Amber, Some(0.99)),
-            trace("mean", Colour::Sky, None),
+            Trace { label: "Mean".to_owned(), ..trace("mean", Colour::Indigo, None) },
         ];
         self.draws(Form::Percentiles, traces)
     }

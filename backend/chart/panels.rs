@@ -102,8 +102,11 @@ fn load() -> Vec<Panel> {
                 Trace::new("Running", Indigo, "running"),
                 Trace::new("Queued", Amber, "queued"),
                 Trace::new("Paused", Pink, "paused"),
-                Trace::new("Provisioned", Grey, "provisioned_concurrency").dashed(),
             ]),
+        Panel::new("concurrency", "Provisioned concurrency", Count,
+            "How many requests the platform has made room for at once.")
+            .when(When::given())
+            .line("Provisioned", "provisioned_concurrency"),
         Panel::new("errors", "Errors", Count,
             "Replies that failed through the server's fault (5xx) or the client's (4xx).")
             .draws(Form::Bars, [

@@ -36,6 +36,7 @@ struct Annotation {
     label: String,
     /// The label as written above the plot, where there is room for it.
     caption: Option<String>,
+    caption_runs_left: bool,
 }
 
 impl Plot {
@@ -125,13 +126,16 @@ fn annotations(chart: &Chart, x: &Axis) -> Vec<Annotation> {
         tone,
         label: label.to_owned(),
         caption: None,
+        caption_runs_left: false,
     };
     let marks = chart.marks.iter().filter(|mark| (x.low..=x.high).contains(&mark.x));
     let spans = chart.spans.iter().filter(|span| span.from < x.high && span.to > x.low);
-    let mut all: Vec<Annotation> = marks
-        .map(|mark| annotation(mark.x, None, mark.tone, &mark.label))
-        .chain(spans.map(|span| annotation(span.from, Some(span.to), span.tone, &span.label)))
+    let mut all: Vec<Annotation> = spans
+        .map(|span| annotation(span.from, Some(span.to), span.tone, &span.label))
+        .chain(marks.map(|mark| annotation(mark.x, None, mark.tone, &mark.label)))
         .collect();
+    // Trouble has the first claim on the room for captions, and plain shading the last.
+    all.sort_by_key(|one| (one.tone == Tone::Plain, one.tone == Tone::Plain && one.width.is_some()));
     add_captions(&mut all, chart.large);
     all
 }
@@ -143,21 +147,18 @@ fn add_captions(annotations: &mut [Annotation], large: bool) {
     for annotation in annotations {
         let caption = shortened(annotation.label.split(": ").next().unwrap_or_default(), most_letters);
         let width = (caption.chars().count() + 1) as f64 * percent_a_letter;
-        let from = if annotation.ends_at_its_place() { annotation.right() - width } else { annotation.left };
+        // Near the right edge, a caption runs leftwards.
+        let runs_left = annotation.left + width > 101.0;
+        let from = if runs_left { annotation.right() - width } else { annotation.left };
         if taken.iter().all(|&(left, right)| from >= right || from + width <= left) {
             taken.push((from, from + width));
-            annotation.caption = Some(caption);
+            (annotation.caption, annotation.caption_runs_left) = (Some(caption), runs_left);
         }
     }
 }
 
 impl Annotation {
-    /// Near the right edge, a caption runs leftwards.
-    fn ends_at_its_place(&self) -> bool {
-        self.left > 72.0
-    }
-
     fn right(&self) -> f64 {
-        self.left + self.width.unwrap_or(0.0)
+        percent((self.left + self.width.unwrap_or(0.0)) / 100.0)
     }
 }

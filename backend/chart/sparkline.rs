@@ -3,8 +3,11 @@
 use askama::Template;
 
 use super::axis::Axis;
+use super::cadence::skipped_steps;
 use super::layers::{Layer, layers};
 use super::{Chart, Colour, Line, Scale, Stroke, Unit, canvas};
+use crate::query::{Column, Group};
+use crate::signal::Millis;
 
 #[derive(Template)]
 #[template(path = "chart/sparkline.svg")]
@@ -13,12 +16,18 @@ struct Sparkline {
 }
 
 /// Starts at zero, as every chart does. It only decorates a figure that stands beside it.
-pub fn sparkline(values: Vec<Option<f64>>) -> askama::Result<String> {
+pub fn sparkline(group: &Group, column: &Column, step: Millis, unit: Unit) -> askama::Result<String> {
+    let mut line = Line::new("", Colour::Indigo, group.values(column));
+    line.stroke = Stroke::Filled;
+    if let Some(&signal) = group.sources(column).iter().flatten().next() {
+        line.skipped = skipped_steps(group, signal, step);
+    }
+    let steps = line.values.len();
     let axis = |high: f64| Axis { low: 0.0, high, scale: Scale::Linear, ticks: Vec::new() };
-    let x = axis(values.len().saturating_sub(1) as f64);
-    let y = axis(values.iter().flatten().copied().fold(0.0, f64::max));
-    let mut chart =
-        Chart::against(Unit::Number, (0..values.len()).map(|step| step as f64).collect(), Unit::Number);
-    chart.lines.push(Line { stroke: Stroke::Filled, ..Line::new("", Colour::Indigo, values) });
-    Sparkline { layers: layers(&chart, &x, &y) }.render()
+    // A fraction of one waiting request must not look like a full queue.
+    let least_top = if unit == Unit::Count { 1.0 } else { 0.0 };
+    let y = axis(line.values.iter().flatten().copied().fold(least_top, f64::max));
+    let mut chart = Chart::against(Unit::Number, (0..steps).map(|step| step as f64).collect(), unit);
+    chart.lines.push(line);
+    Sparkline { layers: layers(&chart, &axis(steps.saturating_sub(1) as f64), &y) }.render()
 }

@@ -36,20 +36,20 @@ const fn times(divisor: f64, suffix: &'static str) -> Magnitude {
     Magnitude { from: divisor, divisor, suffix }
 }
 
-const KIB: f64 = 1024.0;
+/// Begins at 1,000 of the magnitude below, since three digits cannot tell 1,020 from 1,024.
+const fn binary(power: u32, suffix: &'static str) -> Magnitude {
+    let divisor = 1024_u64.pow(power) as f64;
+    Magnitude { from: divisor / 1.024, divisor, suffix }
+}
+
 const PLAIN: [Magnitude; 1] = [times(1.0, "")];
 const DECIMAL: [Magnitude; 5] =
     [times(1.0, ""), times(1e3, "k"), times(1e6, "M"), times(1e9, "B"), times(1e12, "T")];
 const PERCENT: [Magnitude; 1] = [times(0.01, "%")];
 const WATTS: [Magnitude; 3] = [times(1.0, " W"), times(1e3, " kW"), times(1e6, " MW")];
 const HERTZ: [Magnitude; 2] = [times(1.0, " MHz"), times(1e3, " GHz")];
-const BYTES: [Magnitude; 5] = [
-    times(1.0, " B"),
-    times(KIB, " KiB"),
-    times(KIB * KIB, " MiB"),
-    times(KIB * KIB * KIB, " GiB"),
-    times(KIB * KIB * KIB * KIB, " TiB"),
-];
+const BYTES: [Magnitude; 5] =
+    [times(1.0, " B"), binary(1, " KiB"), binary(2, " MiB"), binary(3, " GiB"), binary(4, " TiB")];
 const TIME: [Magnitude; 4] = [
     times(1e-3, " ms"),
     times(1.0, " s"),

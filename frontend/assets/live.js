@@ -54,6 +54,7 @@ function connect() {
   socket = new WebSocket(new URL(followed, location.href).href.replace(/^http/, "ws"));
   socket.onmessage = ({ data }) => receive(JSON.parse(data).edits);
   socket.onclose = lost;
+  socket.onopen = () => expectMessageWithin(SILENCE_MS);
   // A proxy may leave an upgrade unanswered instead of refusing it.
   expectMessageWithin(POLL_MS * 2);
 }

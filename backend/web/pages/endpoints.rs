@@ -2,7 +2,7 @@
 
 use askama::Template;
 
-use super::pulse::STATUS_SIGNALS;
+use super::pulse::{self, STATUS_SIGNALS};
 use super::scope::natural_order;
 use super::screen::Content;
 use super::sorting::{Heading, Sorting};
@@ -23,7 +23,7 @@ const MEASURES: [(&str, &str, Unit); 4] = [
     ("qps", "Requests/s", Unit::Number),
     ("output_tokens_per_s", "Tokens/s", Unit::Number),
     ("ttft_p95_s", "TTFT p95", Unit::Seconds),
-    ("queued", "Queued", Unit::Number),
+    ("queued", "Queued", Unit::Count),
 ];
 
 #[derive(Template)]
@@ -101,19 +101,14 @@ impl Row {
     fn new(shell: &Shell, name: &str, subject: &Subject) -> WebResult<Self> {
         let live = subject.live_replicas();
         let up = live.iter().filter(|replica| replica.up == Some(true)).count();
-        let (replicas_up, replicas) = match &subject.health {
-            Some(_) if subject.is_scraped() => (Some(up as f64), format!("{up} / {}", live.len())),
-            _ => {
-                let up = subject.pulse.replicas_up().filter(|_| subject.is_scraped());
-                (up, Unit::Count.format_or_dash(up))
-            }
-        };
+        let replicas_up = subject.is_scraped().then_some(up as f64);
+        let replicas = replicas_up.map_or("–".to_owned(), |up| format!("{up} / {}", live.len()));
         let lately = subject.pulse.lately();
         let timed = lately.overall(&column("ttft_count")).unwrap_or(0.0) as u64;
         let cell = |(name, label, unit): (&str, &'static str, Unit)| {
             let column = column(name);
             let value = lately.overall(&column);
-            let sparkline = sparkline(subject.pulse.group.values(&column))?;
+            let sparkline = sparkline(&subject.pulse.group, &column, pulse::STEP, unit)?;
             let is_thin = unit == Unit::Seconds && value.is_some() && timed < observations_needed(0.95);
             Ok(Cell { label, value, text: unit.format_or_dash(value), is_thin, sparkline })
         };

@@ -6,7 +6,7 @@ use crate::chart::column;
 use crate::query::{Group, Query, Table};
 use crate::signal::{EndpointId, History, Millis, Signal, TimeRange, UnixMs};
 
-const STEP: Millis = Millis::seconds(30);
+pub const STEP: Millis = Millis::seconds(30);
 
 /// "Just now" is two minutes, which is also how long an engine stays cold at the least.
 const RECENT_STEPS: usize = 4;
@@ -16,20 +16,9 @@ pub const STATUS_STEPS: usize = 10;
 /// Any of these above zero means that there is work.
 const WORK: [&str; 5] = ["qps", "completed_per_s", "output_tokens_per_s", "running_max", "queued_max"];
 
-pub const STATUS_SIGNALS: [Signal; 10] = {
+pub const STATUS_SIGNALS: [Signal; 9] = {
     use Signal::*;
-    [
-        Up,
-        Replicas,
-        Restarts,
-        MixedReplicas,
-        Asleep,
-        RequestsArrived,
-        RequestsCompleted,
-        OutputTokens,
-        Running,
-        Queued,
-    ]
+    [Up, Restarts, MixedReplicas, Asleep, RequestsArrived, RequestsCompleted, OutputTokens, Running, Queued]
 };
 
 pub struct Pulse {
@@ -55,14 +44,6 @@ impl Pulse {
     /// The last five minutes.
     pub fn lately(&self) -> Group {
         self.group.slice(self.steps.saturating_sub(STATUS_STEPS)..self.steps)
-    }
-
-    pub fn share_up(&self) -> Option<f64> {
-        self.recent("up").next()
-    }
-
-    pub fn replicas_up(&self) -> Option<f64> {
-        self.recent("replicas").next()
     }
 
     pub fn restarts(&self) -> f64 {

@@ -159,9 +159,7 @@ impl Row {
             (_, Some(share)) if share < 1.0 => {
                 (State::Degraded, format!("Up {}%", (share * 1000.0).floor() / 10.0))
             }
-            (None, _) if scope.follows && live.is_none() && !scope.app.remote => {
-                (State::Idle, "Gone".to_owned())
-            }
+            (None, _) if scope.follows && live.is_none() => (State::Idle, "Gone".to_owned()),
             _ => (State::Healthy, "Up".to_owned()),
         };
         let href =

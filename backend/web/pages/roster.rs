@@ -37,7 +37,7 @@ pub async fn load(
         async move {
             let targets = app.store.targets(id).await?;
             let pulse = Pulse::read(&*app.history, id, now, steps, signals).await?;
-            let subject = Subject::new(app, targets, app.collector.health(&name), incidents, pulse);
+            let subject = Subject::new(targets, app.collector.health(&name), incidents, pulse);
             Ok((name, subject))
         }
     };

@@ -57,8 +57,7 @@ pub struct Status {
 
 /// What a status is judged from.
 pub struct Signs<'a> {
-    /// `None` where this server scrapes nothing of the endpoint.
-    pub health: Option<&'a EndpointHealth>,
+    pub health: &'a EndpointHealth,
     pub replicas: &'a [&'a TargetHealth],
     /// The most severe first.
     pub open_incidents: &'a [Incident],
@@ -67,10 +66,7 @@ pub struct Signs<'a> {
 
 impl Status {
     pub fn judge(signs: &Signs<'_>) -> Self {
-        let reachability = match signs.health {
-            Some(health) => Self::of_targets(health, signs.replicas),
-            None => Self::of_stored_scrapes(signs.pulse),
-        };
+        let reachability = Self::of_targets(signs.health, signs.replicas);
         reachability.or_else(|| Self::of_trouble(signs)).unwrap_or_else(|| Self::of_traffic(signs))
     }
 
@@ -102,15 +98,6 @@ impl Status {
                 let all = counted(replicas.len() as u64, "replica");
                 Some(Self::new(State::Degraded, format!("{down} of {all} down: {cause}")))
             }
-        }
-    }
-
-    /// Collectors elsewhere may be feeding the store.
-    fn of_stored_scrapes(pulse: &Pulse) -> Option<Self> {
-        match pulse.share_up()? {
-            0.0 => Some(Self::new(State::Down, "No replica answers")),
-            share if share < 1.0 => Some(Self::new(State::Degraded, "Some scrapes fail")),
-            _ => None,
         }
     }
 

@@ -28,19 +28,16 @@ pub struct Subject {
     pub pulse: Pulse,
     /// The viewer may see one range only, and so nothing of the present.
     is_confined: bool,
-    /// Collectors elsewhere may be feeding the store.
-    is_remote: bool,
 }
 
 impl Subject {
     pub fn new(
-        app: &App,
         targets: Vec<TargetInfo>,
         health: Option<EndpointHealth>,
         open_incidents: Vec<Incident>,
         pulse: Pulse,
     ) -> Self {
-        Self { targets, health, open_incidents, pulse, is_confined: false, is_remote: app.remote }
+        Self { targets, health, open_incidents, pulse, is_confined: false }
     }
 
     pub async fn load(app: &App, viewer: &Viewer, endpoint: &Endpoint, now: UnixMs) -> Result<Self> {
@@ -51,21 +48,19 @@ impl Subject {
         )?;
         if let Some(limit) = viewer.range_limit() {
             targets.retain(|target| was_seen_in(target, limit));
-            return Ok(Self { is_confined: true, ..Self::new(app, targets, None, Vec::new(), pulse) });
+            return Ok(Self { is_confined: true, ..Self::new(targets, None, Vec::new(), pulse) });
         }
         let ours = open.into_iter().filter(|(id, _)| *id == endpoint.id).map(|(_, incident)| incident);
-        Ok(Self::new(app, targets, endpoint.health().await?, ours.collect(), pulse))
+        Ok(Self::new(targets, endpoint.health().await?, ours.collect(), pulse))
     }
 
     pub fn status(&self) -> Status {
         if self.is_confined {
             return Status::resting("Fixed range", "This link shows one range of time");
         }
-        if !self.is_scraped() && self.health.is_none() {
-            return Status::resting("History only", "No live target");
-        }
+        let Some(health) = &self.health else { return Status::resting("History only", "No live target") };
         Status::judge(&Signs {
-            health: self.health.as_ref(),
+            health,
             replicas: &self.live_replicas(),
             open_incidents: &self.open_incidents,
             pulse: &self.pulse,
@@ -74,8 +69,7 @@ impl Subject {
 
     /// Whether new data are expected, from our own scrapes or from a collector's.
     pub fn is_scraped(&self) -> bool {
-        let is_fed = || self.is_remote && self.pulse.share_up().is_some();
-        !self.is_confined && self.health.as_ref().map_or_else(is_fed, |health| !health.paused)
+        self.health.as_ref().is_some_and(|health| !health.paused)
     }
 
     /// The targets being scraped that serve requests or, if there are only exporters, those.

@@ -45,6 +45,7 @@ fn numbers_read_as_people_write_them() {
         (Unit::Ratio, 0.636, "63.6%"),
         (Unit::Ratio, 0.0, "0%"),
         (Unit::Bytes, 80.0 * 1024.0 * 1024.0 * 1024.0, "80 GiB"),
+        (Unit::Bytes, 1024.0 * 1024.0 * 1024.0, "1 GiB"),
         (Unit::Megahertz, 1980.0, "1.98 GHz"),
         (Unit::Number, -0.3, "-0.3"),
     ] {

@@ -119,7 +119,7 @@ impl<'a> Dealer<'a> {
     pub fn message(&self, panel: &Panel, drawing: &Drawing) -> Option<String> {
         match panel.is_given(self.given) {
             true => drawing.message.map(str::to_owned),
-            false => Some(missing::explain_panel(self.scope, panel)),
+            false => Some(missing::explain_panel(self.scope, self.given, panel)),
         }
     }
 

@@ -147,6 +147,7 @@ fn incident_span(incident: &Incident, now: UnixMs) -> Span {
 fn restarts(whole: &Table) -> (Vec<Mark>, Vec<Span>) {
     let group = &whole.groups[0];
     let completed = group.values(&column("requests_completed"));
+    let counts_requests = completed.iter().any(Option::is_some);
     let steps: Vec<TimeRange> = whole.steps().collect();
     let restarts = group.values(&column("restarts")).into_iter().enumerate();
     let mut restarts: Vec<(usize, f64)> =
@@ -157,7 +158,7 @@ fn restarts(whole: &Table) -> (Vec<Mark>, Vec<Span>) {
         let start = steps[step].from;
         let mut served = 0.0;
         let is_warm = |(later, completed): &(&TimeRange, &Option<f64>)| {
-            served += completed.unwrap_or(0.0);
+            served += completed.unwrap_or(if counts_requests { 0.0 } else { WARM_UP_REQUESTS });
             later.to - start >= if served >= WARM_UP_REQUESTS { WARM_UP } else { LONGEST_WARM_UP }
         };
         let warm = steps

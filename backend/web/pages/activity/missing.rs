@@ -10,41 +10,36 @@ use crate::web::pages::scope::Scope;
 
 const NO_GPU: &str =
     "No GPU is being measured. Add a DCGM, nvidia_gpu_exporter or AMD exporter as a target of this endpoint.";
-const NO_HOST: &str = "Add node_exporter or cAdvisor as a target of this endpoint.";
+const NO_SUCH_GPU_FIGURE: &str = "The source of this endpoint's GPU figures does not give this.";
+const NO_HOST: &str = "Not measured. Add node_exporter or cAdvisor as a target of this endpoint.";
 
-/// `None` if the sources fill every panel that a reader would look for.
-pub fn explain(scope: &Scope<'_>, given: &Given, panels: &[Panel]) -> Option<String> {
-    let missed: Vec<&Panel> = panels.iter().filter(|panel| panel.is_missed(given)).collect();
-    let first = missed.first()?.subject()?;
+/// The titles of the panels that a reader would look for in vain, gathered under each reason.
+pub fn explain(scope: &Scope<'_>, given: &Given, panels: &[Panel]) -> Vec<(String, String)> {
     // Exporters are targets of their own, so one replica alone never has their figures.
-    if is_hardware(first) && scope.view.get("replica").is_some() {
-        return None;
+    let is_expected =
+        |panel: &&Panel| !(scope.view.get("replica").is_some() && panel.subject().is_some_and(is_hardware));
+    let mut reasons: Vec<(String, String)> = Vec::new();
+    for panel in panels.iter().filter(|panel| panel.is_missed(given)).filter(is_expected) {
+        let reason = explain_panel(scope, given, panel);
+        match reasons.iter_mut().find(|(_, earlier)| *earlier == reason) {
+            Some(_) if reason == NO_GPU => {}
+            Some((titles, _)) => titles.extend([" · ", &panel.title]),
+            None if reason == NO_GPU => reasons.push((String::new(), reason)),
+            None => reasons.push((panel.title.clone(), reason)),
+        }
     }
-    let titles = missed.iter().map(|panel| panel.title.as_str()).collect::<Vec<_>>().join(", ");
-    Some(match first.part() {
-        Part::Gpu if given.iter().any(|signal| signal.part() == Part::Gpu) => {
-            format!("Not given by this endpoint's sources: {titles}.")
-        }
-        Part::Gpu => NO_GPU.to_owned(),
-        _ if is_hardware(first) => format!("Not measured: {titles}. {NO_HOST}"),
-        _ => {
-            let reasons: Vec<(&str, String)> =
-                missed.iter().map(|panel| (panel.title.as_str(), explain_panel(scope, panel))).collect();
-            let alike = reasons.chunk_by(|one, next| one.1 == next.1).map(|alike| {
-                let titles: Vec<&str> = alike.iter().map(|(title, _)| *title).collect();
-                format!("{}: {}", titles.join(", "), alike[0].1)
-            });
-            alike.collect::<Vec<_>>().join(" ")
-        }
-    })
+    reasons
 }
 
-pub fn explain_panel(scope: &Scope<'_>, panel: &Panel) -> String {
+pub fn explain_panel(scope: &Scope<'_>, given: &Given, panel: &Panel) -> String {
     let targets = scope.targets();
     let replicas = targets.iter().filter(|target| target.facts.role == Role::Replica);
     let dialects: BTreeSet<&str> = replicas.filter_map(|target| target.facts.dialect.as_deref()).collect();
     match panel.subject() {
-        Some(signal) if signal.part() == Part::Gpu => NO_GPU.to_owned(),
+        Some(signal) if signal.part() == Part::Gpu => {
+            if given.iter().any(|signal| signal.part() == Part::Gpu) { NO_SUCH_GPU_FIGURE } else { NO_GPU }
+                .to_owned()
+        }
         Some(signal) if is_hardware(signal) => NO_HOST.to_owned(),
         Some(signal) if !dialects.is_empty() => {
             let reasons = dialects.into_iter().map(|name| sentence(&dialect::explain_missing(name, signal)));

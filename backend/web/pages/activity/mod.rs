@@ -43,8 +43,8 @@ struct Overview<'a> {
 struct Row {
     title: &'static str,
     cards: Vec<Card>,
-    /// Why the section's other panels are not there.
-    missing: Option<String>,
+    /// The section's other panels, and why they are not there.
+    missing: Vec<(String, String)>,
 }
 
 /// In place of charts that would all be empty.
@@ -96,7 +96,7 @@ fn rows(dealer: &Dealer<'_>, area: Area, custom: &[Panel]) -> WebResult<Vec<Row>
         let shown = panels.iter().filter(|panel| dealer.shows(panel));
         let cards = shown.map(|panel| dealer.card(panel)).collect::<WebResult<Vec<Card>>>()?;
         let missing = missing::explain(dealer.scope, dealer.given, panels);
-        if !cards.is_empty() || missing.is_some() {
+        if !cards.is_empty() || !missing.is_empty() {
             rows.push(Row { title, cards, missing });
         }
     }

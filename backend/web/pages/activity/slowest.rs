@@ -11,7 +11,7 @@ use crate::web::pages::banners::Banner;
 use crate::web::pages::scope::Scope;
 
 /// Slow is both this many times the usual time to the first token, and this much longer.
-const SLOW_FACTOR: f64 = 3.0;
+const SLOW_FACTOR: f64 = 5.0;
 const SLOW_EXCESS_S: f64 = 0.5;
 /// Fewer slow requests than this are an accident, such as one very long prompt.
 const LEAST_REQUESTS: f64 = 10.0;
