@@ -60,7 +60,8 @@ fn axes_start_at_zero_and_have_round_ticks() {
     assert_eq!(of(Unit::Ratio, 0.03), ["0", "25%", "50%", "75%", "100%"]);
     assert_eq!(of(Unit::Count, 2.0), ["0", "1", "2"]);
     assert_eq!(of(Unit::Bytes, 7.5 * 1024.0 * 1024.0), ["0", "2 MiB", "4 MiB", "6 MiB", "8 MiB"]);
-    let log = Chart { scale: Scale::Log, ..by_minute(Unit::Seconds, &[Some(0.002), Some(0.0), Some(40.0)]) };
+    let mut log = by_minute(Unit::Seconds, &[Some(0.002), Some(0.0), Some(40.0)]);
+    log.scale = Scale::Log;
     assert_eq!(ticks(&log, "ticks"), ["1 ms", "10 ms", "100 ms", "1 s", "10 s", "100 s"]);
 }
 
@@ -118,7 +119,8 @@ proptest! {
         scale in prop::sample::select(vec![Scale::Linear, Scale::Log]),
         step_power in 0..44_u32,
     ) {
-        let mut chart = Chart { shape, scale, ..chart("2026-03-01T10:00:00Z", Millis(1 << step_power), "Pacific/Apia", unit, values.clone()) };
+        let mut chart = chart("2026-03-01T10:00:00Z", Millis(1 << step_power), "Pacific/Apia", unit, values.clone());
+        (chart.shape, chart.scale) = (shape, scale);
         chart.lines.push(Line::new(&label, Colour::Teal, values));
         chart.marks.push(Mark::new(super::fixture::START_MS as f64, &label));
         let svg = chart.to_svg_file(&label, &label, Some(&label)).unwrap();
