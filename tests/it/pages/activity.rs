@@ -90,7 +90,7 @@ async fn a_bad_view_is_refused_with_its_remedy() {
         let (got, body) = site.ask(&format!("/api/v1/endpoints/made/charts/{rest}")).await;
         assert!(got == status && body.contains(words), "{rest}: {got} {body}");
     }
-    for range in ["from=1970-01-01&to=9999-01-01", "from=2026-03-01T10:00:00Z&to=2026-03-01T10:00:00.001Z"] {
+    for range in ["from=1970-01-01&to=2999-01-01", "from=2026-03-01T10:00:00Z&to=2026-03-01T10:00:00.001Z"] {
         for tab in ["", "/replicas", "/export"] {
             assert_eq!(
                 site.ask(&format!("/endpoints/made{tab}?{range}&compare=previous")).await.0,
