@@ -37,10 +37,12 @@ impl<'a> Sample<'a> {
         Ok(Self { name, labels, measurement: Measurement::parse(rest.as_bytes())? })
     }
 
-    /// The name and labels alone, whatever follows them.
-    pub fn parse_unmeasured(line: &'a [u8]) -> Result<Self, SyntaxError> {
-        let (name, labels, _) = parse_series(line)?;
-        Ok(Self { name, labels, measurement: Measurement::UNKNOWN })
+    /// From a name and labels alone, as `split_series` gives them.
+    pub fn parse_unmeasured(series: &'a [u8]) -> Result<Self, SyntaxError> {
+        match parse_series(series)? {
+            (name, labels, "") => Ok(Self { name, labels, measurement: Measurement::UNKNOWN }),
+            _ => Err(SyntaxError::Labels),
+        }
     }
 }
 
@@ -99,7 +101,7 @@ pub fn name_of(line: &[u8]) -> &[u8] {
 /// Divides a line into its series and the text of its `Measurement`, without checking the labels.
 pub fn split_series(line: &[u8]) -> Option<(&[u8], &[u8])> {
     let length = match memrchr(b'}', line) {
-        None => bare_name_length(line),
+        None => line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len()),
         Some(brace) if memchr(b'#', &line[..brace]).is_none() => brace + 1,
         // The brace may close an exemplar, which only a full reading can tell.
         Some(_) => line.len() - parse_series(line).ok()?.2.len(),

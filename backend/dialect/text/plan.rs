@@ -67,7 +67,7 @@ impl Plan {
         selector: &Selector,
     ) -> Result<Self, Problem> {
         // A row with a bad value keeps its place, since its next value may be good.
-        let samples: Vec<_> = scan.rows.iter().map(|row| Sample::parse_unmeasured(row.line).ok()).collect();
+        let samples: Vec<_> = scan.rows.iter().map(|row| Sample::parse_unmeasured(row.series).ok()).collect();
         let readers = |sample: &Sample<'_>| {
             table.family(sample.name.as_bytes()).map_or(&[][..], |family| &family.readers)
         };

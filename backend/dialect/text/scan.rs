@@ -8,7 +8,7 @@ use crate::exposition::{self, Measurement};
 
 /// A line whose name the table reads. Its labels are not yet checked.
 pub struct Row<'a> {
-    pub line: &'a [u8],
+    pub series: &'a [u8],
     pub measurement: Option<Measurement>,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Scan<'a> {
                     return Err(Problem::too_many("series that inferscope reads", MAX_SERIES));
                 }
                 scan.sign(series);
-                scan.rows.push(Row { line, measurement: Measurement::parse(rest).ok() });
+                scan.rows.push(Row { series, measurement: Measurement::parse(rest).ok() });
             }
         }
         Ok(scan)
