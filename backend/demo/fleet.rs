@@ -53,6 +53,7 @@ fn chat(now: UnixMs) -> Story {
     };
     let campaign = ago(now, 2, 25, 720);
     scenario.inject(Fault::Traffic(2.0), campaign);
+    scenario.inject(Fault::LongContexts(2.3), ago(now, 24, 50, 420));
     scenario.inject_on(1, Fault::GpuThrottle, ago(now, 4, 40, 660));
     scenario.inject_on(2, Fault::Stall, ago(now, 21, 10, 300));
     scenario.inject_on(2, Fault::Crash, ago(now, 21, 5, 25));
@@ -93,7 +94,6 @@ fn coder(now: UnixMs) -> Story {
     };
     let timestamped = ago(now, 3, 35, 1680);
     scenario.inject(Fault::CacheCollapse, timestamped);
-    scenario.inject(Fault::LongContexts(2.2), ago(now, 24, 50, 600));
     let notes = vec![
         (timestamped.from, "Agent 2.8: current time added to the system prompt"),
         (timestamped.to, "Agent rolled back to 2.7"),

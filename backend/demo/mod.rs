@@ -16,6 +16,7 @@ pub use feed::Feed;
 pub use render::{Reply, Target};
 pub use simulation::{Daily, Engine, Fault, Injection, Scenario, Server, Simulation, Totals, Traffic};
 
+use crate::collect::DEFAULT_INTERVAL;
 use crate::config::EndpointSpec;
 use crate::signal::{History, Millis, Origin, Sink, TimeRange, UnixMs};
 use crate::store::Store;
@@ -28,12 +29,22 @@ const WARM_UP: Millis = Millis::minutes(10);
 /// Stores the fleet's past, or what an earlier run left missing of it, and keeps the fleet running
 /// on loopback. Gives the endpoints to scrape.
 pub async fn start(store: &Store, now: UnixMs) -> Result<Vec<EndpointSpec>> {
-    let endpoints = try_join_all(fleet::stories(now).map(|story| start_endpoint(store, story, now))).await?;
+    let feeds = try_join_all(fleet::stories(now).map(|story| store_past(store, story, now))).await?;
     store.compact().await?;
+
+    let mut endpoints = Vec::new();
+    for (name, mut feed) in feeds {
+        // The time that all this took would be a gap. The last of these scrapes leaves the
+        // checkpoint that the live ones continue from.
+        feed.run(TimeRange::new(now, UnixMs::now().max(now + Millis(1))), DEFAULT_INTERVAL);
+        let targets = live::serve(feed.into_simulation()).await?;
+        endpoints.push(EndpointSpec { this_host: Some(false), ..EndpointSpec::new(name.parse()?, targets) });
+    }
+    store.flush().await?;
     Ok(endpoints)
 }
 
-async fn start_endpoint(store: &Store, story: Story, now: UnixMs) -> Result<EndpointSpec> {
+async fn store_past(store: &Store, story: Story, now: UnixMs) -> Result<(&'static str, Feed)> {
     let Story { endpoint: name, mut scenario, notes } = story;
     let endpoint = store.ensure_endpoint(name).await?;
     let stored_until = store.extent(endpoint.id).await?.map(|extent| extent.newest + Millis::SECOND);
@@ -43,18 +54,15 @@ async fn start_endpoint(store: &Store, story: Story, now: UnixMs) -> Result<Endp
         store.add_note(endpoint.id, at, text).await?;
     }
 
-    // The last of these leaves the checkpoint that the live scrapes continue from.
-    let moments = [past::scrape_moments(&scenario, missing), vec![now]].concat();
+    let moments = past::scrape_moments(&scenario, missing);
     let simulation = Simulation::new(scenario, missing.from - WARM_UP);
     let mut feed = Feed::new(Arc::new(store.clone()), name, simulation, Origin::Scraped).await?;
     let filled = tokio::task::spawn_blocking(move || {
         feed.scrape_at(&moments);
-        feed.into_simulation()
+        feed
     });
-    let simulation = filled.await?;
+    let feed = filled.await?;
     store.flush().await?;
     watch::catch_up(store, endpoint.id).await?;
-
-    let targets = live::serve(simulation).await?;
-    Ok(EndpointSpec { this_host: Some(false), ..EndpointSpec::new(name.parse()?, targets) })
+    Ok((name, feed))
 }

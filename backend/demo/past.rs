@@ -16,7 +16,7 @@ const DENSITY: [(Millis, Millis); 4] = [
 const OLDEST_INTERVAL: Millis = Millis::minutes(15);
 
 /// An incident is worth opening only if the time around it was scraped closely.
-const AROUND_FAULT: Millis = Millis::minutes(12);
+const AROUND_FAULT: Millis = Millis::minutes(8);
 const FAULT_INTERVAL: Millis = Millis::seconds(20);
 
 /// Databricks has nothing new to say any sooner.

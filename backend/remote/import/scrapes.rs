@@ -12,6 +12,9 @@ use crate::signal::{Failure, Millis, TimeRange, UnixMs};
 /// VictoriaMetrics shows the samples of one scrape as they settle, not all at once.
 const SETTLES_WITHIN: Millis = Millis::MINUTE;
 
+/// VictoriaMetrics ignores the times of a question about its series that spans over 40 days.
+const INDEXED_BY_DAY: Millis = Millis::days(30);
+
 pub struct Source {
     pub api: Api,
     pub selector: Selector,
@@ -55,16 +58,16 @@ impl Source {
 }
 
 impl Instance<'_> {
-    /// The range without the empty days at its start, which the store's index finds by halving.
-    pub async fn held_within(&self, range: TimeRange) -> Result<TimeRange> {
-        let mut start = range;
-        while start.length() > Millis::DAY {
-            let middle = start.from + Millis(start.length().0 / 2);
-            let early =
-                self.api.label_values("instance", &self.selector, TimeRange::new(start.from, middle)).await?;
-            *(if early.is_empty() { &mut start.from } else { &mut start.to }) = middle;
+    /// The range without the empty months at its start, which the store's index tells cheaply.
+    pub async fn held_within(&self, mut range: TimeRange) -> Result<TimeRange> {
+        while range.length() > INDEXED_BY_DAY {
+            let month = TimeRange::new(range.from, range.from + INDEXED_BY_DAY);
+            if !self.api.series(&self.selector, month).await?.is_empty() {
+                break;
+            }
+            range.from = month.to;
         }
-        Ok(TimeRange::new(start.from, range.to))
+        Ok(range)
     }
 
     /// In order of time.
