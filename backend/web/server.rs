@@ -10,7 +10,7 @@ use anyhow::Result;
 use axum::Router;
 use axum::extract::ConnectInfo;
 use axum::http::{Request, StatusCode};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::serve::Listener;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -114,10 +114,12 @@ async fn serve(
 }
 
 async fn refuse(stream: TcpStream) {
-    let service = service_fn(async |_: Request<Incoming>| {
-        let message =
-            format!("{MAX_CONNECTIONS} connections are open, which is the limit; try again shortly");
-        Ok::<_, Infallible>(WebError::new(StatusCode::SERVICE_UNAVAILABLE, message).into_response())
-    });
-    http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service).await.ok();
+    let connection =
+        http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service_fn(too_busy));
+    connection.await.ok();
+}
+
+async fn too_busy(_: Request<Incoming>) -> Result<Response, Infallible> {
+    let message = format!("{MAX_CONNECTIONS} connections are open, which is the limit; try again shortly");
+    Ok(WebError::new(StatusCode::SERVICE_UNAVAILABLE, message).into_response())
 }
