@@ -114,11 +114,16 @@ async fn sockets_and_connections_past_the_limit_are_refused_until_one_closes() {
     drop(sockets);
     crate::support::eventually("a free socket", async || open().await.ok()).await;
 
+    // Until refused rather than a fixed number, since on a slow machine the first ones time out.
     let mut connections = Vec::new();
-    for _ in 0..4000 {
-        connections.push(connect(&team, "").await);
-    }
-    assert!(error_of(team.get(&As::Nobody, "/healthz").await, 503).await.contains("4000 connections"));
+    let refusal = crate::support::eventually("a refusal", async || {
+        for _ in 0..250 {
+            connections.push(connect(&team, "").await);
+        }
+        let request = "GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+        Some(answer(connect(&team, request).await).await).filter(|reply| reply.starts_with("HTTP/1.1 503"))
+    });
+    assert!(refusal.await.contains("4000 connections"));
     drop(connections);
     crate::support::eventually("a free connection", async || {
         (team.status(&As::Nobody, "/").await == 200).then_some(())

@@ -23,10 +23,12 @@ fn engine_body(requests: u64) -> String {
     vllm_body(requests, 1).replace("test-model", &as_label(&odd("model")))
 }
 
+/// Two GPUs, since pages name them only where there are several.
 fn gpu_body() -> String {
     let name = as_label(&odd("gpu"));
     let labels = format!(r#"gpu="{name}",UUID="{UUID}",modelName="{name}",Hostname="{name}""#);
-    format!("DCGM_FI_DEV_GPU_UTIL{{{labels}}} 50\nDCGM_FI_DEV_POWER_USAGE{{{labels}}} 300\n")
+    let plain = r#"gpu="1",UUID="GPU-2",Hostname="plain""#;
+    format!("DCGM_FI_DEV_POWER_USAGE{{{labels}}} 200\nDCGM_FI_DEV_POWER_USAGE{{{plain}}} 100\n")
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -89,7 +91,7 @@ async fn pages_hold_text(team: &Team, page: &str) {
 }
 
 async fn charts_hold_text(team: &Team, api: &str) {
-    for chart in ["tokens.svg", "ttft.svg?by=model", "load.svg?by=replica", "gpu_power.svg"] {
+    for chart in ["tokens.svg", "load.svg?by=model", "load.svg?by=replica", "gpu_power.svg"] {
         let svg = team.text(OWNER, &format!("{api}/charts/{chart}")).await;
         let document =
             roxmltree::Document::parse(&svg).unwrap_or_else(|error| panic!("{chart}: {error}: {svg}"));

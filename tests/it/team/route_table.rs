@@ -117,7 +117,6 @@ async fn every_route_admits_exactly_those_it_should() {
     let link = team.share(&admin, "shared", &[]).await;
     let everyone = [
         (As::Nobody, Nobody),
-        (As::Header("authorization", "Bearer inferscope_guessed".into()), Nobody),
         (As::Header("cookie", "inferscope_session=guessed".into()), Nobody),
         (link.clone(), ShareLink),
         (team.token("viewer"), Viewer),
@@ -131,6 +130,10 @@ async fn every_route_admits_exactly_those_it_should() {
             assert!(matches!(status, 403 | 404), "{route} gave {status} to another endpoint's link");
             let status = ask(&team, &As::Link("/share/guessed".into()), route, "shared").await.status();
             assert_eq!(status, 404, "{route} with a guessed link");
+        }
+        if *least > Nobody {
+            let guessed = As::Header("authorization", "Bearer inferscope_guessed".into());
+            assert_eq!(ask(&team, &guessed, route, "shared").await.status(), 401, "{route}");
         }
         for (who, rank) in &everyone {
             let response = ask(&team, who, route, "shared").await;
