@@ -25,6 +25,8 @@ const RESAMPLINGS: usize = 200;
 /// Smaller changes of latency, and of traffic, are not worth a verdict however certain.
 const NOTABLE_LATENCY: f64 = 0.1;
 const NOTABLE_TRAFFIC: f64 = 1.3;
+/// A cached share that moves by this much changes the work too much for the sides to be matched.
+const NOTABLE_CACHE_HITS: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -134,6 +136,20 @@ impl Comparison {
         };
         let traffic = self.traffic_change();
         if let Some((effect, share)) = largest(Effect::server_share) {
+            let hits = self.before.cache_hit_ratio.zip(self.after.cache_hit_ratio);
+            if let Some((before, after)) =
+                hits.filter(|(before, after)| (after - before).abs() >= NOTABLE_CACHE_HITS)
+            {
+                let summary = format!(
+                    "At the same load, {} is {}. But prefix cache hits went from {} to {}, which either the \
+                     prompts or the server can cause.",
+                    effect.latency.title(),
+                    moved(share),
+                    words::percent(before),
+                    words::percent(after)
+                );
+                return (Cause::NotComparable, summary);
+            }
             let also =
                 traffic.map(|traffic| format!(" The traffic changed too: {traffic}.")).unwrap_or_default();
             let summary = format!(

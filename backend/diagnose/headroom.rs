@@ -12,6 +12,8 @@ use crate::signal::{Distribution, Millis, UnixMs};
 /// Each bin's top is this many times its bottom.
 const BIN_FACTOR: f64 = 1.2;
 const LEAST_BIN_TIME: Millis = Millis::minutes(10);
+/// An overload is seldom left to run for long, and a queue that grows for this long is proof enough.
+const LEAST_OVERLOAD_TIME: Millis = Millis::minutes(3);
 const LEAST_BIN_REQUESTS: f64 = 100.0;
 /// "Now" is the mean of this long.
 const RECENT: Millis = Millis::minutes(15);
@@ -70,7 +72,8 @@ struct Gathered {
 impl Headroom {
     /// `minutes` are of one configuration, oldest first. The error says why there is no answer.
     pub fn of(minutes: &[Minute<'_>], objectives: &[Objective], now: UnixMs) -> Result<Self, &'static str> {
-        let newest = minutes.last().ok_or("No requests have been counted yet.")?;
+        let newest =
+            minutes.last().ok_or("There have been no requests, or this source does not count them.")?;
         let measured = |which: &Latency| newest.latency(*which).is_some();
         let latency = [Latency::Ttft, Latency::E2e].into_iter().find(measured).ok_or(NO_LATENCY)?;
         let measure = if latency == Latency::Ttft { Measure::Ttft } else { Measure::E2e };
@@ -80,7 +83,7 @@ impl Headroom {
         let typical = total_since(minutes, newest.step.to - TYPICAL);
         let replicas = newest.traffic.replicas().unwrap_or(1.0).round().max(1.0);
         let gathered = gather(minutes, latency, |traffic| is_like(traffic, &typical, replicas));
-        let mut bins: Vec<LoadBin> = gathered.values().filter_map(|bin| bin.finish(quantile)).collect();
+        let mut bins = finish_bins(gathered, quantile);
         let light_s = light_load_latency(&bins).ok_or(TOO_LITTLE)?;
         let limit_s = objective.and_then(|objective| objective.within).map(Millis::as_seconds);
         let limit_s = limit_s.unwrap_or(FAILING_TIMES * light_s);
@@ -190,10 +193,35 @@ fn gather(
     bins
 }
 
+/// Leaves out the thin bins, except that those above all others may together show an overload.
+fn finish_bins(gathered: BTreeMap<i32, Gathered>, quantile: f64) -> Vec<LoadBin> {
+    let (mut bins, mut thin) = (Vec::new(), Gathered::default());
+    for bin in gathered.into_values() {
+        match bin.finish(quantile, LEAST_BIN_TIME) {
+            Some(finished) => {
+                bins.push(finished);
+                thin = Gathered::default();
+            }
+            None => thin.absorb(bin),
+        }
+    }
+    let overload =
+        thin.finish(quantile, LEAST_OVERLOAD_TIME).filter(|bin| bin.queue_grows && !bins.is_empty());
+    bins.extend(overload);
+    bins
+}
+
 impl Gathered {
-    fn finish(&self, quantile: f64) -> Option<LoadBin> {
+    fn absorb(&mut self, other: Self) {
+        self.traffic += other.traffic;
+        self.loads.extend(other.loads);
+        self.latencies.merge(&other.latencies);
+        self.queue_growth += other.queue_growth;
+    }
+
+    fn finish(&self, quantile: f64, least_time: Millis) -> Option<LoadBin> {
         let traffic = &self.traffic;
-        if traffic.seconds < 0.95 * LEAST_BIN_TIME.as_seconds() || traffic.requests < LEAST_BIN_REQUESTS {
+        if traffic.seconds < 0.95 * least_time.as_seconds() || traffic.requests < LEAST_BIN_REQUESTS {
             return None;
         }
         Some(LoadBin {

@@ -279,7 +279,11 @@ impl Changes {
     }
 
     fn note(&mut self, incident: &Incident, turned: bool) {
-        self.incidents.insert(incident.id.clone(), incident.clone());
+        let mut incident = incident.clone();
+        if incident.replicas.len() > 1 {
+            incident.summary.insert_str(0, "On the replica hit hardest: ");
+        }
+        self.incidents.insert(incident.id.clone(), incident);
         self.turned |= turned;
     }
 }

@@ -133,6 +133,8 @@ struct ListPage {
     /// When an open incident is known to last until.
     known_until: UnixMs,
     is_live: bool,
+    /// No range or filter leaves any incident out.
+    is_whole: bool,
     open: Vec<Incident>,
     past: Vec<Incident>,
     /// Where the next page of the past ends, if there is one.
@@ -149,8 +151,9 @@ pub async fn page(
 ) -> WebResult<Html<String>> {
     let params = Params::from_query(&query.unwrap_or_default());
     let (incidents, _) = find(&app, &shell.viewer, &endpoint, &params).await?;
+    let is_whole = Params { tz: None, ..params } == Params::default() && shell.viewer.range_limit().is_none();
     // Only the whole list shows whether a code has an incident.
-    let undated_xids = match params == Params::default() {
+    let undated_xids = match is_whole {
         true => undated_xids(&app, &shell.viewer, &endpoint, &incidents).await?,
         false => Vec::new(),
     };
@@ -172,6 +175,7 @@ pub async fn page(
         place,
         known_until,
         is_live,
+        is_whole,
         open,
         past,
         older,

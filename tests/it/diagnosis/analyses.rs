@@ -113,6 +113,18 @@ async fn headroom_contains_a_known_capacity() {
 }
 
 #[tokio::test]
+async fn a_brief_overload_is_a_limit_seen() {
+    let mut scenario = Scenario::new(Engine::Vllm, 5);
+    scenario.traffic.even = true;
+    let capacity = scenario.capacity_per_second();
+    scenario.inject(Fault::Traffic(1.3 * capacity), minutes(15, 20));
+    let script = simulate(scenario, minutes(0, 30), 60).await;
+    let reply = serve(&script).await.json(&format!("{API}/headroom")).await;
+    let fails = reply["headroom"]["fails_per_s"].as_f64().unwrap_or_default();
+    assert!((fails / capacity - 1.3).abs() < 0.05, "{reply:#}");
+}
+
+#[tokio::test]
 async fn headroom_is_never_extrapolated() {
     let (capacity, reply) = headroom_after(&[0.2, 0.5], true).await;
     assert!(reply["summary"].as_str().unwrap().contains("limit not seen"), "{reply:#}");
@@ -138,6 +150,7 @@ async fn a_change_is_blamed_on_the_server_or_on_the_traffic() {
         (Some(Fault::Slowdown(1.3)), "server"),
         (Some(Fault::Traffic(2.0)), "traffic"),
         (None, "no_clear_change"),
+        (Some(Fault::CacheCollapse), "not_comparable"),
         (Some(Fault::LongContexts(2.0)), "not_comparable"),
     ];
     for (seed, (fault, verdict)) in (6..).zip(cases) {

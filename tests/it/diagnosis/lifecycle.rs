@@ -113,6 +113,10 @@ async fn a_fleet_that_saturates_is_one_incident_but_each_outage_is_its_own() {
     let incidents = script.incidents().await;
     assert_eq!(kinds(&incidents), ["saturation", "down", "down"]);
     assert_eq!((incidents[0].replicas.len(), incidents[0].replica()), (3, None));
+    assert!(
+        incidents[0].summary.starts_with("On the replica hit hardest"),
+        "its figures are not the fleet's"
+    );
 }
 
 #[tokio::test]
