@@ -35,7 +35,7 @@ pub fn routes() -> Routes {
     params(("name" = String, Path, description = "The endpoint's name"), Params),
     responses(
         (status = SWITCHING_PROTOCOLS, description = "Each message is JSON: `endpoint`, `status`, `reason`, \
-            `newest_ms` (the time of the newest scrape) and `summary` (as that route gives it, never split)"),
+            `newest_ms` (the time of the newest scrape) and `summary` (as that route gives it)"),
         (status = BAD_REQUEST, body = ErrorBody, description = "A bad parameter, or no upgrade"),
         (status = FORBIDDEN, body = ErrorBody, description = "Another site's `Origin`"),
         (status = NOT_FOUND, body = ErrorBody, description = "No such endpoint"),
@@ -58,12 +58,7 @@ async fn follow_endpoint(
     let kind = match page.as_deref() {
         Some("activity") => Kind::Page(Screen::Activity(endpoint), View::parse(Some(&query))),
         Some("replicas") => Kind::Page(Screen::Replicas(endpoint), View::parse(Some(&query))),
-        None if params.by.is_none() => Kind::Summary(endpoint, params),
-        None => {
-            return Err(WebError::bad_request(
-                "a live summary cannot be split; leave by out, or poll the summary route",
-            ));
-        }
+        None => Kind::Summary(endpoint, params),
         Some(_) => return Err(WebError::bad_request("page is for inferscope's own pages; leave it out")),
     };
     Ok(upgrade.run(move |socket| feeds.serve(Topic { app, shell, kind }, socket)))

@@ -9,7 +9,7 @@ use crate::app::App;
 use crate::query::{self, DEFAULT_STEPS, Params};
 use crate::signal::{EndpointId, UnixMs};
 use crate::web::pages::{Screen, Shell, Subject, Tab, View};
-use crate::web::{Endpoint, WebResult, data};
+use crate::web::{Endpoint, Mask, WebResult, data};
 
 /// Statuses, incidents, notes and the age of the data change without a scrape.
 const ENDPOINT_HEARTBEAT: Duration = Duration::from_secs(5);
@@ -87,8 +87,7 @@ impl Topic {
         let status = Subject::load(app, viewer, endpoint, context.now).await?.status();
         let query = query.in_round_steps(DEFAULT_STEPS, &context);
         let mut summary = query::summary(&*app.history, endpoint.id, query, &context).await?;
-        // Warnings may name targets, and the `summary` route gives them in a form fit for the viewer.
-        summary.as_object_mut().map(|summary| summary.shift_remove("warnings"));
+        hide_addresses(&mut summary, &endpoint.mask().await?);
         Ok(json!({
             "endpoint": endpoint.name,
             "status": status.state,
@@ -103,5 +102,15 @@ impl Topic {
             Kind::Page(screen, _) => screen.endpoint().map(|(endpoint, _)| endpoint),
             Kind::Summary(endpoint, _) => Some(endpoint),
         }
+    }
+}
+
+/// A summary holds text only in its keys of a split and in its warnings.
+fn hide_addresses(summary: &mut Value, mask: &Mask) {
+    match summary {
+        Value::String(text) => *text = mask.text(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| hide_addresses(item, mask)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| hide_addresses(field, mask)),
+        _ => {}
     }
 }

@@ -4,7 +4,7 @@ use inferscope::chart::SECTIONS;
 use serde_json::json;
 
 use super::fixture::{START_MS, Site, panel, pieces, texts};
-use crate::support::{recording_path, truth, vllm_body};
+use crate::support::{MockEngine, eventually, recording_path, truth, vllm_body};
 
 #[tokio::test]
 async fn a_recording_fills_the_page_and_every_chart_stands_alone() {
@@ -116,4 +116,40 @@ async fn notes_and_objectives_are_drawn_and_names_stay_text() {
     for expected in ["<b>v2 </b>", "Objective: 95% within 500 ms", "<script>\"模 "] {
         assert!(texts.iter().any(|text| text.starts_with(expected)), "{expected} is not in {texts:?}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sixty_four_gpus_are_a_band_with_the_hot_one_named_and_a_custom_series_has_a_panel() {
+    let temperature = |number: u32| {
+        let (node, gpu, celsius) = (number / 8, number % 8, if number == 43 { 91 } else { 60 + number % 3 });
+        format!(
+            "DCGM_FI_DEV_GPU_TEMP{{gpu=\"{gpu}\",UUID=\"GPU-{number:08}\",Hostname=\"node-{node}\"}} {celsius}\n"
+        )
+    };
+    let exporter = MockEngine::start((0..64).map(temperature).collect::<String>()).await;
+    let engine = MockEngine::start(vllm_body(1, 1) + "open_files 42\n").await;
+    let config = tempfile::NamedTempFile::new().unwrap();
+    let (exporter_url, engine_url) = (exporter.url(), engine.url());
+    let settings = format!(
+        r#"[[endpoint]]
+        name = "big"
+        target = [
+          {{ url = "{exporter_url}" }},
+          {{ url = "{engine_url}", series = [{{ name = "open_files", kind = "gauge", unit = "files" }}] }},
+        ]"#
+    );
+    std::fs::write(&config, settings).unwrap();
+    let site = Site::start(&[], &["--config", config.path().to_str().unwrap()]);
+
+    let page = eventually("every source's panel", async || {
+        let page = site.ask("/endpoints/big").await.1;
+        let is_drawn = |id: &&str| panel(&page, id).is_some_and(|panel| panel.contains("<path class="));
+        ["gpu_temperature", "custom_open_files", "memory"].iter().all(is_drawn).then_some(page)
+    })
+    .await;
+    let gpus = panel(&page, "gpu_temperature").unwrap();
+    assert!(gpus.contains("<span>node-5 · GPU 3</span> <b>91</b>"), "{gpus}");
+    assert!(gpus.contains("<span>Median of the other 63</span> <b>61</b>"), "{gpus}");
+    assert!(panel(&page, "custom_open_files").unwrap().contains("<span>files</span> <b>42</b>"));
+    assert!(panel(&page, "memory").unwrap().contains("this host"));
 }

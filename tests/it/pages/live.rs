@@ -60,6 +60,8 @@ async fn a_script_is_sent_the_summary_as_it_changes() {
     engine.set(200, vllm_body(7, 1));
     while next(&mut socket).await["summary"]["output_tokens"] != 70 {}
 
+    let split = next(&mut connect(&site, "?by=replica").await.unwrap()).await;
+    assert_eq!(split["summary"]["rows"][0]["replica"], engine.address.to_string());
     assert_eq!(connect(&site, "?from=teatime").await.err(), Some(400));
 }
 

@@ -27,8 +27,8 @@ pub fn explain(scope: &Scope<'_>, table: &Table) -> Option<Banner> {
 
     // A first token is timed when it comes, so the wait began that much earlier.
     let waited = Millis::from_seconds_f64(means[slow.start].unwrap_or(0.0));
-    let range =
-        TimeRange::new((table.edges[slow.start] - waited).max(table.range().from), table.edges[slow.end]);
+    let began = (table.edges[slow.start] - waited).floor(table.step).max(table.range().from);
+    let range = TimeRange::new(began, table.edges[slow.end]);
     let first = table.edges.partition_point(|edge| *edge <= range.from).saturating_sub(1);
     let text = format!(
         "First tokens took {} on average, against a usual {}. {}",
