@@ -31,7 +31,7 @@ pub fn explain(scope: &Scope<'_>, table: &Table) -> Option<Banner> {
     let range = TimeRange::new(began, table.edges[slow.end]);
     let first = table.edges.partition_point(|edge| *edge <= range.from).saturating_sub(1);
     let text = format!(
-        "First tokens took {} on average, against a usual {}. {}",
+        "First tokens averaged {}, against a usual {}. {}",
         Unit::Seconds.format(mean),
         Unit::Seconds.format(usual),
         cause(&whole.slice(first..slow.end), mean).unwrap_or_default()
@@ -77,7 +77,7 @@ fn cause(during: &Group, ttft_s: f64) -> Option<String> {
     let [queued, running] =
         [Some(queued), figure("running_max")].map(|count| Unit::Count.format_or_dash(count));
     let cache = figure("kv_cache_usage_max")
-        .map(|usage| format!(" and the KV cache was at most {} full", Unit::Ratio.format(usage)));
+        .map(|usage| format!("; the KV cache peaked at {}", Unit::Ratio.format(usage)));
     Some(format!(
         "Requests queued: up to {queued} waited while at most {running} ran{}",
         cache.unwrap_or_default()
