@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { after, before, test } from "node:test";
-import { startEngine, startProxy } from "./engine.js";
+import { startEngine, startFailingEngine, startProxy } from "./engine.js";
 import { launchBrowser, openPage, startServer, temporaryFolder } from "./support.js";
 
 /** @typedef {import("playwright-core").Page} Page */
@@ -17,7 +17,7 @@ let engine;
 
 before(async () => {
   engine = await startEngine();
-  const targets = [`chat=${engine.address}`, `batch=${(await startEngine()).address}`, "zebra=127.0.0.1:1"];
+  const targets = [`chat=${engine.address}`, `batch=${(await startEngine()).address}`, `zebra=${await startFailingEngine()}`];
   [server, browser] = await Promise.all([startServer(temporaryFolder(), ["serve", ...targets, "--interval", "1s"]), launchBrowser()]);
 });
 
@@ -161,7 +161,8 @@ test("a hidden tab lets go of its socket, and updates add no nodes", async (cont
 test("the Endpoints tab puts trouble first, updates, searches and sorts", async (context) => {
   const { page, errors } = await open(context, server.url);
   const names = page.locator(".endpoints tbody th a");
-  await page.locator("tr", { hasText: "zebra" }).getByText("Down").waitFor();
+  await page.locator("tr", { hasText: "zebra" }).getByText("Down", { exact: true }).waitFor();
+  await page.getByText("2 healthy").waitFor();
   assert.deepEqual(await names.allInnerTexts(), ["zebra", "batch", "chat"]);
   const rendered = await page.locator("#view").getAttribute("data-rendered");
   await page.locator(`#view:not([data-rendered="${rendered}"])`).waitFor();

@@ -59,6 +59,11 @@ export async function startEngine() {
   return { replica, address: await listen(server) };
 }
 
+/** The address of a server that answers every scrape with 503. */
+export function startFailingEngine() {
+  return listen(createServer((_, response) => response.writeHead(503, { connection: "close" }).end()));
+}
+
 /**
  * Two hours from 2026-03-01T10:00Z, scraped each minute: 6 requests a minute, and 12 in the second hour.
  * @param {string} folder

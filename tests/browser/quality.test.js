@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
-import { startEngine } from "./engine.js";
+import { startEngine, startFailingEngine } from "./engine.js";
 import { assertAccessible, launchBrowser, openPage, recording, run, startServer, temporaryFolder } from "./support.js";
 
 const LONG_NAME = `模型-${"x".repeat(97)}`;
@@ -25,7 +25,7 @@ before(async () => {
   const data = temporaryFolder();
   run(data, ["import", "overload", recording("vllm-overload")]);
   run(data, ["import", LONG_NAME, recording("llamacpp")]);
-  const targets = ["down=127.0.0.1:1", `live=${(await startEngine()).address}`];
+  const targets = [`down=${await startFailingEngine()}`, `live=${(await startEngine()).address}`];
   [server, browser] = await Promise.all([startServer(data, ["serve", ...targets]), launchBrowser()]);
 });
 

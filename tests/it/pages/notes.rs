@@ -3,11 +3,13 @@
 use serde_json::{Value, json};
 
 use super::fixture::Site;
+use crate::support::recording_path;
 
 const NOTES: &str = "/api/v1/endpoints/chat/notes";
 
 fn site() -> Site {
-    Site::start(&[], &["chat=127.0.0.1:1", "other=127.0.0.1:1"])
+    let recording = recording_path("llamacpp");
+    Site::start(&[("chat", &recording), ("other", &recording)], &[])
 }
 
 async fn listed(site: &Site, query: &str) -> Vec<Value> {
