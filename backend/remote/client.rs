@@ -257,7 +257,10 @@ pub fn refusal(status: StatusCode, body: &[u8]) -> String {
         _ => {
             let said = serde_json::from_slice::<Refusal>(body)
                 .map_or_else(|_| String::from_utf8_lossy(body).into_owned(), |refusal| refusal.error);
-            let said: String = said.trim().chars().take(MAX_QUOTED_CHARACTERS).collect();
+            // VictoriaMetrics repeats the whole request before its reason.
+            let reason = said.split_once("requestURI: ").and_then(|(_, rest)| rest.split_once("; "));
+            let reason = reason.map_or(said.as_str(), |(_, reason)| reason);
+            let said: String = reason.trim().chars().take(MAX_QUOTED_CHARACTERS).collect();
             format!("the store answers {status}: {said:?}")
         }
     }

@@ -4,7 +4,14 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::support::{Process, client, eventually, free_port};
+use crate::support::{Process, client, eventually};
+
+/// A free port below those that the system hands out, which another socket could take while the
+/// service starts, or is dead.
+fn quiet_port() -> u16 {
+    let mut ports = std::iter::repeat_with(|| rand::random_range(20_000..32_000));
+    ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
 
 pub struct Service {
     pub url: String,
@@ -17,7 +24,7 @@ pub struct Service {
 impl Service {
     /// `ADDRESS` in an argument is its own. It runs in a folder of its own, which holds `config.yml`.
     async fn start(program: &'static str, arguments: &[&str], config: &str) -> Self {
-        let (address, folder) = (format!("127.0.0.1:{}", free_port()), TempDir::new().unwrap());
+        let (address, folder) = (format!("127.0.0.1:{}", quiet_port()), TempDir::new().unwrap());
         std::fs::write(folder.path().join("config.yml"), config).unwrap();
         let arguments = arguments.iter().map(|argument| argument.replace("ADDRESS", &address)).collect();
         let mut service =
