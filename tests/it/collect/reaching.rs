@@ -48,12 +48,13 @@ async fn a_token_file_is_read_again_when_it_rotates() {
 async fn credentials_come_from_a_variable_or_the_url_and_skip_the_environments_proxy() {
     let expected = Arc::new(Mutex::new("Bearer from-variable"));
     let engine = locked_engine(expected.clone()).await;
+    let proxy = MockEngine::start("").await;
     let check = |url: String, token: Option<&str>| {
         let mut command = inferscope();
         command
             .args(["check", &url, "--header", "X-Team: ml"])
             .envs(token.map(|token| ("INFERSCOPE_BEARER_TOKEN", token)));
-        command.env("HTTP_PROXY", "http://127.0.0.1:1").env("NO_PROXY", "").output().unwrap().status.success()
+        command.env("HTTP_PROXY", proxy.url()).env("NO_PROXY", "").output().unwrap().status.success()
     };
     assert!(check(format!("{}/locked/metrics", engine.address), Some("from-variable")));
     assert!(!check(format!("{}/locked/metrics", engine.address), Some("wrong")));

@@ -1,14 +1,14 @@
 //! The config file, variables and flags.
 
 use super::{comes_up, reaches, serve, serve_config, targets};
-use crate::support::{MockEngine, Server, eventually, inferscope, run_err, vllm_body};
+use crate::support::{MockEngine, Server, eventually, free_port, inferscope, run_err, vllm_body};
 
 #[test]
 fn a_broken_config_names_the_line_and_shows_no_secret() {
     let data = tempfile::tempdir().unwrap();
     let path = data.path().join("inferscope.toml");
     let endpoint = "[[endpoint]]\nname = 'e'\n";
-    let target = format!("{endpoint}[[endpoint.target]]\nurl = '127.0.0.1:1'\n");
+    let target = format!("{endpoint}[[endpoint.target]]\nurl = '127.0.0.1:{}'\n", free_port());
     for (config, expected) in [
         ("\nintervall = '5s'".to_owned(), &["line 2", "`intervall`", "`interval`"][..]),
         (format!("{target}tokn = 'hunter2'"), &["line 5", "`tokn`", "`token`"]),

@@ -1,3 +1,4 @@
 //! What later releases must keep.
 
+mod frozen;
 mod interface;
