@@ -15,6 +15,8 @@ pub mod diagnose;
 pub mod dialect;
 pub mod discover;
 pub mod exposition;
+pub mod input;
+pub mod net;
 pub mod query;
 pub mod remote;
 pub mod signal;

@@ -4,76 +4,14 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
-use super::Mute;
-use crate::diagnose::{Incident, Severity};
+use crate::diagnose::{Alert, Mute, Severity};
 use crate::signal::{Millis, UnixMs};
 use crate::store::Store;
 use crate::store::diagnosis::{Announcement, DueIncident};
 
 /// An incident that ended this long before anyone was told is history, not news.
 const NEWS_FOR: Millis = Millis::HOUR;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Firing,
-    Resolved,
-    Test,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Alert {
-    /// The same in every retry, so that a receiver can drop duplicates.
-    pub id: String,
-    pub status: Status,
-    pub at: UnixMs,
-    /// `None` in a test.
-    pub about: Option<About>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct About {
-    pub endpoint: String,
-    pub incident: Incident,
-    /// Alertmanager knows an alert by its labels, so a resolution repeats those that it fired with.
-    pub labels: Vec<(String, String)>,
-}
-
-impl Alert {
-    pub fn test(at: UnixMs) -> Self {
-        Self { id: format!("test-{}", at.0), status: Status::Test, at, about: None }
-    }
-
-    fn firing(endpoint: &str, incident: &Incident, at: UnixMs) -> Self {
-        let labels = [
-            ("alertname", Some(incident.kind.name())),
-            ("endpoint", Some(endpoint)),
-            ("replica", incident.replica()),
-            ("severity", Some(incident.severity.name())),
-            ("incident", Some(&incident.id)),
-        ];
-        let labels =
-            labels.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
-        let incident = Incident { end: None, ..incident.clone() };
-        Self {
-            id: format!("{}-{}-{}", incident.id, incident.openings, incident.severity.name()),
-            status: Status::Firing,
-            at,
-            about: Some(About { endpoint: endpoint.to_owned(), labels: labels.collect(), incident }),
-        }
-    }
-
-    fn resolved(self, incident: &Incident, at: UnixMs) -> Self {
-        Self {
-            id: format!("{}-{}-resolved", incident.id, incident.openings),
-            status: Status::Resolved,
-            at,
-            about: self.about.map(|about| About { incident: incident.clone(), ..about }),
-        }
-    }
-}
 
 /// `None` leaves the incident due: it is announced if it outlasts the mute.
 fn decide(due: DueIncident, mutes: &[Mute], now: UnixMs) -> Option<Announcement> {

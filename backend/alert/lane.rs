@@ -10,9 +10,10 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::{Alert, Receiver, ReceiverKind, message};
-use crate::collect::http::{GuardedResolver, client_builder, names_link_local_address};
+use super::{Receiver, message};
 use crate::config::Source;
+use crate::diagnose::{Alert, ReceiverKind};
+use crate::net::{GuardedResolver, client_builder, names_link_local_address};
 use crate::signal::{Millis, UnixMs};
 use crate::store::Store;
 

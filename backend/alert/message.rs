@@ -4,9 +4,7 @@ use jiff::tz::TimeZone;
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use super::announce::About;
-use super::{Alert, ReceiverKind, Status};
-use crate::diagnose::words;
+use crate::diagnose::{About, Alert, ReceiverKind, Status, words};
 use crate::signal::Millis;
 
 const TEST_SUMMARY: &str = "This is a test from inferscope. Alerts will arrive here.";

@@ -4,12 +4,10 @@ mod announce;
 mod delivery;
 mod lane;
 mod message;
-mod mute;
 mod receiver;
 mod settings;
 
-pub use announce::{Alert, Status, announce_due};
+pub use announce::announce_due;
 pub use delivery::Delivery;
-pub use mute::Mute;
-pub use receiver::{Receiver, ReceiverKind};
+pub use receiver::Receiver;
 pub use settings::Settings;

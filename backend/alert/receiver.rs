@@ -1,62 +1,17 @@
 //! Where alerts go.
 
 use std::fmt;
-use std::str::FromStr;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Result, ensure};
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
 use url::Url;
 
-use crate::config::{ServiceUrl, Source};
+use crate::config::Source;
+use crate::diagnose::ReceiverKind;
+use crate::input::ServiceUrl;
 
 const MOST_NAME_CHARACTERS: usize = 100;
 const ALERTMANAGER_ROUTE: &str = "/api/v2/alerts";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub enum ReceiverKind {
-    Slack,
-    Webhook,
-    Alertmanager,
-}
-
-impl ReceiverKind {
-    pub const ALL: [Self; 3] = [Self::Slack, Self::Webhook, Self::Alertmanager];
-
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Slack => "slack",
-            Self::Webhook => "webhook",
-            Self::Alertmanager => "alertmanager",
-        }
-    }
-
-    pub const fn title(self) -> &'static str {
-        match self {
-            Self::Slack => "Slack",
-            Self::Webhook => "JSON webhook",
-            Self::Alertmanager => "Alertmanager",
-        }
-    }
-}
-
-impl FromStr for ReceiverKind {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let kind = Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(text.trim()));
-        kind.context("a receiver's kind must be slack, webhook or alertmanager")
-    }
-}
-
-impl TryFrom<String> for ReceiverKind {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
 
 #[derive(Clone, PartialEq)]
 pub struct Receiver {

@@ -6,9 +6,10 @@ use anyhow::{Context, Error, Result, ensure};
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
-use super::{Mute, Receiver, ReceiverKind};
-use crate::config::{SecretSource, Source};
-use crate::diagnose::ThresholdRule;
+use super::Receiver;
+use crate::config::Source;
+use crate::diagnose::{Mute, ReceiverKind, ThresholdRule};
+use crate::input::SecretSource;
 use crate::query::parse_time;
 use crate::signal::UnixMs;
 

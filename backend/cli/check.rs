@@ -10,8 +10,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::target_flags::TargetFlags;
 use crate::collect::recording::{self, Scrape};
 use crate::collect::try_target;
-use crate::config::{Source, decode_text};
+use crate::config::Source;
 use crate::dialect::{self, MAX_BODY_BYTES, ReadOptions, Report};
+use crate::input::decode_text;
 
 /// Say which engine a URL or a saved reply is, which signals it gives, and how to get the rest
 #[derive(clap::Args)]

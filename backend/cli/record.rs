@@ -9,8 +9,9 @@ use super::signals::Signals;
 use super::target_flags::TargetFlags;
 use crate::collect::Scraper;
 use crate::collect::recording::{Scrape, Writer};
-use crate::config::{Source, parse_duration, parse_interval};
+use crate::config::Source;
 use crate::dialect::{Problem, ReadOptions, Tracker};
+use crate::input::{parse_duration, parse_interval};
 use crate::signal::{Facts, Millis, UnixMs};
 
 /// Save a target's replies to a file, without prompt text, for `import` to read later

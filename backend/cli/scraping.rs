@@ -7,10 +7,8 @@ use serde::Deserialize;
 
 use super::DataFolder;
 use super::target_flags::TargetFlags;
-use crate::config::{
-    EndpointSpec, EndpointTable, TypedDuration, add_arguments, add_endpoint, check_interval, parse_interval,
-    read_toml,
-};
+use crate::config::{EndpointSpec, EndpointTable, add_arguments, add_endpoint, read_toml};
+use crate::input::{TypedDuration, check_interval, parse_interval};
 use crate::signal::Millis;
 use crate::{alert, diagnose, remote, store, web};
 

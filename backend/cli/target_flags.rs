@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use secrecy::SecretString;
 
-use crate::config::{
-    Credential, Credentials, TargetOptions, TargetSpec, parse_duration, parse_headers, read_secret_file,
-    read_text_file,
+use crate::config::{TargetOptions, TargetSpec};
+use crate::input::{
+    Credential, Credentials, parse_duration, parse_headers, read_secret_file, read_text_file,
 };
 use crate::signal::Millis;
 

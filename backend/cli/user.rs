@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, IsTerminal, Read, Write};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::config::decode_text;
+use crate::input::decode_text;
 use crate::signal::{Millis, UnixMs};
 use crate::store::access::{AccountName, PasswordHash, UserRole};
 use crate::store::{Open, Store};

@@ -10,11 +10,13 @@ use reqwest::{Client, RequestBuilder, StatusCode};
 use secrecy::ExposeSecret;
 use url::Url;
 
-use super::http::{names_link_local_address, scrape_client};
+use super::http::scrape_client;
 use super::oauth::AccessToken;
 use super::problem;
-use crate::config::{Credential, Source, TargetSpec, bare_token, read_secret_file};
+use crate::config::{Source, TargetSpec};
 use crate::dialect::{MAX_BODY_BYTES, Problem, Response};
+use crate::input::{Credential, bare_token, read_secret_file};
+use crate::net::names_link_local_address;
 use crate::signal::UnixMs;
 
 /// A whole reply, of any status.

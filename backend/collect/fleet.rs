@@ -14,8 +14,9 @@ use super::job::Job;
 use super::lookup::Lookup;
 use super::plan::{JobSpec, Plan};
 use super::scraper::DEFAULT_INTERVAL;
-use crate::config::{EndpointSpec, Source, TargetSpec, is_loopback};
+use crate::config::{EndpointSpec, Source, TargetSpec};
 use crate::dialect::Selector;
+use crate::input::is_loopback;
 use crate::signal::{Millis, Sink, UnixMs};
 
 pub type Filter = Box<dyn Fn(&str, &str) -> bool + Send + Sync>;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::config::TargetUrl;
 use crate::discover::{Discovery, Found};
+use crate::input::TargetUrl;
 use crate::signal::{Millis, UnixMs};
 
 /// A replica is listed only once it is ready, and loading a large model takes this long.

@@ -5,7 +5,7 @@ mod fetch;
 mod fleet;
 mod health;
 mod host;
-pub mod http;
+mod http;
 mod job;
 mod lookup;
 mod oauth;

@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::io;
 
-use super::http::LinkLocalRefused;
 use crate::dialect::Problem;
+use crate::net::LinkLocalRefused;
 use crate::signal::{Failure, Millis};
 
 pub fn setup(message: impl Into<String>) -> Problem {

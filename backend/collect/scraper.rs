@@ -8,8 +8,9 @@ use url::Url;
 
 use super::fetch::{Connection, Fetcher, Reply};
 use super::problem;
-use crate::config::{Source, TargetSpec, TargetUrl};
+use crate::config::{Source, TargetSpec};
 use crate::dialect::{Problem, ReadOptions, Routes, Tracker};
+use crate::input::TargetUrl;
 use crate::signal::{Facts, Millis, UnixMs};
 
 pub const DEFAULT_INTERVAL: Millis = Millis::seconds(5);

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{EndpointName, EndpointSpec, TargetOptions, TargetSpec, TargetUrl};
+use super::{EndpointName, EndpointSpec, TargetOptions, TargetSpec};
+use crate::input::TargetUrl;
 
 /// Adds each argument's target to the endpoint of its name, creating that where needed.
 pub fn add_arguments(

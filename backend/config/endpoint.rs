@@ -1,15 +1,13 @@
 //! What to scrape, once checked, whether it came from arguments, the file or the pages.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Error, Result, ensure};
-use secrecy::{ExposeSecret, SecretString};
 
-use super::TargetUrl;
 use crate::dialect::{ReadOptions, Selector};
 use crate::discover::Discovery;
+use crate::input::{Credential, TargetUrl};
 use crate::signal::Millis;
 
 const MAX_NAME_CHARACTERS: usize = 100;
@@ -118,40 +116,4 @@ pub struct TargetOptions {
     pub timeout: Option<Millis>,
     pub paused: bool,
     pub read: ReadOptions,
-}
-
-#[derive(Clone, Debug)]
-pub enum Credential {
-    Bearer(SecretString),
-    /// Read again at each scrape, since such files rotate.
-    BearerFile(PathBuf),
-    Basic {
-        user: String,
-        password: SecretString,
-    },
-    /// Databricks' client-credentials grant.
-    OAuth {
-        client_id: String,
-        client_secret: SecretString,
-    },
-}
-
-impl PartialEq for Credential {
-    fn eq(&self, other: &Self) -> bool {
-        let same =
-            |ours: &SecretString, theirs: &SecretString| ours.expose_secret() == theirs.expose_secret();
-        match (self, other) {
-            (Self::Bearer(ours), Self::Bearer(theirs)) => same(ours, theirs),
-            (Self::BearerFile(ours), Self::BearerFile(theirs)) => ours == theirs,
-            (
-                Self::Basic { user: our_id, password: ours },
-                Self::Basic { user: their_id, password: theirs },
-            )
-            | (
-                Self::OAuth { client_id: our_id, client_secret: ours },
-                Self::OAuth { client_id: their_id, client_secret: theirs },
-            ) => our_id == their_id && same(ours, theirs),
-            _ => false,
-        }
-    }
 }

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
-use super::{
-    Credential, Credentials, EndpointSpec, SecretSource, TargetOptions, TargetSpec, TypedDuration,
-    check_interval, parse_headers, read_text_file,
-};
+use super::{EndpointSpec, TargetOptions, TargetSpec};
 use crate::dialect::{CustomSeries, Mapping, ReadOptions, Selector};
 use crate::discover::{self, Discovery};
+use crate::input::{
+    Credential, Credentials, SecretSource, TypedDuration, check_interval, parse_headers, read_text_file,
+};
 
 /// Reads any TOML file into `T`. An error names the line but never shows it, as it may hold a secret.
 pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {

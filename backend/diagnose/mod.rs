@@ -1,5 +1,6 @@
 //! From a table to incidents, objectives, headroom and comparisons. No I/O, and time is a parameter.
 
+mod alert;
 pub mod attainment;
 pub mod change;
 pub mod comparison;
@@ -9,6 +10,7 @@ pub mod headroom;
 mod incident;
 mod ledger;
 pub mod minute;
+mod mute;
 mod objective;
 mod reading;
 mod replica;
@@ -19,10 +21,12 @@ mod series;
 pub mod thresholds;
 pub mod words;
 
+pub use alert::{About, Alert, ReceiverKind, Status};
 pub use detector::{Criteria, Detector, Tables};
 pub use evidence::{Evidence, Figure};
 pub use incident::{Acknowledgement, Incident, IncidentJson, IncidentKind, Severity, Symptom};
 pub use ledger::Changes;
+pub use mute::Mute;
 pub use objective::{ConfiguredObjective, Measure, Objective, TypedShare};
 pub use roster::Roster;
 pub use rules::threshold::ThresholdRule;

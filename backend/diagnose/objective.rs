@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::words;
-use crate::config::TypedDuration;
+use crate::input::TypedDuration;
 use crate::signal::{Millis, Signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]

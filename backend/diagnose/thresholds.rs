@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, de};
 
 use super::IncidentKind;
-use crate::config::TypedDuration;
+use crate::input::TypedDuration;
 use crate::signal::Millis;
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Millis, D::Error> {

@@ -11,7 +11,7 @@ use hickory_resolver::proto::rr::rdata::SRV;
 use hickory_resolver::proto::rr::{Name, RData, RecordType};
 
 use super::groups::UrlDefaults;
-use crate::config::TargetUrl;
+use crate::input::TargetUrl;
 
 const CONCURRENT_LOOK_UPS: usize = 16;
 

@@ -9,7 +9,7 @@ use glob::{MatchOptions, Pattern};
 
 use super::Found;
 use super::groups::{self, UrlDefaults};
-use crate::config::{TargetUrl, read_text_file};
+use crate::input::{TargetUrl, read_text_file};
 
 const MAX_FILES: usize = 1000;
 

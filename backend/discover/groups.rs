@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::check_count;
-use crate::config::TargetUrl;
+use crate::input::TargetUrl;
 
 const EXAMPLE: &str = r#"[{"targets": ["10.0.0.1:8000"]}]"#;
 

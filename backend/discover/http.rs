@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use reqwest::header::ACCEPT;
 
 use super::groups::{self, UrlDefaults};
-use crate::collect::http::client_builder;
-use crate::config::{ServiceUrl, TargetUrl, read_text_file};
+use crate::input::{ServiceUrl, TargetUrl, read_text_file};
+use crate::net::client_builder;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 16 << 20;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::groups::UrlDefaults;
 use super::{Discovery, Source, dns, file, http};
-use crate::config::TypedDuration;
+use crate::input::TypedDuration;
 use crate::signal::Millis;
 
 const FILE_REFRESH: Millis = Millis::seconds(2);

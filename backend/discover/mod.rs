@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 pub use keys::Keys;
 
-use crate::config::TargetUrl;
+use crate::input::TargetUrl;
 use crate::signal::Millis;
 
 /// The most targets that one source may name.

@@ -7,7 +7,7 @@ use super::params::given;
 use super::steps::{DEFAULT_STEPS, Steps};
 use super::time::is_relative;
 use super::{BadQuery, Params, format_time, parse_time, parse_zone, signals_of};
-use crate::config::parse_duration;
+use crate::input::parse_duration;
 use crate::signal::{Extent, Facts, Millis, Signal, Split, TimeRange, UnixMs};
 
 const DEFAULT_RANGE: Millis = Millis::HOUR;

@@ -6,7 +6,7 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 
 use super::BadQuery;
-use crate::config::parse_duration;
+use crate::input::parse_duration;
 use crate::signal::{Millis, UnixMs};
 
 /// The years 1000 to 9000, which leaves room to widen a range and still write it in RFC 3339.

@@ -13,8 +13,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::collect::http::{client_builder, read_certificates};
-use crate::config::{ServiceUrl, read_text_file};
+use crate::input::{ServiceUrl, read_text_file};
+use crate::net::{client_builder, read_certificates};
 use crate::signal::{Millis, TimeRange, UnixMs};
 
 const TIMEOUT: Duration = Duration::from_secs(60);

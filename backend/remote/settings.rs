@@ -7,7 +7,7 @@ use secrecy::SecretString;
 use serde::Deserialize;
 
 use super::client::{Access, Api};
-use crate::config::{SecretSource, ServiceUrl};
+use crate::input::{SecretSource, ServiceUrl};
 
 const DEFAULT_SPOOL_MIB: u64 = 1024;
 

@@ -4,7 +4,7 @@ use anyhow::{Error, Result, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-use crate::config::TypedDuration;
+use crate::input::TypedDuration;
 use crate::signal::Millis;
 
 const DEFAULT_SCRAPES: Millis = Millis::days(14);

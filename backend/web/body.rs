@@ -9,7 +9,8 @@ use axum::http::StatusCode;
 use serde::de::DeserializeOwned;
 
 use super::{WebError, WebResult};
-use crate::config::{decode_text, without_quoted_value};
+use crate::config::without_quoted_value;
+use crate::input::decode_text;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(15);

@@ -7,9 +7,9 @@ use anyhow::{Context, Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Verdict};
-use crate::config::parse_duration;
 use crate::diagnose::rolling::{Pace, Streak};
 use crate::diagnose::{Evidence, Severity, words};
+use crate::input::parse_duration;
 use crate::query::{Column, Unit};
 use crate::signal::{Millis, TimeRange};
 

@@ -6,8 +6,7 @@ use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 
 use super::incidents::read_incident;
-use crate::alert::{Alert, ReceiverKind};
-use crate::diagnose::Incident;
+use crate::diagnose::{Alert, Incident, ReceiverKind};
 use crate::signal::{EndpointId, UnixMs};
 use crate::store::{EndpointInfo, Store};
 

@@ -4,8 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::alert::Mute;
-use crate::diagnose::{Objective, ThresholdRule};
+use crate::diagnose::{Mute, Objective, ThresholdRule};
 use crate::signal::EndpointId;
 use crate::store::Store;
 

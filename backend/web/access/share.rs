@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::{SHARE_PREFIX, Viewer, people};
 use crate::app::App;
-use crate::config::parse_duration;
+use crate::input::parse_duration;
 use crate::query::parse_time;
 use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::web::pages::Shell;

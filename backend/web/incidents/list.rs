@@ -10,9 +10,8 @@ use utoipa::ToSchema;
 
 use super::section::{Chosen, Place, Section};
 use super::undated::undated_xids;
-use crate::alert::Mute;
 use crate::app::App;
-use crate::diagnose::{Acknowledgement, Incident, IncidentJson, IncidentKind, Severity, words};
+use crate::diagnose::{Acknowledgement, Incident, IncidentJson, IncidentKind, Mute, Severity, words};
 use crate::query::Params;
 use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::web::pages::{EndpointHeader, Shell};

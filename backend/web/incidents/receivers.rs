@@ -11,10 +11,11 @@ use secrecy::SecretString;
 use serde::Deserialize;
 
 use super::section::{Chosen, refused};
-use crate::alert::{Alert, Receiver, ReceiverKind};
+use crate::alert::Receiver;
 use crate::app::App;
-use crate::collect::http::names_link_local_address;
 use crate::config::Source;
+use crate::diagnose::{Alert, ReceiverKind};
+use crate::net::names_link_local_address;
 use crate::signal::UnixMs;
 use crate::store::diagnosis::StoredReceiver;
 use crate::web::pages::Shell;

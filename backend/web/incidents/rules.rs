@@ -11,10 +11,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::section::{Chosen, Place, Section, add_policy, refused, remove_policy};
-use crate::alert::Mute;
 use crate::app::App;
-use crate::config::parse_duration;
-use crate::diagnose::ThresholdRule;
+use crate::diagnose::{Mute, ThresholdRule};
+use crate::input::parse_duration;
 use crate::query::parse_time;
 use crate::signal::{Millis, UnixMs};
 use crate::store::diagnosis::Stored;

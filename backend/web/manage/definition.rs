@@ -8,11 +8,9 @@ use reqwest::header::HeaderMap;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{
-    Credential, Credentials, EndpointName, EndpointSpec, TargetOptions, TargetSpec, TargetUrl, TypedDuration,
-    check_interval, parse_headers,
-};
+use crate::config::{EndpointName, EndpointSpec, TargetOptions, TargetSpec};
 use crate::dialect::{ReadOptions, Selector};
+use crate::input::{Credential, Credentials, TargetUrl, TypedDuration, check_interval, parse_headers};
 
 const MAX_TARGETS: usize = 5000;
 const MAX_URL_BYTES: usize = 4096;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::definition::Target;
-use crate::config::{Credential, TypedDuration, parse_duration};
+use crate::input::{Credential, TypedDuration, parse_duration};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use inferscope::collect::clock::Clocks;
-use inferscope::collect::http::{is_link_local, names_link_local_address};
-use inferscope::config::{TargetOptions, TargetUrl, add_arguments, parse_duration};
+use inferscope::config::{TargetOptions, add_arguments};
+use inferscope::input::{TargetUrl, parse_duration};
+use inferscope::net::{is_link_local, names_link_local_address};
 use inferscope::signal::{Millis, UnixMs};
 
 #[test]

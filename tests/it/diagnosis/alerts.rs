@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use inferscope::alert::{Mute, ReceiverKind, Status, announce_due};
+use inferscope::alert::announce_due;
+use inferscope::diagnose::{Mute, ReceiverKind, Status};
 use inferscope::signal::{Failure, Signal};
 use serde_json::{Value, json};
 use tempfile::TempDir;

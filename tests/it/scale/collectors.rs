@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use inferscope::config::TargetUrl;
+use inferscope::input::TargetUrl;
 use inferscope::remote::Shard;
 use tempfile::TempDir;
 

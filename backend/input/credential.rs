@@ -1,10 +1,46 @@
 //! The credentials and headers of a target, from whichever keys or flags gave them.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::Credential;
+#[derive(Clone, Debug)]
+pub enum Credential {
+    Bearer(SecretString),
+    /// Read again at each scrape, since such files rotate.
+    BearerFile(PathBuf),
+    Basic {
+        user: String,
+        password: SecretString,
+    },
+    /// Databricks' client-credentials grant.
+    OAuth {
+        client_id: String,
+        client_secret: SecretString,
+    },
+}
+
+impl PartialEq for Credential {
+    fn eq(&self, other: &Self) -> bool {
+        let same =
+            |ours: &SecretString, theirs: &SecretString| ours.expose_secret() == theirs.expose_secret();
+        match (self, other) {
+            (Self::Bearer(ours), Self::Bearer(theirs)) => same(ours, theirs),
+            (Self::BearerFile(ours), Self::BearerFile(theirs)) => ours == theirs,
+            (
+                Self::Basic { user: our_id, password: ours },
+                Self::Basic { user: their_id, password: theirs },
+            )
+            | (
+                Self::OAuth { client_id: our_id, client_secret: ours },
+                Self::OAuth { client_id: their_id, client_secret: theirs },
+            ) => our_id == their_id && same(ours, theirs),
+            _ => false,
+        }
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Credentials {

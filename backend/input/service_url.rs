@@ -29,7 +29,8 @@ impl FromStr for ServiceUrl {
 
     // No message repeats the text, which may hold a password.
     fn from_str(text: &str) -> Result<Self> {
-        let text = text.trim_matches(|letter: char| letter.is_whitespace() || "\"'<>\u{feff}".contains(letter));
+        let text =
+            text.trim_matches(|letter: char| letter.is_whitespace() || "\"'<>\u{feff}".contains(letter));
         let complete = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
         let url = Url::parse(&complete)
             .map_err(|cause| anyhow!("that is not a URL ({cause}); write one like http://localhost:9090"))?;

@@ -1,0 +1,15 @@
+//! URLs, durations, secrets and files, as people type and save them.
+
+mod credential;
+mod duration;
+mod secret;
+mod service_url;
+mod target_url;
+mod text_file;
+
+pub use credential::{Credential, Credentials, bare_token, parse_headers};
+pub use duration::{TypedDuration, check_interval, parse_duration, parse_interval};
+pub use secret::{SecretSource, read_secret_file};
+pub use service_url::ServiceUrl;
+pub use target_url::{TargetUrl, is_loopback};
+pub use text_file::{decode_text, read_text_file};
