@@ -14,10 +14,15 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::traffic::recorded_bodies;
+use crate::traffic::replayed_bodies;
 
-/// Replicas begin at this many different scrapes, which leaves each at least 70 to replay.
+/// Replicas begin at this many different scrapes, which leaves each over 150 to replay.
 const STARTING_POINTS: usize = 14;
+
+/// The store first compacts its journal after 90 s, and then every 45 s. This window holds two such
+/// rounds, so it costs what any later one does.
+pub const WARM_UP: Duration = Duration::from_secs(52);
+pub const MEASURED: Duration = Duration::from_secs(90);
 
 pub struct Replica {
     pub address: SocketAddr,
@@ -32,7 +37,7 @@ pub struct Fleet {
 
 impl Fleet {
     pub async fn start(size: usize) -> Result<Self> {
-        let bodies: Arc<[Bytes]> = recorded_bodies()?.into_iter().map(Bytes::from).collect();
+        let bodies: Arc<[Bytes]> = replayed_bodies()?.into_iter().map(Bytes::from).collect();
         let (mut replicas, mut servers) = (Vec::new(), JoinSet::new());
         for index in 0..size {
             let listener = TcpListener::bind("127.0.0.1:0").await?;

@@ -1,18 +1,14 @@
 //! CPU and memory while scraping 200 replicas each second.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, MEASURED, WARM_UP};
 use crate::program::Program;
 use crate::report::Report;
 
 const REPLICAS: usize = 200;
-const WARM_UP_SCRAPES: usize = 5;
-const MEASURED: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 enum Scraper {
@@ -27,17 +23,19 @@ struct Cost {
 }
 
 pub async fn run(report: &mut Report) -> Result<()> {
-    let ours = measure(Scraper::Inferscope, REPLICAS).await?;
-    let peers = [
-        ("Prometheus", measure(Scraper::Prometheus, REPLICAS).await?),
-        ("VictoriaMetrics", measure(Scraper::VictoriaMetrics, REPLICAS).await?),
-    ];
+    // Together they take under half of two cores, and whatever else the machine does affects all alike.
+    let (ours, tenth, prometheus, victoria) = tokio::try_join!(
+        measure(Scraper::Inferscope, REPLICAS),
+        measure(Scraper::Inferscope, REPLICAS / 10),
+        measure(Scraper::Prometheus, REPLICAS),
+        measure(Scraper::VictoriaMetrics, REPLICAS),
+    )?;
+    let peers = [("Prometheus", prometheus), ("VictoriaMetrics", victoria)];
     let cpu = peers.each_ref().map(|(name, cost)| (*name, cost.cpu_us_per_scrape));
     report.ratio("CPU per scrape, 200 replicas each second", "µs", ours.cpu_us_per_scrape, &cpu, 5.0);
     let memory = peers.each_ref().map(|(name, cost)| (*name, cost.peak_mib));
     report.ratio("Peak memory, the same run", "MiB", ours.peak_mib, &memory, 4.0);
 
-    let tenth = measure(Scraper::Inferscope, REPLICAS / 10).await?;
     let (work, base) = ("Ten times the replicas", "20 replicas");
     report.growth(
         &format!("{work}: CPU per scrape"),
@@ -62,7 +60,7 @@ async fn measure(scraper: Scraper, replicas: usize) -> Result<Cost> {
         Scraper::VictoriaMetrics => Program::victoria_metrics(&data, Some(&config)).await?,
     };
 
-    fleet.each_scraped(WARM_UP_SCRAPES).await;
+    tokio::time::sleep(WARM_UP).await;
     let (cpu_before, scrapes_before) = (program.cpu_seconds()?, fleet.scrapes());
     tokio::time::sleep(MEASURED).await;
     let (cpu, scrapes) = (program.cpu_seconds()? - cpu_before, fleet.scrapes() - scrapes_before);

@@ -34,6 +34,27 @@ pub fn recorded_bodies() -> Result<Vec<String>> {
     Ok(bodies)
 }
 
+/// The recording played twice over, with its counters running on the second time.
+pub fn replayed_bodies() -> Result<Vec<String>> {
+    let bodies = recorded_bodies()?;
+    let readings: Vec<HashMap<&str, f64>> = bodies.iter().map(|body| samples(body).collect()).collect();
+    let last = bodies.last().context("the recording is empty")?;
+    let again = readings.iter().map(|reading| {
+        let line = |line: &str| match samples(line).next() {
+            Some((text, at_end)) => {
+                let value = match (rule_of(text), reading.get(text)) {
+                    (Rule::Accumulate, Some(value)) => at_end + value,
+                    (_, value) => *value.unwrap_or(&at_end),
+                };
+                format!("{text} {value:?}\n")
+            }
+            None => format!("{line}\n"),
+        };
+        last.lines().map(line).collect::<String>()
+    });
+    Ok(bodies.iter().cloned().chain(again).collect())
+}
+
 /// How a series follows from the recorded intervals drawn for a scrape.
 #[derive(Clone, Copy, PartialEq)]
 enum Rule {

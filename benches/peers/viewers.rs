@@ -5,19 +5,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use inferscope::collect::SCRAPE_TICK;
 use inferscope::signal::{Millis, UnixMs};
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use crate::fleet::{Fleet, Replica};
+use crate::fleet::{Fleet, MEASURED, Replica, WARM_UP};
 use crate::program::Program;
 use crate::report::{Report, quantile};
 
 const ENDPOINTS: usize = 10;
 const REPLICAS_EACH: usize = 200;
 const VIEWERS: usize = 500;
-const SETTLING: Millis = Millis::seconds(5);
-const MEASURED: Millis = Millis::seconds(60);
+/// Viewers come this long before the measured window and stay this long after it.
+const MARGIN: Duration = Duration::from_secs(4);
 
 /// When a message arrived, and the time of the newest scrape in it.
 struct Update {
@@ -28,19 +29,19 @@ struct Update {
 pub async fn run(report: &mut Report) -> Result<()> {
     let (fleet, data) = (Fleet::start(ENDPOINTS * REPLICAS_EACH).await?, TempDir::new()?);
     let program = Program::inferscope(data.path(), &fleet.arguments(REPLICAS_EACH, "5s")).await?;
-    fleet.each_scraped(2).await;
+    tokio::time::sleep(WARM_UP - MARGIN).await;
 
-    let from = UnixMs::now() + SETTLING;
-    let watch_for = (SETTLING + MEASURED + SETTLING).to_duration();
+    let from = UnixMs::now() + Millis::from(MARGIN);
+    let watch_for = MARGIN + MEASURED + MARGIN;
     let viewers = (0..VIEWERS).map(|viewer| {
         let url =
             format!("ws://{}/api/v1/endpoints/{}/live?page=activity", program.address, viewer % ENDPOINTS);
         tokio::spawn(watch(url, watch_for))
     });
     let viewers = try_join_all(viewers);
-    tokio::time::sleep(SETTLING.to_duration()).await;
+    tokio::time::sleep(MARGIN).await;
     let (start, cpu_before) = (Instant::now(), program.cpu_seconds()?);
-    tokio::time::sleep(MEASURED.to_duration()).await;
+    tokio::time::sleep(MEASURED).await;
     let cores = (program.cpu_seconds()? - cpu_before) / start.elapsed().as_secs_f64();
 
     let viewers = viewers.await?;
@@ -84,13 +85,13 @@ fn scrape_times(replicas: &[Replica]) -> Vec<UnixMs> {
     times
 }
 
-/// For each scrape of the measured minute, how long after the replica answered a viewer first got data
-/// as new as that. A scrape is dated when it is due, a moment before the replica answers.
+/// For each scrape of the measured window, how long after the replica answered a viewer first got data
+/// as new as that. A scrape is dated by the tick at which it was due, shortly before the answer.
 fn delays_ms(updates: &[Update], scrapes: &[UnixMs], from: UnixMs) -> impl Iterator<Item = f64> {
-    let measured = scrapes.array_windows().filter(move |[_, at]| (from..from + MEASURED).contains(at));
-    measured.map(|[previous, at]| {
-        let first_with_it =
-            updates.partition_point(|update| update.newest <= *previous || update.arrived < *at);
-        updates.get(first_with_it).map_or(f64::INFINITY, |update| (update.arrived - *at).0 as f64)
+    let measured = scrapes.iter().filter(move |at| (from..from + Millis::from(MEASURED)).contains(at));
+    measured.map(|at| {
+        let too_old = |update: &Update| update.newest + SCRAPE_TICK <= *at || update.arrived < *at;
+        let first_with_it = updates.get(updates.partition_point(too_old));
+        first_with_it.map_or(f64::INFINITY, |update| (update.arrived - *at).0 as f64)
     })
 }
