@@ -19,6 +19,10 @@ use crate::dialect::Selector;
 use crate::input::is_loopback;
 use crate::signal::{Millis, Sink, UnixMs};
 
+/// A large fleet's scrapes start this far apart, several at once. They then share one wake-up and warm
+/// caches; one by one, each spends most of its time fetching code and tables from memory.
+pub const SCRAPE_TICK: Millis = Millis(100);
+
 pub type Filter = Box<dyn Fn(&str, &str) -> bool + Send + Sync>;
 
 /// An endpoint as it is being scraped.
@@ -164,7 +168,7 @@ impl Fleet {
         plan.0.into_values().flatten().collect()
     }
 
-    /// The first begins at once and the rest are spread evenly over their interval.
+    /// The first begins at once and the rest are spread evenly over their interval, a tick at a time.
     fn start(&mut self, specs: Vec<JobSpec>, roster: &HashMap<String, LiveEndpoint>) {
         let states: HashMap<_, _> = roster
             .iter()
@@ -173,7 +177,8 @@ impl Fleet {
         let (now, count) = (Instant::now(), specs.len() as i64);
         for (index, spec) in specs.into_iter().enumerate() {
             let spread = spec.target.options.interval.unwrap_or(DEFAULT_INTERVAL).min(Millis::MINUTE);
-            let first = now + Millis(spread.0 * index as i64 / count).to_duration();
+            let ticks = spread.0 * index as i64 / count / SCRAPE_TICK.0;
+            let first = now + (SCRAPE_TICK * ticks).to_duration();
             let ours = spec.subscriptions.iter().filter_map(|use_| states.get(&(&use_.endpoint, &use_.key)));
             let ours = ours.map(|state| Arc::clone(state)).collect();
             let job = Job::run(spec.clone(), ours, self.sink.clone(), self.counters.clone(), first);

@@ -24,6 +24,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::fleet::SCRAPE_TICK;
 use self::fleet::{Filter, Fleet, Roster};
 use self::health::Counters;
 pub use self::health::{EndpointHealth, ScrapeTotals, TargetHealth};

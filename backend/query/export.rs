@@ -10,7 +10,7 @@ use super::{BadQuery, Query, Table};
 use crate::signal::{EndpointId, History, Signal, UnixMs};
 
 /// Two hours of scrapes, and a few megabytes while they are decoded.
-pub const ROWS_PER_READ: usize = 1_440;
+const ROWS_PER_READ: usize = 1_440;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -42,12 +42,20 @@ impl Format {
     }
 }
 
+impl Query {
+    /// Whether its rows are known to be few. A split may have any number of groups.
+    pub fn takes_one_read(&self) -> bool {
+        self.by.is_none() && self.step_count() <= ROWS_PER_READ as u64
+    }
+}
+
 pub struct Export {
     history: Arc<dyn History>,
     endpoint: EndpointId,
     query: Query,
     signals: Vec<Signal>,
-    /// The whole range as one step, which fixes the groups, the columns and their stand-ins.
+    /// The whole range, which fixes the groups, the columns and their stand-ins. If the query takes one
+    /// read, this is its answer; otherwise it has a single step.
     survey: Table,
     encoder: Encoder,
     /// Where the next stretch begins; `None` after the last.
@@ -64,7 +72,11 @@ impl Export {
     ) -> Result<Self> {
         format.check_rows(&query, 1)?;
         let signals = query.signals();
-        let survey = Table::read_as_one_step(&*history, endpoint, &query, &signals).await?;
+        let survey = if query.takes_one_read() {
+            Table::read(&*history, endpoint, &query, &signals).await?
+        } else {
+            Table::read_as_one_step(&*history, endpoint, &query, &signals).await?
+        };
         format.check_rows(&query, survey.groups.len())?;
         let encoder = Encoder::new(format, fields_of(&query, &survey, format));
         Ok(Self { history, endpoint, next: Some(query.range.from), query, signals, survey, encoder })
@@ -83,7 +95,9 @@ impl Export {
             self.encoder.head(&self.query, &mut text)?;
         }
         self.next = None;
-        if !self.survey.groups.is_empty() {
+        if self.query.takes_one_read() {
+            self.encoder.rows(&self.query, &self.survey, &mut text)?;
+        } else if !self.survey.groups.is_empty() {
             let table = self.read_from(from).await?;
             self.encoder.rows(&self.query, &table, &mut text)?;
             self.next = Some(table.range().to).filter(|end| *end < self.query.range.to);

@@ -15,7 +15,7 @@ mod time;
 mod vocabulary;
 
 pub use column::{Column, Field, Unit, signals_of};
-pub use export::{Export, Format, ROWS_PER_READ};
+pub use export::{Export, Format};
 pub use group::Group;
 pub use params::Params;
 pub use percentile::{Percentile, Share, Spread};

@@ -12,7 +12,7 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::question::Question;
-use crate::query::{self, BadQuery, Export, Format, Params, Query, ROWS_PER_READ};
+use crate::query::{self, BadQuery, Export, Format, Params, Query};
 use crate::web::{ErrorBody, WebError, WebResult};
 
 const MOST_HEAVY_QUERIES: usize = 16;
@@ -23,7 +23,7 @@ const MOST_WARNING_HEADERS: usize = 8;
 
 const ESCAPED_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-/// Admits the queries that take more than one read, or that are split.
+/// Admits the queries that take more than one read.
 pub struct HeavyQueries(Arc<Semaphore>);
 
 impl Default for HeavyQueries {
@@ -34,7 +34,7 @@ impl Default for HeavyQueries {
 
 impl HeavyQueries {
     fn admit(&self, query: &Query) -> WebResult<Option<OwnedSemaphorePermit>> {
-        if query.by.is_none() && query.step_count() <= ROWS_PER_READ as u64 {
+        if query.takes_one_read() {
             return Ok(None);
         }
         self.0.clone().try_acquire_owned().map(Some).map_err(|_| {
