@@ -6,6 +6,7 @@ use inferscope::signal::{Millis, UnixMs};
 use crate::history::{ENDPOINT, Histories, History};
 use crate::program::Program;
 use crate::report::{Report, median_ms};
+use crate::traffic::INTERVAL;
 
 const RANGES: [Millis; 7] = [
     Millis::hours(6),
@@ -34,15 +35,18 @@ pub async fn run(report: &mut Report, histories: &Histories) -> Result<()> {
     }
     drop(years);
 
-    let took = page_ms(&serve(History::Fleet).await?, histories.end, Millis::HOUR).await?;
+    let fleet = serve(History::Fleet).await?;
+    let took = page_ms(&fleet, histories.end, Millis::HOUR).await?;
     report.growth("A whole 1 h page for 200 replicas", "ms", took, hour, 3.0);
+    let took = page_ms(&fleet, histories.end - Millis::SECOND, Millis::HOUR).await?;
+    report.growth("The same, with ends that are not multiples of 5 s", "ms", took, hour, 3.0);
     Ok(())
 }
 
 async fn page_ms(program: &Program, end: UnixMs, length: Millis) -> Result<f64> {
     median_ms(async |round| {
         // Each round has a range of its own, so that no cache can answer it.
-        let to = end - Millis::SECOND * round;
+        let to = end - INTERVAL * round;
         let query = [("from", (to - length).to_string()), ("to", to.to_string())];
         let page = program.get(&format!("/endpoints/{ENDPOINT}"), &query).await?.text().await?;
         ensure!(page.matches("<svg").count() >= 10, "the page for {length} has no charts");

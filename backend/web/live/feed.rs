@@ -20,6 +20,8 @@ use crate::web::LiveSocket;
 const LEAST_GAP: Duration = Duration::from_millis(100);
 /// After a slow render, a feed rests this many times as long, so that no view can take a whole core.
 const REST_FACTOR: u32 = 4;
+/// Many feeds rest longer, to share about half a core, for as long as updates still come this often.
+const LONGEST_SHARING_GAP: Duration = Duration::from_millis(700);
 
 #[derive(Default)]
 pub struct Feeds(Mutex<HashMap<Key, watch::Sender<Option<Arc<Update>>>>>);
@@ -76,7 +78,7 @@ impl Running {
             if let Ok(rendering) = topic.render().await {
                 self.publish(rendering);
             }
-            sleep_until(started + LEAST_GAP.max(started.elapsed() * REST_FACTOR)).await;
+            sleep_until(started + self.gap_after(started.elapsed())).await;
             let changed = async {
                 match &mut changes {
                     Some(changes) => changes.changed().await,
@@ -87,6 +89,12 @@ impl Running {
                 return;
             }
         }
+    }
+
+    fn gap_after(&self, render: Duration) -> Duration {
+        let feeds = self.feeds.0.lock().len() as f64;
+        let sharing = render.mul_f64(2.0 * feeds).min(LONGEST_SHARING_GAP);
+        LEAST_GAP.max(render * REST_FACTOR).max(sharing)
     }
 
     /// An unwatched feed is taken off the list under its lock, so that nobody joins it as it ends.
