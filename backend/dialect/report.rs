@@ -164,9 +164,9 @@ pub fn explain_missing(dialect: &str, signal: Signal) -> String {
             "{title} has not reported this; it may come with the first request, or with a newer release"
         ),
         None if signal.part() == Part::Gpu => {
-            format!("{title} does not export this; add a GPU exporter, such as DCGM's, as a target")
+            format!("{title} does not export such figures; add a GPU exporter, such as DCGM's, as a target")
         }
-        None => format!("{title} does not export this"),
+        None => format!("{title} does not export such figures"),
     }
 }
 

@@ -44,12 +44,13 @@ fn row(finished: &Finished, draft_tokens: u64) -> String {
     let elapsed_s = at_s - request.arrived_s;
     let steps = ((request.output_tokens - 1) as f64 / job.tokens_per_step).ceil() as u64;
     format!(
-        r#"{{"request_id":"chatcmpl-{number:x}","prompt_tokens":{},"cached_tokens":{},"completion_tokens":{},"ttft_s":{:.4},"queue_wait_s":{:.4},"decode_elapsed_s":{:.4},"request_elapsed_s":{elapsed_s:.4},"verify_calls":{steps},"drafted_tokens":{},"accepted_drafts":{},"completed_at_s":{at_s:.3}}}"#,
+        r#"{{"request_id":"chatcmpl-{number:x}","prompt_tokens":{},"cached_tokens":{},"completion_tokens":{},"ttft_s":{:.4},"queue_wait_s":{:.4},"prompt_eval_time_s":{:.4},"decode_elapsed_s":{:.4},"request_elapsed_s":{elapsed_s:.4},"verify_calls":{steps},"drafted_tokens":{},"accepted_drafts":{},"completed_at_s":{at_s:.3}}}"#,
         request.prompt_tokens,
         request.cached_tokens,
         request.output_tokens,
         job.ttft_s,
         job.queued_s,
+        job.ttft_s - job.queued_s,
         elapsed_s - job.ttft_s,
         steps * draft_tokens,
         request.output_tokens - 1 - steps,

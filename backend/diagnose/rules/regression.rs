@@ -16,6 +16,8 @@ const JUDGED: [Latency; 2] = [Latency::Ttft, Latency::PerToken];
 const LEAST_REQUESTS: f64 = 30.0;
 /// A burst can lift a mean by itself, so this share of the minutes must be slow.
 const SLOW_MINUTES: f64 = 0.8;
+/// That share means little among fewer, as when sparse scrapes give one measured minute in fifteen.
+const LEAST_MINUTES: usize = 10;
 /// Work heavier than the baseline's by more than this is no longer the same work.
 const HEAVIER: f64 = 1.15;
 const LONGEST_WINDOW: Millis = Millis::hours(2);
@@ -90,7 +92,7 @@ impl Regression {
         let mut requests: f64 = self.recent.iter().map(|(_, work, _)| work.traffic.requests).sum();
         while let Some((at, oldest, _)) = self.recent.front() {
             let spare = requests - oldest.traffic.requests >= limits.requests * 1.2
-                && self.recent.len() as u64 > LEAST_SCRAPES
+                && self.recent.len() > LEAST_MINUTES
                 && self.recent.get(1).is_some_and(|(next, ..)| now - *next >= limits.after);
             if !spare && now - *at <= LONGEST_WINDOW.max(limits.after * 2) {
                 break;
@@ -184,7 +186,8 @@ impl Matched<'_> {
         let is_worse = |(now, usual): (f64, f64)| {
             now >= usual * limits.times && now - usual >= least_rise(slowdown.index, limits)
         };
-        slowdown.slow_share >= SLOW_MINUTES
+        self.0.len() >= LEAST_MINUTES
+            && slowdown.slow_share >= SLOW_MINUTES
             && self.0.first().is_some_and(|(first, ..)| *first == slowdown.since)
             && !self.is_heavier()
             && (is_worse((slowdown.mean_s, slowdown.usual_s))

@@ -111,6 +111,20 @@ async fn a_healthy_day_has_no_incident() {
     assert_healthy(Engine::Vllm, 1, 1, 120).await;
 }
 
+/// With one slot, chance alone moves the mean wait of a few hundred requests by a third.
+#[tokio::test]
+async fn chance_queueing_on_one_slot_is_no_regression() {
+    for (seed, hours, interval_s) in [(0, 72, 900), (1, 72, 300), (2, 24, 60)] {
+        let mut scenario = Scenario::new(Engine::Mtplx, seed);
+        scenario.server.slots = 1;
+        scenario.server.step_s = 0.03;
+        scenario.traffic.output_tokens = 90.0;
+        scenario.traffic.per_second = 0.1;
+        let script = simulate(scenario, minutes(0, hours * 60), interval_s).await;
+        assert!(!kinds(&script.incidents().await).contains(&"regression"), "seed {seed}");
+    }
+}
+
 /// `INFERSCOPE_TEST_SEEDS` and `INFERSCOPE_TEST_INTERVAL_S` make it more thorough.
 #[tokio::test]
 #[ignore = "needs a minute or two"]
