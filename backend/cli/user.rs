@@ -17,9 +17,9 @@ const MAX_INPUT_BYTES: u64 = 16 << 10;
 /// Once a user exists, sign-in is required. Changes take effect in a running server at once.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  inferscope user add ada --role admin
-  inferscope user add grace --role viewer < password.txt
-  inferscope user remove grace")]
+  inferscope user add oncall --role admin
+  inferscope user add analyst --role viewer < password.txt
+  inferscope user remove analyst")]
 pub struct Arguments {
     /// What to do; `add` reads the password from a prompt or standard input
     action: Action,

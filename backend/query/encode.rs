@@ -118,7 +118,8 @@ impl Encoder {
     }
 }
 
-/// A cell that a spreadsheet shows as text. Some split cells at `;` and tabs, so those are quoted too.
+/// A cell that a spreadsheet shows as text. Some split cells at `;` and tabs, so those are quoted too,
+/// which the `csv` crate cannot be asked to do for single cells.
 fn csv_text(text: &str) -> String {
     let is_formula = text.starts_with(FORMULA_STARTS) || text.trim_start().starts_with(FORMULA_STARTS);
     if !is_formula && !text.contains([',', ';', '"', '\t', '\r', '\n']) {

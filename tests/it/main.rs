@@ -8,6 +8,5 @@ mod release;
 mod scale;
 mod sources;
 mod store;
-#[allow(dead_code)]
 mod support;
 mod team;

@@ -8,11 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
-#[allow(unused_imports)]
 pub use engine::{MockEngine, vllm_body};
-#[allow(unused_imports)]
 pub use recording::{Scrape, recording_path, scrapes, truth, write_recording};
-#[allow(unused_imports)]
 pub use server::{Process, Server};
 
 pub fn repository() -> &'static Path {
