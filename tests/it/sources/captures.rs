@@ -52,7 +52,7 @@ fn real(path: &str) -> Watch {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn vllm_in_each_spelling() {
+fn third_party_vllm_in_each_spelling() {
     let v0 = real("engines/vllm-0.4.3.prom");
     assert_eq!(v0.totals([PromptTokens, OutputTokens, Itl, RequestsCompleted]), [5.0, 7.0, 6.0, 1.0]);
     assert_eq!([Tpot, CachedTokens, Requests5xx].map(|signal| v0.total(signal)), [None; 3]);
@@ -79,7 +79,7 @@ fn vllm_in_each_spelling() {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn sglang_in_each_spelling() {
+fn third_party_sglang_in_each_spelling() {
     let old = real("engines/sglang-2024-docs.prom");
     assert_eq!((old.level(Running), old.level(Queued)), (Some(162.0), Some(2826.0)));
     assert_eq!(old.totals([ItlPerToken, Ttft, PromptTokens]), [7_400_757.0, 11_008.0, 8_128_902.0]);
@@ -94,7 +94,7 @@ fn sglang_in_each_spelling() {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn the_other_engines() {
+fn third_party_captures_of_other_engines() {
     let llamacpp = real("engines/llamacpp-2025-06.prom");
     assert_eq!(
         (llamacpp.totals([PrefillTokens, OutputTokens]), llamacpp.total(PromptTokens)),
@@ -139,7 +139,7 @@ fn the_other_engines() {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn gpu_and_host_exporters() {
+fn third_party_gpu_and_host_exporters() {
     let gb200 = real("platforms/dcgm-gb200.prom");
     let signals = [GpuUtilization, GpuTemperature, GpuPower, GpuClock, GpuMemoryBytes, GpuMemoryUsage];
     let expected = [0.0, 28.0, 170.582, 120.0, 16.0 * MEBIBYTE, 16.0 / 189_470.0];

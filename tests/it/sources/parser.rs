@@ -113,7 +113,7 @@ fn agrees_with_prometheus_parse_on_a_real_scrape() {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn reads_prometheus_benchmark_inputs() {
+fn reads_the_third_party_benchmark_inputs_of_prometheus() {
     let read =
         |name: &str| std::fs::read_to_string(shared("suites/prometheus-textparse").join(name)).unwrap();
     let parse = |name: &str| -> Vec<_> {
@@ -143,7 +143,7 @@ fn assert_is_read_from(line: &str, sample: &Sample<'_>) {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn passes_the_openmetrics_suite() {
+fn passes_the_third_party_openmetrics_suite() {
     let (mut valid, mut samples, mut invalid, mut rejected) = (0, 0, 0, 0);
     for case in std::fs::read_to_string(shared("suites/openmetrics/cases.jsonl")).unwrap().lines() {
         let case: serde_json::Value = serde_json::from_str(case).unwrap();
