@@ -1,16 +1,20 @@
-//! Outgoing HTTP: how a client is built, and the rule on which addresses it may reach.
+//! Outgoing HTTP: how a client is built, which addresses it may reach, and how a reply is read.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::header::RETRY_AFTER;
 use reqwest::redirect::Policy;
-use reqwest::{Certificate, Client, ClientBuilder};
+use reqwest::{Certificate, Client, ClientBuilder, Response};
 use tower::BoxError;
 use url::{Host, Url};
 
 use crate::input::is_loopback;
+use crate::signal::UnixMs;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -72,4 +76,29 @@ pub fn read_certificates(pem: &str) -> Result<Vec<Certificate>> {
     let certificates = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
     ensure!(!certificates.is_empty(), "the CA file holds no certificate; it should be in PEM format");
     Ok(certificates)
+}
+
+pub enum BodyError {
+    TooLarge,
+    Broken(reqwest::Error),
+}
+
+/// Counts decoded bytes, so a small gzip that unpacks to gigabytes is refused at the limit.
+pub async fn read_body(response: Response, most_bytes: usize) -> Result<Bytes, BodyError> {
+    if response.content_length().is_some_and(|stated| stated > most_bytes as u64) {
+        return Err(BodyError::TooLarge);
+    }
+    match Limited::new(reqwest::Body::from(response), most_bytes).collect().await {
+        Ok(body) => Ok(body.to_bytes()),
+        Err(error) => Err(error.downcast().map_or(BodyError::TooLarge, |cause| BodyError::Broken(*cause))),
+    }
+}
+
+/// The header holds seconds, or an HTTP date.
+pub fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    text.trim().parse().map(Duration::from_secs).ok().or_else(|| {
+        let until = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+        Some((UnixMs::from(until) - UnixMs::now()).to_duration())
+    })
 }

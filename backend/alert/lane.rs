@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, StatusCode};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use url::Url;
 
 use super::{Receiver, message};
 use crate::config::Source;
 use crate::diagnose::{Alert, ReceiverKind};
-use crate::net::{GuardedResolver, client_builder, names_link_local_address};
+use crate::net::{self, GuardedResolver, client_builder, names_link_local_address};
 use crate::signal::{Millis, UnixMs};
 use crate::store::Store;
 
@@ -60,8 +59,9 @@ impl Failure {
 impl Lane {
     pub async fn run(self) {
         let (mut client, mut backoff) = (None, FIRST_BACKOFF);
+        let mut next_repeat = Instant::now() + REPEAT_EVERY;
         loop {
-            let wait = self.turn(&mut client).await.unwrap_or_else(|error| {
+            let wait = self.turn(&mut client, &mut next_repeat).await.unwrap_or_else(|error| {
                 tracing::warn!("cannot use the queue of the {:?}: {error:#}", self.receiver);
                 Some(Duration::ZERO)
             });
@@ -76,14 +76,19 @@ impl Lane {
     }
 
     /// Sends the next batch or waits for one. Gives the least time to back off, after a failure.
-    async fn turn(&self, client: &mut Option<Client>) -> Result<Option<Duration>> {
+    async fn turn(&self, client: &mut Option<Client>, next_repeat: &mut Instant) -> Result<Option<Duration>> {
         let kind = self.receiver.kind;
         let queued = self.store.queued_alerts(self.id, message::batch_size(kind)).await?;
         let last = queued.last().map(|queued| queued.id);
         let mut alerts: Vec<Alert> = queued.into_iter().map(|queued| queued.alert).collect();
         if alerts.is_empty() {
-            let was_woken = timeout(REPEAT_EVERY, self.wakers.work.notified()).await.is_ok();
-            if !was_woken && kind == ReceiverKind::Alertmanager {
+            // By a deadline, so that a run of new alerts cannot put off the repeat of older ones.
+            if Instant::now() < *next_repeat {
+                timeout_at(*next_repeat, self.wakers.work.notified()).await.ok();
+                return Ok(None);
+            }
+            *next_repeat = Instant::now() + REPEAT_EVERY;
+            if kind == ReceiverKind::Alertmanager {
                 alerts = self.store.firing_alerts(UnixMs::now() - REPEAT_WHILE_JUDGED_WITHIN).await?;
             }
             if alerts.is_empty() {
@@ -122,14 +127,13 @@ impl Lane {
         }
         let passes = [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&status)
             || status.is_server_error();
-        let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         Err(Failure {
             message: match passes {
                 true => format!("it answered {status}; its alerts are kept and tried again"),
                 false => format!("it answered {status}, so that alert was dropped; check its URL"),
             },
             is_final: !passes,
-            retry_after: seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER)),
+            retry_after: net::retry_after(&response).map(|wait| wait.min(LONGEST_RETRY_AFTER)),
         })
     }
 

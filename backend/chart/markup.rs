@@ -101,6 +101,10 @@ impl Chart {
         shown.map(place).collect()
     }
 
+    fn is_compared(&self) -> bool {
+        self.lines.iter().any(|line| line.earlier.iter().flatten().any(Option::is_some))
+    }
+
     fn is_heatmap(&self) -> bool {
         matches!(self.shape, Shape::Heatmap(_))
     }

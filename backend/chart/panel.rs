@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Colour, Stroke, Unit, column};
 use crate::query::{Column, Group, signals_of};
+use crate::signal::Across;
 use crate::signal::Signal;
 
 /// Every signal that an endpoint's sources give.
@@ -178,7 +179,11 @@ impl Panel {
     }
 
     pub fn per_gpu(self, name: &str) -> Self {
-        self.draws(Form::PerGpu, [Trace::new("Overall", Colour::Indigo, name)])
+        let is_highest = column(name).signals().iter().all(|signal| signal.across() == Across::Highest);
+        self.draws(
+            Form::PerGpu,
+            [Trace::new(if is_highest { "Highest" } else { "Overall" }, Colour::Indigo, name)],
+        )
     }
 
     /// Of the distribution whose columns start with the panel's id.

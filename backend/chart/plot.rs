@@ -15,6 +15,8 @@ use crate::signal::TimeRange;
 const MOST_FULL_MARKS: usize = 10;
 /// A target far above the data would flatten them, so the axis stretches only this far for one.
 const TARGET_REACH: f64 = 5.0;
+/// How many times a line's own height the scale grows to hold the period that it is compared with.
+const EARLIER_REACH: f64 = 2.0;
 
 #[derive(Template)]
 #[template(path = "chart/plot.svg")]
@@ -112,7 +114,12 @@ fn plotted_values(chart: &Chart) -> Vec<f64> {
             let shown = chart.lines.iter().filter(|line| !line.hidden);
             let values = shown.flat_map(|line| {
                 let spread = line.spread.iter().flatten().flatten().flat_map(|&(low, high)| [low, high]);
-                line.values.iter().chain(line.earlier.iter().flatten()).flatten().copied().chain(spread)
+                // An earlier spike may leave the plot, rather than flatten the present.
+                let reach = line.values.iter().flatten().copied().reduce(f64::max).filter(|most| *most > 0.0);
+                let earlier = line.earlier.iter().flatten().flatten();
+                let earlier =
+                    earlier.map(move |value| value.min(reach.map_or(*value, |most| most * EARLIER_REACH)));
+                line.values.iter().flatten().copied().chain(earlier).chain(spread)
             });
             values.collect()
         }
@@ -134,8 +141,13 @@ fn annotations(chart: &Chart, x: &Axis) -> Vec<Annotation> {
         .map(|span| annotation(span.from, Some(span.to), span.tone, &span.label))
         .chain(marks.map(|mark| annotation(mark.x, None, mark.tone, &mark.label)))
         .collect();
-    // Trouble has the first claim on the room for captions, and plain shading the last.
-    all.sort_by_key(|one| (one.tone == Tone::Plain, one.tone == Tone::Plain && one.width.is_some()));
+    // The worst and latest trouble has the first claim on the room for captions, and plain shading the last.
+    all.sort_by(|one, other| {
+        let rank = |it: &Annotation| {
+            (it.tone != Tone::Bad, it.tone == Tone::Plain, (it.tone == Tone::Plain) == it.width.is_some())
+        };
+        rank(one).cmp(&rank(other)).then(other.left.total_cmp(&one.left))
+    });
     add_captions(&mut all, chart.large);
     all
 }

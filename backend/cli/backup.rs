@@ -24,6 +24,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     store.close().await;
     outcome?;
     let (file, size) = (arguments.file.display(), ByteSize(arguments.file.metadata()?.len()));
-    println!("Wrote {file} ({size}). To restore it, put it in an empty data folder as {DATABASE_FILE}.");
-    Ok(())
+    super::output::line(format_args!(
+        "Wrote {file} ({size}). To restore it, put it in an empty data folder as {DATABASE_FILE}."
+    ))
 }

@@ -39,11 +39,11 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         try_target(&target, Source::Config).await.map_err(|problem| anyhow!("{}: {problem}", target.url))?
     };
     let is_known = report.dialect != "unknown";
-    if arguments.json {
-        println!("{}", serde_json::to_string_pretty(&report)?);
+    super::output::line(if arguments.json {
+        serde_json::to_string_pretty(&report)?
     } else {
-        print_report(&report);
-    }
+        describe(&report)
+    })?;
     if !is_known {
         eprintln!("error: {}", report.advice.join(" "));
     }
@@ -83,13 +83,16 @@ fn inspect_file(path: &Path) -> Result<Report> {
     Ok(dialect::inspect(&responses, &ReadOptions::default()))
 }
 
-fn print_report(report: &Report) {
+fn describe(report: &Report) -> String {
     let list = |names: &[String]| if names.is_empty() { "none".to_owned() } else { names.join(" ") };
-    println!("dialect   {}", report.dialect);
-    println!("samples   {} read, {} lines skipped", report.samples, report.skipped_lines);
+    let mut lines = vec![
+        format!("dialect   {}", report.dialect),
+        format!("samples   {} read, {} lines skipped", report.samples, report.skipped_lines),
+    ];
     if report.dialect != "unknown" {
-        println!("signals   {}", list(&report.signals));
-        println!("missing   {}", list(&report.missing));
-        report.advice.iter().for_each(|advice| println!("          - {advice}"));
+        lines.push(format!("signals   {}", list(&report.signals)));
+        lines.push(format!("missing   {}", list(&report.missing)));
+        lines.extend(report.advice.iter().map(|advice| format!("          - {advice}")));
     }
+    lines.join("\n")
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use tokio::runtime::Handle;
 
 use super::listen::Listen;
 use super::platform_data_folder;
@@ -27,7 +28,7 @@ pub struct Arguments {
     web: web::Settings,
 }
 
-pub async fn run(arguments: Arguments) -> Result<()> {
+pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     arguments.web.check()?;
     let listener = arguments.listen.bind(None).await?;
     let data = arguments.data.map_or_else(|| platform_data_folder().map(|real| real.join("demo")), Ok)?;
@@ -38,8 +39,10 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let collector = Collector::new(Arc::new(store.clone()), None);
     let app = App { simulated: true, ..App::local(store, collector) };
     let first = Reloadable { endpoints, watch: watch::Settings::default() };
-    let served =
-        running::serve(&app, listener, arguments.web, first, || bail!("the demo has no config file")).await;
+    let served = running::serve(&app, serving, listener, arguments.web, first, || {
+        bail!("the demo has no config file")
+    })
+    .await;
     running::close(&app, &app.store).await;
     served
 }

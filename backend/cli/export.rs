@@ -1,9 +1,8 @@
 //! `inferscope export`.
 
-use std::io::{ErrorKind, Write};
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 
 use crate::query::{Context, Export, Format, Params, Query};
 use crate::signal::{EndpointId, History, UnixMs};
@@ -64,13 +63,9 @@ async fn export(store: &Store, name: &str, params: &Params) -> Result<()> {
     query.check_filters(targets.iter().map(|target| (target.name.as_str(), &*target.facts)));
 
     let mut export = Export::start(Arc::new(store.clone()), endpoint, query, Format::Csv).await?;
-    while let Some(text) = export.next().await? {
-        match std::io::stdout().write_all(&text) {
-            // The reader has all it wants, as `head` does.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
-            written => written.context("could not write the CSV")?,
-        }
-    }
+    while let Some(text) = export.next().await?
+        && super::output::write(&text)?
+    {}
     export.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
     Ok(())
 }

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use super::output;
+use crate::chart::counted;
 use crate::collect::recording::{BadLine, Reader, Scrape};
 use crate::collect::replay::{Opening, Replayed};
 use crate::config::EndpointName;
-use crate::signal::{TimeRange, UnixMs};
+use crate::signal::{Origin, TimeRange, UnixMs};
 use crate::store::{Open, Store};
 use crate::{dialect, remote, watch};
 
@@ -50,9 +52,11 @@ async fn import(
     if server.is_given() {
         let imported = remote::import(store, name.as_str(), server, UnixMs::now()).await?;
         let instances = counted(imported.instances as u64, "instance");
-        println!("{} of {instances}", counted(imported.scrapes, "new scrape"));
+        output::line(format_args!("{} of {instances}", counted(imported.scrapes, "new scrape")))?;
         if imported.left_out_our_own {
-            println!("the time that inferscope scraped itself is left out, so that nothing counts twice");
+            output::line(
+                "the time that inferscope scraped itself is left out, so that nothing counts twice",
+            )?;
         }
         is_changed = imported.scrapes > 0;
     }
@@ -63,11 +67,11 @@ async fn import(
     let endpoint = store.ensure_endpoint(name.as_str()).await?;
     let incidents = watch::diagnose_imports(store, endpoint.id).await?;
     if is_changed {
-        println!(
-            "{:?} has {}; see it with `inferscope serve`",
-            endpoint.name,
-            counted(incidents.len() as u64, "incident")
-        );
+        let incidents = counted(incidents.len() as u64, "incident");
+        output::line(format_args!(
+            "the imports of {:?} show {incidents}; see them with `inferscope serve`",
+            endpoint.name
+        ))?;
     }
     Ok(())
 }
@@ -133,17 +137,30 @@ impl Recording {
         if let Some(warning) = &replayed.warning {
             eprintln!("warning: {label}: {warning}");
         }
-        println!("{label}: {}", describe(&replayed));
+        if let Some(span) = replayed.span
+            && was_scraped_during(store, endpoint, span).await?
+        {
+            eprintln!(
+                "warning: {label}: {:?} was also scraped at that time; if this is one of its own targets, \
+                 that time now counts twice",
+                endpoint.as_str()
+            );
+        }
+        output::line(format_args!("{label}: {}", describe(&replayed)))?;
         Ok(replayed.added)
     }
+}
+
+async fn was_scraped_during(store: &Store, endpoint: &EndpointName, span: TimeRange) -> Result<bool> {
+    let targets = store.targets(store.ensure_endpoint(endpoint.as_str()).await?.id).await?;
+    let scraped = targets.iter().filter(|target| target.origin == Origin::Scraped);
+    Ok(scraped
+        .filter_map(|target| Some(TimeRange::new(target.first_seen?, target.last_seen?)))
+        .any(|seen| seen.overlaps(span)))
 }
 
 fn describe(Replayed { added, failed, span, dialect, .. }: &Replayed) -> String {
     let Some(TimeRange { from, to }) = span else { return "already imported, so nothing changed".to_owned() };
     let source = dialect.as_deref().map_or("a target that never answered", dialect::title);
     format!("{} of {source} ({failed} failed), from {from} to {to}", counted(*added, "scrape"))
-}
-
-fn counted(count: u64, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

@@ -7,6 +7,7 @@ mod demo;
 mod export;
 mod import;
 mod listen;
+mod output;
 mod record;
 mod running;
 mod scraping;
@@ -22,6 +23,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tracing_subscriber::EnvFilter;
 
 #[derive(Parser)]
@@ -49,6 +51,7 @@ enum Command {
     )]
     Completions {
         /// The shell to complete in
+        #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
 }
@@ -86,23 +89,30 @@ pub fn main() -> ExitCode {
         .init();
     // Each target and each viewer holds a socket, and the usual soft limit is 1,024.
     rlimit::increase_nofile_limit(u64::MAX).ok();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(command));
-        // A look-up stuck in the system's resolver must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
-    outcome.unwrap_or_else(|error| {
+    run_on_threads(command).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
 }
 
-async fn run(command: Command) -> Result<ExitCode> {
+/// Scraping and storing have threads of their own, so no page can delay a scrape. They are few, since a
+/// burst of scrapes costs less on one warm core than spread over several.
+fn run_on_threads(command: Command) -> Result<ExitCode> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let scraping = Builder::new_multi_thread().worker_threads(cores.div_ceil(4)).enable_all().build()?;
+    let serving = Runtime::new()?;
+    let outcome = scraping.block_on(run(command, serving.handle()));
+    // A look-up stuck in the system's resolver must not hold up the exit.
+    scraping.shutdown_background();
+    serving.shutdown_background();
+    outcome
+}
+
+async fn run(command: Command, serving: &Handle) -> Result<ExitCode> {
     match command {
         Command::Check(arguments) => return check::run(arguments).await,
-        Command::Serve(arguments) => serve::run(arguments).await?,
-        Command::Demo(arguments) => demo::run(arguments).await?,
+        Command::Serve(arguments) => serve::run(arguments, serving).await?,
+        Command::Demo(arguments) => demo::run(arguments, serving).await?,
         Command::Record(arguments) => record::run(arguments).await?,
         Command::Import(arguments) => import::run(arguments).await?,
         Command::Export(arguments) => export::run(arguments).await?,
@@ -111,7 +121,9 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Token(arguments) => token::run(arguments).await?,
         Command::Collect(arguments) => collect::run(arguments).await?,
         Command::Completions { shell } => {
-            clap_complete::generate(shell, &mut Cli::command(), "inferscope", &mut std::io::stdout());
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "inferscope", &mut script);
+            output::write(&script)?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 
 use super::signals::{Request, Signals};
 use crate::app::App;
@@ -20,9 +21,10 @@ pub struct Reloadable {
     pub watch: watch::Settings,
 }
 
-/// Serves until told to stop.
+/// Serves until told to stop. Pages, diagnosis and alerts run on `threads`.
 pub async fn serve(
     app: &App,
+    threads: &Handle,
     listener: TcpListener,
     web: web::Settings,
     first: Reloadable,
@@ -33,9 +35,10 @@ pub async fn serve(
     let link_base = web.external_url().unwrap_or_else(|| format!("http://{address}{}", web.base_path()));
     apply_endpoints(app, first.endpoints).await?;
     let server = web::Server::prepare(listener, app.clone(), web).await?;
-    let watcher = Watcher::start(app.clone(), first.watch, link_base).await?;
-    let serving = tokio::spawn(server.run());
-    println!("listening on http://{address}");
+    let watcher = threads.spawn(Watcher::start(app.clone(), first.watch, link_base)).await??;
+    let serving = threads.spawn(server.run());
+    // A service whose output goes nowhere must still serve.
+    super::output::line(format_args!("listening on http://{address}")).ok();
 
     while signals.next().await == Request::Reload {
         let outcome = async {

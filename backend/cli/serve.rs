@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::listen::Listen;
@@ -31,7 +32,7 @@ pub struct Arguments {
     web: web::Settings,
 }
 
-pub async fn run(arguments: Arguments) -> Result<()> {
+pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     let mut settings = arguments.scraping.load()?;
     let first = reloadable(&mut settings)?;
     let Settings { interval, data, remote, file, .. } = settings;
@@ -53,7 +54,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     };
 
     let reload = || reloadable(&mut arguments.scraping.load()?);
-    let served = running::serve(&app, listener, web, first, reload).await;
+    let served = running::serve(&app, serving, listener, web, first, reload).await;
     if let Some(remote) = remote {
         remote.close().await;
     }

@@ -46,8 +46,7 @@ async fn add(store: &Store, name: Option<AccountName>, role: UserRole) -> Result
     let secret = store.add_token(&name, role, UnixMs::now()).await?.with_context(|| {
         format!("there is already a token named {:?}; remove it or choose another name", name.as_str())
     })?;
-    println!("{}", secret.expose());
-    Ok(())
+    super::output::line(secret.expose())
 }
 
 async fn remove(store: &Store, name: &str) -> Result<()> {

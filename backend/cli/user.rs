@@ -1,6 +1,6 @@
 //! `inferscope user`.
 
-use std::io::{BufRead, BufReader, IsTerminal, Read, Write};
+use std::io::{BufRead, BufReader, IsTerminal, Read};
 
 use anyhow::{Context, Result, ensure};
 
@@ -82,7 +82,7 @@ pub(super) fn print_accounts(accounts: impl Iterator<Item = (String, UserRole, U
     let lines: String = accounts
         .map(|(name, role, added)| format!("{name}\t{role}\t{}\n", added.floor(Millis::SECOND)))
         .collect();
-    Ok(std::io::stdout().write_all(lines.as_bytes())?)
+    super::output::write(lines.as_bytes()).map(drop)
 }
 
 fn read_password() -> Result<String> {

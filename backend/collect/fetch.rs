@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{
-    ACCEPT, ACCEPT_ENCODING, CONNECTION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER,
-};
+use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONNECTION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use secrecy::ExposeSecret;
 use url::Url;
@@ -16,7 +14,7 @@ use super::problem;
 use crate::config::{Source, TargetSpec};
 use crate::dialect::{MAX_BODY_BYTES, Problem, Response};
 use crate::input::{Credential, bare_token, read_secret_file};
-use crate::net::names_link_local_address;
+use crate::net::{self, BodyError, names_link_local_address};
 use crate::signal::UnixMs;
 
 /// A whole reply, of any status.
@@ -124,7 +122,7 @@ impl Fetcher {
             content_type: header(CONTENT_TYPE.as_str()).unwrap_or_default(),
             path: None,
             process_start: header("process-start-time-unix"),
-            retry_after: header(RETRY_AFTER.as_str()).as_deref().and_then(parse_retry_after),
+            retry_after: net::retry_after(&response),
             body: read_body(response).await?,
         })
     }
@@ -141,30 +139,9 @@ impl Fetcher {
     }
 }
 
-/// Counts decoded bytes, so a small gzip that unpacks to gigabytes is refused at the limit.
-pub async fn read_body(mut response: reqwest::Response) -> Result<Bytes, Problem> {
-    let stated = usize::try_from(response.content_length().unwrap_or(0)).unwrap_or(usize::MAX);
-    if stated > MAX_BODY_BYTES {
-        return Err(Problem::too_large());
-    }
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(problem::from_request)? {
-        if chunk.len() == stated {
-            return Ok(chunk);
-        }
-        if body.len() + chunk.len() > MAX_BODY_BYTES {
-            return Err(Problem::too_large());
-        }
-        body.reserve(stated.saturating_sub(body.len()));
-        body.extend_from_slice(&chunk);
-    }
-    Ok(body.into())
-}
-
-/// Seconds, or an HTTP date.
-fn parse_retry_after(text: &str) -> Option<Duration> {
-    text.trim().parse().map(Duration::from_secs).ok().or_else(|| {
-        let until = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
-        Some((UnixMs::from(until) - UnixMs::now()).to_duration())
+pub async fn read_body(response: reqwest::Response) -> Result<Bytes, Problem> {
+    net::read_body(response, MAX_BODY_BYTES).await.map_err(|error| match error {
+        BodyError::TooLarge => Problem::too_large(),
+        BodyError::Broken(cause) => problem::from_request(cause),
     })
 }

@@ -169,7 +169,11 @@ impl Fleet {
     }
 
     /// The first begins at once and the rest are spread evenly over their interval, a tick at a time.
-    fn start(&mut self, specs: Vec<JobSpec>, roster: &HashMap<String, LiveEndpoint>) {
+    ///
+    /// An endpoint's targets go one after another. Their readings are then nearly simultaneous, and its
+    /// live views have nothing to draw for the rest of the interval.
+    fn start(&mut self, mut specs: Vec<JobSpec>, roster: &HashMap<String, LiveEndpoint>) {
+        specs.sort_by_cached_key(|spec| spec.subscriptions.first().map(|use_| use_.endpoint.clone()));
         let states: HashMap<_, _> = roster
             .iter()
             .flat_map(|(name, live)| live.targets.iter().map(move |(key, state)| ((name, key), state)))

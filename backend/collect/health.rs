@@ -23,7 +23,6 @@ pub struct TargetHealth {
     /// Why it is down or, if it is up, what its user should know. The message holds no address.
     pub problem: Option<Problem>,
     pub last_scrape: Option<UnixMs>,
-    pub last_success: Option<UnixMs>,
     pub duration: Millis,
     pub interval: Millis,
     pub paused: bool,

@@ -105,7 +105,6 @@ impl Reader {
             }
         }
         health.up = Some(up);
-        health.last_success = if up { Some(at) } else { health.last_success };
         (health.last_scrape, health.duration, health.interval) = (Some(at), duration, interval);
         health.problem = problem;
     }

@@ -4,20 +4,18 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::dialect::{self, MAX_BODY_BYTES, Response};
+use crate::input::decode_text;
 use crate::signal::UnixMs;
 
 /// Room for the longest body with its quotes and line ends escaped.
 const MAX_LINE_BYTES: usize = 2 * MAX_BODY_BYTES;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// The start of the year 10000.
-const END_OF_TIME_MS: f64 = 253_402_300_800_000.0;
 
 /// One line: a reply, a server-sent event, or a connection that failed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,7 +74,7 @@ fn whole_below<'de, D: Deserializer<'de>>(deserializer: D, limit: f64) -> Result
 }
 
 fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<UnixMs, D::Error> {
-    whole_below(deserializer, END_OF_TIME_MS).map(UnixMs)
+    whole_below(deserializer, UnixMs::CALENDAR.end.0 as f64).map(UnixMs)
 }
 
 fn status<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u16, D::Error> {
@@ -112,8 +110,12 @@ impl Reader {
         } else {
             Box::new(source)
         };
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        Ok(Self { text: Box::new(BufReader::new(text)), buffer: Vec::new(), line: 0, broken: false })
+        Ok(Self {
+            text: Box::new(BufReader::new(decode_text(bytes))),
+            buffer: Vec::new(),
+            line: 0,
+            broken: false,
+        })
     }
 
     fn read_line(&mut self) -> Result<usize, String> {

@@ -9,7 +9,7 @@ use url::Url;
 use super::fetch::{Connection, Fetcher, Reply};
 use super::problem;
 use crate::config::{Source, TargetSpec};
-use crate::dialect::{Problem, ReadOptions, Routes, Tracker};
+use crate::dialect::{OLLAMA_GREETING, Problem, ReadOptions, Routes, Tracker};
 use crate::input::TargetUrl;
 use crate::signal::{Facts, Millis, UnixMs};
 
@@ -145,7 +145,7 @@ impl Scraper {
                 }
             }
             let root = self.get(self.url.route("/")).await;
-            self.is_ollama = root.is_ok_and(|root| root.body.starts_with(b"Ollama is running"));
+            self.is_ollama = root.is_ok_and(|root| root.body.starts_with(OLLAMA_GREETING.as_bytes()));
         }
         if worth_it && self.is_ollama {
             return Err(problem::setup(

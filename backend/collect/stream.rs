@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use eventsource_stream::Eventsource;
 use futures_util::StreamExt;
 use reqwest::RequestBuilder;
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
+use sse_stream::SseByteStream;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -76,10 +76,12 @@ async fn follow(request: RequestBuilder, events: mpsc::Sender<Event>) -> Duratio
         let length = chunk.as_ref().map_or(0, |bytes| bytes.len());
         std::future::ready(counted.fetch_add(length, Ordering::Relaxed) < MAX_BODY_BYTES)
     });
-    let mut parsed = std::pin::pin!(bounded.eventsource());
+    let mut parsed = std::pin::pin!(SseByteStream::new(bounded));
     while let Ok(Some(Ok(event))) = tokio::time::timeout(LONGEST_SILENCE, parsed.next()).await {
         unfinished_bytes.store(0, Ordering::Relaxed);
-        let text = format!("event: {}\ndata: {}\n\n", event.event, event.data.replace('\n', " "));
+        let Some(data) = event.data else { continue };
+        let name = event.event.as_deref().unwrap_or("message");
+        let text = format!("event: {name}\ndata: {}\n\n", data.replace('\n', " "));
         if events.send(Event(text)).await.is_err() {
             break;
         }

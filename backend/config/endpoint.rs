@@ -95,7 +95,7 @@ impl TargetSpec {
 
     /// The target's identity within its endpoint, so a named target keeps its history when it moves.
     pub fn key(&self) -> String {
-        self.name.clone().unwrap_or_else(|| self.url.to_string())
+        self.name.clone().unwrap_or_else(|| self.url.identity())
     }
 
     pub fn display_name(&self) -> String {

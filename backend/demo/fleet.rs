@@ -1,12 +1,19 @@
 //! The demo's four endpoints, and what happened to them.
 
 use super::simulation::{Daily, Engine, Fault, Scenario, Server, Traffic};
+use crate::diagnose::{Measure, Objective};
 use crate::signal::{Millis, TimeRange, UnixMs};
+
+const CHAT_OBJECTIVES: [Objective; 2] = [
+    Objective { measure: Measure::Ttft, within: Some(Millis::SECOND), target: 0.95 },
+    Objective { measure: Measure::Success, within: None, target: 0.999 },
+];
 
 pub struct Story {
     pub endpoint: &'static str,
     pub scenario: Scenario,
     pub notes: Vec<(UnixMs, &'static str)>,
+    pub objectives: &'static [Objective],
 }
 
 /// Every day peaks near `now`, so that a newcomer finds the fleet at work whatever the hour.
@@ -65,7 +72,7 @@ fn chat(now: UnixMs) -> Story {
         (campaign.from - Millis::MINUTE, "Launch announcement sent"),
         (ago(now, 0, 41, 0).from, "System prompt v14 released"),
     ];
-    Story { endpoint: "llama-3.3-70b", scenario, notes }
+    Story { endpoint: "llama-3.3-70b", objectives: &CHAT_OBJECTIVES, scenario, notes }
 }
 
 fn coder(now: UnixMs) -> Story {
@@ -98,7 +105,7 @@ fn coder(now: UnixMs) -> Story {
         (timestamped.from, "Agent 2.8: current time added to the system prompt"),
         (timestamped.to, "Agent rolled back to 2.7"),
     ];
-    Story { endpoint: "qwen3-coder", scenario, notes }
+    Story { endpoint: "qwen3-coder", objectives: &[], scenario, notes }
 }
 
 fn laptop(now: UnixMs) -> Story {
@@ -123,7 +130,7 @@ fn laptop(now: UnixMs) -> Story {
         },
         ..usual
     };
-    Story { endpoint: "mac-studio", scenario, notes: Vec::new() }
+    Story { endpoint: "mac-studio", objectives: &[], scenario, notes: Vec::new() }
 }
 
 fn classifier(now: UnixMs) -> Story {
@@ -145,5 +152,5 @@ fn classifier(now: UnixMs) -> Story {
     let broken = ago(now, 1, 50, 540);
     scenario.inject(Fault::ServerErrors(0.22), broken);
     let notes = vec![(broken.from, "Model version 12 served"), (broken.to, "Back to version 11")];
-    Story { endpoint: "ticket-triage", scenario, notes }
+    Story { endpoint: "ticket-triage", objectives: &[], scenario, notes }
 }

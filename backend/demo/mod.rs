@@ -45,13 +45,16 @@ pub async fn start(store: &Store, now: UnixMs) -> Result<Vec<EndpointSpec>> {
 }
 
 async fn store_past(store: &Store, story: Story, now: UnixMs) -> Result<(&'static str, Feed)> {
-    let Story { endpoint: name, mut scenario, notes } = story;
+    let Story { endpoint: name, mut scenario, notes, objectives } = story;
     let endpoint = store.ensure_endpoint(name).await?;
     let stored_until = store.extent(endpoint.id).await?.map(|extent| extent.newest + Millis::SECOND);
     let missing = TimeRange::new(stored_until.unwrap_or_default().clamp(now - past::LENGTH, now), now);
     scenario.injections.retain(|injection| missing.contains(injection.during.from));
     for (at, text) in notes.into_iter().filter(|(at, _)| missing.contains(*at)) {
         store.add_note(endpoint.id, at, text).await?;
+    }
+    for objective in objectives.iter().filter(|_| stored_until.is_none()) {
+        store.add_policy(endpoint.id, objective).await?;
     }
 
     let moments = past::scrape_moments(&scenario, missing);

@@ -23,6 +23,7 @@ impl Tally {
         Signal::Up,
         Signal::RequestsCompleted,
         Signal::Requests5xx,
+        Signal::ErrorsAmongCompleted,
         Signal::FinishReasons,
         Signal::ItlPerToken,
     ];
@@ -42,7 +43,8 @@ impl Tally {
                 let outcomes = Outcomes {
                     server_errors: count(Signal::Requests5xx).unwrap_or(0.0),
                     finished_in_error: finished_in_error.unwrap_or(0.0),
-                    completed: count(Signal::RequestsCompleted)?,
+                    completed: count(Signal::RequestsCompleted)?
+                        - count(Signal::ErrorsAmongCompleted).unwrap_or(0.0),
                 };
                 Some(exact(outcomes.requests(), outcomes.failed()))
             }

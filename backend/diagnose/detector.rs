@@ -27,6 +27,7 @@ const GONE_AFTER: Millis = Millis::minutes(GONE_AFTER_MINUTES as i64);
 pub struct Criteria<'a> {
     pub thresholds: &'a Thresholds,
     pub is_batch: bool,
+    pub scrape_interval: Millis,
     pub objectives: &'a [Objective],
     pub rules: &'a [ThresholdRule],
 }
@@ -95,7 +96,7 @@ impl Detector {
         self.ledger.take_changes()
     }
 
-    /// Ends every open incident, for an endpoint that has no replica left.
+    /// Ends every open incident, for an endpoint of which nothing is scraped any more.
     pub fn dismiss_all(&mut self, at: UnixMs) {
         self.ledger.dismiss(|_, _| true, at);
         self.replicas.clear();
@@ -227,7 +228,14 @@ impl Detector {
             let verdict = entry(&mut self.burns, &name).observe(step, objective, tally, thresholds);
             self.ledger.enter(&endpoint_subject(IncidentKind::SloBurn, &name), verdict, &[], step);
         }
+        let is_whole = Minute::is_whole(whole, index, criteria.scrape_interval);
         for (rule, values) in criteria.rules.iter().zip(rule_values) {
+            // A total over more or less than a minute misleads, and a few seconds are no minute's streak.
+            if (rule.column.is_total() && is_whole == Some(false))
+                || (moment.after_gap && is_whole != Some(true))
+            {
+                continue;
+            }
             let (Some(&Some(value)), name) = (values.get(index), rule.to_string()) else { continue };
             let verdict = entry(&mut self.breaches, &name).observe(step, rule, value);
             self.ledger.enter(&endpoint_subject(IncidentKind::Threshold, &name), verdict, &[], step);

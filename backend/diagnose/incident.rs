@@ -52,7 +52,7 @@ impl IncidentKind {
             Self::Imbalance => ("imbalance", "Replica imbalance"),
             Self::Gpu => ("gpu", "GPU fault"),
             Self::Regression => ("regression", "Latency regression"),
-            Self::MixedReplicas => ("mixed_replicas", "One URL, several replicas"),
+            Self::MixedReplicas => ("mixed_replicas", "Mixed replicas"),
             Self::SloBurn => ("slo_burn", "Objective at risk"),
             Self::Threshold => ("threshold", "Threshold rule"),
         }

@@ -105,6 +105,7 @@ impl<'a> Minute<'a> {
         Signal::RequestsArrived,
         Signal::RequestsCompleted,
         Signal::Requests5xx,
+        Signal::ErrorsAmongCompleted,
         Signal::PromptTokens,
         Signal::CachedTokens,
         Signal::OutputTokens,
@@ -121,6 +122,13 @@ impl<'a> Minute<'a> {
         Some(Series::of(whole, Signal::Up).level(index)?.readings)
     }
 
+    /// Whether the minute's counts cover a minute, give or take a scrape. `None` if it has none.
+    pub fn is_whole(whole: &Group, index: usize, scrape_interval: Millis) -> Option<bool> {
+        // Every good scrape counts restarts, whatever the engine.
+        let covered = Series::of(whole, Signal::Restarts).count(index)?.covered;
+        Some((covered - Millis::MINUTE).as_seconds().abs() <= scrape_interval.as_seconds() * 1.2 + 1.0)
+    }
+
     /// `None` where requests were not counted.
     pub fn read(whole: &'a Group, index: usize, step: TimeRange) -> Option<Self> {
         let series = |signal| Series::of(whole, signal);
@@ -134,7 +142,7 @@ impl<'a> Minute<'a> {
             seconds,
             arrived: arrived.increase,
             replica_seconds: seconds * series(Signal::Replicas).mean(index).unwrap_or(1.0),
-            requests: completed.increase,
+            requests: (completed.increase - total(Signal::ErrorsAmongCompleted)).max(0.0),
             failed: total(Signal::Requests5xx),
             prompt_tokens: total(Signal::PromptTokens),
             cached_tokens: total(Signal::CachedTokens),

@@ -28,6 +28,7 @@ pub use incident::{Acknowledgement, Incident, IncidentJson, IncidentKind, Severi
 pub use ledger::Changes;
 pub use mute::Mute;
 pub use objective::{ConfiguredObjective, Measure, Objective, TypedShare};
+pub use rolling::median_of_others;
 pub use roster::Roster;
 pub use rules::threshold::ThresholdRule;
 pub use rules::xid::explain as explain_xid;

@@ -29,6 +29,7 @@ pub struct Reading<'a> {
     pub completed: Option<f64>,
     pub server_errors: Option<f64>,
     pub client_errors: Option<f64>,
+    pub errors_among_completed: Option<f64>,
     pub finished_in_error: Option<f64>,
 
     pub progress: Option<f64>,
@@ -62,6 +63,7 @@ impl<'a> Reading<'a> {
         Signal::RequestsCompleted,
         Signal::Requests5xx,
         Signal::Requests4xx,
+        Signal::ErrorsAmongCompleted,
         Signal::FinishReasons,
         Signal::Progress,
         Signal::PromptTokens,
@@ -109,6 +111,7 @@ impl<'a> Reading<'a> {
                 completed: increase(Signal::RequestsCompleted),
                 server_errors: increase(Signal::Requests5xx),
                 client_errors: increase(Signal::Requests4xx),
+                errors_among_completed: increase(Signal::ErrorsAmongCompleted),
                 finished_in_error: finished_in_error.increase(step),
                 progress: increase(Signal::Progress),
                 prompt_tokens: increase(Signal::PromptTokens),

@@ -19,8 +19,8 @@ pub use mtplx::RecentRequest;
 pub use options::{CustomKind, CustomSeries, Mapping, ReadOptions, Selector};
 pub use problem::Problem;
 pub use report::{Report, all, explain_missing, inspect, signals_given, title};
-pub use response::{Response, redact};
-pub use tracker::{Observation, Routes, Tracker, recent_requests, responses_observed};
+pub use response::{OLLAMA_GREETING, Response, redact};
+pub use tracker::{MIXED_REPLICAS, Observation, Routes, Tracker, recent_requests, responses_observed};
 
 /// The longest body that is read, after decompression.
 pub const MAX_BODY_BYTES: usize = 32 << 20;

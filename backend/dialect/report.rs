@@ -114,7 +114,7 @@ fn count_samples(response: &Response<'_>) -> (usize, usize) {
 fn public_name(signal: Signal) -> Option<&'static str> {
     let shown = match signal {
         _ if signal.is_bookkeeping() => return None,
-        Progress => return None,
+        Progress | ErrorsAmongCompleted => return None,
         ItlPerToken => Itl,
         ProcessCpuSeconds => CpuCores,
         ProcessMemoryBytes => MemoryBytes,

@@ -6,7 +6,7 @@ use super::{known, mtplx};
 use crate::exposition::{self, Sample};
 use crate::signal::UnixMs;
 
-const OLLAMA_GREETING: &str = "Ollama is running";
+pub const OLLAMA_GREETING: &str = "Ollama is running";
 /// What Ollama, like any server built on Go's library, says to an unknown route.
 const GO_NOT_FOUND: &str = "404 page not found";
 const DATABRICKS_ERROR: &str = r#"{"error_code""#;
@@ -31,7 +31,7 @@ impl<'a> Response<'a> {
     }
 
     pub(super) fn trimmed_body(&self) -> &'a [u8] {
-        self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(self.body).trim_ascii()
+        exposition::without_mark(self.body).trim_ascii()
     }
 }
 

@@ -19,7 +19,7 @@ const CHECKPOINT_VERSION: u8 = 1;
 /// Replies to different routes that are this close belong to one scrape.
 const ONE_SCRAPE: Millis = Millis::SECOND;
 
-const MIXED_REPLICAS: &str = "this URL answers from several replicas in turn, as a load balancer does, \
+pub const MIXED_REPLICAS: &str = "this URL answers from several replicas in turn, as a load balancer does, \
     so its counts are withheld; give each replica's own address";
 const EMPTY_SELECTION: &str =
     "the selector matches nothing that this exporter reports; check `select` in the config file";

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::header::ACCEPT;
+use secrecy::ExposeSecret;
 
 use super::groups::{self, UrlDefaults};
-use crate::input::{ServiceUrl, TargetUrl, read_text_file};
-use crate::net::client_builder;
+use crate::input::{ServiceUrl, TargetUrl, bare_token, decode_text, read_secret_file};
+use crate::net::{self, BodyError, client_builder};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 16 << 20;
@@ -34,17 +35,17 @@ impl Service {
         let client = client_builder(self.url.expose()).timeout(TIMEOUT).build()?;
         let mut request = client.get(self.url.expose().clone()).header(ACCEPT, "application/json");
         if let Some(path) = &self.token_file {
-            request = request.bearer_auth(read_text_file(path)?.trim());
+            request = request.bearer_auth(bare_token(&read_secret_file(path)?)?.expose_secret());
         }
-        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+        let response = request.send().await.map_err(reqwest::Error::without_url)?;
         let status = response.status();
         ensure!(status.is_success(), "it answers {status}; check the URL and `http_token_file`");
 
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-            body.extend_from_slice(&chunk);
-            ensure!(body.len() <= MAX_REPLY_BYTES, "its answer is larger than the limit of 16 MiB");
-        }
-        groups::from_json(String::from_utf8_lossy(&body).trim_start_matches('\u{feff}'), &self.defaults)
+        let body = net::read_body(response, MAX_REPLY_BYTES).await.map_err(|error| match error {
+            BodyError::TooLarge => anyhow!("its answer is larger than the limit of 16 MiB"),
+            BodyError::Broken(cause) => cause.without_url().into(),
+        })?;
+        let text = std::io::read_to_string(decode_text(&*body)).context("its answer is not text")?;
+        groups::from_json(&text, &self.defaults)
     }
 }

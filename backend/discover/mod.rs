@@ -70,8 +70,16 @@ impl Source {
             Self::Files(files) => files.read().await?,
         };
         if let Some(targets) = &mut found.targets {
-            targets.sort_by_cached_key(TargetUrl::to_string);
-            targets.dedup_by_key(|target| target.to_string());
+            targets.sort_by_cached_key(TargetUrl::identity);
+            targets.dedup_by(|later, kept| {
+                let is_repeat = later.identity() == kept.identity();
+                if is_repeat && later.metrics() != kept.metrics() {
+                    found.error = Some(format!(
+                        "{kept} is listed with different queries, and only the first is scraped"
+                    ));
+                }
+                is_repeat
+            });
             check_count(targets.len())?;
         }
         Ok(found)

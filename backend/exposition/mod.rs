@@ -12,11 +12,14 @@ use serde::{Deserialize, Serialize};
 pub use labels::Labels;
 pub use sample::{Measurement, Sample, SyntaxError, name_of, parse_number, split_series};
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// Without a byte-order mark. A body is parsed where it lies, and never decoded as a whole.
+pub fn without_mark(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
+}
 
 /// The lines that are neither blank nor comments, trimmed.
 pub fn sample_lines(body: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let body = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
+    let body = without_mark(body);
     let mut start = 0;
     memchr_iter(b'\n', body).chain([body.len()]).filter_map(move |end| {
         let line = body[start..end].trim_ascii();

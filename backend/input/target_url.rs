@@ -62,13 +62,25 @@ impl TargetUrl {
         format!("{}:{port}", self.metrics.host_str().unwrap_or_default())
     }
 
+    /// What tells two targets apart. It is safe to show and to store.
+    pub fn identity(&self) -> String {
+        format!("{self}{}", self.model_query())
+    }
+
+    /// llama.cpp's router has a target for each `?model=`. Any other parameter may be a secret.
+    fn model_query(&self) -> String {
+        let model = self.metrics.query_pairs().find(|(key, _)| key == "model");
+        model.map(|(_, model)| format!("?model={model}")).unwrap_or_default()
+    }
+
     /// The name that a target has in pages and in `by=replica`: `host:port`, and any unusual path.
     pub fn short_name(&self) -> String {
         match self.databricks_endpoint() {
             Some(endpoint) => format!("{}/{endpoint}", self.metrics.host_str().unwrap_or_default()),
             None => {
                 let path = self.metrics.path();
-                format!("{}{}", self.authority(), path.strip_suffix("/metrics").unwrap_or(path))
+                let prefix = path.strip_suffix("/metrics").unwrap_or(path);
+                format!("{}{prefix}{}", self.authority(), self.model_query())
             }
         }
     }

@@ -64,6 +64,11 @@ impl Column {
         &self.name
     }
 
+    /// Whether its value grows with the time that a step covers.
+    pub fn is_total(&self) -> bool {
+        self.formula.is_total()
+    }
+
     pub fn unit(&self) -> Unit {
         self.unit
     }

@@ -3,15 +3,15 @@
 use std::io::Write;
 
 use anyhow::Result;
+use serde::{Serialize, Serializer};
 use serde_json::{Value as Json, json};
 
 use super::column::Listed;
 use super::group::Scope;
-use super::{Field, Format, Query, Table, format_time, vocabulary};
-use crate::signal::UnixMs;
+use super::{Field, Format, Group, Query, Table, format_time, vocabulary};
 
 /// Far more than anything here is measured to, and few enough to hide a float's last-digit noise.
-const SIGNIFICANT_DIGITS: i32 = 12;
+const LEAST_OF_TWELVE_DIGITS: f64 = 1e11;
 
 /// A spreadsheet runs a cell that begins with one of these, quoted or not.
 const FORMULA_STARTS: [char; 11] = ['=', '+', '-', '@', '\t', '\r', '\n', '＝', '＋', '－', '＠'];
@@ -31,31 +31,29 @@ pub(super) fn fields_of(query: &Query, table: &Table, format: Format) -> Vec<Fie
     Field::leading(query.by).into_iter().chain(columns.map(Field::Value)).collect()
 }
 
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Cell<'a> {
+    Text(&'a str),
+    Number(Json),
+}
+
 /// Writes rows of fixed fields, a table at a time.
 pub(super) struct Encoder {
     format: Format,
     fields: Vec<Field>,
-    /// What goes before each field's cell: a separator, and in JSON its name.
-    leads: Vec<String>,
     has_rows: bool,
 }
 
 impl Encoder {
     pub fn new(format: Format, fields: Vec<Field>) -> Self {
-        let lead = |(place, field): (usize, &Field)| match (format, place) {
-            (Format::Csv, 0) => String::new(),
-            (Format::Csv, _) => ",".to_owned(),
-            (Format::Json, 0) => format!("{{{}:", json!(field.name())),
-            (Format::Json, _) => format!(",{}:", json!(field.name())),
-        };
-        Self { format, leads: fields.iter().enumerate().map(lead).collect(), fields, has_rows: false }
+        Self { format, fields, has_rows: false }
     }
 
     pub fn head(&self, query: &Query, out: &mut Vec<u8>) -> Result<()> {
         match self.format {
             Format::Csv => {
-                let names: Vec<String> = self.fields.iter().map(|field| self.text(field.name())).collect();
-                write!(out, "{}\r\n", names.join(","))?;
+                csv_writer(out).write_record(self.fields.iter().map(|field| inert(field.name())))?
             }
             Format::Json => {
                 let [from, to] = [query.range.from, query.range.to].map(|end| format_time(end, &query.zone));
@@ -66,36 +64,18 @@ impl Encoder {
         Ok(())
     }
 
-    /// A row for each step and group. A step that the range cuts short keeps its round time.
     pub fn rows(&mut self, query: &Query, table: &Table, out: &mut Vec<u8>) -> Result<()> {
-        let groups: Vec<(String, Vec<Vec<Option<f64>>>)> = (table.groups.iter())
-            .map(|group| {
-                let cells = |field: &Field| field.column().map(|column| group.cells(column, Scope::EachStep));
-                (
-                    self.text(&group.key),
-                    self.fields.iter().map(|field| cells(field).unwrap_or_default()).collect(),
-                )
-            })
-            .collect();
-        for (row, step) in table.steps().enumerate() {
-            let time = self.time(query, step.from);
-            for (key, columns) in &groups {
-                if std::mem::replace(&mut self.has_rows, true) && self.format == Format::Json {
-                    out.push(b',');
-                }
-                for ((field, lead), cells) in self.fields.iter().zip(&self.leads).zip(columns) {
-                    out.extend_from_slice(lead.as_bytes());
-                    match (field, cells.get(row).copied().flatten()) {
-                        (Field::Time, _) => out.extend_from_slice(time.as_bytes()),
-                        (Field::Key(_), _) => out.extend_from_slice(key.as_bytes()),
-                        (Field::Value(_), None) if self.format == Format::Csv => {}
-                        (Field::Value(_), cell) => serde_json::to_writer(&mut *out, &json_number(cell))?,
-                    }
-                }
-                out.extend_from_slice(if self.format == Format::Csv { b"\r\n" } else { b"}" });
-            }
+        if self.format == Format::Csv {
+            let mut writer = csv_writer(out);
+            return each_row(&self.fields, query, table, inert, |cells| Ok(writer.serialize(cells)?));
         }
-        Ok(())
+        let names: Vec<&str> = self.fields.iter().map(Field::name).collect();
+        each_row(&self.fields, query, table, str::to_owned, |cells| {
+            if std::mem::replace(&mut self.has_rows, true) {
+                out.push(b',');
+            }
+            Ok(serde_json::Serializer::new(&mut *out).collect_map(names.iter().zip(cells))?)
+        })
     }
 
     pub fn tail(&self, warnings: &[String], out: &mut Vec<u8>) -> Result<()> {
@@ -104,28 +84,50 @@ impl Encoder {
         }
         Ok(())
     }
-
-    fn time(&self, query: &Query, from: UnixMs) -> String {
-        let start = if from == query.range.from { query.steps().first_start() } else { from };
-        self.text(&format_time(start, &query.zone))
-    }
-
-    fn text(&self, text: &str) -> String {
-        match self.format {
-            Format::Json => json!(text).to_string(),
-            Format::Csv => csv_text(text),
-        }
-    }
 }
 
-/// A cell that a spreadsheet shows as text. Some split cells at `;` and tabs, so those are quoted too,
-/// which the `csv` crate cannot be asked to do for single cells.
-fn csv_text(text: &str) -> String {
-    let is_formula = text.starts_with(FORMULA_STARTS) || text.trim_start().starts_with(FORMULA_STARTS);
-    if !is_formula && !text.contains([',', ';', '"', '\t', '\r', '\n']) {
-        return text.to_owned();
+/// A row for each step and group. A step that the range cuts short keeps its round time.
+fn each_row(
+    fields: &[Field],
+    query: &Query,
+    table: &Table,
+    spell_key: fn(&str) -> String,
+    mut write: impl FnMut(&[Cell<'_>]) -> Result<()>,
+) -> Result<()> {
+    let read = |group: &Group| {
+        let cells = |field: &Field| field.column().map(|column| group.cells(column, Scope::EachStep));
+        let columns: Vec<_> = fields.iter().map(|field| cells(field).unwrap_or_default()).collect();
+        (spell_key(&group.key), columns)
+    };
+    let groups: Vec<_> = table.groups.iter().map(read).collect();
+    for (row, step) in table.steps().enumerate() {
+        let start = if step.from == query.range.from { query.steps().first_start() } else { step.from };
+        let time = format_time(start, &query.zone);
+        for (key, columns) in &groups {
+            let cell = |(field, column): (&Field, &Vec<Option<f64>>)| match field {
+                Field::Time => Cell::Text(&time),
+                Field::Key(_) => Cell::Text(key),
+                Field::Value(_) => Cell::Number(json_number(column.get(row).copied().flatten())),
+            };
+            write(&fields.iter().zip(columns).map(cell).collect::<Vec<_>>())?;
+        }
     }
-    format!("\"{}{}\"", if is_formula { "'" } else { "" }, text.replace('"', "\"\""))
+    Ok(())
+}
+
+/// Some spreadsheets split cells at `;`, and the writer quotes a cell that holds its comment mark.
+fn csv_writer(out: &mut Vec<u8>) -> csv::Writer<&mut Vec<u8>> {
+    let mut builder = csv::WriterBuilder::new();
+    builder.has_headers(false).terminator(csv::Terminator::CRLF).comment(Some(b';')).from_writer(out)
+}
+
+/// Text that a spreadsheet shows and never runs, even one that splits cells at tabs.
+fn inert(text: &str) -> String {
+    let guard = |piece: &str| {
+        let is_formula = piece.starts_with(FORMULA_STARTS) || piece.trim_start().starts_with(FORMULA_STARTS);
+        format!("{}{piece}", if is_formula { "'" } else { "" })
+    };
+    text.split_inclusive('\t').map(guard).collect()
 }
 
 /// A whole number is written without a fraction, so that a reader takes counts as integers.
@@ -137,8 +139,8 @@ pub(super) fn json_number(cell: Option<f64>) -> Json {
 }
 
 fn rounded(number: f64) -> f64 {
-    let decimals = SIGNIFICANT_DIGITS - 1 - number.abs().log10().floor() as i32;
     // Larger powers of ten are not exact as floats.
-    let scale = 10_f64.powi(decimals.clamp(0, 22));
+    let mut scales = std::iter::successors(Some(1.0), |scale| Some(scale * 10.0)).take(22);
+    let scale = scales.find(|scale| number.abs() * scale >= LEAST_OF_TWELVE_DIGITS).unwrap_or(1e22);
     (number * scale).round() / scale
 }

@@ -2,7 +2,7 @@
 
 use super::Percentile;
 use super::group::{Group, Scope};
-use crate::signal::{Count, Distribution, Label, Level, Signal, Value};
+use crate::signal::{Distribution, Label, Level, Signal, Value};
 
 /// One figure of a step's value.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +46,14 @@ impl Formula {
         Self::Either(Box::new([self, stand_in]))
     }
 
+    pub fn is_total(&self) -> bool {
+        match self {
+            Self::Of(.., figure) => *figure == Figure::Count,
+            Self::Either(parts) => parts[0].is_total(),
+            Self::Ratio(_) | Self::Share(_) => false,
+        }
+    }
+
     pub fn signals(&self) -> Vec<Signal> {
         match self {
             Self::Of(signal, ..) => vec![*signal],
@@ -79,7 +87,7 @@ impl Formula {
                 };
                 Some(match *figure {
                     Figure::Count => of_value(count),
-                    Figure::PerSecond => of_value(|value| value.as_count().and_then(Count::per_second)),
+                    Figure::PerSecond => group.rates(series, scope),
                     Figure::Mean => of_value(mean),
                     Figure::Highest => of_value(|value| value.as_level().map(|level| level.highest)),
                     Figure::Percentile(fraction) => of_percentile(fraction, |found| Some(found.estimate)),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::{Column, Percentile, Spread};
-use crate::signal::{self, Distribution, Label, Signal, Value};
+use crate::signal::{self, Count, Distribution, Label, Millis, Signal, Value};
 
 /// A rolling window is widened until it typically holds this many observations.
 const WINDOW_OBSERVATIONS: u64 = 20;
@@ -41,6 +41,19 @@ impl Series {
         }
     }
 
+    /// After a replica's failed scrapes, its fleet's next step covers time that earlier steps did too.
+    fn overall_rate(&self, step: Millis) -> Option<f64> {
+        let total = *self.values(Scope::Overall).first()?.as_ref()?.as_count()?;
+        let ends =
+            (1..).zip(&self.steps).filter_map(|(end, value)| Some((step * end, value.as_ref()?.as_count()?)));
+        let (first, last) = ends
+            .map(|(end, count)| (end - count.covered, end))
+            .reduce(|(first, _), (start, end)| (first.min(start), end))?;
+        let span = last - first;
+        Count { covered: if total.covered > span + step * 2 { span } else { total.covered }, ..total }
+            .per_second()
+    }
+
     pub fn spreads(&self, scope: Scope) -> &[Spread] {
         let each = self.spreads.get_or_init(|| {
             self.steps.iter().map(|step| distribution(step).map(Spread::of).unwrap_or_default()).collect()
@@ -57,12 +70,13 @@ pub struct Group {
     /// A target's name, a model, or a GPU's `part`. Empty without a split.
     pub key: String,
     steps: usize,
+    step: Millis,
     series: BTreeMap<Signal, BTreeMap<Label, Series>>,
 }
 
 impl Group {
-    pub(super) fn new(stored: signal::Group, steps: usize) -> Self {
-        let mut group = Self { key: stored.key, steps, series: BTreeMap::new() };
+    pub(super) fn new(stored: signal::Group, steps: usize, step: Millis) -> Self {
+        let mut group = Self { key: stored.key, steps, step, series: BTreeMap::new() };
         for ((signal, label), mut values) in stored.series {
             values.resize(steps, None);
             group.series.entry(signal).or_default().insert(label, Series::new(values));
@@ -112,7 +126,7 @@ impl Group {
         series.spreads(Scope::EachStep).iter().map(|spread| spread.percentile(fraction)).collect()
     }
 
-    /// A distribution over the whole range, for its percentiles and its share within a target.
+    /// A distribution over the whole range.
     pub fn spread(&self, signal: Signal) -> Option<&Spread> {
         self.series(signal, "")?.spreads(Scope::Overall).first()
     }
@@ -148,6 +162,15 @@ impl Group {
 
     pub(super) fn series(&self, signal: Signal, label: &str) -> Option<&Series> {
         self.series.get(&signal)?.get(label)
+    }
+
+    pub(super) fn rates(&self, series: &Series, scope: Scope) -> Vec<Option<f64>> {
+        match scope {
+            Scope::EachStep => {
+                series.steps.iter().map(|step| step.as_ref()?.as_count()?.per_second()).collect()
+            }
+            Scope::Overall => vec![series.overall_rate(self.step)],
+        }
     }
 
     pub(super) fn cells(&self, column: &Column, scope: Scope) -> Vec<Option<f64>> {
@@ -187,6 +210,7 @@ impl Group {
         Self {
             key: self.key.clone(),
             steps,
+            step: self.step,
             series: kept.map(|(signal, parts)| (*signal, changed(parts))).collect(),
         }
     }

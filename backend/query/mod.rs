@@ -18,7 +18,7 @@ pub use column::{Column, Field, Unit, signals_of};
 pub use export::{Export, Format};
 pub use group::Group;
 pub use params::Params;
-pub use percentile::{Percentile, Share, Spread};
+pub use percentile::{Percentile, Spread};
 pub use request::{Context, Query};
 pub use steps::DEFAULT_STEPS;
 pub use summary::summary;

@@ -116,7 +116,7 @@ impl<'a> Steps<'a> {
 
     fn start(self, index: i64) -> UnixMs {
         let on_the_clock = UnixMs(0) + self.origin() + self.width * index;
-        if !self.follows_clock() {
+        if !self.follows_clock() || !UnixMs::CALENDAR.contains(&on_the_clock) {
             return on_the_clock - self.offset_at(self.range.from);
         }
         let written = TimeZone::UTC.to_datetime(on_the_clock.timestamp());

@@ -58,7 +58,8 @@ impl Table {
 
     pub fn from_frame(edges: Vec<UnixMs>, step: Millis, frame: Frame) -> Self {
         let steps = edges.len().saturating_sub(1);
-        let groups: Vec<Group> = frame.groups.into_iter().map(|group| Group::new(group, steps)).collect();
+        let groups: Vec<Group> =
+            frame.groups.into_iter().map(|group| Group::new(group, steps, step)).collect();
         let mut warnings = frame.warnings;
         if groups.iter().any(|group| group.has(Signal::Itl) && group.has(Signal::ItlPerToken)) {
             warnings.push(
@@ -82,11 +83,12 @@ impl Table {
 
     /// Gives this stretch of a longer range the groups and the stand-ins of the `whole` range.
     pub(super) fn pad_like(&mut self, whole: &Self) {
-        let steps = self.steps().len();
+        let (steps, step) = (self.steps().len(), self.step);
         let mut ours: HashMap<String, Group> =
             self.groups.drain(..).map(|group| (group.key.clone(), group)).collect();
         self.groups.extend(whole.groups.iter().map(|like| {
-            let empty = || Group::new(signal::Group { key: like.key.clone(), ..Default::default() }, steps);
+            let empty =
+                || Group::new(signal::Group { key: like.key.clone(), ..Default::default() }, steps, step);
             let mut group = ours.remove(&like.key).unwrap_or_else(empty);
             group.pad_like(like);
             group

@@ -1,16 +1,11 @@
 //! Times and time zones as people type them.
 
-use std::ops::Range;
-
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 
 use super::BadQuery;
 use crate::input::parse_duration;
 use crate::signal::{Millis, UnixMs};
-
-/// The years 1000 to 9000, which leaves room to widen a range and still write it in RFC 3339.
-const CALENDAR: Range<UnixMs> = UnixMs(-30_610_224_000_000)..UnixMs(221_845_392_000_000);
 
 /// As seconds this is the year 5138, so a larger number is milliseconds, as in a recording.
 const SMALLEST_UNIX_MILLISECONDS: f64 = 1e11;
@@ -22,7 +17,7 @@ pub fn parse_time(text: &str, zone: &TimeZone, now: UnixMs) -> Result<UnixMs, Ba
     let typed = text.trim();
     let moment =
         relative_time(typed, now).or_else(|| unix_time(typed)).or_else(|| calendar_time(typed, zone));
-    moment.filter(|moment| CALENDAR.contains(moment)).ok_or_else(|| {
+    moment.filter(|moment| UnixMs::CALENDAR.contains(moment)).ok_or_else(|| {
         BadQuery(format!(
             "{text:?} is not a time; write one like 2026-03-01T14:30:00Z, 2026-03-01, 1772375400 or now-6h"
         ))

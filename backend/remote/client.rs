@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, RequestBuilder, Response, StatusCode};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use reqwest::header::{HeaderMap, HeaderName};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::input::{ServiceUrl, read_text_file};
-use crate::net::{client_builder, read_certificates};
+use crate::input::{Credential, ServiceUrl, bare_token, read_text_file};
+use crate::net::{self, BodyError, client_builder, read_certificates};
 use crate::signal::{Millis, TimeRange, UnixMs};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -59,23 +58,21 @@ pub struct Access {
 }
 
 impl Access {
-    fn headers(&self) -> Result<HeaderMap> {
-        let token = self.token.as_ref().map(ExposeSecret::expose_secret).filter(|token| !token.is_empty());
-        let password = self.password.as_ref().map_or("", ExposeSecret::expose_secret);
-        let user = self.user.as_deref().filter(|user| !user.is_empty());
-        ensure!(token.is_none() || user.is_none(), "give the store a token or a user, not both");
-        ensure!(password.is_empty() || user.is_some(), "the store's password needs a user beside it");
-        let basic =
-            user.map(|user| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))));
-        let bearer = token.map(|token| format!("Bearer {}", token.trim_start_matches("Bearer ")));
-
-        let mut headers = HeaderMap::new();
-        if let Some(text) = bearer.or(basic) {
-            let mut value =
-                HeaderValue::from_str(&text).context("the store's token is not one line of text")?;
-            value.set_sensitive(true);
-            headers.insert(AUTHORIZATION, value);
+    fn credential(&self) -> Result<Option<Credential>> {
+        let given =
+            |secret: &Option<SecretString>| secret.clone().filter(|text| !text.expose_secret().is_empty());
+        match (given(&self.token), self.user.clone().filter(|user| !user.is_empty()), given(&self.password)) {
+            (Some(_), Some(_), _) => bail!("give the store a token or a user, not both"),
+            (_, None, Some(_)) => bail!("the store's password needs a user beside it"),
+            (Some(token), None, None) => Ok(Some(Credential::Bearer(bare_token(&token)?))),
+            (None, user, password) => {
+                Ok(user.map(|user| Credential::Basic { user, password: password.unwrap_or_default() }))
+            }
         }
+    }
+
+    fn headers(&self) -> Result<HeaderMap> {
+        let mut headers = HeaderMap::new();
         if let Some(tenant) = self.tenant.as_deref().map(str::trim).filter(|tenant| !tenant.is_empty()) {
             let name = self.tenant_header.as_deref().unwrap_or("X-Scope-OrgID").trim();
             let name: HeaderName =
@@ -126,6 +123,9 @@ impl<'de> Deserialize<'de> for Point {
 #[derive(Deserialize)]
 struct Answer<T> {
     data: T,
+    /// A VictoriaMetrics cluster answers without the data of a node that is down.
+    #[serde(default, rename = "isPartial")]
+    is_partial: bool,
 }
 
 #[derive(Deserialize)]
@@ -136,6 +136,7 @@ struct Matches {
 #[derive(Clone)]
 pub struct Api {
     client: Client,
+    credential: Option<Credential>,
     pub url: ServiceUrl,
 }
 
@@ -145,11 +146,23 @@ impl Api {
         if let (Some(path), "https") = (&access.ca_file, url.expose().scheme()) {
             builder = builder.tls_certs_merge(read_certificates(&read_text_file(path)?)?);
         }
-        Ok(Self { client: builder.build().context("TLS cannot be set up for the store")?, url })
+        let client = builder.build().context("TLS cannot be set up for the store")?;
+        Ok(Self { client, credential: access.credential()?, url })
     }
 
     pub fn post(&self) -> RequestBuilder {
-        self.client.post(self.url.expose().clone())
+        self.request(Method::POST, self.url.expose().clone())
+    }
+
+    fn request(&self, method: Method, url: url::Url) -> RequestBuilder {
+        let request = self.client.request(method, url);
+        match &self.credential {
+            Some(Credential::Bearer(token)) => request.bearer_auth(token.expose_secret()),
+            Some(Credential::Basic { user, password }) => {
+                request.basic_auth(user, Some(password.expose_secret()))
+            }
+            _ => request,
+        }
     }
 
     pub async fn query(&self, expression: &str, at: UnixMs) -> Result<Vec<Series>> {
@@ -170,9 +183,11 @@ impl Api {
 
     async fn evaluate(&self, route: &str, expression: &str, times: &[(&str, String)]) -> Result<Vec<Series>> {
         // Without `nocache`, VictoriaMetrics moves the times and misses what was written late.
-        let form = [&[("query", expression.to_owned()), ("nocache", "1".to_owned())], times].concat();
+        // Without `partial_response`, Thanos leaves out a store that is down.
+        let fixed = [("query", expression), ("nocache", "1"), ("partial_response", "false")];
+        let form = [&fixed.map(|(key, value)| (key, value.to_owned())), times].concat();
         let url = self.route(route);
-        Ok(self.read::<Matches>(|| self.client.post(url.clone()).form(&form)).await?.result)
+        Ok(self.read::<Matches>(|| self.request(Method::POST, url.clone()).form(&form)).await?.result)
     }
 
     pub async fn series(&self, selector: &str, range: TimeRange) -> Result<Vec<Labels>> {
@@ -193,7 +208,7 @@ impl Api {
             [("match[]", selector.to_owned()), ("start", seconds(range.from)), ("end", seconds(range.to))];
         let url = self.route(route);
         Ok(self
-            .read::<Option<Vec<T>>>(|| self.client.get(url.clone()).query(&query))
+            .read::<Option<Vec<T>>>(|| self.request(Method::GET, url.clone()).query(&query))
             .await?
             .unwrap_or_default())
     }
@@ -219,20 +234,19 @@ impl Api {
         let answer: Answer<T> = serde_json::from_slice(&body).map_err(|_| {
             anyhow!("the store does not answer as Prometheus's query API does; check its URL")
         })?;
+        ensure!(
+            !answer.is_partial,
+            "the store could give only part of the data; check that all its nodes run"
+        );
         Ok(answer.data)
     }
 }
 
-pub async fn read_body(mut response: Response) -> Result<Vec<u8>> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-        body.extend_from_slice(&chunk);
-        ensure!(
-            body.len() <= MAX_REPLY_BYTES,
-            "the store's answer passes the limit of 256 MiB; ask for less"
-        );
-    }
-    Ok(body)
+pub async fn read_body(response: Response) -> Result<Bytes> {
+    net::read_body(response, MAX_REPLY_BYTES).await.map_err(|error| match error {
+        BodyError::TooLarge => anyhow!("the store's answer passes the limit of 256 MiB; ask for less"),
+        BodyError::Broken(cause) => unreachable(cause),
+    })
 }
 
 /// Names no address, since a page may show it to anyone.

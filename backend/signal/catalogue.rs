@@ -100,6 +100,8 @@ catalogue! {
     RequestsCancelled = "requests_cancelled", Count, Add, Whole;
     Requests4xx = "requests_4xx", Count, Add, Whole;
     Requests5xx = "requests_5xx", Count, Add, Whole;
+    /// The 4xx and 5xx replies that are in `RequestsCompleted`, where a source counts them there.
+    ErrorsAmongCompleted = "errors_among_completed", Count, Add, Whole;
     /// Completed requests, by the engine's word for why they ended.
     FinishReasons = "finish_reasons", Count, Add, Name;
 
@@ -202,6 +204,29 @@ impl Signal {
                 | Self::RequestsCompleted
                 | Self::Progress
         )
+    }
+
+    /// Hardware belongs to no model, so a filter by model leaves it whole.
+    pub const fn describes_machine(self) -> bool {
+        matches!(self.part(), Part::Gpu)
+            || matches!(
+                self,
+                Self::ExporterUp | Self::CpuUsage | Self::CpuCores | Self::MemoryUsage | Self::MemoryBytes
+            )
+    }
+
+    /// Whether it is true of a target as a whole, and so of each model that it serves.
+    pub const fn describes_state(self) -> bool {
+        match self {
+            Self::Running | Self::Queued | Self::QueuedDeferred | Self::Paused => false,
+            Self::FailedScrapes | Self::Restarts | Self::ProcessCpuSeconds => true,
+            _ => matches!(self.kind(), Kind::Level),
+        }
+    }
+
+    /// Whether its highest reading is shown, and must therefore be the peak of the whole.
+    pub const fn has_peak(self) -> bool {
+        matches!(self, Self::Running | Self::Queued | Self::KvCacheUsage)
     }
 
     /// Whether its readings lie between 0 and 1.

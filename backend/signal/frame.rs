@@ -31,6 +31,8 @@ pub struct Extent {
     pub newest: UnixMs,
     /// The usual time between scrapes.
     pub scrape_interval: Millis,
+    /// A range whose ends are multiples of this is much quicker to read.
+    pub grid: Millis,
     /// `(moment, width)`, oldest first: data before that moment remain only at that width.
     pub coarse_before: Vec<(UnixMs, Millis)>,
 }

@@ -1,7 +1,7 @@
 //! Moments and spans, in whole milliseconds.
 
 use std::fmt;
-use std::ops::{Add, AddAssign, Mul, Sub};
+use std::ops::{Add, AddAssign, Mul, Range, Sub};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -96,6 +96,9 @@ impl Mul<i64> for Millis {
 pub struct UnixMs(pub i64);
 
 impl UnixMs {
+    /// The years 1000 to 9000, which leaves room to widen a range and still write it in RFC 3339.
+    pub const CALENDAR: Range<Self> = Self(-30_610_224_000_000)..Self(221_845_392_000_000);
+
     /// The wall clock. Only the edges of the program read it; everything else is given the time.
     pub fn now() -> Self {
         jiff::Timestamp::now().into()

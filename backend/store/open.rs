@@ -96,7 +96,9 @@ impl Database {
 }
 
 fn options(file: &Path) -> SqliteConnectOptions {
-    SqliteConnectOptions::new().filename(file).busy_timeout(BUSY_TIMEOUT).row_buffer_size(512)
+    let options = SqliteConnectOptions::new().filename(file).busy_timeout(BUSY_TIMEOUT).row_buffer_size(128);
+    // In KiB. Every commit empties a reader's cache, and blobs are read once, so a larger one only costs memory.
+    options.pragma("cache_size", "-512")
 }
 
 fn write_options(file: &Path, is_current: bool) -> SqliteConnectOptions {

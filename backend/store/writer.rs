@@ -14,8 +14,10 @@ use super::row::Rhythm;
 use super::{Store, commit};
 use crate::signal::{Append, EndpointId, Millis, TargetId};
 
-/// A commit costs as much as many appends, and viewers wait for it.
-const GROUP_EVERY: Duration = Duration::from_millis(100);
+/// A commit costs as much as many appends, and viewers wait for it. Scrapes start together ten times a
+/// second, so the writer gathers one such burst, and is ready again just before the next.
+const GATHER_FOR: Duration = Duration::from_millis(25);
+const GROUP_EVERY: Duration = Duration::from_millis(80);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -64,6 +66,7 @@ impl Store {
         let Self(shared) = &self;
         while shared.closing.run_until_cancelled(shared.writer.wake.notified()).await.is_some() {
             let started = tokio::time::Instant::now();
+            tokio::time::sleep(GATHER_FOR).await;
             let mut pause = GROUP_EVERY;
             if self.write_queued().await.is_err() {
                 pause = RETRY_EVERY;

@@ -63,8 +63,13 @@ impl Diagnosis {
         let (objectives, rules) =
             (brief.store.objectives(id).await?, brief.store.policies_in_force(id).await?);
         let is_batch = brief.thresholds.batch_endpoints.contains(&brief.endpoint.name);
-        let criteria =
-            Criteria { thresholds: brief.thresholds, is_batch, objectives: &objectives, rules: &rules };
+        let criteria = Criteria {
+            thresholds: brief.thresholds,
+            is_batch,
+            scrape_interval: brief.extent.scrape_interval,
+            objectives: &objectives,
+            rules: &rules,
+        };
         let is_current = |target: &&TargetInfo| {
             target.last_seen.is_none_or(|last| last >= self.judged_until - Millis::HOUR)
         };

@@ -30,7 +30,8 @@ pub struct Followers(HashMap<EndpointId, Follower>);
 #[derive(Clone, Copy)]
 pub struct Settled {
     pub until: UnixMs,
-    pub scaled_to_zero: bool,
+    /// It is paused, removed or scaled to zero, so no data will come to end an incident.
+    pub is_resting: bool,
 }
 
 impl Settled {
@@ -38,19 +39,26 @@ impl Settled {
     /// back until the next. So all is in only up to each target's latest scrape.
     fn of(health: &EndpointHealth, now: UnixMs) -> Self {
         let running = health.targets.iter().filter(|target| !target.paused);
+        let is_paused = health.paused || (!health.targets.is_empty() && running.clone().next().is_none());
         let each = running.map(|target| match target.dialect.as_deref() {
             Some("databricks") => now - DATABRICKS_DELAY,
             _ => target.last_scrape.unwrap_or_default().max(now - LONGEST_WAIT),
         });
-        Self { until: each.min().unwrap_or(now).min(now), scaled_to_zero: health.scaled_to_zero }
+        Self { until: each.min().unwrap_or(now).min(now), is_resting: is_paused || health.scaled_to_zero }
     }
 }
 
 impl Followers {
     pub async fn round(&mut self, app: &App, thresholds: &Thresholds, now: UnixMs) -> Result<()> {
         let visible = if app.remote { now - REMOTE_DELAY } else { now };
+        let open = app.store.open_incidents().await?;
         let settled = |endpoint: EndpointInfo| {
-            let settled = Settled::of(&app.collector.health(&endpoint.name)?, now);
+            let settled = match app.collector.health(&endpoint.name) {
+                Some(health) => Settled::of(&health, now),
+                // A remote store that is silent about an endpoint may only be down.
+                None if app.remote || open.iter().all(|(id, _)| *id != endpoint.id) => return None,
+                None => Settled { until: now, is_resting: true },
+            };
             Some((endpoint, Settled { until: settled.until.min(visible), ..settled }))
         };
         let live: Vec<_> = app.store.endpoints().await?.into_iter().filter_map(settled).collect();
@@ -94,7 +102,7 @@ impl Followers {
         if until > follower.judged_until() {
             follower.advance(&brief, until).await?;
         }
-        if settled.scaled_to_zero {
+        if settled.is_resting {
             follower.dismiss_all();
         }
         follower.save(store, endpoint.id, true, false).await

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::request::Parts;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
 use super::{Mask, Viewer, WebError, WebResult};
 use crate::app::App;
@@ -19,7 +19,11 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 
 /// `/endpoints/{name}`, for `Viewer::link`.
 pub fn endpoint_path(name: &str) -> String {
-    format!("/endpoints/{}", utf8_percent_encode(name, ESCAPED))
+    format!("/endpoints/{}", path_segment(name))
+}
+
+pub fn path_segment(text: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(text, ESCAPED)
 }
 
 #[derive(Clone)]

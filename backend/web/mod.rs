@@ -23,7 +23,7 @@ mod socket;
 
 pub use access::{Access, Viewer};
 pub use body::JsonBody;
-pub use endpoint::{Endpoint, endpoint_path};
+pub use endpoint::{Endpoint, endpoint_path, path_segment};
 pub use error::{ErrorBody, WebError, WebResult, render};
 pub use mask::Mask;
 pub use routes::Routes;

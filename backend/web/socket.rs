@@ -30,18 +30,12 @@ pub struct LiveUpgrade {
 /// A handler's end of a WebSocket.
 pub struct LiveSocket {
     outgoing: mpsc::Sender<String>,
-    incoming: mpsc::Receiver<String>,
 }
 
 impl LiveSocket {
     /// Waits while the client is behind. False once it has gone.
     pub async fn send(&self, text: String) -> bool {
         self.outgoing.send(text).await.is_ok()
-    }
-
-    /// Safe to cancel. Messages are dropped while the handler is several behind.
-    pub async fn recv(&mut self) -> Option<String> {
-        self.incoming.recv().await
     }
 }
 
@@ -83,15 +77,14 @@ impl LiveUpgrade {
             .write_buffer_size(0)
             .on_upgrade(async move |mut socket| {
                 let (outgoing, to_send) = mpsc::channel(1);
-                let (received, incoming) = mpsc::channel(4);
                 let handling = async {
-                    handler(LiveSocket { outgoing, incoming }).await;
+                    handler(LiveSocket { outgoing }).await;
                     // `relay` sends what is still queued, and then ends.
                     std::future::pending().await
                 };
                 let (code, reason) = tokio::select! {
                     ending = handling => ending,
-                    ending = relay(&mut socket, to_send, received) => ending,
+                    ending = relay(&mut socket, to_send) => ending,
                     () = viewer.access_ended() => (close_code::POLICY, "access has ended"),
                     () = viewer.site().app.shutdown.cancelled() => (close_code::AWAY, "the server is stopping"),
                 };
@@ -103,30 +96,22 @@ impl LiveUpgrade {
 }
 
 /// Ends when either side does, or when the client stops reading. Gives the close code and its reason.
-async fn relay(
-    socket: &mut WebSocket,
-    mut to_send: mpsc::Receiver<String>,
-    received: mpsc::Sender<String>,
-) -> (u16, &'static str) {
+async fn relay(socket: &mut WebSocket, mut to_send: mpsc::Receiver<String>) -> (u16, &'static str) {
     let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
     loop {
         let message = tokio::select! {
-                   text = to_send.recv() => match text {
-                       Some(text) => Message::text(text),
-                       None => return (close_code::NORMAL, ""),
-                   },
-                   _ = pings.tick() => Message::Ping(Default::default()),
-                   message = socket.recv() => match message {
-                       Some(Ok(Message::Text(text))) => {
-                           received.try_send(text.to_string()).ok();
-                           continue;
-                       }
-                       // The read after a Close sends its answer, and then ends.
-                       Some(Ok(_)) => continue,
-                       Some(Err(_)) => return (close_code::PROTOCOL, "a message was malformed, or larger than 16 KiB"),
-        None => return (close_code::NORMAL, ""),
-                   },
-               };
+            text = to_send.recv() => match text {
+                Some(text) => Message::text(text),
+                None => return (close_code::NORMAL, ""),
+            },
+            _ = pings.tick() => Message::Ping(Default::default()),
+            message = socket.recv() => match message {
+                // Clients have nothing to tell us. The read after a Close sends its answer, and then ends.
+                Some(Ok(_)) => continue,
+                Some(Err(_)) => return (close_code::PROTOCOL, "a message was malformed, or larger than 16 KiB"),
+                None => return (close_code::NORMAL, ""),
+            },
+        };
         if !matches!(timeout(SEND_DEADLINE, socket.send(message)).await, Ok(Ok(()))) {
             return (close_code::AGAIN, "the client reads too slowly");
         }

@@ -40,6 +40,13 @@ pub async fn run(report: &mut Report, histories: &Histories) -> Result<()> {
     report.growth("A whole 1 h page for 200 replicas", "ms", took, hour, 3.0);
     let took = page_ms(&fleet, histories.end - Millis::SECOND, Millis::HOUR).await?;
     report.growth("The same, with ends that are not multiples of 5 s", "ms", took, hour, 3.0);
+    let took = median_ms(async |round| {
+        let to = histories.end - Millis::SECOND - INTERVAL * round;
+        let query = [("from", (to - Millis::HOUR).to_string()), ("to", to.to_string())];
+        fleet.get(&format!("/api/v1/endpoints/{ENDPOINT}/summary"), &query).await?.bytes().await?;
+        Ok(())
+    });
+    report.note("The exact `summary` of such a range", "ms", took.await?);
     Ok(())
 }
 

@@ -63,7 +63,11 @@ async function spot(page, panel, share) {
  * @param {Page} page
  * @param {string} label
  */
-const showsRange = (page, label) => page.locator("#range-label").getByText(label, { exact: true }).waitFor();
+function showsRange(page, label) {
+  // The year is named once it is past.
+  const inAnyYear = new RegExp(`^${label.replaceAll(",", "( \\d{4})?,")}$`);
+  return page.locator("#range-label").getByText(inAnyYear).waitFor();
+}
 
 /**
  * @param {Page} page

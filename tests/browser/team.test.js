@@ -106,11 +106,11 @@ const activity = `${root}/endpoints/${encodeURIComponent(NAME)}`;
 test("the printed link creates the admin, who signs out and in", async () => {
   await page.goto(/http\S+setup\S+/.exec(server.log())?.[0] ?? assert.fail(server.log()));
   await arriveAt(page, "Welcome");
-  await submit(page, { Name: "ada", Password: PASSWORD }, "Create the admin");
+  await submit(page, { Name: "oncall", Password: PASSWORD }, "Create the admin");
   await page.getByRole("button", { name: "Sign out" }).click();
   await arriveAt(page, "Sign in");
   await page.goto(`${root}/settings/endpoints/new`);
-  await submit(page, { Name: "ada", Password: PASSWORD }, "Sign in");
+  await submit(page, { Name: "oncall", Password: PASSWORD }, "Sign in");
   await arriveAt(page, "Add an endpoint");
 });
 
@@ -168,19 +168,19 @@ test("the access and account pages are accessible, and nothing reached the conso
   await page.locator("#new-token").waitFor();
   await page.getByText("Manage").click();
   await arriveAt(page, "Access");
-  await page.getByRole("link", { name: "ada" }).click();
-  await arriveAt(page, "ada");
+  await page.getByRole("link", { name: "oncall" }).click();
+  await arriveAt(page, "oncall");
   assert.deepEqual(errors, []);
 });
 
 test("the forms work without JavaScript", async () => {
   const { page } = await openPage(browser, { javaScriptEnabled: false });
   await page.goto(`${root}/settings/access`);
-  await submit(page, { Name: "ada", Password: PASSWORD }, "Sign in");
-  await submit(page.getByRole("form", { name: "Add a user" }), { Name: "grace", Password: PASSWORD }, "Add user");
-  await page.getByText("Manage grace").click();
+  await submit(page, { Name: "oncall", Password: PASSWORD }, "Sign in");
+  await submit(page.getByRole("form", { name: "Add a user" }), { Name: "reviewer", Password: PASSWORD }, "Add user");
+  await page.getByText("Manage reviewer").click();
   await page.getByRole("button", { name: "Make an admin" }).click();
-  await page.getByRole("listitem").filter({ hasText: "grace" }).getByText("Admin", { exact: true }).waitFor();
+  await page.getByRole("listitem").filter({ hasText: "reviewer" }).getByText("Admin", { exact: true }).waitFor();
 
   await page.goto(`${activity}/settings`);
   await page.getByRole("link", { name: "Edit" }).click();

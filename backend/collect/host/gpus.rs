@@ -1,10 +1,10 @@
 //! This machine's NVIDIA GPUs, through NVML.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor};
+use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::Gathered;
@@ -27,6 +27,8 @@ const ECC: [(Signal, MemoryError); 2] = [
     (Signal::GpuEccUncorrected, MemoryError::Uncorrected),
 ];
 
+const FALLEN_OFF_THE_BUS: u64 = 79;
+
 #[derive(Clone)]
 pub struct Gpu {
     pub index: u32,
@@ -41,55 +43,73 @@ pub fn load() -> Option<Nvml> {
 }
 
 pub struct Sampler<'nvml> {
-    devices: Vec<(Gpu, Device<'nvml>)>,
-    xids: xid::Listener<'nvml>,
-    last_xid: HashMap<Label, u64>,
-    ecc_totals: HashMap<SeriesKey, u64>,
+    devices: Vec<Watched<'nvml>>,
     sampled_at: Instant,
+}
+
+struct Watched<'nvml> {
+    gpu: Gpu,
+    device: Device<'nvml>,
+    /// One for each GPU, since a GPU that cannot be registered takes its whole set with it.
+    xids: xid::Listener<'nvml>,
+    last_xid: Option<u64>,
+    is_lost: bool,
+    /// In the order of `ECC`.
+    ecc_totals: [Option<u64>; ECC.len()],
 }
 
 impl<'nvml> Sampler<'nvml> {
     pub fn new(nvml: &'nvml Nvml) -> Self {
-        let devices: Vec<_> =
-            (0..nvml.device_count().unwrap_or(0)).filter_map(|index| open(nvml, index)).collect();
-        let xids = xid::Listener::new(nvml, devices.iter().map(|(_, device)| device));
-        Self {
-            devices,
-            xids,
-            last_xid: HashMap::new(),
-            ecc_totals: HashMap::new(),
-            sampled_at: Instant::now(),
-        }
+        let watch = |(gpu, device): (Gpu, Device<'nvml>)| Watched {
+            xids: xid::Listener::new(nvml, &device),
+            gpu,
+            device,
+            last_xid: None,
+            is_lost: false,
+            ecc_totals: [None; ECC.len()],
+        };
+        let found = (0..nvml.device_count().unwrap_or(0)).filter_map(|index| open(nvml, index));
+        Self { devices: found.map(watch).collect(), sampled_at: Instant::now() }
     }
 
-    /// Each call can fail alone, and loses only its own field.
     pub fn sample(&mut self, into: &mut Gathered) {
         let covered = Millis::from(std::mem::replace(&mut self.sampled_at, Instant::now()).elapsed());
+        self.devices.iter_mut().for_each(|device| device.sample(covered, into));
+    }
+}
+
+impl Watched<'_> {
+    /// Each call can fail alone, and loses only its own field.
+    fn sample(&mut self, covered: Millis, into: &mut Gathered) {
+        let codes = self.new_xids();
         let count = |increase: u64| Value::Count(Count { increase: increase as f64, covered });
-        let xids = self.xids.drain();
-        for (gpu, device) in &self.devices {
-            let key = |signal| SeriesKey::with_part(signal, gpu.part.clone());
-            for (signal, reading) in levels(device) {
-                into.add_level(key(signal), reading);
-            }
-            for (signal, kind) in ECC {
-                let Ok(total) = device.total_ecc_errors(kind, EccCounter::Volatile) else { continue };
-                if let Some(before) = self.ecc_totals.insert(key(signal), total) {
-                    into.add(key(signal), count(total.checked_sub(before).unwrap_or(total)));
-                }
-            }
-            if let Some(xids) = &xids {
-                let codes: Vec<_> =
-                    xids.iter().filter(|(uuid, _)| **uuid == *gpu.part).map(|(_, code)| *code).collect();
-                into.add(key(Signal::GpuXidEvents), count(codes.len() as u64));
-                self.last_xid.extend(codes.last().map(|code| (gpu.part.clone(), *code)));
-                into.add_level(
-                    key(Signal::GpuLastXid),
-                    self.last_xid.get(&gpu.part).map(|code| *code as f64),
-                );
-            }
-            into.gpus.push(gpu.clone());
+        let key = |signal| SeriesKey::with_part(signal, self.gpu.part.clone());
+        for (signal, reading) in levels(&self.device) {
+            into.add_level(key(signal), reading);
         }
+        for ((signal, kind), held) in ECC.into_iter().zip(&mut self.ecc_totals) {
+            let Ok(total) = self.device.total_ecc_errors(kind, EccCounter::Volatile) else { continue };
+            if let Some(before) = held.replace(total) {
+                into.add(key(signal), count(total.checked_sub(before).unwrap_or(total)));
+            }
+        }
+        if let Some(codes) = codes {
+            self.last_xid = codes.last().copied().or(self.last_xid);
+            into.add(key(Signal::GpuXidEvents), count(codes.len() as u64));
+            into.add_level(key(Signal::GpuLastXid), self.last_xid.map(|code| code as f64));
+        }
+        into.gpus.push(self.gpu.clone());
+    }
+
+    /// A GPU that has fallen off the bus may fail every call, the one for its events included.
+    fn new_xids(&mut self) -> Option<Vec<u64>> {
+        let mut codes = self.xids.drain();
+        let is_lost = matches!(self.device.temperature(TemperatureSensor::Gpu), Err(NvmlError::GpuLost));
+        let was_told = codes.iter().flatten().chain(&self.last_xid).any(|code| *code == FALLEN_OFF_THE_BUS);
+        if !std::mem::replace(&mut self.is_lost, is_lost) && is_lost && !was_told {
+            codes.get_or_insert_default().push(FALLEN_OFF_THE_BUS);
+        }
+        codes
     }
 }
 
@@ -136,23 +156,17 @@ mod xid {
     pub struct Listener<'nvml>(Option<EventSet<'nvml>>);
 
     impl<'nvml> Listener<'nvml> {
-        pub fn new<'a>(nvml: &'nvml Nvml, mut devices: impl Iterator<Item = &'a Device<'nvml>>) -> Self
-        where
-            'nvml: 'a,
-        {
-            Self(nvml.create_event_set().ok().and_then(|set| {
-                devices.try_fold(set, |set, device| {
-                    device.register_events(EventTypes::CRITICAL_XID_ERROR, set).ok()
-                })
-            }))
+        pub fn new(nvml: &'nvml Nvml, device: &Device<'nvml>) -> Self {
+            let register = |set| device.register_events(EventTypes::CRITICAL_XID_ERROR, set).ok();
+            Self(nvml.create_event_set().ok().and_then(register))
         }
 
-        /// `(UUID, code)` of each event since the last call; `None` where the driver reports none.
-        pub fn drain(&self) -> Option<Vec<(String, u64)>> {
+        /// The code of each event since the last call; `None` where the driver reports none.
+        pub fn drain(&self) -> Option<Vec<u64>> {
             let set = self.0.as_ref()?;
             let events = std::iter::from_fn(|| set.wait(0).ok()).take(MOST_PER_SAMPLE);
             let coded = events.filter_map(|event| match event.event_data? {
-                XidError::Value(code) => Some((event.device.uuid().ok()?, code)),
+                XidError::Value(code) => Some(code),
                 XidError::Unknown => None,
             });
             Some(coded.collect())
@@ -163,16 +177,16 @@ mod xid {
 /// NVML has events on Linux only.
 #[cfg(not(target_os = "linux"))]
 mod xid {
-    use nvml_wrapper::Nvml;
+    use nvml_wrapper::{Device, Nvml};
 
     pub struct Listener<'nvml>(std::marker::PhantomData<&'nvml Nvml>);
 
     impl<'nvml> Listener<'nvml> {
-        pub fn new(_: &'nvml Nvml, _devices: impl Iterator) -> Self {
+        pub fn new(_: &'nvml Nvml, _: &Device<'nvml>) -> Self {
             Self(std::marker::PhantomData)
         }
 
-        pub fn drain(&self) -> Option<Vec<(String, u64)>> {
+        pub fn drain(&self) -> Option<Vec<u64>> {
             None
         }
     }

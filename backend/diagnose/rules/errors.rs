@@ -45,7 +45,7 @@ impl Errors {
         let outcomes = Outcomes {
             server_errors: reading.server_errors.unwrap_or(0.0),
             finished_in_error: reading.finished_in_error.unwrap_or(0.0),
-            completed: reading.finished(),
+            completed: reading.finished() - reading.errors_among_completed.unwrap_or(0.0),
         };
         self.recent.add(moment, limits.window, outcomes);
         self.client_errors.add(moment, limits.window, reading.client_errors.unwrap_or(0.0));

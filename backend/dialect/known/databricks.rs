@@ -1,7 +1,7 @@
 //! Databricks Model Serving. Whatever its name suggests, each value belongs to one minute.
 
 use super::common::{MILLI, PERCENT};
-use crate::dialect::table::{Dialect, Gpu, Rule, counter, gauge, histogram, rule, zero_with};
+use crate::dialect::table::{Dialect, Gpu, Rule, counter, gauge, histogram, rule, signal, zero_with};
 use crate::exposition::Labels;
 use crate::signal::Signal::*;
 
@@ -38,6 +38,7 @@ fn rules() -> Vec<Rule> {
         rule(RequestsCompleted, counter("request_count_total")),
         rule(Requests4xx, counter("request_4xx_count_total")).or(none()),
         rule(Requests5xx, counter("request_5xx_count_total")).or(none()),
+        rule(ErrorsAmongCompleted, signal(Requests4xx) + signal(Requests5xx)),
         rule(ProvisionedConcurrency, gauge("provisioned_concurrent_requests_total")),
         rule(CpuUsage, share("cpu_usage_percentage")),
         rule(MemoryUsage, share("mem_usage_percentage")),

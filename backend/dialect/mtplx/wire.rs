@@ -2,7 +2,11 @@
 //!
 //! Nothing that is text leaves this file but the names of the model and the chip.
 
+use std::convert::Infallible;
+
+use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::Value as Json;
+use sse_stream::{Sse, SseByteStream};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::tally::Totals;
@@ -289,18 +293,10 @@ pub fn is_document(json: &Json) -> bool {
 
 /// The name and data of each server-sent event whose data is JSON.
 pub fn events(body: &[u8]) -> Vec<(String, Json)> {
-    let mut events = Vec::new();
-    let (mut name, mut data) = (String::new(), String::new());
-    for line in String::from_utf8_lossy(body).lines().chain([""]) {
-        match line.split_once(':') {
-            Some(("event", value)) => value.trim().clone_into(&mut name),
-            Some(("data", value)) => data.extend([value, "\n"]),
-            None if line.trim().is_empty() => {
-                let (name, data) = (std::mem::take(&mut name), std::mem::take(&mut data));
-                events.extend(parse_json(data.as_bytes()).map(|json| (name, json)));
-            }
-            _ => {}
-        }
-    }
-    events
+    // The last event of a saved stream may lack its blank line.
+    let text = format!("{}\n\n", String::from_utf8_lossy(body));
+    let parsed = SseByteStream::new(stream::iter([Ok::<_, Infallible>(text.as_bytes())]));
+    let events: Vec<_> = parsed.collect().now_or_never().unwrap_or_default();
+    let read = |event: Sse| Some((event.event.unwrap_or_default(), parse_json(event.data?.as_bytes())?));
+    events.into_iter().flatten().filter_map(read).collect()
 }

@@ -21,10 +21,13 @@ pub struct Minutes(BTreeMap<UnixMs, BTreeMap<SeriesKey, Value>>);
 impl Minutes {
     /// An interval for each minute that is new or was revised. No difference is ever taken.
     pub fn read(&mut self, plan: &Plan, scan: &Scan<'_>, scraped: UnixMs) -> Vec<Interval> {
-        let stamps: BTreeSet<_> =
-            scan.rows.iter().filter_map(|row| row.measurement?.unix_ms()).map(UnixMs).collect();
+        // A stamp past the calendar is in some other unit, and so says nothing.
+        let stamp_of = |measurement: &Measurement| {
+            measurement.unix_ms().map(UnixMs).filter(|stamp| UnixMs::CALENDAR.contains(stamp))
+        };
+        let stamps: BTreeSet<_> = scan.rows.iter().filter_map(|row| stamp_of(&row.measurement?)).collect();
         let unstamped = stamps.last().copied().unwrap_or(scraped.floor(Millis::MINUTE));
-        let minute_of = |measurement: &Measurement| measurement.unix_ms().map_or(unstamped, UnixMs);
+        let minute_of = |measurement: &Measurement| stamp_of(measurement).unwrap_or(unstamped);
         let minutes: BTreeSet<_> =
             stamps.into_iter().rev().take(MOST_MINUTES_IN_A_BODY).chain([unstamped]).collect();
 

@@ -24,17 +24,6 @@ pub struct Percentile {
     pub count: u64,
 }
 
-/// The share of observations that are no larger than a limit, from 0 to 1.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Share {
-    pub estimate: f64,
-    /// The buckets make it certain that the true share is no lower.
-    pub low: f64,
-    /// And no higher.
-    pub high: f64,
-    pub count: u64,
-}
-
 /// Where observations probably lie within their buckets: one distribution solved, or a mix of several.
 #[derive(Clone, Debug, Default)]
 pub struct Spread {
@@ -80,22 +69,6 @@ impl Spread {
             fraction * f64::INFINITY
         };
         Some(Percentile { estimate, low, high: high.is_finite().then_some(high), count })
-    }
-
-    /// `None` without observations, and for a source that gives only a mean.
-    pub fn share_within(&self, limit: f64) -> Option<Share> {
-        if self.pieces.is_empty() {
-            return None;
-        }
-        let count = self.count();
-        let share_of = |counts: fn(&Bucket, f64) -> bool| {
-            let counted = self.buckets.iter().filter(|bucket| counts(bucket, limit));
-            counted.map(|bucket| bucket.count as f64).sum::<f64>() / count as f64
-        };
-        let low = share_of(|bucket, limit| bucket.high <= limit);
-        let high = share_of(|bucket, limit| bucket.low < limit || bucket.high <= limit);
-        let estimate = piece::weight_up_to(&self.pieces, limit).0 / piece::weight(&self.pieces);
-        Some(Share { estimate: estimate.max(low).min(high), low, high, count })
     }
 
     fn count(&self) -> u64 {

@@ -72,6 +72,7 @@ impl RemoteHistory {
             oldest,
             newest: known.newest.unwrap_or(oldest),
             scrape_interval,
+            grid: Millis(1),
             coarse_before: Vec::new(),
         })
     }

@@ -10,7 +10,6 @@ use super::stretch::Stretch;
 use crate::remote::client::{quote, quote_any};
 use crate::remote::names::{self, Field};
 use crate::signal::{Across, Kind, Millis, Part, Read, Signal, Split};
-use crate::store::combine::{describes_machine, describes_state, has_peak};
 
 /// VictoriaMetrics refuses a query over 16 KiB.
 const MAX_QUERY_BYTES: usize = 12_000;
@@ -78,7 +77,7 @@ impl<'a> Question<'a> {
         for &signal in &read.signals {
             let has_group = match read.by {
                 Some(Split::Gpu) => signal.part() == Part::Gpu,
-                Some(Split::Model) => !describes_machine(signal),
+                Some(Split::Model) => !signal.describes_machine(),
                 Some(Split::Replica) | None => true,
             };
             if has_group {
@@ -154,11 +153,11 @@ impl Family {
         let shape = match signal.kind() {
             Kind::Count => Shape::Count,
             Kind::Distribution => Shape::Distribution,
-            Kind::Level => Shape::Level { across, with_peak: has_peak(signal) },
+            Kind::Level => Shape::Level { across, with_peak: signal.has_peak() },
         };
         let models = match signal {
-            _ if read.model.is_none() || describes_machine(signal) => ModelFilter::Ignored,
-            _ if describes_state(signal) => ModelFilter::OrUnnamed,
+            _ if read.model.is_none() || signal.describes_machine() => ModelFilter::Ignored,
+            _ if signal.describes_state() => ModelFilter::OrUnnamed,
             _ => ModelFilter::Exact,
         };
         let of_fleet = of_fleet && shape != Shape::Distribution;

@@ -43,7 +43,6 @@ pub struct Target {
     pub first_seen: Option<UnixMs>,
     pub saved: Option<Saved>,
     latest: Option<(UnixMs, String)>,
-    last_success: Option<UnixMs>,
     interval: Option<Millis>,
 }
 
@@ -69,7 +68,6 @@ impl Endpoint {
                     target.latest = Some((at, outcome.to_owned()));
                     self.scrapes_heard += 1;
                 }
-                target.last_success = target.last_success.max((outcome == names::SUCCEEDED).then_some(at));
                 self.newest = self.newest.max(Some(at));
             }
             (names::SCRAPE_INTERVAL, Some(seconds)) => {
@@ -180,7 +178,6 @@ impl Target {
             up: Some(!silent && outcome == names::SUCCEEDED),
             problem,
             last_scrape: Some(at),
-            last_success: self.last_success,
             interval,
             ..TargetHealth::default()
         }

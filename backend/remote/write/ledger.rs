@@ -11,7 +11,6 @@ use super::entry::{Change, Rises};
 use super::protocol::{Batch, LabelSet, STALE};
 use crate::remote::names::{self, Field};
 use crate::signal::{Facts, Kind, Millis, SeriesKey, UnixMs};
-use crate::store::combine::describes_machine;
 use crate::store::spool::SpoolTarget;
 
 /// Facts are written when they change, and this often so that a short look back finds them.
@@ -173,7 +172,7 @@ impl Account {
 /// A series that names no model belongs to its target's only one, which a query could not tell.
 fn attributed(key: &SeriesKey, facts: &Facts) -> SeriesKey {
     match facts.models.first() {
-        Some(only) if facts.models.len() == 1 && key.model.is_empty() && !describes_machine(key.signal) => {
+        Some(only) if facts.models.len() == 1 && key.model.is_empty() && !key.signal.describes_machine() => {
             SeriesKey { model: only.as_str().into(), ..key.clone() }
         }
         _ => key.clone(),

@@ -30,11 +30,6 @@ impl Pass {
     }
 }
 
-/// The signals whose highest reading is shown, and must therefore be the peak of the whole.
-pub fn has_peak(signal: Signal) -> bool {
-    matches!(signal, Signal::Running | Signal::Queued | Signal::KvCacheUsage)
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cell {
     pub range: TimeRange,
@@ -87,7 +82,7 @@ impl<'a> Grids<'a> {
     }
 
     pub fn index_for(signal: Signal) -> usize {
-        usize::from(has_peak(signal))
+        usize::from(signal.has_peak())
     }
 
     pub fn of(&self, signal: Signal) -> &Grid<'a> {

@@ -17,8 +17,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-pub use grid::{CELL, Pass, has_peak};
-pub use route::{Source, describes_machine, describes_state};
+pub use grid::{CELL, Pass};
+pub use route::Source;
 pub(super) use slot::extend;
 
 use super::block::Block;

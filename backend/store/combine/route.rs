@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::signal::{Facts, Kind, Label, Part, Read, Role, Signal, Split};
+use crate::signal::{Facts, Label, Part, Read, Role, Split};
 use crate::store::row::{Key, Scope};
 
 /// What combining needs to know of a target.
@@ -31,10 +31,10 @@ impl Source {
         let signal = key.series.signal;
         let has_group = match read.by {
             Some(Split::Gpu) => signal.part() == Part::Gpu,
-            Some(Split::Model) => !describes_machine(signal),
+            Some(Split::Model) => !signal.describes_machine(),
             Some(Split::Replica) | None => true,
         };
-        let per_model = tells_models_apart(read) && !describes_machine(signal);
+        let per_model = tells_models_apart(read) && !signal.describes_machine();
         let other_readers = if per_model { Scope::Total } else { Scope::Model };
         if !has_group || key.scope == other_readers || !read.signals.contains(&signal) {
             return Vec::new();
@@ -57,7 +57,7 @@ impl Source {
     /// state is that of each, while its traffic cannot be attributed and stays under no name.
     fn models_of(&self, key: &Key) -> Vec<Label> {
         let served = &self.facts.models;
-        let attributable = served.len() == 1 || (served.len() > 1 && describes_state(key.series.signal));
+        let attributable = served.len() == 1 || (served.len() > 1 && key.series.signal.describes_state());
         if key.series.model.is_empty() && attributable {
             served.iter().map(|model| model.as_str().into()).collect()
         } else {
@@ -68,20 +68,4 @@ impl Source {
 
 fn tells_models_apart(read: &Read) -> bool {
     read.model.is_some() || read.by == Some(Split::Model)
-}
-
-/// Hardware belongs to no model, so a filter by model leaves it whole.
-pub fn describes_machine(signal: Signal) -> bool {
-    use Signal::{CpuCores, CpuUsage, ExporterUp, MemoryBytes, MemoryUsage};
-    signal.part() == Part::Gpu
-        || matches!(signal, ExporterUp | CpuUsage | CpuCores | MemoryUsage | MemoryBytes)
-}
-
-/// What is true of a target as a whole, and so of each model that it serves.
-pub fn describes_state(signal: Signal) -> bool {
-    match signal {
-        Signal::Running | Signal::Queued | Signal::QueuedDeferred | Signal::Paused => false,
-        Signal::FailedScrapes | Signal::Restarts | Signal::ProcessCpuSeconds => true,
-        _ => signal.kind() == Kind::Level,
-    }
 }

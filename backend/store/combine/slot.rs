@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 
-use super::grid::{CELL, Cell, Grid, Grids, PEAK_CELL, Pass, has_peak};
+use super::grid::{CELL, Cell, Grid, Grids, Pass};
 use super::tally::Tally;
 use crate::signal::{Label, Millis, Signal, TimeRange, UnixMs, Value};
 use crate::store::row::Span;
@@ -28,7 +28,15 @@ struct Held {
     cell: Cell,
     /// It counts if the cell's latest scrape is before this: till then, its own is not overdue.
     until: UnixMs,
+    scraped: UnixMs,
     value: Value,
+}
+
+impl Held {
+    fn add_to(&self, tally: &mut Tally) {
+        tally.follows(self.scraped);
+        tally.hold(&self.value);
+    }
 }
 
 pub struct Slot {
@@ -94,22 +102,20 @@ impl Slot {
             if let Some(tally) =
                 tally.filter(|tally| tally.latest().is_some_and(|latest| latest < held.until))
             {
-                tally.hold(&held.value);
+                held.add_to(tally);
             }
         }
         self.has_lanes = false;
         self.counted.clear();
         let mut cells: Vec<_> = std::mem::take(&mut self.cells).into_values().collect();
         cells.sort_unstable_by_key(|tally| tally.cell.range.from);
-        let finest = if has_peak(self.signal) { PEAK_CELL } else { CELL };
-        let reading_width = matches!(grids.pass, Pass::Grid(_) | Pass::Coarse(_)).then_some(finest);
         let mut peak_is_bound = false;
         for tally in cells {
-            let Some((step, value)) = tally.cell.step.zip(tally.value(self.signal, reading_width)) else {
+            let Some((step, value)) = tally.cell.step.zip(tally.value(self.signal, grids.pass)) else {
                 continue;
             };
             if grids.pass != Pass::Refine {
-                peak_is_bound |= has_peak(self.signal) && tally.peak_is_bound();
+                peak_is_bound |= self.signal.has_peak() && tally.peak_is_bound();
                 self.merge_into_step(step, Cow::Owned(value));
             } else if let Some(Some(rough)) = self.steps.get_mut(step).filter(|_| tally.can_refine()) {
                 refine(rough, &value);
@@ -132,7 +138,11 @@ impl Slot {
         let mut is_new = |cell, span| ledger.as_mut().is_none_or(|ledger| ledger.count(cell, span));
         for (index, piece) in pieces.iter().enumerate() {
             if piece.cell.step.is_some() && is_new(piece.cell, piece.span) {
-                self.tally(piece.cell).hear(piece.span, &piece.value);
+                let tally = self.tally(piece.cell);
+                tally.hear(piece.span, &piece.value);
+                let before =
+                    pieces[..index].last().filter(|before| before.span.is_followed_at(piece.span.first));
+                before.inspect(|before| tally.follows(before.span.last));
             }
             for held in holds(piece, pieces.get(index + 1), grid) {
                 let start = held.cell.range.from;
@@ -140,7 +150,7 @@ impl Slot {
                     continue;
                 }
                 if held.until >= held.cell.range.to {
-                    self.tally(held.cell).hold(&held.value);
+                    held.add_to(self.tally(held.cell));
                 } else {
                     self.doubtful.push(held);
                 }
@@ -168,6 +178,7 @@ fn holds(piece: &Piece, next: Option<&Piece>, grid: &Grid<'_>) -> impl Iterator<
     std::iter::successors(first, move |cell| cell_at(cell.range.to)).map(move |cell| Held {
         cell,
         until,
+        scraped: piece.span.last,
         value: piece.value.clone(),
     })
 }

@@ -1,6 +1,6 @@
 //! The lanes of one cell, combined.
 
-use super::grid::{CELL, Cell, PEAK_CELL, Pass, has_peak};
+use super::grid::{CELL, Cell, PEAK_CELL, Pass};
 use crate::signal::{Across, Count, Kind, Level, Millis, Signal, UnixMs, Value};
 use crate::store::row::Span;
 
@@ -28,6 +28,8 @@ pub struct Tally {
     pub cell: Cell,
     /// Of the lanes scraped in the cell; `None` while it has only held readings.
     span: Option<Span>,
+    /// The latest scrape before the cell, among the lanes that have run without a break since.
+    earlier: Option<UnixMs>,
     shortest_span: Millis,
     /// How long each scraped lane was measured, in milliseconds.
     presence: Totals,
@@ -47,6 +49,7 @@ impl Tally {
         Self {
             cell,
             span: None,
+            earlier: None,
             shortest_span: Millis(i64::MAX),
             presence: Totals::EMPTY,
             weighted: 0.0,
@@ -61,6 +64,10 @@ impl Tally {
 
     pub fn latest(&self) -> Option<UnixMs> {
         self.span.map(|span| span.last)
+    }
+
+    pub fn follows(&mut self, scrape: UnixMs) {
+        self.earlier = self.earlier.max(Some(scrape));
     }
 
     /// Adds a lane that was scraped in the cell.
@@ -96,21 +103,34 @@ impl Tally {
         }
     }
 
-    /// A level counts as one reading per `reading_width`, or per scrape, when merged over time.
-    pub fn value(&self, signal: Signal, reading_width: Option<Millis>) -> Option<Value> {
+    pub fn value(&self, signal: Signal, pass: Pass) -> Option<Value> {
         let span = self.span?;
         let elapsed = self.presence.sum.min((span.next_due() - span.first).0 as f64).max(self.presence.most);
         Some(match signal.kind() {
             Kind::Count => Value::Count(self.count(elapsed)),
             _ => {
-                let measured = elapsed.min(self.cell.range.length().0 as f64);
-                let readings = (measured / reading_width.unwrap_or(span.period).0 as f64).round().max(1.0);
+                let readings = self.readings(signal, pass, span, elapsed).round().max(1.0);
                 let mean = self.mean(signal.across(), elapsed);
                 let (lowest, highest) = self.extremes(signal);
                 let (lowest, highest) = (lowest.min(mean), highest.max(mean));
                 Value::Level(Level { sum: mean * readings, readings: readings as u64, lowest, highest })
             }
         })
+    }
+
+    /// A level's weight when it is merged over time: its scrapes or, in a fleet, the cells it stands for.
+    fn readings(&self, signal: Signal, pass: Pass, span: Span, elapsed: f64) -> f64 {
+        let width = if signal.has_peak() { PEAK_CELL } else { CELL };
+        let measured = elapsed.min(self.cell.range.length().0 as f64);
+        match pass {
+            Pass::Steps | Pass::Refine => measured / span.period.0 as f64,
+            Pass::Coarse(_) => measured / width.0 as f64,
+            // A cell without a scrape has no value, so its time goes to the next that has one.
+            Pass::Grid(_) => {
+                let since = |earlier: UnixMs| span.last.floor(width) - earlier.floor(width);
+                self.earlier.map_or(span.period, since).0 as f64 / width.0 as f64
+            }
+        }
     }
 
     pub fn can_refine(&self) -> bool {
@@ -160,7 +180,7 @@ impl Tally {
         match (signal.across(), self.side_by_side()) {
             (Across::Add, true) => (self.lowest.sum, self.highest.sum),
             (Across::Add, false) if !self.took_turns() => (self.lowest.least, self.highest.sum),
-            (Across::Average, true) if has_peak(signal) => {
+            (Across::Average, true) if signal.has_peak() => {
                 (self.lowest.sum / lanes, self.highest.sum / lanes)
             }
             (Across::Highest, true) => (self.lowest.most, self.highest.most),

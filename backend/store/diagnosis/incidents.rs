@@ -80,6 +80,20 @@ impl Store {
         row.as_ref().map(read_incident).transpose()
     }
 
+    /// Ends those that the receivers know to be firing, and makes their resolution due.
+    pub async fn end_announced_incidents(&self, endpoint: EndpointId, at: UnixMs) -> Result<()> {
+        let mut transaction = self.begin_write().await?;
+        sqlx::query(
+            "UPDATE incidents SET end_ms = coalesce(end_ms, max(?2, start_ms)), alert_due = 1
+             WHERE endpoint_id = ?1 AND announced IS NOT NULL",
+        )
+        .bind(endpoint.0)
+        .bind(at.0)
+        .execute(&mut *transaction)
+        .await?;
+        Ok(transaction.commit().await?)
+    }
+
     pub async fn diagnosis_progress(&self, endpoint: EndpointId) -> Result<Option<Progress>> {
         let row: Option<(i64, Vec<u8>)> =
             sqlx::query_as("SELECT judged_until_ms, state FROM diagnosis_progress WHERE endpoint_id = ?")

@@ -110,6 +110,7 @@ impl Store {
                 oldest: UnixMs(oldest),
                 newest: UnixMs(newest),
                 scrape_interval: period.map_or(DEFAULT_PERIOD, Millis).max(finest),
+                grid: finest.max(Millis(1)),
                 coarse_before: coarse.into_iter().filter_map(in_effect).collect(),
             }
         }))

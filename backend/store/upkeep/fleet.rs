@@ -8,7 +8,7 @@ use crate::signal::{EndpointId, Frame, Label, Millis, Read, SeriesKey, Signal, S
 use crate::store::Store;
 use crate::store::block::Block;
 use crate::store::catalogue::{Listing, StoredTarget};
-use crate::store::combine::{CELL, describes_machine};
+use crate::store::combine::CELL;
 use crate::store::read::{self, Scan};
 use crate::store::row::{Key, Row, Scope};
 
@@ -110,7 +110,7 @@ fn fill(rows: &mut [Row], frame: Frame, scope: Scope, only_model: Option<&Label>
     for group in frame.groups {
         let model = only_model.cloned().unwrap_or_else(|| group.key.into());
         for ((signal, part), steps) in group.series {
-            let model = if describes_machine(signal) { Label::default() } else { model.clone() };
+            let model = if signal.describes_machine() { Label::default() } else { model.clone() };
             let key = Key { series: SeriesKey { signal, model, part }, scope };
             for (row, value) in rows.iter_mut().zip(steps) {
                 row.values.extend(value.map(|value| (key.clone(), value)));

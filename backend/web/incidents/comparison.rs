@@ -169,8 +169,9 @@ impl ComparisonPage {
     }
 
     fn share(&self, share: Option<f64>) -> String {
-        share
-            .map_or("No clear change".to_owned(), |share| format!("{:+.0}%", share * 100.0).replace('-', "−"))
+        share.map_or("No notable change".to_owned(), |share| {
+            format!("{:+.0}%", share * 100.0).replace('-', "−")
+        })
     }
 
     fn interval(&self, bounds: &Bounds) -> String {

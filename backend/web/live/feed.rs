@@ -11,20 +11,25 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::task::TaskTracker;
 
 use super::edits::{Edit, edits};
 use super::topic::{Key, Rendering, Topic};
 use crate::web::LiveSocket;
 
-/// A fleet's scrapes arrive all the time, and are gathered into one update for this long.
-const LEAST_GAP: Duration = Duration::from_millis(100);
+/// A fleet's scrapes are stored ten times a second. A little less than that keeps a feed in step with them.
+const LEAST_GAP: Duration = Duration::from_millis(80);
 /// After a slow render, a feed rests this many times as long, so that no view can take a whole core.
-const REST_FACTOR: u32 = 4;
-/// Many feeds rest longer, to share about half a core, for as long as updates still come this often.
+const REST_FACTOR: u32 = 3;
+/// Many busy feeds rest longer, to share about half a core, for as long as updates still come this often.
 const LONGEST_SHARING_GAP: Duration = Duration::from_millis(700);
 
 #[derive(Default)]
-pub struct Feeds(Mutex<HashMap<Key, watch::Sender<Option<Arc<Update>>>>>);
+pub struct Feeds {
+    by_key: Mutex<HashMap<Key, watch::Sender<Option<Arc<Update>>>>>,
+    /// Tracks the feeds that are rendering or resting, and not those that wait for news.
+    busy: TaskTracker,
+}
 
 struct Update {
     number: u64,
@@ -52,7 +57,7 @@ impl Feeds {
 
     fn subscribe(self: Arc<Self>, topic: Topic) -> watch::Receiver<Option<Arc<Update>>> {
         let key = topic.key();
-        let mut feeds = self.0.lock();
+        let mut feeds = self.by_key.lock();
         if let Some(feed) = feeds.get(&key) {
             return feed.subscribe();
         }
@@ -73,12 +78,13 @@ impl Running {
     async fn run(self, topic: Topic) {
         let mut changes = topic.changes();
         while self.is_watched() {
-            let started = Instant::now();
+            let (started, busy) = (Instant::now(), self.feeds.busy.token());
             // A failure is logged where it arises. The page shows its data ageing until the next success.
             if let Ok(rendering) = topic.render().await {
                 self.publish(rendering);
             }
             sleep_until(started + self.gap_after(started.elapsed())).await;
+            drop(busy);
             let changed = async {
                 match &mut changes {
                     Some(changes) => changes.changed().await,
@@ -92,14 +98,14 @@ impl Running {
     }
 
     fn gap_after(&self, render: Duration) -> Duration {
-        let feeds = self.feeds.0.lock().len() as f64;
+        let feeds = self.feeds.busy.len() as f64;
         let sharing = render.mul_f64(2.0 * feeds).min(LONGEST_SHARING_GAP);
         LEAST_GAP.max(render * REST_FACTOR).max(sharing)
     }
 
     /// An unwatched feed is taken off the list under its lock, so that nobody joins it as it ends.
     fn is_watched(&self) -> bool {
-        let mut feeds = self.feeds.0.lock();
+        let mut feeds = self.feeds.by_key.lock();
         self.feed.receiver_count() > 0 || feeds.remove(&self.key).is_none()
     }
 
@@ -125,7 +131,7 @@ impl Running {
 /// However the task ends, its viewers' sockets close, and they reconnect to a new feed.
 impl Drop for Running {
     fn drop(&mut self) {
-        let mut feeds = self.feeds.0.lock();
+        let mut feeds = self.feeds.by_key.lock();
         if feeds.get(&self.key).is_some_and(|listed| listed.same_channel(&self.feed)) {
             feeds.remove(&self.key);
         }

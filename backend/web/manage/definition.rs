@@ -177,8 +177,7 @@ impl Target {
     fn certificates(&self) -> Result<Option<String>> {
         let Some(pem) = given(&self.ca_pem) else { return Ok(None) };
         ensure!(
-            reqwest::Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty())
-                && !pem.contains("PRIVATE KEY"),
+            crate::net::read_certificates(pem).is_ok() && !pem.contains("PRIVATE KEY"),
             "the CA must be certificates in PEM form, from -----BEGIN CERTIFICATE----- on, and no key"
         );
         Ok(Some(pem.to_owned()))

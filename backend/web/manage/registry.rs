@@ -5,9 +5,10 @@ use futures_util::TryFutureExt;
 use tokio::sync::MutexGuard;
 
 use super::definition::Definition;
+use crate::alert::announce_due;
 use crate::app::App;
 use crate::config::{EndpointName, EndpointSpec, Source};
-use crate::signal::{EndpointId, Sink};
+use crate::signal::{EndpointId, Sink, UnixMs};
 use crate::web::{Endpoint, Viewer, WebError, WebResult};
 
 /// The right to change endpoints, which one request holds at a time.
@@ -79,6 +80,10 @@ impl<'a> Registry<'a> {
         self.app.store.forget_managed_endpoint(endpoint.id).await?;
         start_managed_endpoints(self.app).await?;
         if history == History::Delete {
+            // Its incidents go with it, so this is the last chance to tell the receivers.
+            let now = UnixMs::now();
+            self.app.store.end_announced_incidents(endpoint.id, now).await?;
+            announce_due(&self.app.store, now).await?;
             self.app.store.delete_endpoint(endpoint.id).await?;
         }
         tracing::info!("endpoint {:?} was removed", endpoint.name);

@@ -5,7 +5,9 @@ use super::scope::Scope;
 use super::view::View;
 use crate::chart::{Tone, column, counted};
 use crate::collect::{EndpointHealth, TargetHealth};
+use crate::diagnose::words::sentence;
 use crate::diagnose::{Incident, IncidentKind, Severity};
+use crate::dialect::MIXED_REPLICAS;
 use crate::query::Table;
 use crate::signal::Signal;
 
@@ -34,7 +36,10 @@ impl Banner {
 }
 
 pub fn banners(scope: &Scope<'_>, table: &Table) -> Vec<Banner> {
-    let mut banners = scope.subject.health.as_ref().map(of_targets).unwrap_or_default();
+    // The incident's banner has the remedy, so it speaks for the target and the table too.
+    let is_mixed = scope.subject.open_incidents.iter().any(|open| open.kind == IncidentKind::MixedReplicas);
+    let mut banners =
+        scope.subject.health.as_ref().map(|health| of_targets(health, is_mixed)).unwrap_or_default();
     let is_failing = !banners.is_empty();
     // A failing target's own banner already says that it is down, and why.
     let is_news = |incident: &&Incident| {
@@ -42,7 +47,7 @@ pub fn banners(scope: &Scope<'_>, table: &Table) -> Vec<Banner> {
     };
     let incidents = scope.subject.open_incidents.iter().filter(is_news).take(MOST_BANNERS);
     banners.extend(incidents.map(|incident| of_incident(scope, incident)));
-    banners.extend(of_table(table));
+    banners.extend(of_table(table, is_mixed));
     banners
 }
 
@@ -71,10 +76,13 @@ fn of_incident(scope: &Scope<'_>, incident: &Incident) -> Banner {
     Banner { link, ..Banner::new(tone, title, scope.mask.text(&incident.summary)) }
 }
 
-fn of_targets(health: &EndpointHealth) -> Vec<Banner> {
+fn of_targets(health: &EndpointHealth, mixing_is_told: bool) -> Vec<Banner> {
     let mut alike: Vec<(&str, Vec<&TargetHealth>)> = Vec::new();
     for target in health.targets.iter().filter(|target| !target.paused) {
         let Some(message) = target.problem.as_ref().map(|problem| problem.message.as_str()) else { continue };
+        if mixing_is_told && message == MIXED_REPLICAS {
+            continue;
+        }
         match alike.iter_mut().find(|(seen, _)| *seen == message) {
             Some((_, targets)) => targets.push(target),
             None => alike.push((message, vec![target])),
@@ -109,7 +117,7 @@ fn of_targets(health: &EndpointHealth) -> Vec<Banner> {
     banners
 }
 
-fn of_table(table: &Table) -> Vec<Banner> {
+fn of_table(table: &Table, mixing_is_told: bool) -> Vec<Banner> {
     let total = |name| table.groups.iter().filter_map(|group| group.overall(&column(name))).sum::<f64>();
     let mut banners: Vec<Banner> = table
         .warnings
@@ -117,7 +125,7 @@ fn of_table(table: &Table) -> Vec<Banner> {
         .take(MOST_BANNERS)
         .map(|warning| Banner::new(Tone::Plain, "", warning))
         .collect();
-    if total("mixed_replicas") > 0.0 {
+    if !mixing_is_told && total("mixed_replicas") > 0.0 {
         let text = "Counts from different replicas cannot be subtracted, so they are withheld for that time. \
                     Give inferscope each replica's own address instead of the load balancer's";
         banners.push(Banner::new(Tone::Warn, "One URL answered from several replicas.", text));
@@ -132,17 +140,4 @@ fn of_table(table: &Table) -> Vec<Banner> {
         banners.push(Banner::new(Tone::Plain, "Percentiles are sampled.", text));
     }
     banners
-}
-
-/// Messages are written to follow a colon in a terminal. Here they stand alone.
-pub fn sentence(text: &str) -> String {
-    let text = text.trim().trim_end_matches('.');
-    let first_word = text.split(' ').next().unwrap_or_default();
-    // Names such as vLLM, llama.cpp and inferscope keep their spelling.
-    let is_plain_word =
-        first_word.bytes().all(|letter| letter.is_ascii_lowercase()) && first_word != "inferscope";
-    match text.split_at_checked(1).filter(|_| is_plain_word) {
-        Some((first, rest)) => format!("{}{rest}.", first.to_uppercase()),
-        None => format!("{text}."),
-    }
 }

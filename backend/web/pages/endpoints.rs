@@ -3,9 +3,8 @@
 use askama::Template;
 
 use super::pulse::{self, STATUS_SIGNALS};
-use super::scope::natural_order;
 use super::screen::Content;
-use super::sorting::{Heading, Sorting};
+use super::sorting::{Heading, Sorting, natural_order};
 use super::status::{State, Status};
 use super::subject::Subject;
 use super::view::View;

@@ -15,6 +15,7 @@ use super::{Shell, Tab};
 use crate::app::App;
 use crate::chart::{Given, Unit, column, gives};
 use crate::collect::TargetHealth;
+use crate::diagnose::median_of_others;
 use crate::query::{Group, signals_of};
 use crate::web::{Endpoint, WebResult};
 
@@ -178,7 +179,7 @@ impl Measure {
             label: self.label,
             value,
             text: self.unit.format_or_dash(value),
-            outlier: value.and_then(|value| self.outlier(value, median_without(&sorted, value)?)),
+            outlier: value.and_then(|value| self.outlier(value, median_of_others(&sorted, value)?)),
         };
         values.into_iter().map(cell).collect()
     }
@@ -193,12 +194,4 @@ impl Measure {
         };
         Some((arrow, format!("Well {side} the other replicas' median of {}", self.unit.format(others))))
     }
-}
-
-/// The median of ascending values, but for one of them.
-fn median_without(sorted: &[f64], left_out: f64) -> Option<f64> {
-    let place = sorted.partition_point(|&value| value < left_out);
-    let others = sorted.len() - 1;
-    let at = |index: usize| sorted.get(if index < place { index } else { index + 1 }).copied();
-    Some(at(others.checked_sub(1)? / 2)?.midpoint(at(others / 2)?))
 }

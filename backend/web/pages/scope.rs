@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::sorting::natural_order;
 use super::subject::Subject;
 use super::view::View;
 use super::{EndpointHeader, Shell, Tab};
@@ -77,6 +78,9 @@ impl<'a> Scope<'a> {
         let length = self.query.range.length();
         if self.follows || is_default {
             self.query = self.query.clone().whole_steps();
+        } else if let (Some(Extent { grid, .. }), None) = (&self.context.extent, self.context.limit) {
+            let TimeRange { from, to } = self.query.range;
+            self.query.range = TimeRange::new(from.floor(*grid), to.ceil(*grid));
         }
         // The last hour stays an hour long, and its points hold still between one step and the next.
         let slides = self.view.get("from").is_none_or(|from| from.to_lowercase().contains("now"));
@@ -178,12 +182,4 @@ fn with_slack(extent: Extent) -> Extent {
     let interval = extent.scrape_interval;
     let slack = if interval < Millis::MINUTE { Millis(interval.0 / 2) } else { Millis::ZERO };
     Extent { scrape_interval: interval + slack, ..extent }
-}
-
-/// A key by which `gpu-2` sorts before `gpu-10`.
-pub fn natural_order(name: &str) -> Vec<(usize, String)> {
-    let letters: Vec<char> = name.to_lowercase().chars().collect();
-    let runs = letters.chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit());
-    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run.iter().collect()))
-        .collect()
 }

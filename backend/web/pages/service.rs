@@ -5,11 +5,11 @@ use axum::extract::State;
 use axum::response::Html;
 
 use super::Shell;
-use super::banners::sentence;
 use super::status::State as Health;
 use crate::app::App;
 use crate::chart::{Unit, counted, span, thousands};
 use crate::collect::TargetHealth;
+use crate::diagnose::words::sentence;
 use crate::signal::UnixMs;
 use crate::store::Status;
 use crate::web::{WebResult, endpoint_path, render};

@@ -59,3 +59,11 @@ impl<'a> Sorting<'a> {
         }
     }
 }
+
+/// A key by which `gpu-2` sorts before `gpu-10`.
+pub fn natural_order(name: &str) -> Vec<(usize, String)> {
+    let letters: Vec<char> = name.to_lowercase().chars().collect();
+    let runs = letters.chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit());
+    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run.iter().collect()))
+        .collect()
+}

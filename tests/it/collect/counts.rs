@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
+use inferscope::signal::{Millis, UnixMs};
 
 use super::{comes_up, error_of, reaches, serve, serve_config, summary, targets};
 use crate::support::{MockEngine, Process, eventually, free_port, vllm_body};
@@ -149,10 +150,15 @@ async fn a_real_node_exporter_replaces_this_host() {
     let engine = MockEngine::start(vllm_body(0, 1)).await;
     let server = serve(data.path(), &[&format!("e={address}"), &format!("e={}", engine.url())]);
     assert_eq!(comes_up(&server, "e").await["dialect"], "node");
-    tokio::time::sleep(Duration::from_secs(3)).await;
+    let from = UnixMs::now() + Millis::SECOND;
+    let route = format!("/api/v1/endpoints/e/summary?from={from}&to=now%2B1h");
+    let host = eventually("three seconds of the host", async || {
+        let is_long_enough = (UnixMs::now() - from).as_seconds() > 3.0;
+        Some(server.json(&route).await).filter(|host| is_long_enough && host["cpu_usage"].is_number())
+    })
+    .await;
 
     // Were this host's memory added to the exporter's, the total would be twice what is installed.
-    let host = server.json("/api/v1/endpoints/e/summary?from=now-2s").await;
     let total_bytes = host["memory_bytes"].as_f64().unwrap() / host["memory_usage"].as_f64().unwrap();
     assert!((total_bytes / installed_memory_bytes() - 1.0).abs() < 0.01, "{host}");
     assert!((0.0..=1.0).contains(&host["cpu_usage"].as_f64().unwrap()));

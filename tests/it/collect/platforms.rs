@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use axum::Router;
+use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::broadcast;
@@ -50,13 +51,13 @@ impl Mtplx {
         });
         // `None` ends the stream.
         let stream = get(async move || {
-            Sse::new(futures_util::stream::unfold(sender.subscribe(), async |mut events| {
+            let events = stream::unfold(sender.subscribe(), async |mut events| {
                 let data = json!({"kind": "completed", "envelope": events.recv().await.ok()??});
-                Some((
-                    Ok::<_, Infallible>(Event::default().event("completed").data(data.to_string())),
-                    events,
-                ))
-            }))
+                Some((format!("event: completed\r\ndata: {data}\r\n\r\n"), events))
+            });
+            // The format allows a byte-order mark and comments.
+            let text = stream::iter(["\u{feff}: hello\n\n".to_owned()]).chain(events);
+            ([("content-type", "text/event-stream")], Body::from_stream(text.map(Ok::<_, Infallible>)))
         });
         let routes =
             Router::new().route("/v1/mtplx/snapshot", snapshot).route("/v1/mtplx/metrics/stream", stream);

@@ -1,5 +1,6 @@
 //! From an incident to a receiver.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -81,6 +82,35 @@ async fn alerts_outlast_a_receivers_outage_and_our_own_crash() {
     for file in database.filter(|file| file.is_file() && !file.ends_with("inferscope.toml")) {
         assert!(!String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains(SECRET), "{file:?}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pausing_or_removing_an_endpoint_resolves_its_alerts() {
+    let data = TempDir::new().unwrap();
+    let (engine, hook) = (MockEngine::start("").await, MockReceiver::start(200).await);
+    engine.set(503, "");
+    let file = data.path().join("inferscope.toml");
+    std::fs::write(&file, format!("incidents.down.after = '1s'\n{}", receiver("hook", "webhook", &hook.url)))
+        .unwrap();
+    let server =
+        Server::start(data.path(), &["serve", "--interval", "1s", "--config", file.to_str().unwrap()]);
+    let route = |rest: &str| format!("{}/api/v1/endpoints/{rest}", server.url);
+    let send =
+        async |request: reqwest::RequestBuilder| request.send().await.unwrap().error_for_status().unwrap();
+    let targets = json!([{"url": engine.url()}]);
+    for name in ["deleted", "kept", "paused"] {
+        send(server.client.put(route(name)).json(&json!({"targets": targets}))).await;
+    }
+    hook.bodies(200, 3).await;
+
+    send(server.client.delete(route("deleted"))).await;
+    send(server.client.delete(route("kept?history=keep"))).await;
+    send(server.client.put(route("paused")).json(&json!({"targets": targets, "paused": true}))).await;
+    let alerts = hook.bodies(200, 6).await;
+    let resolved = alerts.iter().filter(|alert| alert["status"] == "resolved");
+    let resolved: BTreeSet<_> = resolved.map(|alert| alert["endpoint"].as_str().unwrap()).collect();
+    assert_eq!(resolved, ["deleted", "kept", "paused"].into());
+    assert!(server.json("/api/v1/endpoints/kept/incidents").await["incidents"][0]["end"].is_string());
 }
 
 #[tokio::test(flavor = "multi_thread")]

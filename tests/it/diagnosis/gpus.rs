@@ -69,7 +69,7 @@ async fn a_critical_xid_stays_until_it_is_acknowledged() {
         assert_eq!(incident.evidence.to_json()["xid"], code);
 
         let (endpoint, seen) =
-            (script.endpoint().await, Acknowledgement { at: at(3000), by: Some("ada".into()) });
+            (script.endpoint().await, Acknowledgement { at: at(3000), by: Some("oncall".into()) });
         script.store.acknowledge_incident(endpoint, &incident.id, &seen).await.unwrap();
         script.incidents().await;
         let stored = script.store.incidents(endpoint, ALWAYS).await.unwrap();

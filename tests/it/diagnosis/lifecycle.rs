@@ -27,7 +27,7 @@ impl Live {
     }
 
     pub async fn judge_until(&mut self, until: UnixMs) -> Vec<Incident> {
-        self.judge(Settled { until, scaled_to_zero: false }).await
+        self.judge(Settled { until, is_resting: false }).await
     }
 
     async fn judge(&mut self, settled: Settled) -> Vec<Incident> {
@@ -138,7 +138,7 @@ async fn a_replica_that_scales_away_is_no_outage_and_holds_nothing_open() {
     let mut live = Live::new().await;
     live.script.replica("last:1", 2, |scrape| scrape.fail(Failure::Connection)).await;
     assert!(live.judge_until(at(120)).await[0].is_open());
-    assert!(!live.judge(Settled { until: at(130), scaled_to_zero: true }).await[0].is_open());
+    assert!(!live.judge(Settled { until: at(130), is_resting: true }).await[0].is_open());
 }
 
 #[tokio::test]
@@ -215,6 +215,23 @@ async fn a_threshold_rule_fires_after_its_duration_and_ends_with_the_rule() {
     assert_span(only(&live.judge_until(at(900)).await, "threshold"), 600, None, 0);
     store.remove_policy::<ThresholdRule>(endpoint, id).await.unwrap();
     assert_span(only(&live.judge_until(at(960)).await, "threshold"), 600, Some(900), 0);
+}
+
+#[tokio::test]
+async fn a_rule_passes_over_a_partly_watched_minute() {
+    let mut live = Live::new().await;
+    let watched_in_part = |scrape: &mut Scrape| {
+        if scrape.during(0, 40) || scrape.during(260, 340) {
+            scrape.skip();
+        } else if scrape.second >= 480 {
+            scrape.set(RequestsCompleted, 1.0);
+        }
+    };
+    live.script.replica("node:8000", 10, watched_in_part).await;
+    let rule: ThresholdRule = "requests_completed < 100".parse().unwrap();
+    live.script.store.add_policy(live.script.endpoint().await, &rule).await.unwrap();
+    none(&live.judge_until(at(480)).await, "120 a minute throughout");
+    assert_span(only(&live.judge_until(at(600)).await, "threshold"), 480, None, 0);
 }
 
 #[tokio::test]

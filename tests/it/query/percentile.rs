@@ -62,7 +62,6 @@ fn past_the_last_bound_the_sum_places_the_estimate_and_there_is_no_high_bound() 
 fn a_source_with_only_a_mean_has_no_percentile_and_widens_the_bounds_of_others() {
     let mut merged = observed(&[], &[0.1, 0.3]);
     assert_eq!(Spread::of(&merged).percentile(0.5), None);
-    assert_eq!(Spread::of(&merged).share_within(0.2), None);
 
     merged.merge(&observed(&VLLM_TTFT, &[2.0; 8]));
     let found = Spread::of(&merged).percentile(0.95).unwrap();
@@ -126,7 +125,6 @@ proptest! {
     #[test]
     fn the_truth_lies_within_the_bounds_however_steps_and_layouts_mix(
         steps in prop::collection::vec((timings(), timings()), 1..6),
-        limit in 0.0..12.0,
     ) {
         let spreads: Vec<Spread> = steps.iter().map(|(one, other)| {
             let mut merged = observed(&VLLM_TTFT, one);
@@ -143,12 +141,7 @@ proptest! {
             let certain = found.low..=found.high.unwrap_or(f64::MAX);
             prop_assert!(certain.contains(&nearest_rank(&all, percent)) && certain.contains(&found.estimate));
             prop_assert!(found.estimate >= previous - 1e-9);
-            prop_assert!(mix.share_within(found.estimate + 1e-9).unwrap().estimate >= fraction - 1e-6);
-            prop_assert!(mix.share_within(found.estimate - 1e-9).unwrap().estimate <= fraction + 1e-6);
             previous = found.estimate;
         }
-        let share = mix.share_within(limit).unwrap();
-        let truth = all.iter().filter(|timing| **timing <= limit).count() as f64 / all.len() as f64;
-        prop_assert!((share.low..=share.high).contains(&truth));
     }
 }

@@ -17,6 +17,7 @@ fn context() -> Context {
         oldest: at("2025-01-01T00:00:00Z"),
         newest: at("2026-11-20T08:15:04.250Z"),
         scrape_interval: Millis(5_003),
+        grid: Millis(1),
         coarse_before: Vec::new(),
     };
     Context { now: at("2026-12-01T12:00:07Z"), extent: Some(extent), live: true, limit: None }

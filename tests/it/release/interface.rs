@@ -113,7 +113,9 @@ fn csv_columns() {
 #[tokio::test]
 async fn openapi() {
     let data = tempfile::tempdir().unwrap();
-    let mut description = Server::start(data.path(), &["serve"]).json("/api/v1/openapi.json").await;
+    let server = Server::start(data.path(), &["serve"]);
+    let mut description = server.json("/api/v1/openapi.json").await;
     assert_eq!(description["info"]["version"].take(), env!("CARGO_PKG_VERSION"));
+    assert_eq!(description["servers"][0]["url"].take(), server.url);
     insta::assert_snapshot!(serde_json::to_string_pretty(&description).unwrap());
 }

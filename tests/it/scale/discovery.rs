@@ -95,6 +95,20 @@ async fn files_are_read_as_editors_save_them() {
 }
 
 #[tokio::test]
+async fn the_models_of_one_router_are_targets_of_their_own() {
+    let folder = TempDir::new().unwrap();
+    let list = |parameter: &str| {
+        let group = |value| format!("- {{targets: ['a:1'], labels: {{__param_{parameter}: {value}}}}}\n");
+        fs::write(folder.path().join("a.yml"), ["x", "y"].map(group).concat()).unwrap();
+    };
+    list("model");
+    let found = watch(folder.path(), "file = 'a.yml'");
+    expect(&found, &["http://a:1/metrics?model=x", "http://a:1/metrics?model=y"], None).await;
+    list("key");
+    expect(&found, &["http://a:1/metrics?key=x"], Some("different queries")).await;
+}
+
+#[tokio::test]
 async fn a_list_past_a_limit_is_refused_and_the_last_good_one_stays() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("targets.yml");
@@ -111,7 +125,7 @@ async fn a_list_past_a_limit_is_refused_and_the_last_good_one_stays() {
     expect(&found, &["http://a:1/metrics"], Some("cannot read")).await;
 
     let list = MockEngine::start(r#"[{"targets": ["a:1"]}]"#).await;
-    let found = watch(folder.path(), &format!("http = 'ann:sesame@{}/metrics?key=sesame'", list.address));
+    let found = watch(folder.path(), &format!("http = 'reader:sesame@{}/metrics?key=sesame'", list.address));
     expect(&found, &["http://a:1/metrics"], None).await;
     let too_many = serde_json::json!([{"targets": vec!["b"; MAX_TARGETS + 1]}]).to_string();
     let bad = [

@@ -132,10 +132,10 @@ async fn scrape(spool: &Spool, target: TargetId, at: UnixMs, padding: usize) {
 #[tokio::test]
 async fn an_unsettled_request_is_sent_again_unchanged_after_a_restart() {
     let rig = Rig::start(Received { status: Some(503), ..Received::default() }).await;
-    let (spool, registration) = rig.open("user = 'ann'\npassword = 'pw'\ntenant = 'team-a'", "0/1").await;
+    let (spool, registration) = rig.open("user = 'reader'\npassword = 'pw'\ntenant = 'team-a'", "0/1").await;
     scrape(&spool, registration.target, UnixMs(1000), 1).await;
     let unsettled = eventually("a request", async || rig.received.lock().bodies.first().cloned()).await;
-    assert_eq!(rig.received.lock().headers["authorization"], "Basic YW5uOnB3");
+    assert_eq!(rig.received.lock().headers["authorization"], "Basic cmVhZGVyOnB3");
     assert_eq!(rig.received.lock().headers["x-scope-orgid"], "team-a");
     scrape(&spool, registration.target, UnixMs(2000), 1).await;
     spool.close().await;
@@ -213,6 +213,14 @@ fn shards_are_even_and_one_more_takes_only_its_own_share() {
     assert!(shares.iter().all(|share| (400..600).contains(share)), "{shares:?}");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_partial_answer_of_a_cluster_is_not_taken_for_the_whole() {
+    let partial = async || r#"{"status":"success","isPartial":true,"data":[]}"#;
+    let store = crate::support::MockEngine::start_with(0, "", Router::new().fallback(partial)).await;
+    let arguments = ["import", "chat", "--prometheus", &store.url(), "--match", "job=a", "--from", "now-1h"];
+    assert!(run_err(TempDir::new().unwrap().path(), &arguments).contains("only part of the data"));
+}
+
 #[test]
 fn mistakes_get_their_remedy_and_no_password_is_repeated() {
     let data = TempDir::new().unwrap();
@@ -222,13 +230,13 @@ fn mistakes_get_their_remedy_and_no_password_is_repeated() {
         ("collect localhost:1 --store localhost:1 --shard 2/2", "the last of 2 is 1/2"),
         ("collect localhost:1 --store localhost:1 --shard 0/0", "from 1 to 1024"),
         ("collect localhost:1 --store localhost:1 --shard one", "such as 0/2"),
-        ("collect localhost:1 --store ftp://ann:sesame@localhost", "http:// or https://"),
-        ("collect localhost:1 --store localhost:1 --store-token sesame --store-user ann", "not both"),
+        ("collect localhost:1 --store ftp://reader:sesame@localhost", "http:// or https://"),
+        ("collect localhost:1 --store localhost:1 --store-token sesame --store-user reader", "not both"),
         ("import chat --prometheus localhost:1 --from now-1h", "--match"),
         ("import chat --prometheus localhost:1 --match job=a", "--from now-30d"),
         ("import chat --prometheus localhost:1 --match rate(a[1m]) --from now-1h", "not a series selector"),
         ("import chat --prometheus localhost:1 --match job=a --from now-1h --to now-2h", "must be before"),
-        ("import chat --prometheus ann:sesame@localhost:1 --match job=a --from now-1h", "does not answer"),
+        ("import chat --prometheus reader:sesame@localhost:1 --match job=a --from now-1h", "does not answer"),
     ];
     for (command, remedy) in cases {
         let message = run_err(

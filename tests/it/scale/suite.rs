@@ -76,7 +76,7 @@ async fn run(service: Option<&Service>) {
     }
 
     suite.counts_are_exact_at_every_step(truth).await;
-    suite.replicas_combine_as_the_contract_says().await;
+    suite.replicas_combine_as_documented().await;
     suite.splits_and_filters_pick_their_own().await;
     suite.replicas_that_follow_one_another_are_one().await;
     suite.a_gap_is_no_zero_and_makes_no_spike().await;
@@ -239,7 +239,7 @@ impl Suite {
         }
     }
 
-    async fn replicas_combine_as_the_contract_says(&self) {
+    async fn replicas_combine_as_documented(&self) {
         let all = self.whole(ODD_NAME, 0, 600, 600).await;
         assert_eq!(only_level(&all, Signal::Running).highest, 11.0, "the peak of the sum");
         assert_near(only_level(&all, Signal::Running).mean(), 2.0 * (10.0 * 10.0 + 110.0) / 120.0, 0.02);

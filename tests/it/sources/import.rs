@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use tempfile::TempDir;
 
 use super::watch::capture;
-use crate::support::{Server, run, run_err, run_ok, vllm_body};
+use crate::support::{Server, inferscope, run, run_err, run_ok, vllm_body};
 
 const FIRST_MS: u64 = 1_790_000_000_000;
 
@@ -156,4 +156,71 @@ async fn a_running_server_shows_replicas_and_an_exporter_imported_beside_it() {
         ["requests_completed", "up", "gpu_power_w"].map(|column| summary[column].as_f64()),
         [21.0, 1.0, 1100.75].map(Some)
     );
+}
+
+#[test]
+fn a_time_past_the_calendar_is_a_bad_line_and_a_stamp_past_it_is_no_stamp() {
+    let (folder, data) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let file = write(&folder, "far.jsonl", recording(0..3) + "{\"t_ms\":253402300000000,\"status\":0}\n");
+    let output = run(data.path(), &["import", "e", &file]);
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("line 4"));
+    assert_eq!(exported(data.path(), "e", "requests_completed", &[]), ["6"]);
+
+    let file = write(&folder, "micro.jsonl", line(0, "request_count_total 5 1790000040000000\n"));
+    run_ok(data.path(), &["import", "platform", &file]);
+    assert_eq!(exported(data.path(), "platform", "requests_completed", &[]), ["5"]);
+}
+
+#[test]
+fn an_import_finishes_when_nobody_reads_its_output() {
+    let (folder, data) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let files = [write(&folder, "a.jsonl", recording(0..3)), write(&folder, "b.jsonl", recording(5..7))];
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut import = inferscope();
+    import.args(["import", "e"]).args(files).env("INFERSCOPE_DATA", data.path()).stdout(writer);
+    assert!(import.status().unwrap().success());
+    assert_eq!(exported(data.path(), "e", "requests_completed", &[]), ["9"]);
+}
+
+#[test]
+fn no_piece_of_a_name_runs_as_a_formula() {
+    let (folder, data) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let named = recording(0..2).replace("test-model", "=1+1\\t@SUM(1)\\tplain");
+    run_ok(data.path(), &["import", "e", &write(&folder, "a.jsonl", named)]);
+    assert_eq!(exported(data.path(), "e", "model", &["--by", "model"]), ["'=1+1\t'@SUM(1)\tplain"]);
+}
+
+#[tokio::test]
+async fn the_errors_of_databricks_are_among_its_requests() {
+    let (folder, data) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let minute = |number: u64| {
+        let stamp = FIRST_MS / 60_000 * 60_000 + number * 60_000;
+        let counts = [("count", 100), ("4xx_count", 20), ("5xx_count", 60)];
+        line(
+            number * 30,
+            &counts.map(|(name, count)| format!("request_{name}_total {count} {stamp}\n")).concat(),
+        )
+    };
+    run_ok(
+        data.path(),
+        &["import", "e", &write(&folder, "a.jsonl", (0..10).map(minute).collect::<String>())],
+    );
+    let found = Server::start(data.path(), &["serve"]).json("/api/v1/endpoints/e/incidents").await;
+    assert_eq!(found["incidents"][0]["evidence"]["error_ratio"], 0.6, "{found}");
+}
+
+#[tokio::test]
+async fn a_fleets_overall_rate_holds_through_one_replicas_failed_scrapes() {
+    let (folder, data) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let flaky =
+        |tick| line(tick, &if (150..450).contains(&tick) { String::new() } else { vllm_body(3 * tick, 2) });
+    let files = [
+        write(&folder, "a.jsonl", recording(0..601)),
+        write(&folder, "b.jsonl", (0..601).map(flaky).collect::<String>()),
+    ];
+    run_ok(data.path(), &["import", "e", &files[0], &files[1]]);
+    let summary = Server::start(data.path(), &["serve"]).json("/api/v1/endpoints/e/summary").await;
+    // Each completes three requests every two seconds.
+    assert!((summary["completed_per_s"].as_f64().unwrap() - 3.0).abs() < 0.05, "{summary}");
 }

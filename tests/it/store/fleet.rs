@@ -110,6 +110,28 @@ async fn replicas_that_come_and_go_do_not_inflate_a_long_step() {
 }
 
 #[tokio::test]
+async fn a_fleets_mean_is_over_time_however_many_scrapes_each_half_has() {
+    // The first replica runs for both half hours, and the others for the first.
+    let cases: [(&[(i64, f64)], f64); 2] =
+        [(&[(5, 10.0), (5, 10.0), (5, 10.0), (5, 10.0)], 25.0), (&[(30, 10.0), (1, 100.0)], 60.0)];
+    for (replicas, mean) in cases {
+        let fixture = Fixture::new().await;
+        for (number, &(period_s, running)) in (0..).zip(replicas) {
+            let (replica, period) =
+                (fixture.replica(&format!("replica-{number}")).await, Millis::seconds(period_s));
+            let scrapes = if number == 0 { 3600 } else { 1800 } / period_s;
+            fixture.scrape(replica, START + Millis(number * 1013 % period.0), period, scrapes, |_| {
+                steady(1.0, running, period)
+            });
+        }
+        let hour = fixture.question(steps(START, Millis::HOUR, 1));
+        for frames in before_and_after_packing(&fixture, &[&hour]).await {
+            assert_near(levels(&frames[0], Signal::Running)[0].mean(), mean, 0.5);
+        }
+    }
+}
+
+#[tokio::test]
 async fn the_scrape_after_one_replicas_gap_makes_no_spike() {
     let fixture = Fixture::new().await;
     let (sound, flaky) = (fixture.replica("sound").await, fixture.replica("flaky").await);

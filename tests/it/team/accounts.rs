@@ -19,12 +19,12 @@ async fn the_first_user_turns_sign_in_on_in_a_running_server() {
     assert!(!team.server.process.log().contains("/setup"));
     let socket = team.socket(&As::Nobody, LIVE, None).await.unwrap();
 
-    let ada = team.user("ada", "admin").await;
+    let oncall = team.user("oncall", "admin").await;
     assert_eq!(close_code(socket).await, ACCESS_ENDED);
     let refused = team.get(&As::Nobody, LIST).await;
     assert_eq!(header(&refused, "www-authenticate"), "Bearer");
     assert!(error_of(refused, 401).await.contains("inferscope token add"));
-    assert_eq!(team.status(&ada, LIST).await, 200);
+    assert_eq!(team.status(&oncall, LIST).await, 200);
     assert_eq!(team.status(&As::Nobody, "/healthz").await, 200);
 }
 
@@ -33,30 +33,30 @@ async fn the_printed_link_creates_one_admin() {
     let team = Team::serve(&["--public-url", "https://example.com"]);
     assert_eq!(team.status(&As::Nobody, LIST).await, 401);
     let link = between(&team.server.process.log(), "https://example.com", "\n").to_owned();
-    let form = |password| [("name", "ada"), ("password", password)];
+    let form = |password| [("name", "oncall"), ("password", password)];
 
     assert_eq!(team.post(&As::Nobody, "/setup?key=guessed", &form(PASSWORD)).await.status(), 410);
     assert_eq!(team.post(&As::Nobody, "/setup", &form(PASSWORD)).await.status(), 410);
     assert_eq!(team.post(&As::Nobody, &link, &form("short")).await.status(), 400);
-    let ada = session_of(&team.post(&As::Nobody, &link, &form(PASSWORD)).await);
-    assert_eq!(team.status(&ada, "/settings/access").await, 200);
+    let oncall = session_of(&team.post(&As::Nobody, &link, &form(PASSWORD)).await);
+    assert_eq!(team.status(&oncall, "/settings/access").await, 200);
 
-    team.command(&["user", "remove", "ada"]);
+    team.command(&["user", "remove", "oncall"]);
     assert_eq!(team.post(&As::Nobody, &link, &form(PASSWORD)).await.status(), 410);
 }
 
 #[tokio::test]
 async fn a_session_survives_a_restart_and_ends_at_sign_out() {
     let team = Team::serve(&[]);
-    let ada = team.user("ada", "admin").await;
-    let cookie = header(&team.sign_in(" ADA ", PASSWORD).await, "set-cookie").to_owned();
+    let oncall = team.user("oncall", "admin").await;
+    let cookie = header(&team.sign_in(" ONCALL ", PASSWORD).await, "set-cookie").to_owned();
     for attribute in ["HttpOnly", "SameSite=Lax", "Path=/", "Max-Age=2592000"] {
         assert!(cookie.contains(attribute), "{cookie}");
     }
     let team = team.restart(&[]);
-    assert_eq!(team.status(&ada, LIST).await, 200);
-    team.post(&ada, "/sign-out", &[]).await;
-    assert_eq!(team.status(&ada, LIST).await, 401);
+    assert_eq!(team.status(&oncall, LIST).await, 200);
+    team.post(&oncall, "/sign-out", &[]).await;
+    assert_eq!(team.status(&oncall, LIST).await, 401);
 }
 
 #[tokio::test]
@@ -65,8 +65,9 @@ async fn a_session_expires() {
     let store = Store::open(data.path(), Open::Writer).await.unwrap();
     let (start, end) = (UnixMs(1_000), UnixMs(5_000));
     let password = PasswordHash::new(PASSWORD).unwrap();
-    store.add_user(&"ada".parse().unwrap(), UserRole::Admin, &password, start).await.unwrap();
-    let secret = store.start_session(&store.user("ada").await.unwrap().unwrap(), start, end).await.unwrap();
+    store.add_user(&"oncall".parse().unwrap(), UserRole::Admin, &password, start).await.unwrap();
+    let secret =
+        store.start_session(&store.user("oncall").await.unwrap().unwrap(), start, end).await.unwrap();
     assert!(store.session(&secret, end - Millis(1)).await.unwrap().is_some());
     assert!(store.session(&secret, end).await.unwrap().is_none());
 }
@@ -75,11 +76,11 @@ async fn a_session_expires() {
 async fn revoking_access_closes_only_that_persons_sockets() {
     let team = Team::serve(&[]);
     team.import("model");
-    let ada = team.user("ada", "admin").await;
-    let adas_socket = team.socket(&ada, LIVE, None).await.unwrap();
+    let oncall = team.user("oncall", "admin").await;
+    let oncall_socket = team.socket(&oncall, LIVE, None).await.unwrap();
 
     for (who, removal) in [
-        (team.user("grace", "viewer").await, ["user", "remove", "grace"]),
+        (team.user("reviewer", "viewer").await, ["user", "remove", "reviewer"]),
         (team.token("viewer"), ["token", "remove", "viewer"]),
     ] {
         let socket = team.socket(&who, LIVE, None).await.unwrap();
@@ -90,24 +91,24 @@ async fn revoking_access_closes_only_that_persons_sockets() {
     }
     for action in ["sign-out", "set-password", "remove"] {
         let socket = team.socket(&team.user(action, "viewer").await, LIVE, None).await.unwrap();
-        team.post(&ada, CHANGE_USER, &[("name", action), ("action", action), ("password", "a new one")])
+        team.post(&oncall, CHANGE_USER, &[("name", action), ("action", action), ("password", "a new one")])
             .await;
         assert_eq!(close_code(socket).await, ACCESS_ENDED);
     }
 
-    // Ada's is still open, so it is the shutdown that closes it.
+    // The admin's is still open, so it is the shutdown that closes it.
     let mut team = team;
     assert!(team.server.process.terminate().success());
-    assert_eq!(close_code(adas_socket).await, 1001);
+    assert_eq!(close_code(oncall_socket).await, 1001);
 }
 
 #[tokio::test]
 async fn guessing_a_password_is_cut_off_and_locks_out_nobody_else() {
     let team = Team::serve(&["--trusted-proxy", "127.0.0.1"]);
-    team.user("ada", "admin").await;
+    team.user("oncall", "admin").await;
     let from = |address: &str| As::Header("x-forwarded-for", address.to_owned());
     let try_as = async |who: As, password: &str| {
-        team.post(&who, "/sign-in", &[("name", "ada"), ("password", password)]).await.status().as_u16()
+        team.post(&who, "/sign-in", &[("name", "oncall"), ("password", password)]).await.status().as_u16()
     };
     let mut statuses = Vec::new();
     while statuses.last() != Some(&429) && statuses.len() < 30 {
@@ -122,15 +123,15 @@ async fn guessing_a_password_is_cut_off_and_locks_out_nobody_else() {
 #[tokio::test]
 async fn sign_in_leads_back_to_the_page_asked_for_and_never_to_another_site() {
     let team = Team::serve(&[]);
-    let ada = team.user("ada", "admin").await;
+    let oncall = team.user("oncall", "admin").await;
     let page = "/endpoints/a%2Fb?from=now-6h&by=replica";
     let sign_in = header(&team.get(&As::Nobody, page).await, "location").to_owned();
-    assert_eq!(header(&team.get(&ada, &sign_in).await, "location"), page);
+    assert_eq!(header(&team.get(&oncall, &sign_in).await, "location"), page);
     for next in
         ["//example.com", "/\\example.com", "https://example.com", "/\t/example.com", "/a\r\nb: c", "/é"]
     {
         let query = serde_urlencoded::to_string([("next", next)]).unwrap();
-        assert_eq!(header(&team.get(&ada, &format!("/sign-in?{query}")).await, "location"), "/");
+        assert_eq!(header(&team.get(&oncall, &format!("/sign-in?{query}")).await, "location"), "/");
     }
 }
 
@@ -138,27 +139,27 @@ async fn sign_in_leads_back_to_the_page_asked_for_and_never_to_another_site() {
 async fn the_pages_manage_users_and_tokens_and_keep_one_admin() {
     let team = Team::serve(&[]);
     let new_user = |name| [("name", name), ("role", "viewer"), ("password", PASSWORD)];
-    let ada = session_of(&team.post(&As::Nobody, "/settings/access/users", &new_user("ada")).await);
-    assert_eq!(team.post(&ada, "/settings/access/users", &new_user("Ada")).await.status(), 409);
-    team.post(&ada, "/settings/access/users", &new_user("grace")).await;
-    let grace = session_of(&team.sign_in("grace", PASSWORD).await);
+    let oncall = session_of(&team.post(&As::Nobody, "/settings/access/users", &new_user("oncall")).await);
+    assert_eq!(team.post(&oncall, "/settings/access/users", &new_user("Oncall")).await.status(), 409);
+    team.post(&oncall, "/settings/access/users", &new_user("reviewer")).await;
+    let reviewer = session_of(&team.sign_in("reviewer", PASSWORD).await);
 
     let change = async |name, action| {
-        team.post(&ada, CHANGE_USER, &[("name", name), ("action", action)]).await.status()
+        team.post(&oncall, CHANGE_USER, &[("name", name), ("action", action)]).await.status()
     };
-    assert_eq!(change("ada", "remove").await, 409);
-    assert_eq!(change("ada", "make-viewer").await, 409);
-    assert_eq!(team.status(&grace, "/settings/access").await, 403);
-    assert_eq!(change("grace", "make-admin").await, 303);
-    assert_eq!(change("ada", "make-viewer").await, 303);
-    assert_eq!(team.status(&ada, "/settings/access").await, 403);
+    assert_eq!(change("oncall", "remove").await, 409);
+    assert_eq!(change("oncall", "make-viewer").await, 409);
+    assert_eq!(team.status(&reviewer, "/settings/access").await, 403);
+    assert_eq!(change("reviewer", "make-admin").await, 303);
+    assert_eq!(change("oncall", "make-viewer").await, 303);
+    assert_eq!(team.status(&oncall, "/settings/access").await, 403);
 
-    let page = team.post(&grace, "/settings/access/tokens", &[("name", "ci"), ("role", "viewer")]).await;
+    let page = team.post(&reviewer, "/settings/access/tokens", &[("name", "ci"), ("role", "viewer")]).await;
     let secret = between(&page.text().await.unwrap(), "id=\"new-token\">", "<").to_owned();
     let script = As::Header("authorization", format!("bearer {secret}"));
     assert_eq!(team.status(&script, LIST).await, 200);
-    assert!(!team.text(&grace, "/settings/access").await.contains(&secret));
-    team.post(&grace, "/settings/access/tokens/remove", &[("name", "ci")]).await;
+    assert!(!team.text(&reviewer, "/settings/access").await.contains(&secret));
+    team.post(&reviewer, "/settings/access/tokens/remove", &[("name", "ci")]).await;
     assert_eq!(team.status(&script, LIST).await, 401);
 }
 
@@ -166,13 +167,13 @@ async fn the_pages_manage_users_and_tokens_and_keep_one_admin() {
 async fn changing_a_password_needs_the_old_one_and_ends_other_sessions() {
     let team = Team::serve(&[]);
     let (here, elsewhere) =
-        (team.user("ada", "viewer").await, session_of(&team.sign_in("ada", PASSWORD).await));
+        (team.user("oncall", "viewer").await, session_of(&team.sign_in("oncall", PASSWORD).await));
     let form = |current| [("current", current), ("password", "a better one")];
     assert_eq!(team.post(&here, "/account", &form("a guess")).await.status(), 400);
     let renewed = session_of(&team.post(&here, "/account", &form(PASSWORD)).await);
     assert_eq!((team.status(&renewed, LIST).await, team.status(&elsewhere, LIST).await), (200, 401));
-    assert_eq!(team.sign_in("ada", PASSWORD).await.status(), 401);
-    assert_eq!(team.sign_in("ada", "a better one").await.status(), 303);
+    assert_eq!(team.sign_in("oncall", PASSWORD).await.status(), 401);
+    assert_eq!(team.sign_in("oncall", "a better one").await.status(), 303);
 }
 
 #[tokio::test]
@@ -215,8 +216,8 @@ async fn no_secret_is_stored_or_logged_and_the_folder_is_private() {
     let printed = team.command(&[&["token", "add", "ci"], flag.as_slice()].concat());
     assert_eq!(printed.lines().count(), 1);
     assert!(!team.command(&[&["token", "list"], flag.as_slice()].concat()).contains(printed.trim()));
-    team.command_with_input(&[&["user", "add", "ada"], flag.as_slice()].concat(), PASSWORD.as_bytes());
-    let cookie = between(header(&team.sign_in("ada", PASSWORD).await, "set-cookie"), "=", ";").to_owned();
+    team.command_with_input(&[&["user", "add", "oncall"], flag.as_slice()].concat(), PASSWORD.as_bytes());
+    let cookie = between(header(&team.sign_in("oncall", PASSWORD).await, "set-cookie"), "=", ";").to_owned();
 
     let files =
         std::fs::read_dir(&folder).unwrap().filter_map(|entry| std::fs::read(entry.unwrap().path()).ok());

@@ -150,15 +150,15 @@ async fn credentials_are_write_only_and_never_follow_a_url_to_another_server() {
     assert_eq!(save(&second.url, "none").await.0, 200);
     second.next().await;
 
-    let with_login = first.url.replace("://", "://ada:hush-password@");
+    let with_login = first.url.replace("://", "://oncall:hush-password@");
     shown +=
         &team.put(OWNER, "model", json!({"targets": [{"url": with_login, "name": "a"}]})).await.1.to_string();
-    assert_eq!(first.next().await, "Basic YWRhOmh1c2gtcGFzc3dvcmQ=");
+    assert_eq!(first.next().await, "Basic b25jYWxsOmh1c2gtcGFzc3dvcmQ=");
     team.put(OWNER, "model", json!({"targets": [{"url": second.url, "name": "a"}]})).await;
     second.next().await;
     assert!(second.seen.lock().iter().all(String::is_empty), "{:?}", second.seen.lock());
 
-    let down = format!("ada:hush-password@127.0.0.1:{}?key=hush-query", free_port());
+    let down = format!("oncall:hush-password@127.0.0.1:{}?key=hush-query", free_port());
     let form =
         [("url", down.as_str()), ("credential", "token"), ("token", "hush-token"), ("headers", "A: hush")];
     shown += &team.post(OWNER, "/settings/endpoints/new", &form).await.text().await.unwrap();

@@ -52,7 +52,7 @@ async fn another_sites_page_can_neither_change_nor_listen() {
         assert!(team.socket(who, LIVE, Some(&team.server.url)).await.is_ok());
     };
     check(&As::Nobody).await;
-    check(&team.user("ada", "admin").await).await;
+    check(&team.user("oncall", "admin").await).await;
 }
 
 #[tokio::test]
@@ -65,22 +65,23 @@ async fn listening_beyond_loopback_requires_sign_in() {
 
 #[tokio::test]
 async fn a_proxys_header_counts_only_from_its_address() {
-    let flags = |proxy| ["--trusted-proxy", proxy, "--user-header", "X-User", "--proxy-admin", "ada,zoë"];
+    let flags =
+        |proxy| ["--trusted-proxy", proxy, "--user-header", "X-User", "--proxy-admin", "oncall,équipe"];
     let team = Team::serve(&flags("127.0.0.0/8"));
     let statuses = async |team: &Team, who: As| {
         (team.status(&who, LIST).await, team.status(&who, "/settings/access").await)
     };
-    assert_eq!(statuses(&team, with("x-user", "ada")).await, (200, 200));
-    assert_eq!(statuses(&team, with("x-user", "zoë")).await, (200, 200));
-    assert_eq!(statuses(&team, with("x-user", "grace")).await, (200, 403));
+    assert_eq!(statuses(&team, with("x-user", "oncall")).await, (200, 200));
+    assert_eq!(statuses(&team, with("x-user", "équipe")).await, (200, 200));
+    assert_eq!(statuses(&team, with("x-user", "reviewer")).await, (200, 403));
     assert_eq!(statuses(&team, with("x-user", "")).await, (401, 303));
     assert_eq!(statuses(&team, As::Nobody).await, (401, 303));
-    let rebound = team.request(&with("x-user", "ada"), Method::GET, LIST).header("host", "example.com");
+    let rebound = team.request(&with("x-user", "oncall"), Method::GET, LIST).header("host", "example.com");
     assert_eq!(rebound.send().await.unwrap().status(), 401);
 
     let team = team.restart(&flags("192.0.2.1"));
     let claiming =
-        team.request(&with("x-user", "ada"), Method::GET, LIST).header("x-forwarded-for", "192.0.2.1");
+        team.request(&with("x-user", "oncall"), Method::GET, LIST).header("x-forwarded-for", "192.0.2.1");
     assert_eq!(claiming.send().await.unwrap().status(), 401);
 }
 
@@ -107,8 +108,8 @@ async fn everything_lives_under_the_base_path() {
 async fn the_public_url_sets_the_base_path_links_and_a_secure_cookie() {
     let team = Team::serve(&["--public-url", "https://Example.com/scope/"]);
     team.import("model");
-    team.command_with_input(&["user", "add", "ada"], PASSWORD.as_bytes());
-    let form = [("name", "ada"), ("password", PASSWORD)];
+    team.command_with_input(&["user", "add", "oncall"], PASSWORD.as_bytes());
+    let form = [("name", "oncall"), ("password", PASSWORD)];
     let signed_in = team.post(&with("origin", "https://example.com"), "/scope/sign-in", &form).await;
     let cookie = header(&signed_in, "set-cookie");
     assert!(cookie.contains("Secure") && cookie.contains("Path=/scope;"), "{cookie}");
@@ -121,7 +122,7 @@ fn settings_that_cannot_work_are_refused_with_the_remedy() {
     let data = tempfile::tempdir().unwrap();
     let cases: [(&[&str], &str); 6] = [
         (&["--user-header", "X-User"], "--trusted-proxy"),
-        (&["--trusted-proxy", "::1", "--proxy-admin", "ada"], "--user-header"),
+        (&["--trusted-proxy", "::1", "--proxy-admin", "oncall"], "--user-header"),
         (&["--trusted-proxy", "proxy.example.com"], "10.0.0.0/8"),
         (&["--public-url", "example.com"], "https://"),
         (&["--public-url", "https://example.com/a", "--base-path", "/b"], "agree"),

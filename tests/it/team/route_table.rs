@@ -113,14 +113,14 @@ async fn every_route_admits_exactly_those_it_should() {
     let team = Team::serve(&[]);
     team.import("shared");
     team.import("other");
-    let admin = team.user("ada", "admin").await;
+    let admin = team.user("oncall", "admin").await;
     let link = team.share(&admin, "shared", &[]).await;
     let everyone = [
         (As::Nobody, Nobody),
         (As::Header("cookie", "inferscope_session=guessed".into()), Nobody),
         (link.clone(), ShareLink),
         (team.token("viewer"), Viewer),
-        (team.user("grace", "viewer").await, Viewer),
+        (team.user("reviewer", "viewer").await, Viewer),
         (team.token("admin"), Admin),
         (admin, Admin),
     ];

@@ -123,19 +123,23 @@ async fn a_link_with_a_range_shows_nothing_outside_it() {
 async fn a_link_follows_a_rename_and_ends_when_revoked_or_expired() {
     let team = Team::serve(&[]);
     team.import("model");
-    let ada = team.user("ada", "admin").await;
-    let link = team.share(&ada, "model", &[]).await;
-    assert_eq!(team.put(&ada, "model", json!({"name": "renamed"})).await.0, 200);
+    let oncall = team.user("oncall", "admin").await;
+    let link = team.share(&oncall, "model", &[]).await;
+    assert_eq!(team.put(&oncall, "model", json!({"name": "renamed"})).await.0, 200);
     assert!(header(&team.get(&link, "").await, "location").ends_with("/endpoints/renamed"));
 
     let socket = team.socket(&link, "/api/v1/endpoints/renamed/live", None).await.unwrap();
-    let page = team.text(&ada, "/settings/access").await;
-    team.post(&ada, "/settings/access/links/remove", &[("id", between(&page, "name=\"id\" value=\"", "\""))])
-        .await;
+    let page = team.text(&oncall, "/settings/access").await;
+    team.post(
+        &oncall,
+        "/settings/access/links/remove",
+        &[("id", between(&page, "name=\"id\" value=\"", "\""))],
+    )
+    .await;
     assert_eq!(close_code(socket).await, 1008);
     assert_eq!(team.status(&link, "/endpoints/renamed").await, 404);
 
-    let brief = team.share(&ada, "renamed", &[("lifetime", "2s")]).await;
+    let brief = team.share(&oncall, "renamed", &[("lifetime", "2s")]).await;
     // On a slow machine it may have expired already.
     match team.socket(&brief, "/api/v1/endpoints/renamed/live", None).await {
         Ok(socket) => assert_eq!(close_code(socket).await, 1008),

@@ -14,7 +14,7 @@ use crate::signal::{Role, Signal, TimeRange};
 use crate::store::TargetInfo;
 use crate::web::pages::scope::Scope;
 use crate::web::pages::{Link, Tab};
-use crate::web::{WebError, WebResult};
+use crate::web::{WebError, WebResult, path_segment};
 
 /// The state that belongs to a panel that is opened large.
 const LARGE_KEYS: [&str; 4] = ["panel", "series", "scale", "as"];
@@ -222,10 +222,6 @@ fn is_choice(value: Option<&str>, key: &str, [off, on]: [&str; 2]) -> WebResult<
         }
         _ => Ok(false),
     }
-}
-
-fn path_segment(text: &str) -> String {
-    url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
 /// A panel for each series that the config file asks for.

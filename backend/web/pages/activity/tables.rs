@@ -7,7 +7,8 @@ use crate::query::Table;
 use crate::signal::{GpuFacts, Millis, Role, Signal, Split};
 use crate::web::WebResult;
 use crate::web::pages::controls::Comparison;
-use crate::web::pages::scope::{Scope, natural_order};
+use crate::web::pages::scope::Scope;
+use crate::web::pages::sorting::natural_order;
 use crate::web::pages::{Tab, banners};
 
 /// With more, a line for each is read only for a panel that is opened large, so that a fleet's

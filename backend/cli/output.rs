@@ -1,0 +1,19 @@
+//! Standard output, which may be a full disk or a pipe that has closed.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Context, Result};
+
+/// False once the reader has all it wants, as `head` does.
+pub fn write(bytes: &[u8]) -> Result<bool> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write to standard output"),
+    }
+}
+
+pub fn line(text: impl Display) -> Result<()> {
+    write(format!("{text}\n").as_bytes()).map(drop)
+}
