@@ -5,7 +5,7 @@ use super::common::{
     uncached_prompt_tokens,
 };
 use crate::dialect::table::{
-    Dialect, Expr, Rule, Term, change, counter, first, formula, gauge, histogram, rule, sum, zero_with,
+    Dialect, Expr, Rule, Scope, Term, change, counter, first, formula, gauge, histogram, rule, sum, zero_with,
 };
 use crate::signal::Signal::*;
 
@@ -67,13 +67,24 @@ fn requests() -> Vec<Rule> {
             .or(counter(succeeded))
             .or(zero_with(gauge("num_requests_running"))),
         rule(FinishReasons, finish_reasons(counter(finished))).or(finish_reasons(counter(succeeded))),
-        rule(RequestsArrived, counter("request_render_duration_seconds_count"))
+        rule(RequestsArrived, rendered_requests())
             .or(arrivals_from(["num_requests_running", "num_requests_waiting"].map(change))),
         rule(Requests4xx, replies().matching(is_4xx)).or(zero_with(counts_http())),
         rule(Requests5xx, replies().matching(is_5xx))
             .or(zero_with(counts_http()))
             .or(counter("request_failure_total")),
     ]
+}
+
+/// A prompt is rendered on arrival, except by the Responses API, and also when only its tokens are counted.
+fn rendered_requests() -> Expr {
+    let rendered = || counter("request_render_duration_seconds_count");
+    let answered = |route| {
+        let calls = counter("http_requests_total").bare().only("handler", &[route]).only("status", &["2xx"]);
+        // The calls name no model, and a server renders for only one.
+        first([calls.per(Scope::Target).into(), zero_with(rendered())])
+    };
+    rendered() + answered("/v1/responses") - answered("/v1/messages/count_tokens")
 }
 
 fn tokens() -> Vec<Rule> {

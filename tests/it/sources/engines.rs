@@ -177,6 +177,34 @@ fn triton_counts_an_ensemble_but_not_its_steps() {
     assert_eq!(direct.total(RequestsCompleted), Some(7.0));
 }
 
+#[test]
+fn vllm_arrivals_take_in_the_responses_api_and_leave_out_token_counting() {
+    // As vLLM 0.35.0 counted: a response, a chat, a response, a count of tokens, a chat.
+    let body = |[completed, rendered, responses, counts]: [u64; 4]| {
+        let http =
+            |route| format!("http_requests_total{{handler=\"{route}\",method=\"POST\",status=\"2xx\"}}");
+        let on_use = [
+            ("vllm:request_render_duration_seconds_count{model_name=\"m\"}".to_owned(), rendered),
+            (http("/v1/responses"), responses),
+            (http("/v1/messages/count_tokens"), counts),
+        ];
+        let used = on_use
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(series, count)| format!("{series} {count}\n"));
+        let idle =
+            "vllm:num_requests_running{model_name=\"m\"} 0\nvllm:num_requests_waiting{model_name=\"m\"} 0";
+        format!(
+            "{idle}\nvllm:request_success_total{{model_name=\"m\"}} {completed}\n{}",
+            used.collect::<String>()
+        )
+    };
+    let scrapes = [[0, 0, 0, 0], [1, 0, 1, 0], [2, 1, 1, 0], [3, 1, 2, 0], [3, 2, 2, 1], [4, 3, 2, 1]];
+    for (seen, arrived) in [(2, 1.0), (3, 2.0), (4, 3.0), (5, 3.0), (6, 4.0)] {
+        assert_eq!(Watch::of(scrapes.map(body).iter().take(seen)).total(RequestsArrived), Some(arrived));
+    }
+}
+
 fn databricks(part: u32) -> String {
     capture(&format!("databricks-{part}.constructed.prom"))
 }
