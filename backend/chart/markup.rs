@@ -102,7 +102,8 @@ impl Chart {
     }
 
     fn is_compared(&self) -> bool {
-        self.lines.iter().any(|line| line.earlier.iter().flatten().any(Option::is_some))
+        self.shape == Shape::Lines
+            && self.lines.iter().any(|line| line.earlier.iter().flatten().any(Option::is_some))
     }
 
     fn is_heatmap(&self) -> bool {

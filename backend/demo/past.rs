@@ -13,7 +13,8 @@ const DENSITY: [(Millis, Millis); 4] = [
     (Millis::minutes(365), Millis::MINUTE),
     (Millis::hours(25), Millis::minutes(5)),
 ];
-const OLDEST_INTERVAL: Millis = Millis::minutes(15);
+/// The longest that the store takes for a rhythm and not a gap.
+const OLDEST_INTERVAL: Millis = Millis::minutes(10);
 
 /// An incident is worth opening only if the time around it was scraped closely.
 const AROUND_FAULT: Millis = Millis::minutes(8);

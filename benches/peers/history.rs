@@ -24,6 +24,8 @@ pub enum History {
     Years,
     /// An hour and a half of 200 replicas.
     Fleet,
+    /// Twenty minutes of 500 endpoints, each of one replica.
+    Endpoints,
 }
 
 impl History {
@@ -39,11 +41,16 @@ impl History {
                 ]
             }
             Self::Fleet => vec![(Millis::minutes(90), INTERVAL)],
+            Self::Endpoints => vec![(Millis::minutes(20), INTERVAL)],
         }
     }
 
     fn replicas(self) -> u64 {
-        if matches!(self, Self::Fleet) { 200 } else { 1 }
+        match self {
+            Self::Week | Self::Years => 1,
+            Self::Fleet => 200,
+            Self::Endpoints => 500,
+        }
     }
 }
 
@@ -85,7 +92,8 @@ impl Histories {
         let mut replicas = Vec::new();
         for seed in 0..history.replicas() {
             let name = format!("replica-{seed}");
-            let stored = store.register(ENDPOINT, &name, &name, Origin::Scraped).await?;
+            let endpoint = if matches!(history, History::Endpoints) { &name } else { ENDPOINT };
+            let stored = store.register(endpoint, &name, &name, Origin::Scraped).await?;
             let tracker = Tracker::new(ReadOptions::default(), None, stored.facts);
             replicas.push((stored.target, tracker, BusyReplica::new(&bodies, seed)?));
         }

@@ -13,6 +13,8 @@ const REPLICAS: usize = 200;
 #[derive(Clone, Copy)]
 enum Scraper {
     Inferscope,
+    /// As the image and the systemd unit run it.
+    InferscopeOnOneHeap,
     Prometheus,
     VictoriaMetrics,
 }
@@ -23,9 +25,10 @@ struct Cost {
 }
 
 pub async fn run(report: &mut Report) -> Result<()> {
-    // Together they take under half of two cores, and whatever else the machine does affects all alike.
-    let (ours, tenth, prometheus, victoria) = tokio::try_join!(
+    // Together they take about half of two cores, and whatever else the machine does affects all alike.
+    let (ours, one_heap, tenth, prometheus, victoria) = tokio::try_join!(
         measure(Scraper::Inferscope, REPLICAS),
+        measure(Scraper::InferscopeOnOneHeap, REPLICAS),
         measure(Scraper::Inferscope, REPLICAS / 10),
         measure(Scraper::Prometheus, REPLICAS),
         measure(Scraper::VictoriaMetrics, REPLICAS),
@@ -35,6 +38,7 @@ pub async fn run(report: &mut Report) -> Result<()> {
     report.ratio("CPU per scrape, 200 replicas each second", "µs", ours.cpu_us_per_scrape, &cpu, 5.0);
     let memory = peers.each_ref().map(|(name, cost)| (*name, cost.peak_mib));
     report.ratio("Peak memory, the same run", "MiB", ours.peak_mib, &memory, 4.0);
+    report.ratio("The same with `MALLOC_ARENA_MAX=1`", "MiB", one_heap.peak_mib, &memory, 4.0);
 
     let (work, base) = ("Ten times the replicas", "20 replicas");
     report.growth(
@@ -56,6 +60,10 @@ async fn measure(scraper: Scraper, replicas: usize) -> Result<Cost> {
     std::fs::write(&config, serde_norway::to_string(&json!({"scrape_configs": [job]}))?)?;
     let program = match scraper {
         Scraper::Inferscope => Program::inferscope(&data, &fleet.arguments(replicas, "1s")).await?,
+        Scraper::InferscopeOnOneHeap => {
+            Program::inferscope_with(&data, &fleet.arguments(replicas, "1s"), &[("MALLOC_ARENA_MAX", "1")])
+                .await?
+        }
         Scraper::Prometheus => Program::prometheus(&data, &config).await?,
         Scraper::VictoriaMetrics => Program::victoria_metrics(&data, Some(&config)).await?,
     };
@@ -68,7 +76,9 @@ async fn measure(scraper: Scraper, replicas: usize) -> Result<Cost> {
 
     // A scrape that was not understood would be cheap.
     let (path, query, pointer) = match scraper {
-        Scraper::Inferscope => ("/api/v1/endpoints/0/summary", "", "/output_tokens"),
+        Scraper::Inferscope | Scraper::InferscopeOnOneHeap => {
+            ("/api/v1/endpoints/0/summary", "", "/output_tokens")
+        }
         _ => ("/api/v1/query", "sum(vllm:generation_tokens_total)", "/data/result/0/value/1"),
     };
     let reply: serde_json::Value = program.get(path, &[("query", query.to_owned())]).await?.json().await?;
