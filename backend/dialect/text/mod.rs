@@ -71,7 +71,7 @@ pub(super) fn prepare<'a>(
     let mut scanned = None;
     if let Some(plan) = kept.take() {
         let scan = Scan::of(body, &plan.table)?;
-        if scan.signature == plan.signature && !scan.rows.is_empty() {
+        if scan.signature == plan.signature && plan.reads_a_number_in(&scan) {
             return Ok(Planned { plan: kept.insert(plan), plan_is_new: false, scan });
         }
         scanned = Some((plan.table, scan));

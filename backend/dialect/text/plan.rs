@@ -95,6 +95,12 @@ impl Plan {
         })
     }
 
+    /// If not, the body may no longer be of this dialect, whatever its names.
+    pub(super) fn reads_a_number_in(&self, scan: &Scan<'_>) -> bool {
+        let mut used = self.series.iter().flat_map(|series| &series.rows);
+        used.any(|used| scan.rows.get(used.row as usize).is_some_and(|row| row.measurement.is_some()))
+    }
+
     /// A reading for each series, from the rows that `takes` lets through.
     pub(super) fn readings(&self, scan: &Scan<'_>, takes: impl Fn(&Measurement) -> bool) -> Vec<Reading> {
         let is_blank = self.table.dialect.is_blank;
