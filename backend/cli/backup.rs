@@ -19,7 +19,7 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let store = Store::open(&arguments.data.path()?, Open::Reader).await?;
+    let store = Store::open(&arguments.data.path()?, Open::Backup).await?;
     let outcome = store.back_up(&arguments.file).await;
     store.close().await;
     outcome?;

@@ -59,8 +59,16 @@ pub enum Open {
     Server(Retention),
     /// A command that writes beside a server, or without one.
     Writer,
-    /// A command that only reads, and creates nothing.
+    /// A command that only reads, once an older release's database is upgraded.
     Reader,
+    /// Leaves even an older release's database as it is, so that its copy is a way back.
+    Backup,
+}
+
+impl Open {
+    fn writes(&self) -> bool {
+        matches!(self, Self::Server(_) | Self::Writer)
+    }
 }
 
 /// Cheap to clone. Its tasks run until `close`.
@@ -93,7 +101,7 @@ impl Store {
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
         }));
-        if !matches!(open, Open::Reader) {
+        if open.writes() {
             store.0.tasks.spawn(store.clone().keep_writing());
         }
         if let Open::Server(_) = open {

@@ -27,7 +27,7 @@ static MIGRATIONS: Migrator = sqlx::migrate!();
 pub struct Database {
     pub folder: PathBuf,
     pub readers: SqlitePool,
-    /// One connection; absent for `Open::Reader`.
+    /// One connection; absent for a command that only reads.
     pub writer: Option<SqlitePool>,
     server_lock: Option<File>,
 }
@@ -59,25 +59,25 @@ impl Database {
 
     async fn connect(folder: &Path, open: &Open) -> Result<Self> {
         let file = folder.join(DATABASE_FILE);
-        let is_reader = matches!(open, Open::Reader);
         let exists = file.try_exists()?;
         let is_current = exists && inspect(&file, open).await?;
         let (mut writer, mut server_lock) = (None, None);
-        if is_reader {
+        if !open.writes() {
             ensure!(
                 exists,
                 "{} holds no inferscope data; name the right folder with --data",
                 folder.display()
             );
-            ensure!(
-                is_current,
-                "the database in {} is from an older inferscope; run `inferscope serve` on it once to upgrade it",
-                folder.display()
-            );
+            if !is_current && matches!(open, Open::Reader) {
+                Self::upgrade(folder).await?;
+            }
         } else {
             create_private_folder(folder)?;
             if matches!(open, Open::Server(_)) {
-                server_lock = Some(lock_server(folder)?);
+                server_lock = Some(try_lock_server(folder)?.with_context(|| format!(
+                    "another inferscope server is already running on {}; stop it, or give this one its own folder with --data",
+                    folder.display()
+                ))?);
             }
             let _one_upgrader = if is_current { None } else { Some(lock_upkeep(folder).await?) };
             // SQLite would create it readable by all, and gives its log the file's permissions.
@@ -92,6 +92,14 @@ impl Database {
         }
         let readers = pool(MOST_READERS).connect_with(options(&file).read_only(true)).await?;
         Ok(Self { folder: folder.to_owned(), readers, writer, server_lock })
+    }
+
+    async fn upgrade(folder: &Path) -> Result<()> {
+        let _no_server = try_lock_server(folder)?.with_context(|| {
+            format!("an older inferscope is serving {}; restart it with this release first", folder.display())
+        })?;
+        Box::pin(Self::connect(folder, &Open::Writer)).await?.close().await;
+        Ok(())
     }
 }
 
@@ -126,7 +134,7 @@ async fn inspect(file: &Path, open: &Open) -> Result<bool> {
     let mut connection = SqliteConnection::connect_with(&options(file)).await?;
     let outcome = async {
         let is_current = check_version(&mut connection, file).await?;
-        if !matches!(open, Open::Reader) {
+        if open.writes() {
             check_pages(&mut connection).await?;
         }
         Ok(is_current)
@@ -195,14 +203,12 @@ fn explain(error: anyhow::Error, folder: &Path) -> anyhow::Error {
     }
 }
 
-fn lock_server(folder: &Path) -> Result<File> {
+/// `None` if a server holds the lock.
+fn try_lock_server(folder: &Path) -> Result<Option<File>> {
     let file = private_file().create(true).truncate(false).open(folder.join(SERVER_LOCK_FILE))?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => bail!(
-            "another inferscope server is already running on {}; stop it, or give this one its own folder with --data",
-            folder.display()
-        ),
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(error.into()),
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use sqlx::SqliteConnection;
 
 use super::Store;
-use crate::signal::{Facts, TargetId, UnixMs};
+use crate::signal::{Facts, Millis, TargetId, UnixMs};
 
 pub struct SpoolTarget {
     pub id: TargetId,
@@ -118,6 +118,36 @@ impl Store {
         .await?;
         write.commit().await?;
         Ok(SpoolSlice::of(rows))
+    }
+
+    /// Keeps a request that the store took, and drops those that it took over `keep_for` before.
+    pub async fn spool_keep_sent(&self, body: &[u8], now: UnixMs, keep_for: Millis) -> Result<()> {
+        let mut write = self.begin_write().await?;
+        // A time ahead means that the clock was set back.
+        sqlx::query("DELETE FROM spool_sent WHERE abs(taken_ms - ?) > ?")
+            .bind(now.0)
+            .bind(keep_for.0)
+            .execute(&mut *write)
+            .await?;
+        sqlx::query("INSERT INTO spool_sent (taken_ms, body) VALUES (?, ?)")
+            .bind(now.0)
+            .bind(body)
+            .execute(&mut *write)
+            .await?;
+        Ok(write.commit().await?)
+    }
+
+    pub async fn spool_oldest_sent(&self) -> Result<Option<Vec<u8>>> {
+        let oldest = sqlx::query_scalar("SELECT body FROM spool_sent ORDER BY id LIMIT 1");
+        Ok(oldest.fetch_optional(self.readers()).await?)
+    }
+
+    pub async fn spool_drop_oldest_sent(&self) -> Result<()> {
+        let mut write = self.begin_write().await?;
+        sqlx::query("DELETE FROM spool_sent WHERE id = (SELECT min(id) FROM spool_sent)")
+            .execute(&mut *write)
+            .await?;
+        Ok(write.commit().await?)
     }
 
     /// Deletes what was taken, stores the ledgers that follow from it, and queues `again` last.

@@ -1,6 +1,7 @@
 //! From one target's changes to samples.
 //!
 //! Counts are sent as running totals, so a sample that arrives twice, or is lost, changes no total.
+//! The exception is an anchor, the value that a series rises from: `sender` guards against its loss.
 //! Each ledger has its own `run` label, so its totals start at zero and never reset.
 
 use std::collections::BTreeMap;

@@ -1,6 +1,5 @@
 //! Emptying the spool into the store, in order.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -21,8 +20,9 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 
 /// VictoriaMetrics acknowledges a request before it is on disk, so what it took in the last
-/// seconds before an outage is sent again after it.
-const UNSAFE_FOR: Duration = Duration::from_secs(15);
+/// seconds before an outage is sent again after it. It is kept on disk, as one failure may take
+/// down the collector too.
+const UNSAFE_FOR: Millis = Millis::seconds(15);
 
 /// How long a target that has gone keeps its checkpoint, and how often that is looked at.
 const KEEP_RETIRED: Millis = Millis::DAY;
@@ -31,15 +31,15 @@ const TIDY_EVERY: Duration = Duration::from_secs(3600);
 pub struct Sender {
     store: Store,
     api: Api,
-    lately_taken: VecDeque<(Instant, Bytes)>,
     /// The last thing that went wrong, so that it is logged once.
     trouble: Option<String>,
-    unreachable: bool,
+    /// The store failed a request, or was not watched because this process had not yet started.
+    may_have_crashed: bool,
 }
 
 impl Sender {
     pub fn new(store: Store, api: Api) -> Self {
-        Self { store, api, lately_taken: VecDeque::new(), trouble: None, unreachable: false }
+        Self { store, api, trouble: None, may_have_crashed: true }
     }
 
     /// `spooled` counts commits to the spool, and `sent` follows it whenever the spool is empty.
@@ -56,7 +56,7 @@ impl Sender {
                     }
                 }
                 Err(error) => {
-                    self.unreachable = true;
+                    self.may_have_crashed = true;
                     self.report(Some(format!("{error:#}. Scrapes wait in the spool")));
                     tokio::time::sleep(pause).await;
                     pause = (pause * 2).min(SLOWEST_RETRY);
@@ -76,20 +76,20 @@ impl Sender {
         if taken.entries.is_empty() {
             return Ok(false);
         }
-        if self.unreachable {
-            for (_, body) in &self.lately_taken {
-                protocol::send(&self.api, body.clone()).await?;
-            }
-            self.lately_taken.clear();
+        while self.may_have_crashed
+            && let Some(body) = self.store.spool_oldest_sent().await?
+        {
+            // A store that refuses it still has it, or can no longer take it.
+            protocol::send(&self.api, body.into()).await?;
+            self.store.spool_drop_oldest_sent().await?;
         }
         let (body, ledgers) = self.encode(&taken).await?;
         let verdict = protocol::send(&self.api, body.clone()).await?;
-        self.unreachable = false;
+        self.may_have_crashed = false;
         match verdict {
             Verdict::Taken => {
                 self.report(None);
-                self.lately_taken.retain(|(at, _)| at.elapsed() < UNSAFE_FOR);
-                self.lately_taken.push_back((Instant::now(), body));
+                self.store.spool_keep_sent(&body, UnixMs::now(), UNSAFE_FOR).await?;
             }
             Verdict::AlreadyHeld => {}
             Verdict::Refused(why) => {

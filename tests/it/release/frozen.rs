@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{MockEngine, Server, eventually, repository, run_ok, truth, vllm_body};
+use crate::support::{MockEngine, Server, eventually, repository, run_err, run_ok, truth, vllm_body};
 
 fn fixture(name: &str) -> PathBuf {
     repository().join("tests/frozen/0.1.0").join(name)
@@ -22,6 +22,11 @@ fn restored() -> TempDir {
     std::fs::write(data.path().join("inferscope.db"), std::fs::read(fixture("inferscope.db")).unwrap())
         .unwrap();
     data
+}
+
+fn is_untouched(data: &TempDir) -> bool {
+    std::fs::read(data.path().join("inferscope.db")).unwrap()
+        == std::fs::read(fixture("inferscope.db")).unwrap()
 }
 
 /// A route under `/api/v1/endpoints`, asked with the token that the database holds.
@@ -90,6 +95,23 @@ fn its_tiers_add_up_to_the_recordings_they_came_from() {
             .map(|name| truth(name)[column].as_f64().unwrap());
         assert_eq!(stored, recorded.iter().sum::<f64>(), "{column}");
     }
+}
+
+#[test]
+fn a_backup_of_it_is_not_upgraded() {
+    let (data, copy) = (restored(), tempfile::tempdir().unwrap());
+    run_ok(data.path(), &["backup", copy.path().join("inferscope.db").to_str().unwrap()]);
+    assert!(is_untouched(&data));
+    assert!(run_ok(copy.path(), &["user", "list"]).contains("viewer"));
+}
+
+#[test]
+fn an_export_does_not_upgrade_it_under_its_own_server() {
+    let data = restored();
+    let lock = std::fs::File::create(data.path().join("server.lock")).unwrap();
+    lock.lock().unwrap();
+    assert!(run_err(data.path(), &["export", "tiers"]).contains("restart it with this release"));
+    assert!(is_untouched(&data));
 }
 
 #[tokio::test]

@@ -155,6 +155,30 @@ async fn an_unsettled_request_is_sent_again_unchanged_after_a_restart() {
 }
 
 #[tokio::test]
+async fn what_a_crashed_store_forgot_is_sent_again_even_by_a_restarted_collector() {
+    for collector_restarts in [false, true] {
+        let rig = Rig::start(Received::default()).await;
+        let (mut spool, Registration { target, .. }) = rig.open("", "0/1").await;
+        for at in [1000, 2000] {
+            scrape(&spool, target, UnixMs(at), 1).await;
+            spool.sent().await.unwrap();
+        }
+
+        *rig.received.lock() = Received { status: Some(503), ..Received::default() };
+        scrape(&spool, target, UnixMs(3000), 1).await;
+        eventually("a request", async || rig.received.lock().bodies.first().cloned()).await;
+        if collector_restarts {
+            spool.close().await;
+            spool = rig.open("", "0/1").await.0;
+        }
+        rig.received.lock().status = None;
+        spool.sent().await.unwrap();
+        let totals: Vec<f64> = rig.received.lock().tokens.iter().map(|(_, total)| *total).collect();
+        assert_eq!(totals, [0.0, 10.0, 20.0, 30.0], "collector restarts: {collector_restarts}");
+    }
+}
+
+#[tokio::test]
 async fn counts_that_are_too_old_for_the_store_arrive_under_the_present_time() {
     let now = UnixMs::now();
     let rig = Rig::start(Received { oldest_taken: now - Millis::HOUR, ..Received::default() }).await;
