@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 use super::servers::Service;
 use super::wait_for_completed;
-use crate::support::{MockEngine, Process, Server, eventually, inferscope, vllm_body};
+use crate::support::{MockEngine, Process, Server, client, eventually, inferscope, vllm_body};
 
 fn setting(name: &str, usual: usize) -> usize {
     std::env::var(format!("INFERSCOPE_TEST_{name}")).map_or(usual, |text| text.parse().unwrap())
@@ -94,7 +94,7 @@ async fn a_collector_carries_a_simulated_fleet() {
     let collector = Process::spawn(
         command.args((0..replicas).map(|pod| format!("chat={}/{pod}/metrics", engine.address))),
     );
-    let server =
+    let mut server =
         Server::from_command(binary().args(["serve", "--store", &store.url, "--data"]).arg(folder.path()));
     super::wait_for_targets_up(&server, "chat", replicas).await;
 
@@ -115,6 +115,8 @@ async fn a_collector_carries_a_simulated_fleet() {
         println!("{name} of {replicas} replicas: {cores:.3} cores, {resident:.0} MiB");
     }
     server.process.signal("CONT");
+    // On waking, the server closes the connections that have been idle too long, so none is reused.
+    server.client = client();
 
     let end = start + length + Millis::MINUTE;
     fleet.lock().iter_mut().for_each(|simulation| simulation.advance(end));
