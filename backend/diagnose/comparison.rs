@@ -39,7 +39,7 @@ pub enum Cause {
 
 #[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct Side {
-    pub requests: f64,
+    pub requests: Option<f64>,
     pub arrived_per_s: Option<f64>,
     pub replicas: Option<f64>,
     pub mean_prompt_tokens: Option<f64>,
@@ -106,7 +106,11 @@ impl Comparison {
         };
         let is_thin =
             |side: &[Minute<'_>]| total(side).requests < LEAST_REQUESTS || blocks(side).len() < LEAST_BLOCKS;
-        if is_thin(before) || is_thin(after) {
+        if before.is_empty() && after.is_empty() {
+            comparison.summary =
+                "Outside cold starts and outages there were no requests, or this source does not count them."
+                    .into();
+        } else if is_thin(before) || is_thin(after) {
             comparison.summary =
                 "Each side needs 50 requests over more than five minutes, cold starts left out.".into();
         } else if comparison.matched_ratio < 0.5 {
@@ -219,13 +223,13 @@ impl Side {
     fn of(minutes: &[Minute<'_>]) -> Self {
         let traffic = total(minutes);
         Self {
-            requests: traffic.requests,
+            requests: (!minutes.is_empty()).then_some(traffic.requests),
             arrived_per_s: traffic.load(),
             replicas: traffic.replicas(),
             mean_prompt_tokens: traffic.prompt_length(),
             mean_output_tokens: traffic.output_length(),
             cache_hit_ratio: traffic.cache_hit_ratio(),
-            error_ratio: ratio(traffic.failed, traffic.requests + traffic.failed),
+            error_ratio: traffic.error_ratio(),
         }
     }
 }

@@ -46,8 +46,12 @@ sums! {
         replica_seconds,
         requests,
         failed,
+        /// Requests that succeeded or failed, where the source counts failures.
+        outcomes,
         prompt_tokens,
         cached_tokens,
+        /// Prompt tokens, where the source counts cached ones.
+        cacheable_tokens,
         output_tokens,
     }
 }
@@ -74,7 +78,11 @@ impl Traffic {
     }
 
     pub fn cache_hit_ratio(&self) -> Option<f64> {
-        ratio(self.cached_tokens, self.prompt_tokens)
+        ratio(self.cached_tokens, self.cacheable_tokens)
+    }
+
+    pub fn error_ratio(&self) -> Option<f64> {
+        ratio(self.failed, self.outcomes)
     }
 
     /// Minutes that agree in this carried the same kind of work.
@@ -137,15 +145,20 @@ impl<'a> Minute<'a> {
         let completed = series(Signal::RequestsCompleted).count(index)?;
         let arrived = series(Signal::RequestsArrived).count(index).unwrap_or(completed);
         let seconds = arrived.covered.as_seconds();
+        let requests = (completed.increase - total(Signal::ErrorsAmongCompleted)).max(0.0);
+        let [failed, cached] =
+            [Signal::Requests5xx, Signal::CachedTokens].map(|signal| series(signal).increase(index));
         let traffic = Traffic {
             windows: 1.0,
             seconds,
             arrived: arrived.increase,
             replica_seconds: seconds * series(Signal::Replicas).mean(index).unwrap_or(1.0),
-            requests: (completed.increase - total(Signal::ErrorsAmongCompleted)).max(0.0),
-            failed: total(Signal::Requests5xx),
+            requests,
+            failed: failed.unwrap_or(0.0),
+            outcomes: failed.map_or(0.0, |failed| requests + failed),
             prompt_tokens: total(Signal::PromptTokens),
-            cached_tokens: total(Signal::CachedTokens),
+            cached_tokens: cached.unwrap_or(0.0),
+            cacheable_tokens: cached.map_or(0.0, |_| total(Signal::PromptTokens)),
             output_tokens: total(Signal::OutputTokens),
         };
         let per_token = [Signal::Tpot, Signal::ItlPerToken, Signal::Itl].into_iter().find_map(latency);

@@ -145,7 +145,7 @@ impl ComparisonPage {
                 .then(|| (label, sides.map(|value| value.map_or("–".to_owned(), write))))
         };
         let rows = [
-            row("Requests", |side| Some(side.requests), words::number),
+            row("Requests", |side| side.requests, words::number),
             row("Arrivals a second", |side| side.arrived_per_s, words::number),
             row("Replicas", |side| side.replicas, words::number),
             row("Prompt tokens, mean", |side| side.mean_prompt_tokens, words::number),

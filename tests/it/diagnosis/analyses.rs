@@ -1,7 +1,7 @@
 //! Objectives, headroom and comparisons, through the API.
 
 use inferscope::demo::{Engine, Fault, Scenario};
-use inferscope::signal::Signal::*;
+use inferscope::signal::Signal::{self, *};
 use inferscope::signal::TimeRange;
 use serde_json::{Value, json};
 
@@ -177,4 +177,26 @@ async fn too_little_history_is_said_to_be_so() {
         assert_eq!(server.json(&format!("{API}/comparison{query}")).await["verdict"], "not_comparable");
     }
     assert_eq!(server.get(&format!("{API}/comparison?at=then")).await.status(), 400);
+}
+
+#[tokio::test]
+async fn a_comparison_never_shows_zero_for_what_is_not_counted() {
+    let before = async |missing: &[Signal]| {
+        let script = Script::new().await;
+        script.replica("node:8000", 20, |scrape| _ = scrape.set(Requests5xx, 0.0).without(missing)).await;
+        let server = serve(&script).await;
+        let query = format!("comparison?at={}", at(600));
+        let page = server.text(&format!("/endpoints/chat/{query}")).await;
+        (server.json(&format!("{API}/{query}")).await["before"].clone(), page)
+    };
+    let (side, _) = before(&[]).await;
+    assert_eq!([&side["cache_hit_ratio"], &side["error_ratio"]], [0.5, 0.0]);
+
+    let (side, _) = before(&[CachedTokens, Requests5xx]).await;
+    assert!(side["requests"].as_f64() > Some(0.0), "{side}");
+    assert!(side["cache_hit_ratio"].is_null() && side["error_ratio"].is_null(), "{side}");
+
+    let (side, page) = before(&[RequestsArrived, RequestsCompleted]).await;
+    assert!(side["requests"].is_null(), "{side}");
+    assert!(page.contains("does not count them") && !page.contains(">Requests<"));
 }
