@@ -48,6 +48,18 @@ for (const [colorScheme, width] of /** @type {const} */ ([["light", 360], ["dark
   });
 }
 
+test("an endpoint that is down never gets the all-clear", async (context) => {
+  const { page } = await openPage(browser);
+  context.after(() => page.context().close());
+  const fresh = await startServer(temporaryFolder(), ["serve", `down=${await startFailingEngine()}`]);
+  context.after(fresh.stop);
+  await page.goto(`${fresh.url}/endpoints/down`);
+  await page.getByText("No data from").waitFor();
+  await page.goto(`${fresh.url}/endpoints/down/incidents`);
+  assert.match(await page.locator("main").innerText(), /No incident yet|No answer for/);
+  assert.equal(await page.locator(".emblem.good").count(), 0);
+});
+
 test("a first visit is light, from one origin, and nothing shifts", async (context) => {
   const { page, errors } = await openPage(browser, { timezoneId: "America/Los_Angeles" });
   context.after(() => page.context().close());

@@ -132,7 +132,9 @@ async fn apply(site: &Site, UserChange { name, action, password }: UserChange) -
     let user = store.user(&name).await?;
     let user = user.ok_or_else(|| WebError::not_found(format_args!("there is no user named {name:?}")))?;
     if matches!(action, Action::MakeViewer | Action::Remove) && is_only_admin(site, &user).await? {
-        return Err(WebError::conflict(format_args!("{name:?} is the only admin; make another one first")));
+        return Err(WebError::conflict(format_args!(
+            "the user {name:?} is the only admin; make another one first"
+        )));
     }
     match action {
         Action::MakeAdmin => store.set_role(&user, UserRole::Admin).await?,

@@ -104,7 +104,7 @@ pub fn is_configured(app: &App, name: &str) -> bool {
 pub fn require_changeable(app: &App, name: &str) -> WebResult<()> {
     if is_configured(app, name) {
         return Err(WebError::conflict(format_args!(
-            "{name:?} is managed in the config file or on the command line; change it there"
+            "the endpoint {name:?} is managed in the config file or on the command line; change it there"
         )));
     }
     Ok(())

@@ -34,6 +34,10 @@ impl State {
         self.words().2
     }
 
+    pub fn is_trouble(self) -> bool {
+        matches!(self, Self::Down | Self::Degraded)
+    }
+
     fn words(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::Down => ("down", "Down", "bad"),
