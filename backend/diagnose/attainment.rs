@@ -31,23 +31,12 @@ impl Tally {
     /// `None` where the step did not measure it. No error signal is not the same as no errors.
     pub fn of(objective: &Objective, whole: &Group, step: usize) -> Option<Self> {
         let exact = |total: f64, bad: f64| Self { total, good: total - bad, bad };
-        let count = |signal| Series::of(whole, signal).increase(step);
         match objective.measure {
             Measure::Availability => {
                 let up = Series::of(whole, Signal::Up).level(step)?;
                 Some(exact(up.readings as f64, up.readings as f64 - up.sum))
             }
-            Measure::Success => {
-                let finished_in_error = Series::named(whole, Signal::FinishReasons, "error").increase(step);
-                count(Signal::Requests5xx).or(finished_in_error)?;
-                let outcomes = Outcomes {
-                    server_errors: count(Signal::Requests5xx).unwrap_or(0.0),
-                    finished_in_error: finished_in_error.unwrap_or(0.0),
-                    completed: count(Signal::RequestsCompleted)?
-                        - count(Signal::ErrorsAmongCompleted).unwrap_or(0.0),
-                };
-                Some(exact(outcomes.requests(), outcomes.failed()))
-            }
+            Measure::Success => Outcomes::of(whole, step).map(|all| exact(all.requests(), all.failed())),
             _ => {
                 let (buckets, limit) =
                     (&latencies(objective, whole, step)?.buckets, objective.within?.as_seconds());

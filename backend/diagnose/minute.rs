@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::rolling::{Fraction, Pace, ratio, sums};
+use super::rules::errors::Outcomes;
 use super::series::Series;
 use super::{Incident, IncidentKind, Thresholds};
 use crate::query::{Group, Table};
@@ -114,6 +115,7 @@ impl<'a> Minute<'a> {
         Signal::RequestsCompleted,
         Signal::Requests5xx,
         Signal::ErrorsAmongCompleted,
+        Signal::FinishReasons,
         Signal::PromptTokens,
         Signal::CachedTokens,
         Signal::OutputTokens,
@@ -146,16 +148,16 @@ impl<'a> Minute<'a> {
         let arrived = series(Signal::RequestsArrived).count(index).unwrap_or(completed);
         let seconds = arrived.covered.as_seconds();
         let requests = (completed.increase - total(Signal::ErrorsAmongCompleted)).max(0.0);
-        let [failed, cached] =
-            [Signal::Requests5xx, Signal::CachedTokens].map(|signal| series(signal).increase(index));
+        let outcomes = Outcomes::of(whole, index).unwrap_or_default();
+        let cached = series(Signal::CachedTokens).increase(index);
         let traffic = Traffic {
             windows: 1.0,
             seconds,
             arrived: arrived.increase,
             replica_seconds: seconds * series(Signal::Replicas).mean(index).unwrap_or(1.0),
             requests,
-            failed: failed.unwrap_or(0.0),
-            outcomes: failed.map_or(0.0, |failed| requests + failed),
+            failed: outcomes.failed(),
+            outcomes: outcomes.requests(),
             prompt_tokens: total(Signal::PromptTokens),
             cached_tokens: cached.unwrap_or(0.0),
             cacheable_tokens: cached.map_or(0.0, |_| total(Signal::PromptTokens)),

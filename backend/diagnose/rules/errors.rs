@@ -5,14 +5,29 @@ use serde::{Deserialize, Serialize};
 use super::restart::out_of_memory_remedy;
 use super::{Finding, Scene, Verdict, sentences};
 use crate::diagnose::rolling::{Streak, Window, sums};
+use crate::diagnose::series::Series;
 use crate::diagnose::{Evidence, Severity, words};
-use crate::signal::UnixMs;
+use crate::query::Group;
+use crate::signal::{Signal, UnixMs};
 
 sums! {
     pub struct Outcomes { server_errors, finished_in_error, completed, }
 }
 
 impl Outcomes {
+    /// `None` where the step did not count failures, which is not the same as having none.
+    pub fn of(whole: &Group, step: usize) -> Option<Self> {
+        let count = |signal| Series::of(whole, signal).increase(step);
+        let server_errors = count(Signal::Requests5xx);
+        let finished_in_error = Series::named(whole, Signal::FinishReasons, "error").increase(step);
+        server_errors.or(finished_in_error)?;
+        Some(Self {
+            server_errors: server_errors.unwrap_or(0.0),
+            finished_in_error: finished_in_error.unwrap_or(0.0),
+            completed: count(Signal::RequestsCompleted)? - count(Signal::ErrorsAmongCompleted).unwrap_or(0.0),
+        })
+    }
+
     /// One request can be counted both ways, so the larger count stands.
     pub fn failed(&self) -> f64 {
         self.server_errors.max(self.finished_in_error)

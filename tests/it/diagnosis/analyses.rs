@@ -200,3 +200,18 @@ async fn a_comparison_never_shows_zero_for_what_is_not_counted() {
     assert!(side["requests"].is_null(), "{side}");
     assert!(page.contains("does not count them") && !page.contains(">Requests<"));
 }
+
+#[tokio::test]
+async fn a_comparison_counts_a_request_that_finished_in_error_once() {
+    // Of 10 requests a second, 2 fail: in mid-stream under a 200, or with a 5xx as well.
+    for server_errors in [0.0, 2.0] {
+        let script = Script::new().await;
+        let failing = |scrape: &mut Scrape| {
+            scrape.set(RequestsCompleted, 10.0).set(Requests5xx, server_errors);
+            scrape.set_part(FinishReasons, "error", 2.0);
+        };
+        script.replica("node:8000", 20, failing).await;
+        let comparison = serve(&script).await.json(&format!("{API}/comparison?at={}", at(600))).await;
+        assert_eq!(comparison["before"]["error_ratio"], 0.2, "{comparison}");
+    }
+}
