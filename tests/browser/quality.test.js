@@ -60,6 +60,13 @@ test("an endpoint that is down never gets the all-clear", async (context) => {
   assert.equal(await page.locator(".emblem.good").count(), 0);
 });
 
+test("an error quotes what was typed in the case it was typed", async (context) => {
+  const { page } = await openPage(browser);
+  context.after(() => page.context().close());
+  await page.goto(`${server.url}/endpoints/overload/comparison?at=then`);
+  assert.match(await page.locator("main").innerText(), /"then" is not a time/);
+});
+
 test("a first visit is light, from one origin, and nothing shifts", async (context) => {
   const { page, errors } = await openPage(browser, { timezoneId: "America/Los_Angeles" });
   context.after(() => page.context().close());
