@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use reqwest::header::{HeaderMap, HeaderName};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
@@ -218,35 +218,58 @@ impl Api {
     }
 
     async fn read<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Result<T> {
-        let mut outcome = request().send().await;
-        for _ in 1..READ_ATTEMPTS {
-            match &outcome {
-                Ok(response) if response.status() != StatusCode::BAD_GATEWAY => break,
-                Err(error) if error.is_timeout() => break,
-                _ => tokio::time::sleep(Duration::from_millis(rand::random_range(0..10))).await,
+        let mut attempts = 1;
+        loop {
+            match read_once(request()).await {
+                Err(failed) if failed.may_be_a_dead_node && attempts < READ_ATTEMPTS => attempts += 1,
+                outcome => return outcome.map_err(|failed| failed.error),
             }
-            outcome = request().send().await;
+            tokio::time::sleep(Duration::from_millis(rand::random_range(0..10))).await;
         }
-        let response = outcome.map_err(unreachable)?;
-        let status = response.status();
-        let body = read_body(response).await?;
-        ensure!(status.is_success(), "{}", refusal(status, &body));
-        let answer: Answer<T> = serde_json::from_slice(&body).map_err(|_| {
-            anyhow!("the store does not answer as Prometheus's query API does; check its URL")
-        })?;
-        ensure!(
-            !answer.is_partial,
-            "the store could give only part of the data; check that all its nodes run"
-        );
-        Ok(answer.data)
     }
 }
 
+struct FailedRead {
+    error: anyhow::Error,
+    may_be_a_dead_node: bool,
+}
+
+impl From<BodyError> for FailedRead {
+    fn from(error: BodyError) -> Self {
+        let may_be_a_dead_node = matches!(&error, BodyError::Broken(cause) if !cause.is_timeout());
+        Self { error: unread(error), may_be_a_dead_node }
+    }
+}
+
+/// A node can die before its reply or in the middle of it, and a proxy may pass half a reply on as whole.
+async fn read_once<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, FailedRead> {
+    let response = request.send().await.map_err(BodyError::Broken)?;
+    let status = response.status();
+    let body = net::read_body(response, MAX_REPLY_BYTES).await?;
+    if !status.is_success() {
+        let error = anyhow!(refusal(status, &body));
+        return Err(FailedRead { error, may_be_a_dead_node: status == StatusCode::BAD_GATEWAY });
+    }
+    let answer: Answer<T> = serde_json::from_slice(&body).map_err(|cause| FailedRead {
+        error: anyhow!("the store does not answer as Prometheus's query API does; check its URL"),
+        may_be_a_dead_node: cause.is_eof(),
+    })?;
+    if answer.is_partial {
+        let error = anyhow!("the store could give only part of the data; check that all its nodes run");
+        return Err(FailedRead { error, may_be_a_dead_node: false });
+    }
+    Ok(answer.data)
+}
+
 pub async fn read_body(response: Response) -> Result<Bytes> {
-    net::read_body(response, MAX_REPLY_BYTES).await.map_err(|error| match error {
+    net::read_body(response, MAX_REPLY_BYTES).await.map_err(unread)
+}
+
+fn unread(error: BodyError) -> anyhow::Error {
+    match error {
         BodyError::TooLarge => anyhow!("the store's answer passes the limit of 256 MiB; ask for less"),
         BodyError::Broken(cause) => unreachable(cause),
-    })
+    }
 }
 
 /// Names no address, since a page may show it to anyone.

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
 use axum::routing::post;
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use inferscope::remote::{Settings, Shard, Spool};
 use inferscope::signal::*;
 use inferscope::store::{Open, Retention, Store};
@@ -243,6 +247,32 @@ async fn a_partial_answer_of_a_cluster_is_not_taken_for_the_whole() {
     let store = crate::support::MockEngine::start_with(0, "", Router::new().fallback(partial)).await;
     let arguments = ["import", "chat", "--prometheus", &store.url(), "--match", "job=a", "--from", "now-1h"];
     assert!(run_err(TempDir::new().unwrap().path(), &arguments).contains("only part of the data"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_read_that_a_dying_node_cuts_short_is_repeated() {
+    const HALF: &[u8] = br#"{"status":"success","da"#;
+    const GZIP_HEADER: &[u8] = &[0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+    let hangs_up = stream::iter([Ok(HALF), Err("the node died")]).then(async |piece| {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        piece
+    });
+    // A proxy may end the reply cleanly, with whatever it had received.
+    let cut_short = [
+        ([("content-encoding", "gzip")], GZIP_HEADER).into_response(),
+        HALF.into_response(),
+        Body::from_stream(hangs_up).into_response(),
+    ];
+    for first in cut_short {
+        let first = Arc::new(Mutex::new(Some(first)));
+        let then = (StatusCode::BAD_REQUEST, "asked again");
+        let reply = async move || first.lock().take().unwrap_or_else(|| then.into_response());
+        let store = MockEngine::start_with(0, "", Router::new().fallback(reply)).await;
+        let arguments =
+            ["import", "chat", "--prometheus", &store.url(), "--match", "job=a", "--from", "now-1h"];
+        let message = run_err(TempDir::new().unwrap().path(), &arguments);
+        assert!(message.contains("asked again"), "{message}");
+    }
 }
 
 #[test]
