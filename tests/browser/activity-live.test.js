@@ -138,15 +138,22 @@ test("a hidden tab lets go of its socket, and updates add no nodes", async (cont
   const { page, errors } = await open(context, "about:blank");
   const [socket] = await Promise.all([page.waitForEvent("websocket"), page.goto(`${server.url}/endpoints/chat?from=now-7d`)]);
   const session = await page.context().newCDPSession(page);
+  // An update that lands between a collection and its count adds a whole parsed page of garbage.
+  // What is really kept shows in every count, so the least of a few is the true one.
   const nodes = async () => {
-    await session.send("HeapProfiler.collectGarbage");
-    return (await session.send("Memory.getDOMCounters")).nodes;
+    const counts = [];
+    while (counts.length < 5) {
+      await session.send("HeapProfiler.collectGarbage");
+      counts.push((await session.send("Memory.getDOMCounters")).nodes);
+    }
+    return Math.min(...counts);
   };
   await updated(page);
   const atFirst = await nodes();
   for (let update = 0; update < 4; update++) await updated(page);
+  const atLast = await nodes();
   // One rendering kept by mistake would nearly double them.
-  assert.ok((await nodes()) < atFirst * 1.3);
+  assert.ok(atLast < atFirst * 1.3, `${atFirst} nodes became ${atLast}`);
 
   const setHidden = (/** @type {boolean} */ value) => {
     Object.defineProperty(document, "hidden", { value, configurable: true });

@@ -73,11 +73,18 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
 
 /// Runs one file of `tests/browser` under Node's test runner, which starts the binary itself.
 pub fn browser_test(file: &str) {
-    let status = Command::new("node")
-        .args(["--test", &format!("tests/browser/{file}")])
+    let output = Command::new("node")
+        // This reporter ends with the failures, so the tail of a log says what went wrong.
+        .args(["--test", "--test-reporter=spec"])
+        .arg(format!("tests/browser/{file}"))
         .env("INFERSCOPE_BINARY", env!("CARGO_BIN_EXE_inferscope"))
         .current_dir(repository())
-        .status()
+        .output()
         .expect("node must be on the PATH");
-    assert!(status.success(), "{file} failed");
+    assert!(
+        output.status.success(),
+        "{file} failed:\n{}{}",
+        String::from_utf8_lossy(&output.stderr),
+        String::from_utf8_lossy(&output.stdout)
+    );
 }
