@@ -59,7 +59,8 @@ fn chat(now: UnixMs) -> Story {
         ..usual
     };
     let campaign = ago(now, 2, 25, 720);
-    scenario.inject(Fault::Traffic(2.0), campaign);
+    // Twice the traffic is about what the fleet can serve, and the rate drifts by up to a quarter.
+    scenario.inject(Fault::Traffic(2.8), campaign);
     scenario.inject(Fault::LongContexts(2.3), ago(now, 24, 50, 420));
     scenario.inject_on(1, Fault::GpuThrottle, ago(now, 4, 40, 660));
     scenario.inject_on(2, Fault::Stall, ago(now, 21, 10, 300));

@@ -13,6 +13,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 
 pub use feed::Feed;
+pub use fleet::{Story, stories};
 pub use render::{Reply, Target};
 pub use simulation::{Daily, Engine, Fault, Injection, Scenario, Server, Simulation, Totals, Traffic};
 
@@ -21,7 +22,6 @@ use crate::config::EndpointSpec;
 use crate::signal::{History, Millis, Origin, Sink, TimeRange, UnixMs};
 use crate::store::Store;
 use crate::watch;
-use fleet::Story;
 
 /// Simulated before the first scrape, so that it finds the queues filled and the GPUs warm.
 const WARM_UP: Millis = Millis::minutes(10);
@@ -29,7 +29,7 @@ const WARM_UP: Millis = Millis::minutes(10);
 /// Stores the fleet's past, or what an earlier run left missing of it, and keeps the fleet running
 /// on loopback. Gives the endpoints to scrape.
 pub async fn start(store: &Store, now: UnixMs) -> Result<Vec<EndpointSpec>> {
-    let feeds = try_join_all(fleet::stories(now).map(|story| store_past(store, story, now))).await?;
+    let feeds = try_join_all(stories(now).map(|story| store_past(store, story, now))).await?;
     store.compact().await?;
 
     let mut endpoints = Vec::new();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use inferscope::demo::{Engine, Fault, Feed, Scenario, Simulation, Target};
+use inferscope::demo::{Engine, Fault, Feed, Scenario, Simulation, Target, stories};
 use inferscope::signal::{History, Millis, Origin, Read, Signal, Sink, TimeRange, UnixMs, Value};
 use inferscope::store::{Open, Retention, Store};
 use tempfile::TempDir;
@@ -86,6 +86,24 @@ fn a_seed_decides_everything() {
     };
     assert_eq!(body(1), body(1));
     assert_ne!(body(1), body(2));
+}
+
+/// Each start of the demo throws different dice, and each must find its overload to open.
+#[test]
+fn the_staged_surge_outruns_the_fleet_whatever_the_dice() {
+    let [chat, ..] = stories(START);
+    let surge = chat.scenario.injections.iter().find(|one| matches!(one.fault, Fault::Traffic(_)));
+    let surge = surge.unwrap().during;
+    let can_complete = chat.scenario.capacity_per_second() * (surge.to - surge.from).as_seconds();
+    for seed in 0..40 {
+        let scenario = Scenario { seed, ..chat.scenario.clone() };
+        let mut simulation = Simulation::new(scenario, surge.from - Millis::minutes(15));
+        simulation.advance(surge.from);
+        let before = simulation.totals().arrived;
+        simulation.advance(surge.to);
+        let arrived = (simulation.totals().arrived - before) as f64;
+        assert!(arrived > 1.1 * can_complete, "seed {seed}: {arrived} against {can_complete}");
+    }
 }
 
 async fn incident_kinds(server: &Server, endpoint: &str) -> Vec<String> {
