@@ -175,6 +175,8 @@ test("the Endpoints tab puts trouble first, updates, searches and sorts", async 
   await page.locator(`#view:not([data-rendered="${rendered}"])`).waitFor();
 
   await page.getByRole("searchbox").pressSequentially("VLLM");
+  // A pause between two keys searches for part of the word, which hides the same row.
+  await page.waitForURL(/=VLLM/);
   await page.getByText("zebra").waitFor({ state: "detached" });
   assert.ok(await page.getByRole("searchbox").evaluate((input) => input === document.activeElement));
   const heading = page.getByRole("link", { name: "Endpoint", exact: true });

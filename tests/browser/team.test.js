@@ -121,7 +121,7 @@ test("an added endpoint is tried, updates live and downloads as CSV", async () =
   await page.getByText("vLLM · 3 samples").waitFor();
 
   await page.getByRole("link", { name: "Open the Activity view" }).click();
-  await page.getByRole("heading", { level: 1, name: NAME }).waitFor();
+  await page.getByRole("heading", { level: 1, name: NAME, exact: true }).waitFor();
   await page.evaluate(() => Object.assign(window, { wasNotReloaded: true }));
   engine.state.queued = 737;
   await page.getByText(/\b737\b/).first().waitFor();
@@ -156,8 +156,9 @@ test("a share link opens with no account, and stops when revoked", async () => {
   page.once("dialog", (dialog) => void dialog.accept());
   await page.getByRole("button", { name: "Revoke" }).click();
   await page.getByText("to someone who has no account").waitFor();
-  await guest.page.goto(link);
+  // The open page leaves by itself, and that would interrupt a navigation begun any sooner.
   await arriveAt(guest.page, "Not found");
+  assert.equal((await guest.page.goto(link))?.status(), 404);
   await guest.page.context().close();
 });
 
