@@ -159,6 +159,7 @@ test("a share link opens with no account, and stops when revoked", async () => {
   // The open page leaves by itself, and that would interrupt a navigation begun any sooner.
   await arriveAt(guest.page, "Not found");
   assert.equal((await guest.page.goto(link))?.status(), 404);
+  await arriveAt(guest.page, "Not found");
   await guest.page.context().close();
 });
 
