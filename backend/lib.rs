@@ -21,5 +21,6 @@ pub mod query;
 pub mod remote;
 pub mod signal;
 pub mod store;
+pub mod text;
 pub mod watch;
 pub mod web;

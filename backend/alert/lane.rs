@@ -18,8 +18,8 @@ use crate::store::Store;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 const SLACK_SPACING: Duration = Duration::from_secs(1);
 /// Alertmanager forgets its alerts when it restarts, and drops any that are not repeated.
 const REPEAT_EVERY: Duration = Duration::from_secs(30);
@@ -68,7 +68,7 @@ impl Lane {
             match wait {
                 Some(wait) => {
                     timeout(wait.max(backoff), self.wakers.retry.notified()).await.ok();
-                    backoff = (backoff * 2).min(LONGEST_BACKOFF);
+                    backoff = (backoff * 2).min(MAX_BACKOFF);
                 }
                 None => backoff = FIRST_BACKOFF,
             }
@@ -133,7 +133,7 @@ impl Lane {
                 false => format!("it answered {status}, so that alert was dropped; check its URL"),
             },
             is_final: !passes,
-            retry_after: net::retry_after(&response).map(|wait| wait.min(LONGEST_RETRY_AFTER)),
+            retry_after: net::retry_after(&response).map(|wait| wait.min(MAX_RETRY_AFTER)),
         })
     }
 

@@ -4,13 +4,14 @@ use jiff::tz::TimeZone;
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use crate::diagnose::{About, Alert, ReceiverKind, Status, words};
+use crate::diagnose::{About, Alert, ReceiverKind, Status};
 use crate::signal::Millis;
+use crate::text;
 
 const TEST_SUMMARY: &str = "This is a test from inferscope. Alerts will arrive here.";
 const TEST_LASTS: Millis = Millis::minutes(2);
 /// Slack refuses a section of over 3,000 characters, and escaping can make one letter five.
-const MOST_SLACK_CHARACTERS: usize = 2900;
+const MAX_SLACK_CHARACTERS: usize = 2900;
 
 /// How many alerts one request carries. Slack takes about a message a second, and 50 blocks in one.
 pub const fn batch_size(kind: ReceiverKind) -> u32 {
@@ -51,8 +52,8 @@ fn headline(alert: &Alert) -> String {
         _ => endpoint.clone(),
     };
     let state = match incident.end {
-        Some(end) => format!("Resolved after {}", words::span(end - incident.start)),
-        None => words::capitalised(incident.severity.name()),
+        Some(end) => format!("Resolved after {}", text::span(end - incident.start)),
+        None => text::capitalised(incident.severity.name()),
     };
     format!("{state}: {} on {place}", incident.kind.title())
 }
@@ -125,7 +126,7 @@ fn escaped(text: &str) -> String {
     let mut safe = String::new();
     for letter in text.chars() {
         match letter {
-            _ if safe.len() >= MOST_SLACK_CHARACTERS => return safe + "…",
+            _ if safe.len() >= MAX_SLACK_CHARACTERS => return safe + "…",
             '&' => safe.push_str("&amp;"),
             '<' => safe.push_str("&lt;"),
             '>' => safe.push_str("&gt;"),

@@ -10,7 +10,7 @@ use crate::config::Source;
 use crate::diagnose::ReceiverKind;
 use crate::input::ServiceUrl;
 
-const MOST_NAME_CHARACTERS: usize = 100;
+const MAX_NAME_CHARACTERS: usize = 100;
 const ALERTMANAGER_ROUTE: &str = "/api/v2/alerts";
 
 #[derive(Clone, PartialEq)]
@@ -26,8 +26,8 @@ impl Receiver {
     pub fn new(name: &str, kind: ReceiverKind, url: &SecretString, source: Source) -> Result<Self> {
         let name = name.trim();
         ensure!(
-            (1..=MOST_NAME_CHARACTERS).contains(&name.chars().count()),
-            "a receiver needs a name of 1 to {MOST_NAME_CHARACTERS} characters"
+            (1..=MAX_NAME_CHARACTERS).contains(&name.chars().count()),
+            "a receiver needs a name of 1 to {MAX_NAME_CHARACTERS} characters"
         );
         let typed = url.expose_secret();
         let mut url = typed.parse::<ServiceUrl>()?.expose().clone();

@@ -4,12 +4,13 @@ use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-use super::{Scale, Unit};
+use super::Scale;
 use crate::signal::{Millis, TimeRange, UnixMs};
+use crate::text::Unit;
 
 /// Values past this are drawn at the edge, which keeps the arithmetic on ticks finite.
 const LARGEST: f64 = 1e30;
-const MOST_DECADES: f64 = 8.0;
+const MAX_DECADES: f64 = 8.0;
 
 #[derive(Clone, Debug)]
 pub(super) struct Axis {
@@ -52,7 +53,7 @@ impl Axis {
     pub fn log(lowest: f64, highest: f64, unit: Unit) -> Self {
         let exponent = |value: f64| value.clamp(1.0 / LARGEST, LARGEST).log10();
         let last = exponent(highest).ceil();
-        let first = exponent(lowest).floor().clamp(last - MOST_DECADES, last - 1.0);
+        let first = exponent(lowest).floor().clamp(last - MAX_DECADES, last - 1.0);
         let multiples: &[f64] = if last - first <= 3.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
         let (low, high) = (10_f64.powf(first), 10_f64.powf(last));
         let values = (first as i32..last as i32)

@@ -6,9 +6,9 @@ use crate::query::Group;
 use crate::signal::{Millis, Signal, Value};
 
 /// Nothing is scraped more seldom than this, so a longer hole is a gap however regular it is.
-const LONGEST_INTERVAL: Millis = Millis::minutes(15);
+const MAX_INTERVAL: Millis = Millis::minutes(15);
 /// Holes belong to one rhythm when no more than this many readings lie between them.
-const MOST_READINGS_BETWEEN: usize = 2;
+const MAX_READINGS_BETWEEN: usize = 2;
 
 /// The steps without a reading of the signal that recur in a rhythm, and in which no scrape failed.
 pub(super) fn skipped_steps(group: &Group, signal: Signal, step: Millis) -> Vec<bool> {
@@ -16,14 +16,14 @@ pub(super) fn skipped_steps(group: &Group, signal: Signal, step: Millis) -> Vec<
     let has_failed = |hole: &Range<usize>| {
         let scrapes =
             [Signal::Up, Signal::ExporterUp].map(|up| group.raw(up).get(hole.clone()).unwrap_or_default());
-        scrapes.into_iter().flatten().flatten().filter_map(Value::as_level).any(|up| up.lowest < 1.0)
+        scrapes.into_iter().flatten().flatten().filter_map(Value::as_gauge).any(|up| up.lowest < 1.0)
     };
     let mut holes = inner_holes(series);
-    holes.retain(|hole| step * hole.len() as i64 <= LONGEST_INTERVAL && !has_failed(hole));
+    holes.retain(|hole| step * hole.len() as i64 <= MAX_INTERVAL && !has_failed(hole));
 
     let mut skipped = vec![false; series.len()];
     for [one, next] in holes.array_windows() {
-        if next.start - one.end <= MOST_READINGS_BETWEEN && one.len().abs_diff(next.len()) <= 1 {
+        if next.start - one.end <= MAX_READINGS_BETWEEN && one.len().abs_diff(next.len()) <= 1 {
             skipped[one.clone()].fill(true);
             skipped[next.clone()].fill(true);
         }

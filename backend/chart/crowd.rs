@@ -3,12 +3,12 @@
 
 use super::{Colour, Line, Stroke};
 
-const MOST_LINES: usize = 12;
-const MOST_OUTLIERS: usize = 4;
+const MAX_LINES: usize = 12;
+const MAX_OUTLIERS: usize = 4;
 /// An outlier strays this many times as far from the median as the typical line does.
 const STRAY_FACTOR: f64 = 3.0;
 /// And by at least this share of the median, or the least noise would stand out from identical lines.
-const LEAST_STRAY: f64 = 0.05;
+const MIN_STRAY: f64 = 0.05;
 
 /// `lines` are in the same order for every panel, so each keeps its colour.
 pub(super) fn arrange(mut lines: Vec<Line>) -> Vec<Line> {
@@ -18,7 +18,7 @@ pub(super) fn arrange(mut lines: Vec<Line>) -> Vec<Line> {
         line.stroke = if index < palette { Stroke::Solid } else { Stroke::Dashed };
     }
     lines.retain(|line| !line.is_empty());
-    if lines.len() <= MOST_LINES {
+    if lines.len() <= MAX_LINES {
         return lines;
     }
     let (mut outliers, others) = take_outliers(lines);
@@ -61,8 +61,8 @@ fn take_outliers(lines: Vec<Line>) -> (Vec<Line>, Vec<Line>) {
 
     let level = median(&mut medians.into_iter().flatten().collect::<Vec<f64>>()).unwrap_or(0.0);
     let typical = strays.get(strays.len() / 2).map_or(0.0, |(stray, _)| *stray);
-    let limit = (typical * STRAY_FACTOR).max(level.abs() * LEAST_STRAY);
-    let count = strays.iter().take(MOST_OUTLIERS).take_while(|(stray, _)| *stray > limit).count();
+    let limit = (typical * STRAY_FACTOR).max(level.abs() * MIN_STRAY);
+    let count = strays.iter().take(MAX_OUTLIERS).take_while(|(stray, _)| *stray > limit).count();
     let mut outliers: Vec<Line> = strays.into_iter().map(|(_, line)| line).collect();
     let others = outliers.split_off(count);
     (outliers, others)

@@ -6,9 +6,10 @@ use jiff::tz::TimeZone;
 
 use super::cadence::skipped_steps;
 use super::panel::{Form, Given, Panel, Trace};
-use super::{Certainty, Chart, Line, Shape, Stroke, crowd, span};
+use super::{Certainty, Chart, Line, Shape, Stroke, crowd};
 use crate::query::{Group, Table};
 use crate::signal::{Millis, Signal, Value};
+use crate::text::span;
 
 /// What a panel is drawn from. The tables have the same steps.
 #[derive(Clone, Copy)]
@@ -104,10 +105,7 @@ impl Drawer<'_> {
         if self.panel.form == Form::StackedMeans {
             // An engine may have a timing that it never fills. The other timings then stand in for it.
             let is_filled = |signal: &&Signal| {
-                whole
-                    .raw_overall(**signal)
-                    .and_then(Value::as_distribution)
-                    .is_some_and(|all| all.count() > 0)
+                whole.raw_overall(**signal).and_then(Value::as_histogram).is_some_and(|all| all.count() > 0)
             };
             let filled =
                 self.panel.traces_for(&self.signals.iter().filter(is_filled).copied().collect(), whole);
@@ -123,7 +121,7 @@ impl Drawer<'_> {
             let mut buckets = steps
                 .iter()
                 .flatten()
-                .filter_map(Value::as_distribution)
+                .filter_map(Value::as_histogram)
                 .flat_map(|step| &step.buckets)
                 .peekable();
             let only_means = buckets.peek().is_some()
@@ -176,7 +174,7 @@ impl Drawer<'_> {
 
     fn heatmap(self, drawing: &mut Drawing, traces: &[Trace], whole: &Group) {
         let steps = source(whole, &traces[0]).map_or(&[][..], |signal| whole.raw(signal));
-        let distributions = steps.iter().map(|step| step.as_ref()?.as_distribution().cloned());
+        let distributions = steps.iter().map(|step| step.as_ref()?.as_histogram().cloned());
         drawing.chart.shape = Shape::Heatmap(distributions.collect());
         drawing.chart.lines = traces.iter().map(|trace| self.line(&trace.label, trace, whole)).collect();
         drawing.remarks.push(format!("how many fall in each bucket, per {}", span(self.step)));
@@ -241,14 +239,14 @@ fn source(group: &Group, trace: &Trace) -> Option<Signal> {
 
 fn observations(group: &Group, trace: &Trace) -> Vec<u64> {
     let steps = source(group, trace).map_or(&[][..], |signal| group.raw(signal));
-    steps.iter().flatten().filter_map(Value::as_distribution).map(|step| step.count()).collect()
+    steps.iter().flatten().filter_map(Value::as_histogram).map(|step| step.count()).collect()
 }
 
 fn message(chart: &Chart, lead: &Trace, whole: &Group) -> Option<&'static str> {
     let is_mixed = || {
         whole
             .raw_overall(Signal::MixedReplicas)
-            .and_then(Value::as_level)
+            .and_then(Value::as_gauge)
             .is_some_and(|mixed| mixed.highest > 0.0)
     };
     if !chart.is_empty() {

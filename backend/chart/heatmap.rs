@@ -4,14 +4,14 @@ use super::Colour;
 use super::axis::Axis;
 use super::canvas::{Point, path};
 use super::layers::{Layer, Paint};
-use crate::signal::Distribution;
+use crate::signal::Histogram;
 
 /// Buckets are snapped to these, so that the very narrow ones of exact timings stay visible.
 const ROWS: usize = 72;
 const SHADES: [f32; 7] = [0.12, 0.24, 0.38, 0.53, 0.68, 0.84, 1.0];
 
 /// The values that the axis must hold. The open-ended buckets at either end get some room too.
-pub(super) fn extent(steps: &[Option<Distribution>]) -> impl Iterator<Item = f64> {
+pub(super) fn extent(steps: &[Option<Histogram>]) -> impl Iterator<Item = f64> {
     let buckets = steps.iter().flatten().flat_map(|distribution| &distribution.buckets);
     buckets.flat_map(|bucket| {
         let low = if bucket.low > 0.0 { bucket.low } else { bucket.high / 2.0 };
@@ -20,7 +20,7 @@ pub(super) fn extent(steps: &[Option<Distribution>]) -> impl Iterator<Item = f64
     })
 }
 
-pub(super) fn layers(steps: &[Option<Distribution>], y: &Axis) -> Vec<Layer> {
+pub(super) fn layers(steps: &[Option<Histogram>], y: &Axis) -> Vec<Layer> {
     let columns: Vec<[u64; ROWS]> = steps.iter().map(|step| column(step.as_ref(), y)).collect();
     let most = columns.iter().flatten().copied().max().unwrap_or(0) as f64;
     // By the square root, or the tail would vanish beside the busiest bucket.
@@ -45,7 +45,7 @@ pub(super) fn layers(steps: &[Option<Distribution>], y: &Axis) -> Vec<Layer> {
     cells.into_iter().zip(SHADES).filter(|(cells, _)| !cells.is_empty()).map(layer).collect()
 }
 
-fn column(distribution: Option<&Distribution>, y: &Axis) -> [u64; ROWS] {
+fn column(distribution: Option<&Histogram>, y: &Axis) -> [u64; ROWS] {
     let row = |value: f64| (y.share(value) * ROWS as f64).round() as usize;
     let mut counts = [0_u64; ROWS];
     for bucket in distribution.iter().flat_map(|distribution| &distribution.buckets) {

@@ -7,7 +7,7 @@ use super::{Chart, Colour, Line, Shape, Stroke, heatmap};
 /// A bar's share of its step's width.
 const BAR_WIDTH: f64 = 0.72;
 /// The least share of the plot's height that a bar takes, so that one error among thousands shows.
-const LEAST_BAR: f64 = 0.008;
+const MIN_BAR: f64 = 0.008;
 
 pub(super) struct Layer {
     pub colour: Colour,
@@ -139,7 +139,7 @@ impl Painter<'_> {
         let bar = |(&x, edges): (&f64, &Option<(f64, f64)>)| {
             let (low, high) = edges.filter(|(low, high)| high > low)?;
             let bottom = self.y.share(low);
-            Some(((x - half, bottom), (x + half, self.y.share(high).max(bottom + LEAST_BAR))))
+            Some(((x - half, bottom), (x + half, self.y.share(high).max(bottom + MIN_BAR))))
         };
         let bars: Vec<(Point, Point)> = self.xs.iter().zip(stratum).filter_map(bar).collect();
         self.add(Paint::Fill(0.9), |pen| bars.into_iter().for_each(|(from, to)| pen.rectangle(from, to)));

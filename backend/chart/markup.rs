@@ -6,8 +6,8 @@ use askama::Template;
 
 use super::model::{XAxis, printable, shortened};
 use super::plot::Plot;
-use super::unit::significant;
 use super::{Chart, Line, Scale, Shape, Stroke};
+use crate::text::significant;
 
 #[derive(Template)]
 #[template(path = "chart/figure.html")]

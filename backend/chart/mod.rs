@@ -16,7 +16,6 @@ mod panel;
 mod panels;
 mod plot;
 mod sparkline;
-mod unit;
 
 pub use crowd::median;
 pub use drawing::{Choices, Drawing, Material, observation_noun, observations_needed};
@@ -24,7 +23,6 @@ pub use model::{Certainty, Chart, Colour, Line, Mark, Scale, Shape, Span, Stroke
 pub use panel::{Form, Given, Panel, gives};
 pub use panels::{Area, SECTIONS, Section, custom_panel};
 pub use sparkline::sparkline;
-pub use unit::{Unit, counted, span, thousands};
 
 use crate::query::Column;
 

@@ -2,8 +2,8 @@
 
 use jiff::tz::TimeZone;
 
-use super::Unit;
-use crate::signal::{Distribution, UnixMs};
+use crate::signal::{Histogram, UnixMs};
+use crate::text::Unit;
 
 #[derive(Clone, Debug)]
 pub struct Chart {
@@ -47,7 +47,7 @@ pub enum Shape {
     /// Events in each step, stacked in the same way.
     Bars,
     /// A distribution for each step. The lines then only feed the tooltip.
-    Heatmap(Vec<Option<Distribution>>),
+    Heatmap(Vec<Option<Histogram>>),
 }
 
 impl Chart {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Colour, Stroke, Unit, column};
+use super::{Colour, Stroke, column};
 use crate::query::{Column, Group, signals_of};
 use crate::signal::Across;
 use crate::signal::Signal;
+use crate::text::Unit;
 
 /// Every signal that an endpoint's sources give.
 pub type Given = BTreeSet<Signal>;

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use super::Colour::{Amber, Grey, Indigo, Pink, Red, Sky, Teal};
-use super::Unit::{self, *};
 use super::panel::{Form, Panel, Trace, When};
 use crate::query::Column;
 use crate::signal::Signal;
+use crate::text::Unit::{self, *};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Area {

@@ -12,7 +12,7 @@ use super::{Chart, Scale, Shape, Tone, canvas, heatmap};
 use crate::signal::TimeRange;
 
 /// With more marks than this, each is a notch instead of a line across the plot.
-const MOST_FULL_MARKS: usize = 10;
+const MAX_FULL_MARKS: usize = 10;
 /// A target far above the data would flatten them, so the axis stretches only this far for one.
 const TARGET_REACH: f64 = 5.0;
 /// How many times a line's own height the scale grows to hold the period that it is compared with.
@@ -49,7 +49,7 @@ impl Plot {
             layers: layers(chart, &x, &y),
             annotations: annotations(chart, &x),
             targets: targets.map(|target| (percent(1.0 - y.share(target.y)), target.label.clone())).collect(),
-            notches: chart.marks.len() > MOST_FULL_MARKS,
+            notches: chart.marks.len() > MAX_FULL_MARKS,
             x,
             y,
         }

@@ -5,9 +5,10 @@ use askama::Template;
 use super::axis::Axis;
 use super::cadence::skipped_steps;
 use super::layers::{Layer, layers};
-use super::{Chart, Colour, Line, Scale, Stroke, Unit, canvas};
+use super::{Chart, Colour, Line, Scale, Stroke, canvas};
 use crate::query::{Column, Group};
 use crate::signal::Millis;
+use crate::text::Unit;
 
 #[derive(Template)]
 #[template(path = "chart/sparkline.svg")]

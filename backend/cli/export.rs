@@ -8,7 +8,7 @@ use crate::query::{Context, Export, Format, Params, Query};
 use crate::signal::{EndpointId, History, UnixMs};
 use crate::store::{Open, Store};
 
-const MOST_NAMES_SUGGESTED: usize = 10;
+const MAX_NAMES_SUGGESTED: usize = 10;
 
 /// Write an endpoint's history to standard output as CSV
 #[derive(clap::Args)]
@@ -76,7 +76,7 @@ async fn find_endpoint(store: &Store, name: &str) -> Result<EndpointId> {
     }
     let endpoints = store.endpoints().await?;
     let names: Vec<String> =
-        endpoints.iter().take(MOST_NAMES_SUGGESTED).map(|known| format!("{:?}", known.name)).collect();
+        endpoints.iter().take(MAX_NAMES_SUGGESTED).map(|known| format!("{:?}", known.name)).collect();
     if names.is_empty() {
         bail!("there is no endpoint named {name:?}, nor any other in this data folder; check --data");
     }

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::output;
-use crate::chart::counted;
 use crate::collect::recording::{BadLine, Reader, Scrape};
 use crate::collect::replay::{Opening, Replayed};
 use crate::config::EndpointName;
 use crate::signal::{Origin, TimeRange, UnixMs};
 use crate::store::{Open, Store};
+use crate::text::counted;
 use crate::{dialect, remote, watch};
 
 const BAD_LINES_SHOWN: usize = 10;

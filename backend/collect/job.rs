@@ -233,8 +233,8 @@ impl Job {
 /// Also true while replicas are mixed, which only fresh connections can show to have ended.
 fn shows_restart(interval: &Interval) -> bool {
     interval.values.iter().any(|(key, value)| match key.signal {
-        Signal::Restarts => value.as_count().is_some_and(|count| count.increase > 0.0),
-        Signal::MixedReplicas => value.as_level().is_some_and(|level| level.highest > 0.0),
+        Signal::Restarts => value.as_counter().is_some_and(|count| count.increase > 0.0),
+        Signal::MixedReplicas => value.as_gauge().is_some_and(|level| level.highest > 0.0),
         _ => false,
     })
 }

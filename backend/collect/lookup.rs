@@ -11,7 +11,7 @@ use crate::input::TargetUrl;
 use crate::signal::{Millis, UnixMs};
 
 /// A replica is listed only once it is ready, and loading a large model takes this long.
-const LONGEST_START_UP: Millis = Millis::minutes(30);
+const MAX_START_UP: Millis = Millis::minutes(30);
 
 pub struct Lookup {
     pub discovery: Discovery,
@@ -44,10 +44,7 @@ impl Lookup {
         let before = self.listed.take();
         let absent_at = |url: &TargetUrl| {
             let (watching_since, known) = before.as_ref()?;
-            known
-                .get(&url.to_string())
-                .copied()
-                .unwrap_or(Some((*watching_since).max(now - LONGEST_START_UP)))
+            known.get(&url.to_string()).copied().unwrap_or(Some((*watching_since).max(now - MAX_START_UP)))
         };
         let targets: Vec<_> =
             urls.into_iter().map(|url| (absent_at(&url), url)).map(|(at, url)| (url, at)).collect();

@@ -14,7 +14,7 @@ use crate::signal::Failure;
 
 /// A token is given up this long before it expires, so that none expires on its way.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(40);
-const LONGEST_LIFETIME_S: f64 = 86_400.0;
+const MAX_LIFETIME_S: f64 = 86_400.0;
 
 pub struct AccessToken {
     pub secret: SecretString,
@@ -58,7 +58,7 @@ impl AccessToken {
         })?;
         let stated_s =
             grant.expires_in.and_then(|value| value.as_f64().or_else(|| value.as_str()?.parse().ok()));
-        let lifetime = Duration::try_from_secs_f64(stated_s.unwrap_or(3600.0).min(LONGEST_LIFETIME_S));
+        let lifetime = Duration::try_from_secs_f64(stated_s.unwrap_or(3600.0).min(MAX_LIFETIME_S));
         let lifetime = lifetime.unwrap_or_default();
         Ok(Self {
             secret: grant.access_token,

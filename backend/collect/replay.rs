@@ -10,8 +10,8 @@ use crate::signal::{Append, Facts, Failure, Origin, Role, Sink, TargetId, TimeRa
 /// Waiting for the sink this often keeps memory flat, however long the recording.
 const SCRAPES_PER_FLUSH: u64 = 1000;
 /// How far a recording is read ahead for a good scrape.
-const LONGEST_OPENING: usize = 10_000;
-const LONGEST_OPENING_BYTES: usize = 64 << 20;
+const MAX_OPENING: usize = 10_000;
+const MAX_OPENING_BYTES: usize = 64 << 20;
 
 /// A recording's scrapes up to its first good one, which tell what target it is.
 pub struct Opening {
@@ -35,12 +35,12 @@ impl Opening {
     pub fn read(scrapes: impl Iterator<Item = Scrape>) -> Result<Self> {
         let mut probe = Tracker::new(ReadOptions::default(), None, Facts::default());
         let (mut read, mut bytes, mut setup_problem) = (Vec::new(), 0, None);
-        for scrape in scrapes.take(LONGEST_OPENING) {
+        for scrape in scrapes.take(MAX_OPENING) {
             let problem = probe.observe(&scrape.response()).problem;
             setup_problem = problem.filter(|problem| problem.failure == Failure::Setup);
             bytes += scrape.body.len();
             read.push(scrape);
-            if probe.facts().dialect.is_some() || bytes > LONGEST_OPENING_BYTES {
+            if probe.facts().dialect.is_some() || bytes > MAX_OPENING_BYTES {
                 break;
             }
         }

@@ -27,7 +27,7 @@ const FRESH_CONNECTIONS: u32 = 6;
 const SCRAPES_PER_CONNECTION: u32 = 30;
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(600);
+const MAX_BACK_OFF: Duration = Duration::from_secs(600);
 
 pub struct Scraper {
     fetcher: Result<Fetcher, Problem>,
@@ -93,9 +93,9 @@ impl Scraper {
         let replies = read.unwrap_or_else(|_| Err(problem::timed_out(timeout)))?;
         match replies.iter().find(|reply| reply.status == StatusCode::TOO_MANY_REQUESTS) {
             Some(refusal) => {
-                let wait = refusal.retry_after.unwrap_or(self.back_off).min(LONGEST_BACK_OFF);
+                let wait = refusal.retry_after.unwrap_or(self.back_off).min(MAX_BACK_OFF);
                 self.resume_at = Some(Instant::now() + wait);
-                self.back_off = (self.back_off * 2).min(LONGEST_BACK_OFF);
+                self.back_off = (self.back_off * 2).min(MAX_BACK_OFF);
             }
             None => self.back_off = FIRST_BACK_OFF,
         }

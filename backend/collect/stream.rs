@@ -18,7 +18,7 @@ use crate::signal::UnixMs;
 /// Polling goes on regardless, so reconnecting need not be eager: it spends the users' rate limit.
 const RECONNECT_AFTER: Duration = Duration::from_secs(5);
 const RETRY_MISSING_AFTER: Duration = Duration::from_secs(300);
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+const MAX_SILENCE: Duration = Duration::from_secs(60);
 const QUEUED_EVENTS: usize = 256;
 
 /// One event, as its wire text.
@@ -65,7 +65,7 @@ async fn follow(request: RequestBuilder, events: mpsc::Sender<Event>) -> Duratio
     let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("text/event-stream"))]);
     // Snapshots are polled anyway, so ask for as few as the server allows.
     let request = request.headers(accept).query(&[("snapshot_interval_ms", "5000")]);
-    let response = match tokio::time::timeout(LONGEST_SILENCE, request.send()).await {
+    let response = match tokio::time::timeout(MAX_SILENCE, request.send()).await {
         Ok(Ok(response)) if response.status().is_success() => response,
         Ok(Ok(response)) if response.status().is_client_error() => return RETRY_MISSING_AFTER,
         _ => return RECONNECT_AFTER,
@@ -77,7 +77,7 @@ async fn follow(request: RequestBuilder, events: mpsc::Sender<Event>) -> Duratio
         std::future::ready(counted.fetch_add(length, Ordering::Relaxed) < MAX_BODY_BYTES)
     });
     let mut parsed = std::pin::pin!(SseByteStream::new(bounded));
-    while let Ok(Some(Ok(event))) = tokio::time::timeout(LONGEST_SILENCE, parsed.next()).await {
+    while let Ok(Some(Ok(event))) = tokio::time::timeout(MAX_SILENCE, parsed.next()).await {
         unfinished_bytes.store(0, Ordering::Relaxed);
         let Some(data) = event.data else { continue };
         let name = event.event.as_deref().unwrap_or("message");

@@ -7,7 +7,7 @@ use super::rules::errors::Outcomes;
 use super::series::Series;
 use super::{Measure, Objective};
 use crate::query::{Group, Table};
-use crate::signal::{Bucket, Distribution, Millis, Signal};
+use crate::signal::{Bucket, Histogram, Millis, Signal};
 
 /// The error budget is for this long.
 pub const BUDGET_PERIOD: Millis = Millis::days(30);
@@ -73,7 +73,7 @@ impl Tally {
     }
 }
 
-fn latencies<'a>(objective: &Objective, whole: &'a Group, step: usize) -> Option<&'a Distribution> {
+fn latencies<'a>(objective: &Objective, whole: &'a Group, step: usize) -> Option<&'a Histogram> {
     let read = |signal| Series::of(whole, signal).distribution(step);
     let signal = objective.measure.latency()?;
     read(signal).or_else(|| read(Signal::ItlPerToken).filter(|_| signal == Signal::Itl))

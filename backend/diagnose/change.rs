@@ -8,7 +8,7 @@ use crate::signal::{Millis, TimeRange, UnixMs};
 /// A deploy's note and its rolling restart are one change.
 const SAME_CHANGE_WITHIN: Millis = Millis::minutes(10);
 /// Looking for the last change of the server goes back no further than this many.
-const MOST_COMPARED: usize = 8;
+const MAX_COMPARED: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Change {
@@ -74,7 +74,7 @@ impl Timeline {
             let reach = self.reach(change.during);
             Comparison::of(&minutes[from(reach.from)..from(reach.to)], change.during).verdict == Cause::Server
         };
-        let latest = self.0.iter().rev().take(MOST_COMPARED).find(changed_server);
+        let latest = self.0.iter().rev().take(MAX_COMPARED).find(changed_server);
         &minutes[latest.map_or(0, |change| from(change.during.to))..]
     }
 }

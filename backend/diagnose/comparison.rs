@@ -9,18 +9,18 @@ use serde::Serialize;
 use super::attainment::Bounds;
 use super::minute::{Latency, Likeness, Minute, Traffic, reweighted};
 use super::rolling::{Fraction, ratio};
-use super::words;
 use crate::query::Spread;
-use crate::signal::{Distribution, Millis, TimeRange};
+use crate::signal::{Histogram, Millis, TimeRange};
+use crate::text;
 
 /// Each side is this long, at most.
 pub const SIDE: Millis = Millis::HOUR;
 /// The old server's latency at each load is looked up this far back, since a day holds every load.
 pub const REFERENCE: Millis = Millis::DAY;
-const LEAST_REQUESTS: f64 = 50.0;
+const MIN_REQUESTS: f64 = 50.0;
 /// Neighbouring requests are alike, so the interval comes from resampling whole blocks.
 const BLOCK: Millis = Millis::minutes(5);
-const LEAST_BLOCKS: usize = 2;
+const MIN_BLOCKS: usize = 2;
 const RESAMPLINGS: usize = 200;
 /// Smaller changes of latency, and of traffic, are not worth a verdict however certain.
 const NOTABLE_LATENCY: f64 = 0.1;
@@ -105,7 +105,7 @@ impl Comparison {
             effects: Vec::new(),
         };
         let is_thin =
-            |side: &[Minute<'_>]| total(side).requests < LEAST_REQUESTS || blocks(side).len() < LEAST_BLOCKS;
+            |side: &[Minute<'_>]| total(side).requests < MIN_REQUESTS || blocks(side).len() < MIN_BLOCKS;
         if before.is_empty() && after.is_empty() {
             comparison.summary =
                 "Outside cold starts and outages there were no requests, or this source does not count them."
@@ -134,7 +134,7 @@ impl Comparison {
         let moved = |share: f64| {
             format!(
                 "{}% {}",
-                words::number((share.abs() * 100.0).round()),
+                text::number((share.abs() * 100.0).round()),
                 if share > 0.0 { "higher" } else { "lower" }
             )
         };
@@ -149,8 +149,8 @@ impl Comparison {
                      prompts or the server can cause.",
                     effect.latency.title(),
                     moved(share),
-                    words::percent(before),
-                    words::percent(after)
+                    text::percent(before),
+                    text::percent(after)
                 );
                 return (Cause::NotComparable, summary);
             }
@@ -160,8 +160,8 @@ impl Comparison {
                 "At the same load and prompt length, {} is {}: {} against {}.{also}",
                 effect.latency.title(),
                 moved(share),
-                words::seconds(effect.after_mean_s),
-                words::seconds(effect.expected_mean_s)
+                text::seconds(effect.after_mean_s),
+                text::seconds(effect.expected_mean_s)
             );
             return (Cause::Server, summary);
         }
@@ -172,13 +172,13 @@ impl Comparison {
             }
             (Some((effect, share)), traffic) => {
                 let traffic =
-                    words::capitalised(traffic.as_deref().unwrap_or("the mix of load and lengths shifted"));
+                    text::capitalised(traffic.as_deref().unwrap_or("the mix of load and lengths shifted"));
                 (
                     Cause::Traffic,
                     format!("{traffic}, which makes {} {}. {same}", effect.latency.title(), moved(share)),
                 )
             }
-            (None, Some(traffic)) => (Cause::Traffic, format!("{}. {same}", words::capitalised(&traffic))),
+            (None, Some(traffic)) => (Cause::Traffic, format!("{}. {same}", text::capitalised(&traffic))),
             (None, None) => {
                 (Cause::NoClearChange, "Traffic and latency are as they were, within the noise.".to_owned())
             }
@@ -195,7 +195,7 @@ impl Comparison {
         let changes = measures.into_iter().filter_map(|(name, unit, before, after)| {
             let (before, after) = before.zip(after)?;
             ((after / before).max(before / after) >= NOTABLE_TRAFFIC).then(|| {
-                format!("{name} went from {} to {} {unit}", words::number(before), words::number(after))
+                format!("{name} went from {} to {} {unit}", text::number(before), text::number(after))
             })
         });
         changes.reduce(|all, more| format!("{all} and {more}"))
@@ -310,7 +310,7 @@ fn means([reference, before, after]: [Vec<&Vec<Term>>; 3]) -> [Option<[f64; 3]>;
 }
 
 fn p95s([reference, before, after]: [&[Minute<'_>]; 3], latency: Latency) -> [Option<f64>; 3] {
-    let mut usual: BTreeMap<Likeness, Distribution> = BTreeMap::new();
+    let mut usual: BTreeMap<Likeness, Histogram> = BTreeMap::new();
     for (minute, latencies) in reference.iter().filter_map(|minute| Some((minute, minute.latency(latency)?)))
     {
         usual.entry(minute.traffic.likeness()).or_default().merge(latencies);

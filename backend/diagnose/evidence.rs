@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::words;
 use crate::signal::UnixMs;
+use crate::text;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -60,18 +60,18 @@ impl Evidence {
 fn read_number(name: &str, number: f64) -> (String, String) {
     let units = [("_per_s", "/s"), ("_mhz", " MHz"), ("_w", " W"), ("_c", " °C"), ("_times", "×")];
     if let Some((stem, unit)) = units.iter().find_map(|(end, unit)| Some((name.strip_suffix(end)?, unit))) {
-        (label(stem), format!("{}{unit}", words::number(number)))
+        (label(stem), format!("{}{unit}", text::number(number)))
     } else if let Some(stem) = name.strip_suffix("_s") {
-        (label(stem), words::seconds(number))
+        (label(stem), text::seconds(number))
     } else if ["_ratio", "_usage", "_utilization"].iter().any(|end| name.ends_with(end)) {
-        (label(name), words::percent(number))
+        (label(name), text::percent(number))
     } else {
-        (label(name), words::number(number))
+        (label(name), text::number(number))
     }
 }
 
 fn label(name: &str) -> String {
     const INITIALS: [&str; 7] = ["kv", "gpu", "ttft", "itl", "xid", "uuid", "ecc"];
     let word = |word: &str| if INITIALS.contains(&word) { word.to_uppercase() } else { word.to_owned() };
-    words::capitalised(&name.split('_').map(word).collect::<Vec<_>>().join(" "))
+    text::capitalised(&name.split('_').map(word).collect::<Vec<_>>().join(" "))
 }

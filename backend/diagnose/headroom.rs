@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::minute::{Latency, Minute, Traffic};
-use super::{Measure, Objective, words};
+use super::{Measure, Objective};
 use crate::query::Spread;
-use crate::signal::{Distribution, Millis, UnixMs};
+use crate::signal::{Histogram, Millis, UnixMs};
+use crate::text;
 
 /// Each bin's top is this many times its bottom.
 const BIN_FACTOR: f64 = 1.2;
-const LEAST_BIN_TIME: Millis = Millis::minutes(10);
+const MIN_BIN_TIME: Millis = Millis::minutes(10);
 /// An overload is seldom left to run for long, and a queue that grows for this long is proof enough.
-const LEAST_OVERLOAD_TIME: Millis = Millis::minutes(3);
-const LEAST_BIN_REQUESTS: f64 = 100.0;
+const MIN_OVERLOAD_TIME: Millis = Millis::minutes(3);
+const MIN_BIN_REQUESTS: f64 = 100.0;
 /// "Now" is the mean of this long.
 const RECENT: Millis = Millis::minutes(15);
 /// The present kind of traffic is the mean of this long.
@@ -65,7 +66,7 @@ pub struct Headroom {
 struct Gathered {
     traffic: Traffic,
     loads: Vec<f64>,
-    latencies: Distribution,
+    latencies: Histogram,
     queue_growth: f64,
 }
 
@@ -116,8 +117,8 @@ impl Headroom {
     }
 
     pub fn summary(&self) -> String {
-        let rate = |load: f64| format!("{} requests/s", words::number(load));
-        let more = |share: f64| format!("{}%", words::number((share * 100.0).max(0.0).round()));
+        let rate = |load: f64| format!("{} requests/s", text::number(load));
+        let more = |share: f64| format!("{}%", text::number((share * 100.0).max(0.0).round()));
         let (Some(holds), low) = (self.holds_per_s, self.headroom_low) else {
             return "None: it misses its limit even at the lightest load seen.".to_owned();
         };
@@ -197,7 +198,7 @@ fn gather(
 fn finish_bins(gathered: BTreeMap<i32, Gathered>, quantile: f64) -> Vec<LoadBin> {
     let (mut bins, mut thin) = (Vec::new(), Gathered::default());
     for bin in gathered.into_values() {
-        match bin.finish(quantile, LEAST_BIN_TIME) {
+        match bin.finish(quantile, MIN_BIN_TIME) {
             Some(finished) => {
                 bins.push(finished);
                 thin = Gathered::default();
@@ -205,8 +206,7 @@ fn finish_bins(gathered: BTreeMap<i32, Gathered>, quantile: f64) -> Vec<LoadBin>
             None => thin.absorb(bin),
         }
     }
-    let overload =
-        thin.finish(quantile, LEAST_OVERLOAD_TIME).filter(|bin| bin.queue_grows && !bins.is_empty());
+    let overload = thin.finish(quantile, MIN_OVERLOAD_TIME).filter(|bin| bin.queue_grows && !bins.is_empty());
     bins.extend(overload);
     bins
 }
@@ -221,7 +221,7 @@ impl Gathered {
 
     fn finish(&self, quantile: f64, least_time: Millis) -> Option<LoadBin> {
         let traffic = &self.traffic;
-        if traffic.seconds < 0.95 * least_time.as_seconds() || traffic.requests < LEAST_BIN_REQUESTS {
+        if traffic.seconds < 0.95 * least_time.as_seconds() || traffic.requests < MIN_BIN_REQUESTS {
             return None;
         }
         Some(LoadBin {

@@ -11,7 +11,7 @@ use crate::signal::{Millis, TimeRange, UnixMs};
 /// A repeat this soon after an incident cleared reopens it.
 const REOPEN_WITHIN: Millis = Millis::minutes(10);
 /// A fleet's incident names no more replicas than this.
-const MOST_REPLICAS: usize = 50;
+const MAX_REPLICAS: usize = 50;
 
 /// The kinds that explain this one, where both are true of one replica.
 fn causes(kind: IncidentKind) -> &'static [IncidentKind] {
@@ -232,7 +232,7 @@ impl Case {
         *end = None;
         *openings += u32::from(opens);
         let is_new =
-            |target: &&str| replicas.len() < MOST_REPLICAS && replicas.iter().all(|known| known != target);
+            |target: &&str| replicas.len() < MAX_REPLICAS && replicas.iter().all(|known| known != target);
         if let Some(target) = subject.target.filter(is_new) {
             replicas.push(target.to_owned());
         }

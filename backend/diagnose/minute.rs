@@ -8,7 +8,7 @@ use super::rules::errors::Outcomes;
 use super::series::Series;
 use super::{Incident, IncidentKind, Thresholds};
 use crate::query::{Group, Table};
-use crate::signal::{Bucket, Distribution, Millis, Signal, TimeRange, UnixMs};
+use crate::signal::{Bucket, Histogram, Millis, Signal, TimeRange, UnixMs};
 
 /// Minutes are alike within these factors of load and of prompt length.
 const LOAD_FACTOR: f64 = 1.25;
@@ -103,7 +103,7 @@ pub struct Minute<'a> {
     pub restarts: f64,
     pub queued: f64,
     /// In the order of `Latency::ALL`.
-    latencies: [Option<&'a Distribution>; 3],
+    latencies: [Option<&'a Histogram>; 3],
 }
 
 impl<'a> Minute<'a> {
@@ -173,7 +173,7 @@ impl<'a> Minute<'a> {
         })
     }
 
-    pub fn latency(&self, which: Latency) -> Option<&'a Distribution> {
+    pub fn latency(&self, which: Latency) -> Option<&'a Histogram> {
         self.latencies[which as usize]
     }
 
@@ -183,7 +183,7 @@ impl<'a> Minute<'a> {
     }
 }
 
-pub fn mean_of(distribution: &Distribution) -> Fraction {
+pub fn mean_of(distribution: &Histogram) -> Fraction {
     Fraction::weighted(distribution.mean(), distribution.count() as f64)
 }
 
@@ -231,16 +231,16 @@ pub fn settled_minutes<'a>(
 }
 
 /// Merges distributions as if each had the given number of observations.
-pub fn reweighted<'a>(parts: impl IntoIterator<Item = (&'a Distribution, f64)>) -> Distribution {
+pub fn reweighted<'a>(parts: impl IntoIterator<Item = (&'a Histogram, f64)>) -> Histogram {
     /// Counts are whole numbers, so all are scaled up to keep their fractions.
     const SCALE: f64 = 1000.0;
-    let mut merged = Distribution::default();
+    let mut merged = Histogram::default();
     for (part, observations) in parts.into_iter().filter(|(part, _)| part.count() > 0) {
         let weight = SCALE * observations / part.count() as f64;
         let scaled =
             |bucket: &Bucket| Bucket { count: (bucket.count as f64 * weight).round() as u64, ..*bucket };
         let buckets = part.buckets.iter().map(scaled).collect();
-        merged.merge(&Distribution { buckets, sum: part.sum.map(|sum| sum * weight) });
+        merged.merge(&Histogram { buckets, sum: part.sum.map(|sum| sum * weight) });
     }
     merged
 }

@@ -19,7 +19,6 @@ mod roster;
 mod rules;
 mod series;
 pub mod thresholds;
-pub mod words;
 
 pub use alert::{About, Alert, ReceiverKind, Status};
 pub use detector::{Criteria, Detector, Tables};

@@ -5,9 +5,9 @@ use std::fmt;
 use anyhow::{Context, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::words;
 use crate::input::TypedDuration;
 use crate::signal::{Millis, Signal};
+use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -81,7 +81,7 @@ impl fmt::Display for Objective {
         write!(out, "{}% of {}s {promise}", (self.target * 1e8).round() / 1e6, self.measure.noun())?;
         match self.within {
             Some(limit) if limit >= Millis::SECOND => write!(out, " {} s", limit.as_seconds()),
-            Some(limit) => write!(out, " {}", words::span(limit)),
+            Some(limit) => write!(out, " {}", text::span(limit)),
             None => Ok(()),
         }
     }

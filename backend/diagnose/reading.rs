@@ -2,7 +2,7 @@
 
 use super::series::Series;
 use crate::query::Group;
-use crate::signal::{Distribution, Failure, Level, Signal};
+use crate::signal::{Failure, GaugeStats, Histogram, Signal};
 
 const FAILURES: [Failure; 5] =
     [Failure::Dns, Failure::Connection, Failure::Tls, Failure::ServerError, Failure::Timeout];
@@ -18,10 +18,10 @@ pub struct Reading<'a> {
     pub mixed: bool,
     pub asleep: bool,
 
-    pub running: Option<Level>,
-    pub queued: Option<Level>,
-    pub deferred: Option<Level>,
-    pub kv_usage: Option<Level>,
+    pub running: Option<GaugeStats>,
+    pub queued: Option<GaugeStats>,
+    pub deferred: Option<GaugeStats>,
+    pub kv_usage: Option<GaugeStats>,
     pub kv_capacity: Option<f64>,
     pub preemptions: Option<f64>,
 
@@ -37,9 +37,9 @@ pub struct Reading<'a> {
     pub cached_tokens: Option<f64>,
     pub prefill_tokens: Option<f64>,
     pub output_tokens: Option<f64>,
-    pub prompt_lengths: Option<&'a Distribution>,
-    pub uncached_lengths: Option<&'a Distribution>,
-    pub prefill_times: Option<&'a Distribution>,
+    pub prompt_lengths: Option<&'a Histogram>,
+    pub uncached_lengths: Option<&'a Histogram>,
+    pub prefill_times: Option<&'a Histogram>,
 
     pub drafts: Option<f64>,
     pub accepted_tokens: Option<f64>,
@@ -133,7 +133,7 @@ impl<'a> Reading<'a> {
     }
 
     /// Running and queued together, by the given reading of each.
-    pub fn in_flight(&self, pick: impl Fn(&Level) -> f64) -> Option<f64> {
+    pub fn in_flight(&self, pick: impl Fn(&GaugeStats) -> f64) -> Option<f64> {
         [self.running, self.queued].iter().flatten().map(pick).reduce(|sum, gauge| sum + gauge)
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::signal::{Millis, TimeRange, UnixMs};
 
 /// No duration is believed on fewer scrapes.
-pub const LEAST_SCRAPES: u64 = 3;
+pub const MIN_SCRAPES: u64 = 3;
 
 /// A step that holds data.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +36,7 @@ pub struct Pace {
 }
 
 impl Pace {
-    const SHORTEST_GAP: Millis = Millis::seconds(20);
+    const MIN_GAP: Millis = Millis::seconds(20);
 
     pub fn last(&self) -> Option<UnixMs> {
         self.last
@@ -52,7 +52,7 @@ impl Pace {
         let width = end - at;
         let since = self.last.replace(at).map(|last| at - last);
         let usual = std::mem::replace(&mut self.spacing, since.unwrap_or(width));
-        let elapsed = since.filter(|since| *since <= (usual.max(width) * 3).max(Self::SHORTEST_GAP));
+        let elapsed = since.filter(|since| *since <= (usual.max(width) * 3).max(Self::MIN_GAP));
         Moment { at, end, elapsed: elapsed.unwrap_or(width), scrapes, after_gap: elapsed.is_none() }
     }
 }
@@ -91,7 +91,7 @@ impl Streak {
 
     /// Its start, once it has lasted that long.
     pub fn lasted(&self, span: Millis) -> Option<UnixMs> {
-        self.since.filter(|_| self.length >= span && self.scrapes >= LEAST_SCRAPES)
+        self.since.filter(|_| self.length >= span && self.scrapes >= MIN_SCRAPES)
     }
 }
 
@@ -107,7 +107,7 @@ impl<T: Copy + Default + AddAssign> Window<T> {
     /// Adds the value, and forgets what is older than `span`. A span too short for three scrapes is
     /// stretched to hold them.
     pub fn add(&mut self, moment: &Moment, span: Millis, value: T) {
-        let span = span.max(moment.elapsed * LEAST_SCRAPES as i64);
+        let span = span.max(moment.elapsed * MIN_SCRAPES as i64);
         while self.slots.front().is_some_and(|(start, _)| moment.end - *start > span) {
             self.slots.pop_front();
         }

@@ -1,7 +1,7 @@
 //! One signal of a table's group, looked up once and then read by step.
 
 use crate::query::Group;
-use crate::signal::{Count, Distribution, Level, Signal, Value};
+use crate::signal::{CounterDelta, GaugeStats, Histogram, Signal, Value};
 
 /// Empty where the group lacks the signal, so every step reads as "not measured".
 #[derive(Clone, Copy)]
@@ -20,23 +20,23 @@ impl<'a> Series<'a> {
         self.0.get(step)?.as_ref()
     }
 
-    pub fn count(self, step: usize) -> Option<Count> {
-        self.value(step)?.as_count().copied()
+    pub fn count(self, step: usize) -> Option<CounterDelta> {
+        self.value(step)?.as_counter().copied()
     }
 
     pub fn increase(self, step: usize) -> Option<f64> {
         Some(self.count(step)?.increase)
     }
 
-    pub fn level(self, step: usize) -> Option<Level> {
-        self.value(step)?.as_level().copied()
+    pub fn level(self, step: usize) -> Option<GaugeStats> {
+        self.value(step)?.as_gauge().copied()
     }
 
     pub fn mean(self, step: usize) -> Option<f64> {
         Some(self.level(step)?.mean())
     }
 
-    pub fn distribution(self, step: usize) -> Option<&'a Distribution> {
-        self.value(step)?.as_distribution()
+    pub fn distribution(self, step: usize) -> Option<&'a Histogram> {
+        self.value(step)?.as_histogram()
     }
 }

@@ -7,10 +7,12 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::signal::{Count, Interval, Kind, Level, Millis, Role, SeriesKey, Signal, UnixMs, Value};
+use crate::signal::{
+    CounterDelta, GaugeStats, Interval, Kind, Millis, Role, SeriesKey, Signal, UnixMs, Value,
+};
 
 pub const PROVISIONAL_FOR: Millis = Millis::minutes(30);
-pub const MOST_PROVISIONAL_SCRAPES: usize = 8;
+pub const MAX_PROVISIONAL_SCRAPES: usize = 8;
 const MIXED_FOR: Millis = Millis::minutes(30);
 const BOUNCES_THAT_PROVE_MIXING: usize = 3;
 const BOUNCE_WINDOW: Millis = Millis::minutes(10);
@@ -211,11 +213,11 @@ impl Continuity {
         let restarts = f64::from(matches!(course, Course::Restarted { .. }));
         values.push((
             SeriesKey::whole(Signal::Restarts),
-            Value::Count(Count { increase: restarts, covered: gap }),
+            Value::Counter(CounterDelta { increase: restarts, covered: gap }),
         ));
         values.push(mixed_level(self.is_mixed()));
 
-        let is_level = |(key, _): &(SeriesKey, Value)| key.signal.kind() == Kind::Level;
+        let is_level = |(key, _): &(SeriesKey, Value)| key.signal.kind() == Kind::Gauge;
         if self.is_mixed() {
             values.retain(is_level);
         } else {
@@ -282,7 +284,7 @@ impl Continuity {
         if !proves_mixing && !matches!(course, Course::Resumed { .. }) {
             // A third process in a row may be a third replica.
             let is_still_doubtful =
-                course == Course::Restarted { doubtful: true } && self.held.len() < MOST_PROVISIONAL_SCRAPES;
+                course == Course::Restarted { doubtful: true } && self.held.len() < MAX_PROVISIONAL_SCRAPES;
             return if is_still_doubtful { Vec::new() } else { self.release() };
         }
         let never_stored = self.release();
@@ -306,14 +308,17 @@ pub fn is_too_much(total: f64, span: Millis) -> bool {
 pub fn up(role: Role, is_up: bool) -> Vec<(SeriesKey, Value)> {
     let signals: &[_] =
         if role == Role::Replica { &[Signal::Up, Signal::Replicas] } else { &[Signal::ExporterUp] };
-    signals.iter().map(|signal| (SeriesKey::whole(*signal), Value::Level(Level::of(is_up.into())))).collect()
+    signals
+        .iter()
+        .map(|signal| (SeriesKey::whole(*signal), Value::Gauge(GaugeStats::of(is_up.into()))))
+        .collect()
 }
 
 fn mixed_level(is_mixed: bool) -> (SeriesKey, Value) {
-    (SeriesKey::whole(Signal::MixedReplicas), Value::Level(Level::of(is_mixed.into())))
+    (SeriesKey::whole(Signal::MixedReplicas), Value::Gauge(GaugeStats::of(is_mixed.into())))
 }
 
 fn work_in(values: &[(SeriesKey, Value)]) -> f64 {
     let main = values.iter().filter(|(key, _)| key.signal.is_main_counter());
-    main.filter_map(|(_, value)| value.as_count()).map(|count| count.increase).sum()
+    main.filter_map(|(_, value)| value.as_counter()).map(|count| count.increase).sum()
 }

@@ -12,7 +12,7 @@ use super::{
     MAX_BODY_BYTES, MAX_GPUS, MAX_JSON_BYTES, MAX_MODELS, Problem, ReadOptions, RecentRequest, Response,
     known,
 };
-use crate::signal::{Count, Facts, Interval, Millis, Role, SeriesKey, Signal, UnixMs, Value};
+use crate::signal::{CounterDelta, Facts, Interval, Millis, Role, SeriesKey, Signal, UnixMs, Value};
 
 /// The first byte of a checkpoint. Raise it with any change to the types inside `Memory`.
 const CHECKPOINT_VERSION: u8 = 1;
@@ -264,7 +264,7 @@ impl Tracker {
         let mut values = self.health(Health { at, is_up: false, from_snapshot });
         if !values.is_empty() {
             let kind = SeriesKey::with_part(Signal::FailedScrapes, problem.failure.name().into());
-            values.push((kind, Value::Count(Count { increase: 1.0, covered })));
+            values.push((kind, Value::Counter(CounterDelta { increase: 1.0, covered })));
             for (key, _) in &values {
                 self.facts_changed |= self.facts.signals.insert(key.signal);
             }

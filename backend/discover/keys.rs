@@ -13,7 +13,7 @@ use crate::signal::Millis;
 
 const FILE_REFRESH: Millis = Millis::seconds(2);
 const NETWORK_REFRESH: Millis = Millis::seconds(10);
-const SHORTEST_REFRESH: Millis = Millis(100);
+const MIN_REFRESH: Millis = Millis(100);
 
 /// The keys of one `[[endpoint.discover]]` table that say where to look.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -59,7 +59,7 @@ impl Discovery {
         };
         let usual = if keys.file.is_some() { FILE_REFRESH } else { NETWORK_REFRESH };
         let refresh = keys.refresh.map_or(usual, |typed| typed.0);
-        ensure!(refresh >= SHORTEST_REFRESH, "`refresh` must be at least {SHORTEST_REFRESH}");
+        ensure!(refresh >= MIN_REFRESH, "`refresh` must be at least {MIN_REFRESH}");
         Ok(Self { source, refresh })
     }
 }

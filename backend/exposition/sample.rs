@@ -8,7 +8,7 @@ use super::Labels;
 use super::labels::parse_braces;
 
 /// Seconds reach this in the year 5138, and milliseconds passed it in 1973.
-const LEAST_MILLISECONDS: f64 = 1e11;
+const MIN_MILLISECONDS: f64 = 1e11;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SyntaxError {
@@ -78,7 +78,7 @@ impl Measurement {
     /// The unit is told by size, since servers and proxies do not always label their format rightly.
     pub fn unix_ms(&self) -> Option<i64> {
         let written = self.timestamp.filter(|time| *time > 0.0)?;
-        Some(if written < LEAST_MILLISECONDS { (written * 1000.0).round() } else { written } as i64)
+        Some(if written < MIN_MILLISECONDS { (written * 1000.0).round() } else { written } as i64)
     }
 }
 

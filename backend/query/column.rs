@@ -5,27 +5,10 @@ use std::sync::Arc;
 use super::formula::Formula;
 use super::{BadQuery, vocabulary};
 use crate::signal::{Signal, Split};
+use crate::text::Unit;
 
 /// The most names that `columns` may list.
-const MOST_FIELDS: usize = 500;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Unit {
-    /// A plain number: of requests, events or replicas, or a custom series.
-    Number,
-    PerSecond,
-    Seconds,
-    /// From 0 to 1.
-    Share,
-    Tokens,
-    TokensPerSecond,
-    TokensPerJoule,
-    Bytes,
-    Cores,
-    Celsius,
-    Watts,
-    Megahertz,
-}
+const MAX_FIELDS: usize = 500;
 
 /// When a column is given without being asked for by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,8 +110,8 @@ impl Field {
 /// Reads `columns`. `time` comes first and the key after it, unless they are named elsewhere.
 pub(super) fn parse_fields(names: &str, by: Option<Split>) -> Result<Vec<Field>, BadQuery> {
     let names: Vec<&str> = names.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
-    if names.len() > MOST_FIELDS {
-        return Err(BadQuery(format!("columns lists {} names; list at most {MOST_FIELDS}", names.len())));
+    if names.len() > MAX_FIELDS {
+        return Err(BadQuery(format!("columns lists {} names; list at most {MAX_FIELDS}", names.len())));
     }
     let mut fields: Vec<Field> = Vec::new();
     for name in names {

@@ -11,7 +11,7 @@ use super::group::Scope;
 use super::{Field, Format, Group, Query, Table, format_time, vocabulary};
 
 /// Far more than anything here is measured to, and few enough to hide a float's last-digit noise.
-const LEAST_OF_TWELVE_DIGITS: f64 = 1e11;
+const MIN_OF_TWELVE_DIGITS: f64 = 1e11;
 
 /// A spreadsheet runs a cell that begins with one of these, quoted or not.
 const FORMULA_STARTS: [char; 11] = ['=', '+', '-', '@', '\t', '\r', '\n', '＝', '＋', '－', '＠'];
@@ -141,6 +141,6 @@ pub(super) fn json_number(cell: Option<f64>) -> Json {
 fn rounded(number: f64) -> f64 {
     // Larger powers of ten are not exact as floats.
     let mut scales = std::iter::successors(Some(1.0), |scale| Some(scale * 10.0)).take(22);
-    let scale = scales.find(|scale| number.abs() * scale >= LEAST_OF_TWELVE_DIGITS).unwrap_or(1e22);
+    let scale = scales.find(|scale| number.abs() * scale >= MIN_OF_TWELVE_DIGITS).unwrap_or(1e22);
     (number * scale).round() / scale
 }

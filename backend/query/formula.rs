@@ -2,7 +2,7 @@
 
 use super::Percentile;
 use super::group::{Group, Scope};
-use crate::signal::{Distribution, Label, Level, Signal, Value};
+use crate::signal::{GaugeStats, Histogram, Label, Signal, Value};
 
 /// One figure of a step's value.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,7 +89,7 @@ impl Formula {
                     Figure::Count => of_value(count),
                     Figure::PerSecond => group.rates(series, scope),
                     Figure::Mean => of_value(mean),
-                    Figure::Highest => of_value(|value| value.as_level().map(|level| level.highest)),
+                    Figure::Highest => of_value(|value| value.as_gauge().map(|level| level.highest)),
                     Figure::Percentile(fraction) => of_percentile(fraction, |found| Some(found.estimate)),
                     Figure::LowBound(fraction) => of_percentile(fraction, |found| Some(found.low)),
                     Figure::HighBound(fraction) => of_percentile(fraction, |found| found.high),
@@ -103,12 +103,12 @@ impl Formula {
 }
 
 fn count(value: &Value) -> Option<f64> {
-    let observations = || value.as_distribution().map(|distribution| distribution.count() as f64);
-    value.as_count().map(|count| count.increase).or_else(observations)
+    let observations = || value.as_histogram().map(|distribution| distribution.count() as f64);
+    value.as_counter().map(|count| count.increase).or_else(observations)
 }
 
 fn mean(value: &Value) -> Option<f64> {
-    value.as_level().map(Level::mean).or_else(|| value.as_distribution().and_then(Distribution::mean))
+    value.as_gauge().map(GaugeStats::mean).or_else(|| value.as_histogram().and_then(Histogram::mean))
 }
 
 fn divide(

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::{Column, Percentile, Spread};
-use crate::signal::{self, Count, Distribution, Label, Millis, Signal, Value};
+use crate::signal::{self, CounterDelta, Histogram, Label, Millis, Signal, Value};
 
 /// A rolling window is widened until it typically holds this many observations.
 const WINDOW_OBSERVATIONS: u64 = 20;
@@ -43,14 +43,15 @@ impl Series {
 
     /// After a replica's failed scrapes, its fleet's next step covers time that earlier steps did too.
     fn overall_rate(&self, step: Millis) -> Option<f64> {
-        let total = *self.values(Scope::Overall).first()?.as_ref()?.as_count()?;
-        let ends =
-            (1..).zip(&self.steps).filter_map(|(end, value)| Some((step * end, value.as_ref()?.as_count()?)));
+        let total = *self.values(Scope::Overall).first()?.as_ref()?.as_counter()?;
+        let ends = (1..)
+            .zip(&self.steps)
+            .filter_map(|(end, value)| Some((step * end, value.as_ref()?.as_counter()?)));
         let (first, last) = ends
             .map(|(end, count)| (end - count.covered, end))
             .reduce(|(first, _), (start, end)| (first.min(start), end))?;
         let span = last - first;
-        Count { covered: if total.covered > span + step * 2 { span } else { total.covered }, ..total }
+        CounterDelta { covered: if total.covered > span + step * 2 { span } else { total.covered }, ..total }
             .per_second()
     }
 
@@ -146,7 +147,7 @@ impl Group {
     /// How many steps a rolling window needs to typically hold 20 of this signal's observations.
     pub fn window_for(&self, signal: Signal) -> usize {
         let counts: Vec<u64> =
-            self.raw(signal).iter().map(|step| distribution(step).map_or(0, Distribution::count)).collect();
+            self.raw(signal).iter().map(|step| distribution(step).map_or(0, Histogram::count)).collect();
         let widest = (self.steps / WINDOWS_PER_RANGE).max(1);
         let mut held = vec![0_u64; counts.len()];
         // "Typically" is in half of the windows that hold any, so that idle nights widen nothing.
@@ -167,7 +168,7 @@ impl Group {
     pub(super) fn rates(&self, series: &Series, scope: Scope) -> Vec<Option<f64>> {
         match scope {
             Scope::EachStep => {
-                series.steps.iter().map(|step| step.as_ref()?.as_count()?.per_second()).collect()
+                series.steps.iter().map(|step| step.as_ref()?.as_counter()?.per_second()).collect()
             }
             Scope::Overall => vec![series.overall_rate(self.step)],
         }
@@ -216,8 +217,8 @@ impl Group {
     }
 }
 
-fn distribution(step: &Option<Value>) -> Option<&Distribution> {
-    step.as_ref()?.as_distribution()
+fn distribution(step: &Option<Value>) -> Option<&Histogram> {
+    step.as_ref()?.as_histogram()
 }
 
 fn merged<'a>(steps: impl IntoIterator<Item = &'a Option<Value>>) -> Option<Value> {

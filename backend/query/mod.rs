@@ -14,7 +14,7 @@ mod table;
 mod time;
 mod vocabulary;
 
-pub use column::{Column, Field, Unit, signals_of};
+pub use column::{Column, Field, signals_of};
 pub use export::{Export, Format};
 pub use group::Group;
 pub use params::Params;

@@ -11,7 +11,7 @@ use crate::input::parse_duration;
 use crate::signal::{Extent, Facts, Millis, Signal, Split, TimeRange, UnixMs};
 
 const DEFAULT_RANGE: Millis = Millis::HOUR;
-const LONGEST_STEP: Millis = Millis::days(36_500);
+const MAX_STEP: Millis = Millis::days(36_500);
 
 /// What the defaults and limits of a question depend on.
 #[derive(Clone, Debug)]
@@ -235,7 +235,7 @@ fn resolve_range(params: &Params, zone: &TimeZone, context: &Context) -> Result<
 
 fn parse_step(text: &str) -> Result<Millis, BadQuery> {
     let step = parse_duration(text).map_err(|error| BadQuery(format!("step: {error}")))?;
-    if step > LONGEST_STEP {
+    if step > MAX_STEP {
         return Err(BadQuery(format!("a step of {text:?} is longer than 100 years; use a shorter one")));
     }
     Ok(step)

@@ -8,7 +8,7 @@ use super::{Context, DEFAULT_STEPS, Field, Format, Query, Table, format_time};
 use crate::signal::{EndpointId, History};
 
 /// With many groups, percentiles mix fewer and longer steps, so that no more rows than this are held.
-const MOST_ROWS_HELD: u64 = 8 * DEFAULT_STEPS;
+const MAX_ROWS_HELD: u64 = 8 * DEFAULT_STEPS;
 
 /// A row, or with a split `{"rows": [...]}`. Percentiles mix the solutions of the query's steps.
 pub async fn summary(
@@ -20,7 +20,7 @@ pub async fn summary(
     let signals = query.signals();
     if query.by.is_some() {
         let survey = Table::read_as_one_step(history, endpoint, &query, &signals).await?;
-        let steps = MOST_ROWS_HELD / survey.groups.len().max(1) as u64;
+        let steps = MAX_ROWS_HELD / survey.groups.len().max(1) as u64;
         if steps <= 1 {
             return Ok(to_json(&query, &survey));
         }

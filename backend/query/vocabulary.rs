@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 
 use super::column::Listed::{self, Always, InJson, Never, WhenMeasured};
 use super::formula::{Figure, Formula};
-use super::{Column, Group, Unit};
+use super::{Column, Group};
 use crate::signal::{Kind, Label, Signal as S};
+use crate::text::Unit;
 
 const PERCENTILES: [(&str, f64); 3] = [("p50", 0.5), ("p95", 0.95), ("p99", 0.99)];
 
@@ -58,10 +59,10 @@ pub(super) fn part_columns(groups: &[Group]) -> Vec<Column> {
 fn part_column(name: &str) -> Option<Column> {
     let parts = || PREFIXES.iter().filter_map(|(prefix, signal)| Some((*signal, name.strip_prefix(prefix)?)));
     let plain = parts().map(|(signal, label)| {
-        let figure = if signal.kind() == Kind::Count { Figure::Count } else { Figure::Mean };
+        let figure = if signal.kind() == Kind::Counter { Figure::Count } else { Figure::Mean };
         Formula::Of(signal, Label::from(label), figure)
     });
-    let rates = parts().filter(|(signal, _)| signal.kind() == Kind::Count).filter_map(|(signal, label)| {
+    let rates = parts().filter(|(signal, _)| signal.kind() == Kind::Counter).filter_map(|(signal, label)| {
         Some(Formula::Of(signal, Label::from(label.strip_suffix("_per_s")?), Figure::PerSecond))
     });
     let unit = if name.ends_with("_per_s") { Unit::PerSecond } else { Unit::Number };
@@ -92,7 +93,7 @@ struct List {
 
 impl List {
     fn health_and_latency(&mut self) {
-        self.add("up", Unit::Share, mean(S::Up).or(mean(S::ExporterUp)));
+        self.add("up", Unit::Ratio, mean(S::Up).or(mean(S::ExporterUp)));
         self.means(Unit::Number, &[S::Replicas]);
         self.counts(Unit::Number, &[S::Restarts]);
         self.distribution(&[S::Ttft], Unit::Seconds);
@@ -119,11 +120,11 @@ impl List {
         self.counts(Unit::Tokens, &[S::PromptTokens, S::CachedTokens, S::PrefillTokens, S::OutputTokens]);
         self.rates(Unit::TokensPerSecond, &[S::PromptTokens, S::CachedTokens, S::PrefillTokens]);
         self.add("output_tokens_per_s", Unit::TokensPerSecond, output_rate);
-        self.add("cache_hit_ratio", Unit::Share, hit_ratio);
+        self.add("cache_hit_ratio", Unit::Ratio, hit_ratio);
         self.counts(Unit::Tokens, &[S::CachedTokensDevice, S::CachedTokensHost, S::CachedTokensStorage]);
 
         self.means(Unit::TokensPerSecond, &[S::ReportedOutputTokensPerS]);
-        self.add("reported_cache_hit_ratio", Unit::Share, reported_hit_ratio);
+        self.add("reported_cache_hit_ratio", Unit::Ratio, reported_hit_ratio);
         self.means(Unit::Number, &[S::ReportedRetracted]);
         self.counts(Unit::Number, &TOOL_PARSES);
     }
@@ -133,8 +134,8 @@ impl List {
         self.add("running_max", Unit::Number, highest(S::Running));
         self.add("queued_max", Unit::Number, highest(S::Queued));
         self.means(Unit::Number, &[S::ProvisionedConcurrency]);
-        self.means(Unit::Share, &[S::IdleRatio, S::KvCacheUsage]);
-        self.add("kv_cache_usage_max", Unit::Share, highest(S::KvCacheUsage));
+        self.means(Unit::Ratio, &[S::IdleRatio, S::KvCacheUsage]);
+        self.add("kv_cache_usage_max", Unit::Ratio, highest(S::KvCacheUsage));
         self.means(Unit::Tokens, &[S::KvCacheCapacityTokens]);
         self.means(Unit::Bytes, &[S::KvCacheBytes]);
         self.counts(Unit::Number, &[S::Preemptions, S::SpecDrafts]);
@@ -144,15 +145,15 @@ impl List {
         let per_step = accepted().per(count(S::SpecDrafts)).or(mean(S::ReportedSpecAcceptedPerStep));
         let ratio = accepted().share_of(count(S::SpecDraftTokens)).or(mean(S::ReportedSpecAcceptanceRatio));
         self.add("spec_accepted_per_step", Unit::Tokens, per_step);
-        self.add("spec_acceptance_ratio", Unit::Share, ratio);
+        self.add("spec_acceptance_ratio", Unit::Ratio, ratio);
     }
 
     fn hardware(&mut self) {
-        self.means(Unit::Share, &[S::CpuUsage]);
+        self.means(Unit::Ratio, &[S::CpuUsage]);
         self.add("cpu_cores", Unit::Cores, mean(S::CpuCores).or(rate(S::ProcessCpuSeconds)));
-        self.means(Unit::Share, &[S::MemoryUsage]);
+        self.means(Unit::Ratio, &[S::MemoryUsage]);
         self.add("memory_bytes", Unit::Bytes, mean(S::MemoryBytes).or(mean(S::ProcessMemoryBytes)));
-        self.means(Unit::Share, &[S::GpuUtilization, S::GpuMemoryUsage]);
+        self.means(Unit::Ratio, &[S::GpuUtilization, S::GpuMemoryUsage]);
         self.means(Unit::Bytes, &[S::GpuMemoryBytes]);
         self.add("gpu_temperature_c", Unit::Celsius, mean(S::GpuTemperature));
         self.add("gpu_power_w", Unit::Watts, mean(S::GpuPower));
@@ -173,12 +174,12 @@ impl List {
         }
         self.counts(Unit::Number, &[S::RequestsCancelled, S::UntimedRequests]);
         self.means(Unit::Number, &[S::QueuedDeferred]);
-        self.means(Unit::Share, &[S::ExporterUp, S::Asleep, S::MixedReplicas]);
+        self.means(Unit::Ratio, &[S::ExporterUp, S::Asleep, S::MixedReplicas]);
         self.add("process_cpu_cores", Unit::Cores, rate(S::ProcessCpuSeconds));
         self.means(Unit::Bytes, &[S::ProcessMemoryBytes]);
         self.add("gpu_temperature_max_c", Unit::Celsius, highest(S::GpuTemperature));
         self.add("gpu_power_limit_w", Unit::Watts, mean(S::GpuPowerLimit));
-        self.means(Unit::Share, &[S::GpuThrottledThermal, S::GpuThrottledHardware, S::GpuThrottledPowerCap]);
+        self.means(Unit::Ratio, &[S::GpuThrottledThermal, S::GpuThrottledHardware, S::GpuThrottledPowerCap]);
         self.counts(Unit::Number, &[S::GpuXidEvents, S::GpuEccCorrected, S::GpuEccUncorrected]);
         self.add("gpu_last_xid", Unit::Number, highest(S::GpuLastXid));
 

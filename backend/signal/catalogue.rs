@@ -4,9 +4,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    Count,
-    Level,
-    Distribution,
+    Counter,
+    Gauge,
+    Histogram,
 }
 
 /// How the values of different replicas, models or GPUs become one.
@@ -65,117 +65,117 @@ macro_rules! catalogue {
 
 catalogue! {
     /// 1 for a replica's good scrape, 0 for a failed one.
-    Up = "up", Level, Average, Whole;
+    Up = "up", Gauge, Average, Whole;
     /// The same readings as `Up`, added over replicas.
-    Replicas = "replicas", Level, Add, Whole;
+    Replicas = "replicas", Gauge, Add, Whole;
     /// `Up` for a GPU or host exporter, which is no replica.
-    ExporterUp = "exporter_up", Level, Average, Whole;
+    ExporterUp = "exporter_up", Gauge, Average, Whole;
     /// Failed scrapes, by `Failure::name`.
-    FailedScrapes = "failed_scrapes", Count, Add, Name;
-    Restarts = "restarts", Count, Add, Whole;
+    FailedScrapes = "failed_scrapes", Counter, Add, Name;
+    Restarts = "restarts", Counter, Add, Whole;
     /// 1 while one URL answers from several replicas and its counts are withheld.
-    MixedReplicas = "mixed_replicas", Level, Highest, Whole;
+    MixedReplicas = "mixed_replicas", Gauge, Highest, Whole;
     /// Requests that were counted but whose timings were never seen, so percentiles are sampled.
-    UntimedRequests = "untimed_requests", Count, Add, Whole;
+    UntimedRequests = "untimed_requests", Counter, Add, Whole;
     /// 1 while the engine has been put to sleep on purpose.
-    Asleep = "asleep", Level, Average, Whole;
+    Asleep = "asleep", Gauge, Average, Whole;
     /// Whatever moves at every step of the engine, where the token counters do not.
-    Progress = "progress", Count, Add, Whole;
+    Progress = "progress", Counter, Add, Whole;
 
-    Ttft = "ttft", Distribution, Add, Whole;
+    Ttft = "ttft", Histogram, Add, Whole;
     /// One gap per engine output, which may hold several tokens. Never merged with `ItlPerToken`.
-    Itl = "itl", Distribution, Add, Whole;
-    ItlPerToken = "itl_per_token", Distribution, Add, Whole;
-    Tpot = "tpot", Distribution, Add, Whole;
-    E2e = "e2e", Distribution, Add, Whole;
-    QueueTime = "queue_time", Distribution, Add, Whole;
-    PrefillTime = "prefill_time", Distribution, Add, Whole;
-    DecodeTime = "decode_time", Distribution, Add, Whole;
-    PromptLength = "prompt_length", Distribution, Add, Whole;
-    UncachedPromptLength = "uncached_prompt_length", Distribution, Add, Whole;
-    OutputLength = "output_length", Distribution, Add, Whole;
+    Itl = "itl", Histogram, Add, Whole;
+    ItlPerToken = "itl_per_token", Histogram, Add, Whole;
+    Tpot = "tpot", Histogram, Add, Whole;
+    E2e = "e2e", Histogram, Add, Whole;
+    QueueTime = "queue_time", Histogram, Add, Whole;
+    PrefillTime = "prefill_time", Histogram, Add, Whole;
+    DecodeTime = "decode_time", Histogram, Add, Whole;
+    PromptLength = "prompt_length", Histogram, Add, Whole;
+    UncachedPromptLength = "uncached_prompt_length", Histogram, Add, Whole;
+    OutputLength = "output_length", Histogram, Add, Whole;
 
-    RequestsArrived = "requests_arrived", Count, Add, Whole;
-    RequestsCompleted = "requests_completed", Count, Add, Whole;
-    RequestsCancelled = "requests_cancelled", Count, Add, Whole;
-    Requests4xx = "requests_4xx", Count, Add, Whole;
-    Requests5xx = "requests_5xx", Count, Add, Whole;
+    RequestsArrived = "requests_arrived", Counter, Add, Whole;
+    RequestsCompleted = "requests_completed", Counter, Add, Whole;
+    RequestsCancelled = "requests_cancelled", Counter, Add, Whole;
+    Requests4xx = "requests_4xx", Counter, Add, Whole;
+    Requests5xx = "requests_5xx", Counter, Add, Whole;
     /// The 4xx and 5xx replies that are in `RequestsCompleted`, where a source counts them there.
-    ErrorsAmongCompleted = "errors_among_completed", Count, Add, Whole;
+    ErrorsAmongCompleted = "errors_among_completed", Counter, Add, Whole;
     /// Completed requests, by the engine's word for why they ended.
-    FinishReasons = "finish_reasons", Count, Add, Name;
+    FinishReasons = "finish_reasons", Counter, Add, Name;
 
     /// Cached ones included.
-    PromptTokens = "prompt_tokens", Count, Add, Whole;
-    CachedTokens = "cached_tokens", Count, Add, Whole;
-    PrefillTokens = "prefill_tokens", Count, Add, Whole;
-    OutputTokens = "output_tokens", Count, Add, Whole;
-    CachedTokensDevice = "cached_tokens_device", Count, Add, Whole;
-    CachedTokensHost = "cached_tokens_host", Count, Add, Whole;
-    CachedTokensStorage = "cached_tokens_storage", Count, Add, Whole;
+    PromptTokens = "prompt_tokens", Counter, Add, Whole;
+    CachedTokens = "cached_tokens", Counter, Add, Whole;
+    PrefillTokens = "prefill_tokens", Counter, Add, Whole;
+    OutputTokens = "output_tokens", Counter, Add, Whole;
+    CachedTokensDevice = "cached_tokens_device", Counter, Add, Whole;
+    CachedTokensHost = "cached_tokens_host", Counter, Add, Whole;
+    CachedTokensStorage = "cached_tokens_storage", Counter, Add, Whole;
 
-    ReportedOutputTokensPerS = "reported_output_tokens_per_s", Level, Add, Whole;
-    ReportedCacheHitRatio = "reported_cache_hit_ratio", Level, Average, Whole;
-    ReportedRetracted = "reported_retracted", Level, Add, Whole;
+    ReportedOutputTokensPerS = "reported_output_tokens_per_s", Gauge, Add, Whole;
+    ReportedCacheHitRatio = "reported_cache_hit_ratio", Gauge, Average, Whole;
+    ReportedRetracted = "reported_retracted", Gauge, Add, Whole;
     /// With `ReportedCacheQueries`, vLLM's own hit rate.
-    ReportedCacheHits = "reported_cache_hits", Count, Add, Whole;
-    ReportedCacheQueries = "reported_cache_queries", Count, Add, Whole;
+    ReportedCacheHits = "reported_cache_hits", Counter, Add, Whole;
+    ReportedCacheQueries = "reported_cache_queries", Counter, Add, Whole;
     /// Draft tokens accepted per step, the bonus token left out.
-    ReportedSpecAcceptedPerStep = "reported_spec_accepted_per_step", Level, Average, Whole;
-    ReportedSpecAcceptanceRatio = "reported_spec_acceptance_ratio", Level, Average, Whole;
+    ReportedSpecAcceptedPerStep = "reported_spec_accepted_per_step", Gauge, Average, Whole;
+    ReportedSpecAcceptanceRatio = "reported_spec_acceptance_ratio", Gauge, Average, Whole;
 
-    ToolParsesSuccessful = "tool_parses_successful", Count, Add, Whole;
-    ToolParsesMalformed = "tool_parses_malformed", Count, Add, Whole;
-    ToolParsesUnrecognized = "tool_parses_unrecognized", Count, Add, Whole;
-    ToolParsesSkipped = "tool_parses_skipped", Count, Add, Whole;
+    ToolParsesSuccessful = "tool_parses_successful", Counter, Add, Whole;
+    ToolParsesMalformed = "tool_parses_malformed", Counter, Add, Whole;
+    ToolParsesUnrecognized = "tool_parses_unrecognized", Counter, Add, Whole;
+    ToolParsesSkipped = "tool_parses_skipped", Counter, Add, Whole;
 
-    Running = "running", Level, Add, Whole;
-    Queued = "queued", Level, Add, Whole;
+    Running = "running", Gauge, Add, Whole;
+    Queued = "queued", Gauge, Add, Whole;
     /// The share of `Queued` that waits for something other than capacity.
-    QueuedDeferred = "queued_deferred", Level, Add, Whole;
-    Paused = "paused", Level, Add, Whole;
-    ProvisionedConcurrency = "provisioned_concurrency", Level, Add, Whole;
-    IdleRatio = "idle_ratio", Level, Average, Whole;
+    QueuedDeferred = "queued_deferred", Gauge, Add, Whole;
+    Paused = "paused", Gauge, Add, Whole;
+    ProvisionedConcurrency = "provisioned_concurrency", Gauge, Add, Whole;
+    IdleRatio = "idle_ratio", Gauge, Average, Whole;
 
-    KvCacheUsage = "kv_cache_usage", Level, Average, Whole;
-    KvCacheCapacityTokens = "kv_cache_capacity_tokens", Level, Add, Whole;
-    KvCacheBytes = "kv_cache_bytes", Level, Add, Whole;
-    Preemptions = "preemptions", Count, Add, Whole;
+    KvCacheUsage = "kv_cache_usage", Gauge, Average, Whole;
+    KvCacheCapacityTokens = "kv_cache_capacity_tokens", Gauge, Add, Whole;
+    KvCacheBytes = "kv_cache_bytes", Gauge, Add, Whole;
+    Preemptions = "preemptions", Counter, Add, Whole;
 
-    SpecDrafts = "spec_drafts", Count, Add, Whole;
-    SpecDraftTokens = "spec_draft_tokens", Count, Add, Whole;
-    SpecAcceptedTokens = "spec_accepted_tokens", Count, Add, Whole;
+    SpecDrafts = "spec_drafts", Counter, Add, Whole;
+    SpecDraftTokens = "spec_draft_tokens", Counter, Add, Whole;
+    SpecAcceptedTokens = "spec_accepted_tokens", Counter, Add, Whole;
 
     /// The engine's own process. It stands in for `CpuCores` where no host or container is known.
-    ProcessCpuSeconds = "process_cpu_seconds", Count, Add, Whole;
+    ProcessCpuSeconds = "process_cpu_seconds", Counter, Add, Whole;
     /// Stands in for `MemoryBytes` in the same way.
-    ProcessMemoryBytes = "process_memory_bytes", Level, Add, Whole;
-    CpuUsage = "cpu_usage", Level, Average, Whole;
+    ProcessMemoryBytes = "process_memory_bytes", Gauge, Add, Whole;
+    CpuUsage = "cpu_usage", Gauge, Average, Whole;
     /// Cores in use.
-    CpuCores = "cpu_cores", Level, Add, Whole;
-    MemoryUsage = "memory_usage", Level, Average, Whole;
-    MemoryBytes = "memory_bytes", Level, Add, Whole;
+    CpuCores = "cpu_cores", Gauge, Add, Whole;
+    MemoryUsage = "memory_usage", Gauge, Average, Whole;
+    MemoryBytes = "memory_bytes", Gauge, Add, Whole;
 
-    GpuUtilization = "gpu_utilization", Level, Average, Gpu;
-    GpuMemoryUsage = "gpu_memory_usage", Level, Average, Gpu;
-    GpuMemoryBytes = "gpu_memory_bytes", Level, Add, Gpu;
-    GpuTemperature = "gpu_temperature", Level, Highest, Gpu;
-    GpuPower = "gpu_power", Level, Add, Gpu;
-    GpuPowerLimit = "gpu_power_limit", Level, Add, Gpu;
-    GpuClock = "gpu_clock", Level, Average, Gpu;
+    GpuUtilization = "gpu_utilization", Gauge, Average, Gpu;
+    GpuMemoryUsage = "gpu_memory_usage", Gauge, Average, Gpu;
+    GpuMemoryBytes = "gpu_memory_bytes", Gauge, Add, Gpu;
+    GpuTemperature = "gpu_temperature", Gauge, Highest, Gpu;
+    GpuPower = "gpu_power", Gauge, Add, Gpu;
+    GpuPowerLimit = "gpu_power_limit", Gauge, Add, Gpu;
+    GpuClock = "gpu_clock", Gauge, Average, Gpu;
     /// 1 while the GPU is slowed for this reason, so a mean is the share of the time.
-    GpuThrottledThermal = "gpu_throttled_thermal", Level, Highest, Gpu;
-    GpuThrottledHardware = "gpu_throttled_hardware", Level, Highest, Gpu;
-    GpuThrottledPowerCap = "gpu_throttled_power_cap", Level, Highest, Gpu;
-    GpuXidEvents = "gpu_xid_events", Count, Add, Gpu;
+    GpuThrottledThermal = "gpu_throttled_thermal", Gauge, Highest, Gpu;
+    GpuThrottledHardware = "gpu_throttled_hardware", Gauge, Highest, Gpu;
+    GpuThrottledPowerCap = "gpu_throttled_power_cap", Gauge, Highest, Gpu;
+    GpuXidEvents = "gpu_xid_events", Counter, Add, Gpu;
     /// The code of the latest XID event, which stays until the next.
-    GpuLastXid = "gpu_last_xid", Level, Highest, Gpu;
-    GpuEccCorrected = "gpu_ecc_corrected", Count, Add, Gpu;
-    GpuEccUncorrected = "gpu_ecc_uncorrected", Count, Add, Gpu;
+    GpuLastXid = "gpu_last_xid", Gauge, Highest, Gpu;
+    GpuEccCorrected = "gpu_ecc_corrected", Counter, Add, Gpu;
+    GpuEccUncorrected = "gpu_ecc_uncorrected", Counter, Add, Gpu;
 
     /// A series that the user asked for, under the name they gave it.
-    CustomCounter = "custom_counter", Count, Add, Name;
-    CustomGauge = "custom_gauge", Level, Add, Name;
+    CustomCounter = "custom_counter", Counter, Add, Name;
+    CustomGauge = "custom_gauge", Gauge, Add, Name;
 }
 
 impl Signal {
@@ -220,7 +220,7 @@ impl Signal {
         match self {
             Self::Running | Self::Queued | Self::QueuedDeferred | Self::Paused => false,
             Self::FailedScrapes | Self::Restarts | Self::ProcessCpuSeconds => true,
-            _ => matches!(self.kind(), Kind::Level),
+            _ => matches!(self.kind(), Kind::Gauge),
         }
     }
 

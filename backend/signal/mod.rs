@@ -14,4 +14,4 @@ pub use frame::{Extent, Frame, Group, Read, Split};
 pub use interval::{Interval, Label, SeriesKey};
 pub use ports::{Append, EndpointId, History, Origin, Registration, Sink, TargetId, Unavailable};
 pub use time::{Millis, TimeRange, UnixMs};
-pub use value::{Bucket, Count, Distribution, Level, Value};
+pub use value::{Bucket, CounterDelta, GaugeStats, Histogram, Value};

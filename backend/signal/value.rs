@@ -6,12 +6,12 @@ use super::Millis;
 
 /// How much a counter rose, and over how long.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Count {
+pub struct CounterDelta {
     pub increase: f64,
     pub covered: Millis,
 }
 
-impl Count {
+impl CounterDelta {
     pub fn merge(&mut self, later: &Self) {
         self.increase += later.increase;
         self.covered += later.covered;
@@ -25,14 +25,14 @@ impl Count {
 
 /// One or more readings of a gauge.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Level {
+pub struct GaugeStats {
     pub sum: f64,
     pub readings: u64,
     pub lowest: f64,
     pub highest: f64,
 }
 
-impl Level {
+impl GaugeStats {
     pub fn of(reading: f64) -> Self {
         Self { sum: reading, readings: 1, lowest: reading, highest: reading }
     }
@@ -63,19 +63,19 @@ pub struct Bucket {
 /// different layouts merge without loss: their buckets simply overlap. A source that gives only a
 /// mean has one bucket from zero to infinity. No buckets means "measured, and nothing happened".
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Distribution {
+pub struct Histogram {
     pub buckets: Vec<Bucket>,
     /// `None` when any of the observations came without a usable sum.
     pub sum: Option<f64>,
 }
 
-impl Default for Distribution {
+impl Default for Histogram {
     fn default() -> Self {
         Self { buckets: Vec::new(), sum: Some(0.0) }
     }
 }
 
-impl Distribution {
+impl Histogram {
     pub fn count(&self) -> u64 {
         self.buckets.iter().fold(0, |total, bucket| total.saturating_add(bucket.count))
     }
@@ -112,39 +112,39 @@ impl Distribution {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Value {
-    Count(Count),
-    Level(Level),
-    Distribution(Distribution),
+    Counter(CounterDelta),
+    Gauge(GaugeStats),
+    Histogram(Histogram),
 }
 
 impl Value {
     /// Merges another stretch of time of the same series, whose kind is therefore the same.
     pub fn merge(&mut self, later: &Self) {
         match (self, later) {
-            (Self::Count(ours), Self::Count(theirs)) => ours.merge(theirs),
-            (Self::Level(ours), Self::Level(theirs)) => ours.merge(theirs),
-            (Self::Distribution(ours), Self::Distribution(theirs)) => ours.merge(theirs),
+            (Self::Counter(ours), Self::Counter(theirs)) => ours.merge(theirs),
+            (Self::Gauge(ours), Self::Gauge(theirs)) => ours.merge(theirs),
+            (Self::Histogram(ours), Self::Histogram(theirs)) => ours.merge(theirs),
             _ => {}
         }
     }
 
-    pub fn as_count(&self) -> Option<&Count> {
+    pub fn as_counter(&self) -> Option<&CounterDelta> {
         match self {
-            Self::Count(count) => Some(count),
+            Self::Counter(count) => Some(count),
             _ => None,
         }
     }
 
-    pub fn as_level(&self) -> Option<&Level> {
+    pub fn as_gauge(&self) -> Option<&GaugeStats> {
         match self {
-            Self::Level(level) => Some(level),
+            Self::Gauge(level) => Some(level),
             _ => None,
         }
     }
 
-    pub fn as_distribution(&self) -> Option<&Distribution> {
+    pub fn as_histogram(&self) -> Option<&Histogram> {
         match self {
-            Self::Distribution(distribution) => Some(distribution),
+            Self::Histogram(distribution) => Some(distribution),
             _ => None,
         }
     }

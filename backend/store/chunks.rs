@@ -6,7 +6,7 @@ use sqlx::{Row as _, SqliteConnection, sqlite::SqliteRow};
 use super::block::Block;
 use super::fault::{Fault, sqlite_fault};
 use super::format;
-use super::row::{LONGEST_PERIOD, Span};
+use super::row::{MAX_PERIOD, Span};
 use super::tier::{Horizons, Tier};
 use crate::signal::{Millis, Signal, TargetId, TimeRange, UnixMs};
 
@@ -66,8 +66,8 @@ impl Wanted {
 
     /// The scrapes that can affect the range, which may lie a little outside it.
     pub fn around(range: TimeRange) -> Self {
-        let start = (range.from - LONGEST_PERIOD * 2).floor(Tier::Scrapes.window());
-        Self(vec![[0, start.0, (range.to + LONGEST_PERIOD).0, range.from.0, range.to.0]])
+        let start = (range.from - MAX_PERIOD * 2).floor(Tier::Scrapes.window());
+        Self(vec![[0, start.0, (range.to + MAX_PERIOD).0, range.from.0, range.to.0]])
     }
 }
 

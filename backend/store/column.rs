@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::signal::{Bucket, Count, Distribution, Kind, Level, Millis, Value};
+use crate::signal::{Bucket, CounterDelta, GaugeStats, Histogram, Kind, Millis, Value};
 
 /// Floats hold every count and time exactly. Shared, since many of a block's arrays are identical.
 pub type Array = Arc<Vec<f64>>;
@@ -20,15 +20,15 @@ pub struct Column {
 
 #[derive(Clone, Debug)]
 pub enum Detail {
-    Count {
+    Counter {
         covered: Array,
     },
-    Level {
+    Gauge {
         lowest: Array,
         highest: Array,
     },
     /// Ordered by their edges.
-    Distribution {
+    Histogram {
         buckets: Vec<BucketColumn>,
     },
 }
@@ -44,9 +44,9 @@ impl Column {
     pub fn empty(kind: Kind, rows: usize) -> Self {
         let zeros = || Arc::new(vec![0.0; rows]);
         let detail = match kind {
-            Kind::Count => Detail::Count { covered: zeros() },
-            Kind::Level => Detail::Level { lowest: zeros(), highest: zeros() },
-            Kind::Distribution => Detail::Distribution { buckets: Vec::new() },
+            Kind::Counter => Detail::Counter { covered: zeros() },
+            Kind::Gauge => Detail::Gauge { lowest: zeros(), highest: zeros() },
+            Kind::Histogram => Detail::Histogram { buckets: Vec::new() },
         };
         Self { readings: zeros(), sum: zeros(), detail }
     }
@@ -56,17 +56,18 @@ impl Column {
         let mut column = Self::empty(kind, rows);
         let (readings, sum) = (Arc::make_mut(&mut column.readings), Arc::make_mut(&mut column.sum));
         match &mut column.detail {
-            Detail::Count { covered } => {
+            Detail::Counter { covered } => {
                 let covered = Arc::make_mut(covered);
-                for (row, count) in values.iter().filter_map(|(row, value)| Some((*row, value.as_count()?))) {
+                for (row, count) in values.iter().filter_map(|(row, value)| Some((*row, value.as_counter()?)))
+                {
                     readings[row] = 1.0;
                     sum[row] += count.increase;
                     covered[row] += count.covered.0 as f64;
                 }
             }
-            Detail::Level { lowest, highest } => {
+            Detail::Gauge { lowest, highest } => {
                 let (lowest, highest) = (Arc::make_mut(lowest), Arc::make_mut(highest));
-                for (row, level) in values.iter().filter_map(|(row, value)| Some((*row, value.as_level()?))) {
+                for (row, level) in values.iter().filter_map(|(row, value)| Some((*row, value.as_gauge()?))) {
                     let is_first = readings[row] == 0.0;
                     lowest[row] = if is_first { level.lowest } else { level.lowest.min(lowest[row]) };
                     highest[row] = if is_first { level.highest } else { level.highest.max(highest[row]) };
@@ -74,9 +75,9 @@ impl Column {
                     sum[row] += level.sum;
                 }
             }
-            Detail::Distribution { buckets } => {
+            Detail::Histogram { buckets } => {
                 for (row, value) in
-                    values.iter().filter_map(|(row, value)| Some((*row, value.as_distribution()?)))
+                    values.iter().filter_map(|(row, value)| Some((*row, value.as_histogram()?)))
                 {
                     readings[row] = 1.0;
                     sum[row] += value.sum.unwrap_or(f64::NAN);
@@ -95,8 +96,8 @@ impl Column {
         add(Arc::make_mut(&mut self.sum).as_mut_slice(), &other.sum, moves);
         match (&mut self.detail, &other.detail) {
             (
-                Detail::Level { lowest, highest },
-                Detail::Level { lowest: their_lowest, highest: their_highest },
+                Detail::Gauge { lowest, highest },
+                Detail::Gauge { lowest: their_lowest, highest: their_highest },
             ) => {
                 let (lowest, highest) = (Arc::make_mut(lowest), Arc::make_mut(highest));
                 for &(from, to) in moves.iter().filter(|(from, _)| other.readings[*from] > 0.0) {
@@ -109,10 +110,10 @@ impl Column {
                 }
                 return;
             }
-            (Detail::Count { covered }, Detail::Count { covered: theirs }) => {
+            (Detail::Counter { covered }, Detail::Counter { covered: theirs }) => {
                 add(Arc::make_mut(covered).as_mut_slice(), theirs, moves);
             }
-            (Detail::Distribution { buckets }, Detail::Distribution { buckets: theirs }) => {
+            (Detail::Histogram { buckets }, Detail::Histogram { buckets: theirs }) => {
                 for bucket in theirs {
                     add(counts_of(buckets, bucket.low, bucket.high, readings.len()), &bucket.counts, moves);
                 }
@@ -135,19 +136,19 @@ impl Column {
         let total = |array: &Array| array[rows.clone()].iter().fold(0.0, |total, number| total + number);
         let sum = total(&self.sum);
         match &self.detail {
-            Detail::Count { covered } => {
-                Value::Count(Count { increase: sum, covered: Millis(total(covered) as i64) })
+            Detail::Counter { covered } => {
+                Value::Counter(CounterDelta { increase: sum, covered: Millis(total(covered) as i64) })
             }
-            Detail::Level { lowest, highest } => {
+            Detail::Gauge { lowest, highest } => {
                 let measured = || rows.clone().filter(|row| self.readings[*row] > 0.0);
-                Value::Level(Level {
+                Value::Gauge(GaugeStats {
                     sum,
                     readings: total(&self.readings) as u64,
                     lowest: measured().map(|row| lowest[row]).fold(f64::INFINITY, f64::min),
                     highest: measured().map(|row| highest[row]).fold(f64::NEG_INFINITY, f64::max),
                 })
             }
-            Detail::Distribution { buckets } => {
+            Detail::Histogram { buckets } => {
                 let mut occupied = Vec::new();
                 for BucketColumn { low, high, counts } in buckets {
                     let count = total(counts);
@@ -155,10 +156,7 @@ impl Column {
                         occupied.push(Bucket { low: *low, high: *high, count: count as u64 });
                     }
                 }
-                Value::Distribution(Distribution {
-                    buckets: occupied,
-                    sum: Some(sum).filter(|sum| !sum.is_nan()),
-                })
+                Value::Histogram(Histogram { buckets: occupied, sum: Some(sum).filter(|sum| !sum.is_nan()) })
             }
         }
     }

@@ -14,10 +14,10 @@ use super::tier::Horizons;
 use crate::signal::{EndpointId, Millis, TimeRange, UnixMs};
 
 /// One replica with its exporters is read directly, up to this many targets in all.
-pub const MOST_TARGETS_WITHOUT_FLEET: usize = 8;
+pub const MAX_TARGETS_WITHOUT_FLEET: usize = 8;
 
 pub fn is_needed(replicas: usize, targets: usize) -> bool {
-    replicas > 1 || targets > MOST_TARGETS_WITHOUT_FLEET
+    replicas > 1 || targets > MAX_TARGETS_WITHOUT_FLEET
 }
 
 /// Gives the endpoint a fleet if it now needs one, with all that it has stored marked stale.

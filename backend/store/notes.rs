@@ -6,7 +6,7 @@ use super::Store;
 use crate::signal::{EndpointId, TimeRange, UnixMs};
 
 /// The most notes that one read gives. The newest are kept.
-const MOST_NOTES: i64 = 10_000;
+const MAX_NOTES: i64 = 10_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Note {
@@ -41,7 +41,7 @@ impl Store {
         .bind(endpoint.0)
         .bind(range.from.0)
         .bind(range.to.0)
-        .bind(MOST_NOTES)
+        .bind(MAX_NOTES)
         .fetch_all(self.readers())
         .await?;
         Ok(rows.into_iter().rev().map(|(id, time, text)| Note { id, time: UnixMs(time), text }).collect())

@@ -18,7 +18,7 @@ use super::fault::{Fault, fault_of};
 pub const DATABASE_FILE: &str = "inferscope.db";
 const SERVER_LOCK_FILE: &str = "server.lock";
 const UPKEEP_LOCK_FILE: &str = "upkeep.lock";
-const MOST_READERS: u32 = 4;
+const MAX_READERS: u32 = 4;
 /// How long to wait for another process's transaction.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -90,7 +90,7 @@ impl Database {
             }
             writer = Some(pool);
         }
-        let readers = pool(MOST_READERS).connect_with(options(&file).read_only(true)).await?;
+        let readers = pool(MAX_READERS).connect_with(options(&file).read_only(true)).await?;
         Ok(Self { folder: folder.to_owned(), readers, writer, server_lock })
     }
 

@@ -9,7 +9,7 @@ use crate::signal::{EndpointId, Facts, TargetId, UnixMs};
 
 /// While nothing can be written, about this many rows wait (some 20 MB), or a few for each target.
 const BACKLOG_ROWS: usize = 4000;
-const FEWEST_ROWS_PER_TARGET: usize = 4;
+const MIN_ROWS_PER_TARGET: usize = 4;
 
 /// One target's appends.
 pub struct Pending {
@@ -57,6 +57,6 @@ impl Pending {
 pub type Batch = BTreeMap<TargetId, Pending>;
 
 pub fn bound(backlog: &mut Batch) {
-    let most = (BACKLOG_ROWS / backlog.len().max(1)).max(FEWEST_ROWS_PER_TARGET);
+    let most = (BACKLOG_ROWS / backlog.len().max(1)).max(MIN_ROWS_PER_TARGET);
     backlog.values_mut().for_each(|pending| pending.shrink_to(most));
 }

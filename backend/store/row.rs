@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::signal::{
-    Across, Interval, Kind, Label, Level, Millis, SeriesKey, Signal, TimeRange, UnixMs, Value,
+    Across, GaugeStats, Interval, Kind, Label, Millis, SeriesKey, Signal, TimeRange, UnixMs, Value,
 };
 
 /// Assumed until a target's second scrape shows better.
 pub const DEFAULT_PERIOD: Millis = Millis::seconds(5);
 /// Scrapes further apart than this are a gap, not a rhythm.
-pub const LONGEST_PERIOD: Millis = Millis::minutes(10);
+pub const MAX_PERIOD: Millis = Millis::minutes(10);
 /// A replacing interval that is no scrape of its own is a minute that the source has summed up.
 const REVISION_PERIOD: Millis = Millis::MINUTE;
 
@@ -114,14 +114,14 @@ pub fn to_millionths(number: f64) -> f64 {
 /// Rounds what is stored rounded, and refuses what would poison every sum that it entered.
 fn make_storable(signal: Signal, value: &mut Value) -> bool {
     match (signal.kind(), value) {
-        (Kind::Count, Value::Count(count)) => {
+        (Kind::Counter, Value::Counter(count)) => {
             if signal == Signal::ProcessCpuSeconds {
                 count.increase = to_millionths(count.increase);
             }
             count.increase.is_finite()
         }
-        (Kind::Level, Value::Level(level)) => level.readings > 0 && level.sum.is_finite(),
-        (Kind::Distribution, Value::Distribution(distribution)) => {
+        (Kind::Gauge, Value::Gauge(level)) => level.readings > 0 && level.sum.is_finite(),
+        (Kind::Histogram, Value::Histogram(distribution)) => {
             distribution.sum = distribution.sum.filter(|sum| sum.is_finite()).map(to_millionths);
             true
         }
@@ -139,8 +139,8 @@ fn total_of_models(models: &mut [(Key, Value)]) -> Option<(Key, Value)> {
     for (_, other) in others {
         add_simultaneous(&mut total, other, series.signal.across());
     }
-    if let (Value::Level(level), Across::Average) = (&mut total, series.signal.across()) {
-        *level = Level::of(level.mean() / models.len() as f64);
+    if let (Value::Gauge(level), Across::Average) = (&mut total, series.signal.across()) {
+        *level = GaugeStats::of(level.mean() / models.len() as f64);
     }
     models.iter_mut().for_each(|(key, _)| key.scope = Scope::Model);
     Some((Key { series, scope: Scope::Total }, total))
@@ -148,14 +148,14 @@ fn total_of_models(models: &mut [(Key, Value)]) -> Option<(Key, Value)> {
 
 fn add_simultaneous(total: &mut Value, other: &Value, across: Across) {
     match (total, other) {
-        (Value::Count(total), Value::Count(other)) => {
+        (Value::Counter(total), Value::Counter(other)) => {
             total.increase += other.increase;
             total.covered = total.covered.max(other.covered);
         }
-        (Value::Level(total), Value::Level(other)) if across == Across::Highest => {
-            *total = Level::of(total.mean().max(other.mean()));
+        (Value::Gauge(total), Value::Gauge(other)) if across == Across::Highest => {
+            *total = GaugeStats::of(total.mean().max(other.mean()));
         }
-        (Value::Level(total), Value::Level(other)) => *total = Level::of(total.mean() + other.mean()),
+        (Value::Gauge(total), Value::Gauge(other)) => *total = GaugeStats::of(total.mean() + other.mean()),
         (total, other) => total.merge(other),
     }
 }
@@ -207,7 +207,7 @@ impl Rhythm {
     /// Two gaps must agree before the period changes, so jitter, an outage or a clock step leaves it be.
     fn observe(&mut self, at: UnixMs) {
         let gap = self.last.replace(at).map(|last| at - last);
-        let Some(gap) = gap.filter(|gap| *gap > Millis::ZERO && *gap <= LONGEST_PERIOD) else { return };
+        let Some(gap) = gap.filter(|gap| *gap > Millis::ZERO && *gap <= MAX_PERIOD) else { return };
         let near = |other: Millis| (gap - other).0.abs() * 10 <= other.0;
         if self.period.is_none_or(|period| !near(period) && self.last_gap.is_some_and(near)) {
             self.period = Some(two_digits(gap));

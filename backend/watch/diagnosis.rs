@@ -8,7 +8,7 @@ use crate::signal::{EndpointId, Extent, History, Millis, Origin, Signal, Split, 
 use crate::store::{EndpointInfo, Store, TargetInfo};
 
 /// The most steps of replicas and GPUs that are in memory at once.
-const MOST_CELLS: usize = 6000;
+const MAX_CELLS: usize = 6000;
 /// Further behind than this, the scrape interval may have changed, or there may be nothing to read.
 const SURVEY_FROM: Millis = Millis::minutes(10);
 
@@ -89,7 +89,7 @@ impl Diagnosis {
             };
             for (stretch, step) in stretches {
                 while let Some(step) = step.filter(|_| self.judged_until < stretch.to) {
-                    let steps = (MOST_CELLS / roster.size().max(1)).max(3) as i64;
+                    let steps = (MAX_CELLS / roster.size().max(1)).max(3) as i64;
                     let to = (self.judged_until + step * steps).floor(step).min(stretch.to);
                     let tables =
                         read(brief, TimeRange::new(self.judged_until, to), step, &roster, &criteria).await?;
@@ -132,14 +132,14 @@ async fn survey(brief: &Brief<'_>, range: TimeRange) -> Result<Vec<(TimeRange, O
     if empty_until > range.from {
         return Ok(vec![(TimeRange::new(range.from, empty_until), None)]);
     }
-    let hours = (MOST_CELLS / brief.targets.len().max(1) / 10).clamp(1, 24) as i64;
+    let hours = (MAX_CELLS / brief.targets.len().max(1) / 10).clamp(1, 24) as i64;
     let range =
         TimeRange::new(range.from, range.to.min(range.from.floor(Millis::HOUR) + Millis::hours(hours)));
     let query = Query { by: Some(Split::Replica), ..Query::new(range, Millis::MINUTE) };
     let table = Table::read(brief.history, brief.endpoint.id, &query, &[Signal::Up]).await?;
     let scrapes = |index: usize| {
         let levels = table.groups.iter().filter_map(|group| group.raw(Signal::Up).get(index)?.as_ref());
-        levels.filter_map(Value::as_level).map(|up| up.readings).max().unwrap_or(0)
+        levels.filter_map(Value::as_gauge).map(|up| up.readings).max().unwrap_or(0)
     };
     let minutes: Vec<(TimeRange, u64)> =
         table.steps().enumerate().map(|(index, step)| (step, scrapes(index))).collect();

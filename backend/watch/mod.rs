@@ -24,11 +24,11 @@ use crate::diagnose::{ConfiguredObjective, Thresholds};
 use crate::signal::UnixMs;
 use crate::store::Store;
 
-const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MIN_PAUSE: Duration = Duration::from_secs(5);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// The pause is this many times as long as the round before it, which caps our share of a core.
 const PAUSE_PER_WORK: u32 = 30;
-const LONGEST_STOP: Duration = Duration::from_secs(2);
+const MAX_STOP: Duration = Duration::from_secs(2);
 
 /// The config file's part in diagnosis and alerts, with its secrets read.
 #[derive(Clone, Debug, Default)]
@@ -95,13 +95,13 @@ impl Watcher {
     /// Whatever it has no time to store is found again at the next start.
     pub async fn stop(self) {
         self.stop.cancel();
-        tokio::time::timeout(LONGEST_STOP, AbortOnDropHandle::new(self.rounds)).await.ok();
+        tokio::time::timeout(MAX_STOP, AbortOnDropHandle::new(self.rounds)).await.ok();
     }
 }
 
 async fn run_rounds(app: App, thresholds: watch::Receiver<Arc<Thresholds>>, stop: CancellationToken) {
     let mut followers = Followers::default();
-    let mut pause = SHORTEST_PAUSE;
+    let mut pause = MIN_PAUSE;
     let rounds = async {
         loop {
             tokio::time::sleep(pause).await;
@@ -109,7 +109,7 @@ async fn run_rounds(app: App, thresholds: watch::Receiver<Arc<Thresholds>>, stop
             if let Err(error) = followers.round(&app, &thresholds, UnixMs::now()).await {
                 tracing::warn!("cannot look for incidents just now: {error:#}");
             }
-            pause = (started.elapsed() * PAUSE_PER_WORK).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            pause = (started.elapsed() * PAUSE_PER_WORK).clamp(MIN_PAUSE, MAX_PAUSE);
         }
     };
     stop.run_until_cancelled(rounds).await;

@@ -16,7 +16,7 @@ use crate::store::EndpointInfo;
 /// A first look at an endpoint goes back this far, which is enough for the baselines.
 const FIRST_LOOK: Millis = Millis::DAY;
 /// One slow target holds up the judgement of the others for no longer than this.
-const LONGEST_WAIT: Millis = Millis::minutes(2);
+const MAX_WAIT: Millis = Millis::minutes(2);
 /// Data take this long to travel from a collector to a remote store's queries.
 const REMOTE_DELAY: Millis = Millis::seconds(20);
 /// Databricks publishes a minute some time after it has ended.
@@ -42,7 +42,7 @@ impl Settled {
         let is_paused = health.paused || (!health.targets.is_empty() && running.clone().next().is_none());
         let each = running.map(|target| match target.dialect.as_deref() {
             Some("databricks") => now - DATABRICKS_DELAY,
-            _ => target.last_scrape.unwrap_or_default().max(now - LONGEST_WAIT),
+            _ => target.last_scrape.unwrap_or_default().max(now - MAX_WAIT),
         });
         Self { until: each.min().unwrap_or(now).min(now), is_resting: is_paused || health.scaled_to_zero }
     }

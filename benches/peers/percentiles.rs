@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::Result;
 use inferscope::dialect::{ReadOptions, Tracker};
 use inferscope::query::Spread;
-use inferscope::signal::{Distribution, Facts, Millis, Signal, UnixMs};
+use inferscope::signal::{Facts, Histogram, Millis, Signal, UnixMs};
 
 use crate::history::response;
 use crate::report::{Report, milliseconds_since, quantile};
@@ -18,14 +18,14 @@ const STEP: Millis = Millis::seconds(10);
 pub fn run(report: &mut Report) -> Result<()> {
     let mut replica = BusyReplica::new(&recorded_bodies()?, 0)?;
     let mut tracker = Tracker::new(ReadOptions::default(), None, Facts::default());
-    let (mut body, mut steps): (_, Vec<Distribution>) = Default::default();
+    let (mut body, mut steps): (_, Vec<Histogram>) = Default::default();
     for at in (0..=360).map(|step| UnixMs(0) + STEP * step) {
         replica.advance(at, STEP)?;
         replica.write_body(&mut body)?;
         let values =
             tracker.observe(&response(at, &body)).intervals.into_iter().flat_map(|interval| interval.values);
         let latencies = values.filter(|(key, _)| LATENCIES.contains(&key.signal));
-        steps.extend(latencies.filter_map(|(_, value)| value.as_distribution().cloned()));
+        steps.extend(latencies.filter_map(|(_, value)| value.as_histogram().cloned()));
     }
     let round = |_| {
         let start = Instant::now();

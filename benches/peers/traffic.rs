@@ -18,7 +18,7 @@ pub const INTERVAL: Millis = Millis::seconds(5);
 const DRAWS: f64 = 25.0;
 
 /// For a long gap between scrapes, each draw counts several times.
-const MOST_DRAWS: f64 = 300.0;
+const MAX_DRAWS: f64 = 300.0;
 
 /// The bodies of the `vllm-overload` recording, up to its restart.
 pub fn recorded_bodies() -> Result<Vec<String>> {
@@ -106,7 +106,7 @@ impl BusyReplica {
     pub fn advance(&mut self, at: UnixMs, spacing: Millis) -> Result<()> {
         let wave = 1.0 + 0.75 * (TAU * at.0 as f64 / Millis::DAY.0 as f64).sin();
         let scrapes = spacing.as_seconds() / INTERVAL.as_seconds();
-        let repeats = (DRAWS * wave * scrapes / MOST_DRAWS).ceil();
+        let repeats = (DRAWS * wave * scrapes / MAX_DRAWS).ceil();
         let draws = self.random.sample(Poisson::new(DRAWS * wave * scrapes / repeats)?) as usize;
         for series in self.series.iter_mut().filter(|series| matches!(series.rule, Rule::Add | Rule::Average))
         {

@@ -9,9 +9,9 @@ import { readPlot, stepAt } from "./plot.js";
 import { tooltip } from "./tooltip.js";
 
 /** A press that moves less than this is a click. */
-const LEAST_DRAG_PX = 8;
+const MIN_DRAG_PX = 8;
 /** A zoom keeps at least this many steps, so that there is still a line to see. */
-const LEAST_STEPS = 2;
+const MIN_STEPS = 2;
 /** "Zoom in here" keeps this share of the range on either side. */
 const ZOOM_REACH = 0.125;
 
@@ -37,10 +37,10 @@ const canZoom = (area) => Boolean(area.closest("#view"));
 function zoom(area, ...shares) {
   const plot = readPlot(area);
   const [first, last] = shares.map((share) => stepAt(plot, share)).sort((one, other) => one - other);
-  const start = Math.max(0, Math.min(first, plot.xs.length - LEAST_STEPS));
+  const start = Math.max(0, Math.min(first, plot.xs.length - MIN_STEPS));
   const address = here();
   address.searchParams.set("from", formatInstant(plot.edges[start]));
-  address.searchParams.set("to", formatInstant(plot.edges[Math.min(Math.max(last + 1, start + LEAST_STEPS), plot.xs.length)]));
+  address.searchParams.set("to", formatInstant(plot.edges[Math.min(Math.max(last + 1, start + MIN_STEPS), plot.xs.length)]));
   address.searchParams.delete("step");
   go(address.href.replaceAll("%3A", ":"));
 }
@@ -78,7 +78,7 @@ document.addEventListener("pointerdown", ({ target, button, clientX: x, pointerT
 
 document.addEventListener("pointermove", ({ target, clientX: x, pointerType }) => {
   if (press) {
-    press.isDrag ||= Math.abs(x - press.x) >= LEAST_DRAG_PX;
+    press.isDrag ||= Math.abs(x - press.x) >= MIN_DRAG_PX;
     const { area, isDrag } = press;
     if (isDrag) point({ area, share: shareAt(area, x), anchor: shareAt(area, press.x) });
   } else if (!pointing?.actions && target instanceof Element) {
@@ -91,7 +91,7 @@ document.addEventListener("pointerup", ({ clientX: x }) => {
   if (!press) return;
   const { area, x: start, isDrag, unpins } = press;
   press = undefined;
-  if (Math.abs(x - start) >= LEAST_DRAG_PX) zoom(area, shareAt(area, start), shareAt(area, x));
+  if (Math.abs(x - start) >= MIN_DRAG_PX) zoom(area, shareAt(area, start), shareAt(area, x));
   else if (isDrag || unpins) point({ area, share: shareAt(area, x) });
   else pin(area, shareAt(area, x));
 });

@@ -9,7 +9,7 @@ const RETRY_MS = { first: 500, longest: 30_000 };
 /** The server sends something every few seconds, so a socket that is silent this long is dead. */
 const SILENCE_MS = 30_000;
 /** Figures that change faster than this cannot be read. */
-const LEAST_REDRAW_GAP_MS = 500;
+const MIN_REDRAW_GAP_MS = 500;
 
 /** @type {WebSocket | undefined} */
 let socket;
@@ -98,7 +98,7 @@ function receive(edits) {
 }
 
 function redraw() {
-  timers.redraw = isDrawn ? 0 : setTimeout(redraw, LEAST_REDRAW_GAP_MS);
+  timers.redraw = isDrawn ? 0 : setTimeout(redraw, MIN_REDRAW_GAP_MS);
   if (isDrawn || isHeld()) return;
   isDrawn = true;
   showView(parse(html));

@@ -8,7 +8,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::Gathered;
-use crate::signal::{Count, GpuFacts, Label, Millis, SeriesKey, Signal, Value};
+use crate::signal::{CounterDelta, GpuFacts, Label, Millis, SeriesKey, Signal, Value};
 
 const THROTTLING: [(Signal, ThrottleReasons); 3] = [
     (
@@ -82,7 +82,7 @@ impl Watched<'_> {
     /// Each call can fail alone, and loses only its own field.
     fn sample(&mut self, covered: Millis, into: &mut Gathered) {
         let codes = self.new_xids();
-        let count = |increase: u64| Value::Count(Count { increase: increase as f64, covered });
+        let count = |increase: u64| Value::Counter(CounterDelta { increase: increase as f64, covered });
         let key = |signal| SeriesKey::with_part(signal, self.gpu.part.clone());
         for (signal, reading) in levels(&self.device) {
             into.add_level(key(signal), reading);
@@ -151,7 +151,7 @@ mod xid {
     use nvml_wrapper::{Device, EventSet, Nvml};
 
     /// A failing GPU can raise events without end.
-    const MOST_PER_SAMPLE: usize = 1000;
+    const MAX_PER_SAMPLE: usize = 1000;
 
     pub struct Listener<'nvml>(Option<EventSet<'nvml>>);
 
@@ -164,7 +164,7 @@ mod xid {
         /// The code of each event since the last call; `None` where the driver reports none.
         pub fn drain(&self) -> Option<Vec<u64>> {
             let set = self.0.as_ref()?;
-            let events = std::iter::from_fn(|| set.wait(0).ok()).take(MOST_PER_SAMPLE);
+            let events = std::iter::from_fn(|| set.wait(0).ok()).take(MAX_PER_SAMPLE);
             let coded = events.filter_map(|event| match event.event_data? {
                 XidError::Value(code) => Some(code),
                 XidError::Unknown => None,

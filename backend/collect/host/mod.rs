@@ -13,7 +13,7 @@ use super::fleet::{LiveEndpoint, Roster};
 use super::job::register;
 use crate::dialect::Selector;
 use crate::signal::{
-    Append, Facts, Interval, Level, Millis, Part, Role, SeriesKey, Signal, Sink, TargetId, UnixMs, Value,
+    Append, Facts, GaugeStats, Interval, Millis, Part, Role, SeriesKey, Signal, Sink, TargetId, UnixMs, Value,
 };
 
 const TARGET_KEY: &str = "this-host";
@@ -33,7 +33,7 @@ impl Gathered {
 
     fn add_level(&mut self, key: SeriesKey, reading: Option<f64>) {
         if let Some(reading) = reading.filter(|reading| reading.is_finite()) {
-            self.add(key, Value::Level(Level::of(reading)));
+            self.add(key, Value::Gauge(GaugeStats::of(reading)));
         }
     }
 }

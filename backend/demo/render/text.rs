@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use crate::demo::simulation::Histogram;
+use crate::demo::simulation::SimulatedHistogram;
 
 /// A body whose samples share a prefix, labels and perhaps a timestamp.
 #[derive(Default)]
@@ -31,12 +31,12 @@ impl Text {
         written.expect("a String takes any text");
     }
 
-    pub fn histogram(&mut self, name: &str, histogram: &Histogram) {
+    pub fn histogram(&mut self, name: &str, histogram: &SimulatedHistogram) {
         self.scaled_histogram(name, histogram, 1.0);
     }
 
     /// With its bounds and sum multiplied by `scale`.
-    pub fn scaled_histogram(&mut self, name: &str, histogram: &Histogram, scale: f64) {
+    pub fn scaled_histogram(&mut self, name: &str, histogram: &SimulatedHistogram, scale: f64) {
         let bucket = format!("{name}_bucket");
         let mut below = 0;
         for (bound, count) in histogram.bounds.iter().zip(&histogram.counts) {

@@ -40,14 +40,14 @@ const SGLANG_LENGTH: &[f64] = &[
 const DATABRICKS_LATENCY: &[f64] = &[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 
 #[derive(Clone, Debug)]
-pub struct Histogram {
+pub struct SimulatedHistogram {
     pub bounds: &'static [f64],
     /// One for each bound, and a last one for what lies past them all.
     pub counts: Vec<u64>,
     pub sum: f64,
 }
 
-impl Histogram {
+impl SimulatedHistogram {
     fn new(bounds: &'static [f64]) -> Self {
         Self { bounds, counts: vec![0; bounds.len() + 1], sum: 0.0 }
     }
@@ -102,15 +102,15 @@ pub struct Counters {
     pub request_steps: f64,
     pub accepted_tokens: f64,
     pub idle_s: f64,
-    pub ttft: Histogram,
-    pub itl: Histogram,
-    pub tpot: Histogram,
-    pub e2e: Histogram,
-    pub queue_time: Histogram,
-    pub prefill_time: Histogram,
-    pub prompt_length: Histogram,
-    pub uncached_length: Histogram,
-    pub output_length: Histogram,
+    pub ttft: SimulatedHistogram,
+    pub itl: SimulatedHistogram,
+    pub tpot: SimulatedHistogram,
+    pub e2e: SimulatedHistogram,
+    pub queue_time: SimulatedHistogram,
+    pub prefill_time: SimulatedHistogram,
+    pub prompt_length: SimulatedHistogram,
+    pub uncached_length: SimulatedHistogram,
+    pub output_length: SimulatedHistogram,
 }
 
 impl Counters {
@@ -126,15 +126,15 @@ impl Counters {
             request_steps: 0.0,
             accepted_tokens: 0.0,
             idle_s: 0.0,
-            ttft: Histogram::new(ttft),
-            itl: Histogram::new(token),
-            tpot: Histogram::new(token),
-            e2e: Histogram::new(e2e),
-            queue_time: Histogram::new(queue),
-            prefill_time: Histogram::new(e2e),
-            prompt_length: Histogram::new(length),
-            uncached_length: Histogram::new(length),
-            output_length: Histogram::new(length),
+            ttft: SimulatedHistogram::new(ttft),
+            itl: SimulatedHistogram::new(token),
+            tpot: SimulatedHistogram::new(token),
+            e2e: SimulatedHistogram::new(e2e),
+            queue_time: SimulatedHistogram::new(queue),
+            prefill_time: SimulatedHistogram::new(e2e),
+            prompt_length: SimulatedHistogram::new(length),
+            uncached_length: SimulatedHistogram::new(length),
+            output_length: SimulatedHistogram::new(length),
         }
     }
 }

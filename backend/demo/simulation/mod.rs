@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 
 use arrivals::{Arrivals, Dice, Request, normal};
 use conditions::Conditions;
-pub use counters::{Counters, Histogram, Totals};
+pub use counters::{Counters, SimulatedHistogram, Totals};
 pub use machine::{GPU_POWER_LIMIT_W, Machine};
 pub use replica::{Finished, Replica};
 pub use scenario::{Daily, Engine, Fault, Injection, Scenario, Server, Traffic};

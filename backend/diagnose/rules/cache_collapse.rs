@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::dip::{Change, Dip, Levels, Sample};
 use super::{Engine, Finding, Scene, Verdict, sentences};
-use crate::diagnose::{Evidence, Severity, words};
+use crate::diagnose::{Evidence, Severity};
 use crate::signal::UnixMs;
+use crate::text;
 
 /// From here on, running requests push cached prefixes out.
 const EVICTING_USAGE: f64 = 0.9;
@@ -65,9 +66,9 @@ fn finding(scene: &Scene<'_>, since: UnixMs, now: &Sample, baseline: f64) -> Fin
         summary: format!(
             "The prefix cache serves {} of prompt tokens, down from {}, so each prompt takes {} times the \
              prefill work.",
-            words::percent(share),
-            words::percent(baseline),
-            words::number((1.0 - share) / (1.0 - baseline).max(0.01))
+            text::percent(share),
+            text::percent(baseline),
+            text::number((1.0 - share) / (1.0 - baseline).max(0.01))
         ),
         evidence: Evidence::default()
             .number("cache_hit_ratio", share)

@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnose::rolling::{LEAST_SCRAPES, Moment, fading, ratio, sums};
+use crate::diagnose::rolling::{MIN_SCRAPES, Moment, fading, ratio, sums};
 use crate::signal::{Millis, UnixMs};
 
 /// Readings are judged a minute at a time, or longer until they hold this share of the samples needed.
 const STRETCH: Millis = Millis::MINUTE;
 const STRETCH_SAMPLES: f64 = 0.1;
 /// An idle night between two stretches is not time spent low.
-const LONGEST_STRETCH: Millis = Millis::minutes(5);
+const MAX_STRETCH: Millis = Millis::minutes(5);
 /// After this long, a lower ratio is how things are.
 const NEW_NORMAL_AFTER: Millis = Millis::DAY;
 
@@ -57,7 +57,7 @@ impl Dip {
         let suffices = |sample: &Sample| {
             sample.seconds >= needs.0.as_seconds()
                 && sample.samples >= needs.1
-                && sample.stretches >= LEAST_SCRAPES as f64
+                && sample.stretches >= MIN_SCRAPES as f64
         };
         let baseline = self.baseline.value().filter(|_| suffices(&self.baseline));
         let Levels { low_below, recovered_above } = levels(baseline);
@@ -95,7 +95,7 @@ impl Dip {
         if stretch.seconds < STRETCH.as_seconds() || stretch.samples < samples * STRETCH_SAMPLES {
             return None;
         }
-        let seconds = stretch.seconds.min(LONGEST_STRETCH.as_seconds());
+        let seconds = stretch.seconds.min(MAX_STRETCH.as_seconds());
         let finished = (*start, Sample { seconds, stretches: 1.0, ..*stretch });
         self.stretch = None;
         Some(finished)

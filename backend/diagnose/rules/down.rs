@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, Finding, Scene, Verdict};
 use crate::diagnose::rolling::Streak;
-use crate::diagnose::{Evidence, Severity, words};
-use crate::signal::{Failure, Level, UnixMs};
+use crate::diagnose::{Evidence, Severity};
+use crate::signal::{Failure, GaugeStats, UnixMs};
+use crate::text;
 
 const ANSWERS_TO_CLEAR: u64 = 2;
 
@@ -32,7 +33,7 @@ impl Down {
         self.answering.track(moment, reading.answered > 0);
         if reading.answered > 0 {
             self.last_answer = Some(moment.at);
-            self.in_flight = reading.in_flight(Level::mean);
+            self.in_flight = reading.in_flight(GaugeStats::mean);
             self.asleep = reading.asleep;
         }
 
@@ -51,14 +52,14 @@ impl Down {
         let (cause, remedy) = explain(failure, scene.engine);
         let length = self.failing.length() + scene.moment.elapsed;
         let lost = match self.in_flight.filter(|count| *count >= 1.0) {
-            Some(count) => format!(" It had {} in flight.", words::count(count.round(), "request")),
+            Some(count) => format!(" It had {} in flight.", text::count(count.round(), "request")),
             None => String::new(),
         };
         Finding {
             since,
             severity: Severity::Critical,
             weight: length.as_seconds(),
-            summary: format!("No answer for {}: {cause}.{lost}", words::span(length)),
+            summary: format!("No answer for {}: {cause}.{lost}", text::span(length)),
             evidence: Evidence::default()
                 .text("failure", failure.name())
                 .number("failed_scrapes", self.failing.scrapes() as f64)

@@ -6,9 +6,10 @@ use super::restart::out_of_memory_remedy;
 use super::{Finding, Scene, Verdict, sentences};
 use crate::diagnose::rolling::{Streak, Window, sums};
 use crate::diagnose::series::Series;
-use crate::diagnose::{Evidence, Severity, words};
+use crate::diagnose::{Evidence, Severity};
 use crate::query::Group;
 use crate::signal::{Signal, UnixMs};
+use crate::text;
 
 sums! {
     pub struct Outcomes { server_errors, finished_in_error, completed, }
@@ -96,9 +97,9 @@ impl Errors {
             weight: recent.failed(),
             summary: format!(
                 "{} of requests fail with a server error: {} within {}.",
-                words::percent(share),
-                words::number(recent.failed()),
-                words::span(scene.thresholds.errors.window)
+                text::percent(share),
+                text::number(recent.failed()),
+                text::span(scene.thresholds.errors.window)
             ),
             evidence: Evidence::default()
                 .number("error_ratio", share)

@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Verdict, xid};
-use crate::diagnose::rolling::{Fraction, LEAST_SCRAPES, Moment, Pace, Streak, Window, fading, sums};
+use crate::diagnose::rolling::{Fraction, MIN_SCRAPES, Moment, Pace, Streak, Window, fading, sums};
 use crate::diagnose::series::Series;
-use crate::diagnose::{Evidence, Severity, Thresholds, words};
+use crate::diagnose::{Evidence, Severity, Thresholds};
 use crate::query::Group;
-use crate::signal::{Level, Millis, Signal, TimeRange, UnixMs};
+use crate::signal::{GaugeStats, Millis, Signal, TimeRange, UnixMs};
+use crate::text;
 
 /// Below this utilisation a GPU may lower its clock by itself, as idle stages of a pipeline do.
 const BUSY: f64 = 0.7;
@@ -45,7 +46,7 @@ pub struct GpuReading {
     hardware: Option<f64>,
     power_cap: Option<f64>,
     xid_events: Option<f64>,
-    last_xid: Option<Level>,
+    last_xid: Option<GaugeStats>,
 }
 
 impl GpuReading {
@@ -185,7 +186,7 @@ impl Gpu {
         let recent = self.slowed.total();
         let enough = limits.throttled_ratio * limits.throttled_window.as_seconds();
         match self.slowed.first(|slot| slot.any > 0.0) {
-            Some(since) if recent.any >= enough && recent.readings >= LEAST_SCRAPES as f64 => {
+            Some(since) if recent.any >= enough && recent.readings >= MIN_SCRAPES as f64 => {
                 Verdict::Fires(throttled(scene, since, &recent, usual))
             }
             _ => Verdict::Quiet,
@@ -210,8 +211,8 @@ impl Gpu {
                 "{} runs at {} MHz under load, {} below its peers, and GPUs that share a model wait for the \
                  slowest.",
                 scene.label,
-                words::number(clock),
-                words::percent(loss)
+                text::number(clock),
+                text::percent(loss)
             ),
             evidence: scene.evidence(Evidence::default().number("clock_of_peers_mhz", peers)),
             remedy: "Check its cooling, its power limit and what else runs on it (`nvidia-smi`). If none \
@@ -232,8 +233,8 @@ fn throttled(scene: &GpuScene<'_>, since: UnixMs, recent: &Slowed, usual_mhz: Op
     let share = recent.any / recent.seconds;
     let clocks = scene.reading.clock_mhz.zip(usual_mhz).filter(|(now, usual)| now < usual);
     let lost = clocks
-        .map(|(now, usual)| format!(", to {} MHz from a usual {}", words::number(now), words::number(usual)));
-    let heat = scene.reading.temperature_c.map(|degrees| format!(" It is at {} °C.", words::number(degrees)));
+        .map(|(now, usual)| format!(", to {} MHz from a usual {}", text::number(now), text::number(usual)));
+    let heat = scene.reading.temperature_c.map(|degrees| format!(" It is at {} °C.", text::number(degrees)));
     let evidence = Evidence::default().text("reason", reason).number("throttled_ratio", share);
     Finding {
         since,
@@ -243,7 +244,7 @@ fn throttled(scene: &GpuScene<'_>, since: UnixMs, recent: &Slowed, usual_mhz: Op
         summary: format!(
             "{} is slowed by {reason} {} of the time{}.{}",
             scene.label,
-            words::percent(share),
+            text::percent(share),
             lost.unwrap_or_default(),
             heat.unwrap_or_default()
         ),

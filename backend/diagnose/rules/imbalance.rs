@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, Finding, Scene, Verdict, sentences};
 use crate::diagnose::rolling::{Moment, Streak, median_of_others, sums};
-use crate::diagnose::{Evidence, Severity, Thresholds, words};
-use crate::signal::{Level, UnixMs};
+use crate::diagnose::{Evidence, Severity, Thresholds};
+use crate::signal::{GaugeStats, UnixMs};
+use crate::text;
 
 /// Shares of the time with a queue.
 const QUEUES: f64 = 0.5;
@@ -62,7 +63,7 @@ pub struct Imbalance {
 impl Imbalance {
     pub fn observe(&mut self, scene: &Scene<'_>) {
         let (reading, seconds) = (scene.reading, scene.moment.elapsed.as_seconds());
-        let Some(in_flight) = reading.in_flight(Level::mean) else { return };
+        let Some(in_flight) = reading.in_flight(GaugeStats::mean) else { return };
         if scene.cold || scene.moment.after_gap || reading.asleep {
             return;
         }
@@ -130,8 +131,7 @@ impl Imbalance {
 
 fn finding(since: UnixMs, load: &Load, peers: &Peers, others: f64, engine: Engine) -> Finding {
     let others_arrived = median_of_others(&peers.arrived, load.arrived).unwrap_or_default();
-    let rates =
-        format!("{} requests/s against {}", words::number(load.arrived), words::number(others_arrived));
+    let rates = format!("{} requests/s against {}", text::number(load.arrived), text::number(others_arrived));
     let (cause, remedy) = match load.arrived >= UNEQUAL_ARRIVALS * others_arrived {
         true => ("It is sent more", "Have the router balance on outstanding requests."),
         false => (
@@ -149,8 +149,8 @@ fn finding(since: UnixMs, load: &Load, peers: &Peers, others: f64, engine: Engin
         weight: load.in_flight - others,
         summary: format!(
             "One replica holds {} and queues, while the others typically hold {}. {cause}: {rates}.",
-            words::count(load.in_flight, "request"),
-            words::number(others)
+            text::count(load.in_flight, "request"),
+            text::number(others)
         ),
         evidence: Evidence::default()
             .number("in_flight", load.in_flight)

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, Finding, Scene, Verdict};
 use crate::diagnose::rolling::{Streak, Window, ratio, sums};
-use crate::diagnose::{Evidence, Severity, words};
+use crate::diagnose::{Evidence, Severity};
 use crate::signal::UnixMs;
+use crate::text;
 
 sums! {
     struct Counts { preemptions, finished, prompt_tokens, output_tokens, }
@@ -54,13 +55,13 @@ impl KvPressure {
 
 fn finding(scene: &Scene<'_>, since: UnixMs, recent: &Counts) -> Finding {
     let usage = scene.reading.kv_usage.map(|usage| usage.highest);
-    let fullness = usage.map(|usage| format!(", and is {} full", words::percent(usage))).unwrap_or_default();
+    let fullness = usage.map(|usage| format!(", and is {} full", text::percent(usage))).unwrap_or_default();
     let effect = match recent.preemptions > 0.0 {
         true => format!(
             "{} within {}, against {}",
-            words::count(recent.preemptions, "preemption"),
-            words::span(scene.thresholds.kv_pressure.window),
-            words::count(recent.finished, "completed request")
+            text::count(recent.preemptions, "preemption"),
+            text::span(scene.thresholds.kv_pressure.window),
+            text::count(recent.finished, "completed request")
         ),
         false => "requests queue for room in it".to_owned(),
     };

@@ -6,21 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, Finding, Verdict, sentences};
 use crate::diagnose::minute::{Latency, Likeness, Minute, Settling, Traffic, mean_of, reweighted};
-use crate::diagnose::rolling::LEAST_SCRAPES;
-use crate::diagnose::{Evidence, Severity, Thresholds, thresholds, words};
+use crate::diagnose::rolling::MIN_SCRAPES;
+use crate::diagnose::{Evidence, Severity, Thresholds, thresholds};
 use crate::query::Spread;
-use crate::signal::{Distribution, Millis, UnixMs};
+use crate::signal::{Histogram, Millis, UnixMs};
+use crate::text;
 
 const JUDGED: [Latency; 2] = [Latency::Ttft, Latency::PerToken];
 /// A kind of traffic has a baseline once it holds this many requests.
-const LEAST_REQUESTS: f64 = 30.0;
+const MIN_REQUESTS: f64 = 30.0;
 /// A burst can lift a mean by itself, so this share of the minutes must be slow.
 const SLOW_MINUTES: f64 = 0.8;
 /// That share means little among fewer, as when sparse scrapes give one measured minute in fifteen.
-const LEAST_MINUTES: usize = 10;
+const MIN_MINUTES: usize = 10;
 /// Work heavier than the baseline's by more than this is no longer the same work.
 const HEAVIER: f64 = 1.15;
-const LONGEST_WINDOW: Millis = Millis::hours(2);
+const MAX_WINDOW: Millis = Millis::hours(2);
 /// After this long, the new speed is how things are.
 const NEW_NORMAL_AFTER: Millis = Millis::DAY;
 
@@ -28,7 +29,7 @@ const NEW_NORMAL_AFTER: Millis = Millis::DAY;
 struct Work {
     traffic: Traffic,
     /// In the order of `JUDGED`.
-    latencies: [Distribution; 2],
+    latencies: [Histogram; 2],
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -92,9 +93,9 @@ impl Regression {
         let mut requests: f64 = self.recent.iter().map(|(_, work, _)| work.traffic.requests).sum();
         while let Some((at, oldest, _)) = self.recent.front() {
             let spare = requests - oldest.traffic.requests >= limits.requests * 1.2
-                && self.recent.len() > LEAST_MINUTES
+                && self.recent.len() > MIN_MINUTES
                 && self.recent.get(1).is_some_and(|(next, ..)| now - *next >= limits.after);
-            if !spare && now - *at <= LONGEST_WINDOW.max(limits.after * 2) {
+            if !spare && now - *at <= MAX_WINDOW.max(limits.after * 2) {
                 break;
             }
             requests -= oldest.traffic.requests;
@@ -124,7 +125,7 @@ impl Regression {
         let pairs = self.recent.iter().filter_map(|(at, work, _)| {
             let usual = self.baseline.get(&work.traffic.likeness())?;
             let is_known =
-                usual.traffic.requests >= LEAST_REQUESTS && usual.traffic.windows >= LEAST_SCRAPES as f64;
+                usual.traffic.requests >= MIN_REQUESTS && usual.traffic.windows >= MIN_SCRAPES as f64;
             is_known.then_some((*at, work, usual))
         });
         let matched = Matched(pairs.collect());
@@ -186,7 +187,7 @@ impl Matched<'_> {
         let is_worse = |(now, usual): (f64, f64)| {
             now >= usual * limits.times && now - usual >= least_rise(slowdown.index, limits)
         };
-        self.0.len() >= LEAST_MINUTES
+        self.0.len() >= MIN_MINUTES
             && slowdown.slow_share >= SLOW_MINUTES
             && self.0.first().is_some_and(|(first, ..)| *first == slowdown.since)
             && !self.is_heavier()
@@ -236,8 +237,8 @@ fn finding(slowdown: &Slowdown, traffic: &Traffic, engine: Engine) -> Finding {
         summary: format!(
             "The mean {} is {}, against {} earlier at the same load and prompt length.",
             which.title(),
-            words::seconds(slowdown.mean_s),
-            words::seconds(slowdown.usual_s)
+            text::seconds(slowdown.mean_s),
+            text::seconds(slowdown.usual_s)
         ),
         evidence: Evidence::default()
             .text("latency", which.title())

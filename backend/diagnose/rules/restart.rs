@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, Finding, Scene, Verdict, sentences};
 use crate::diagnose::rolling::{Streak, Window};
-use crate::diagnose::{Evidence, Severity, Thresholds, words};
-use crate::signal::{Level, UnixMs};
+use crate::diagnose::{Evidence, Severity, Thresholds};
+use crate::signal::{GaugeStats, UnixMs};
+use crate::text;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Restart {
@@ -42,7 +43,7 @@ impl Restart {
         }
         self.finished_since += reading.finished();
         self.previous_answer = Some(moment.at);
-        self.previous_in_flight = reading.in_flight(Level::mean);
+        self.previous_in_flight = reading.in_flight(GaugeStats::mean);
         verdict
     }
 
@@ -55,7 +56,7 @@ impl Restart {
             .number("restarts", restarts)
             .number("time_between_answers_s", unseen.map(|unseen| unseen.as_seconds()))
             .number("in_flight_before", lost);
-        let times = format!("{} within {}", words::count(restarts, "time"), words::span(limits.loop_window));
+        let times = format!("{} within {}", text::count(restarts, "time"), text::span(limits.loop_window));
         if open || restarts >= limits.loop_restarts {
             return Verdict::Fires(Finding {
                 since: self.recent.first(|_| true).unwrap_or(at),
@@ -74,7 +75,7 @@ impl Restart {
             false => "The engine restarted".to_owned(),
         };
         if let Some(lost) = lost.filter(|lost| *lost >= 1.0) {
-            summary += &format!(", with {} in flight when last seen", words::count(lost, "request"));
+            summary += &format!(", with {} in flight when last seen", text::count(lost, "request"));
         }
         Verdict::Happened(Finding {
             since: at,

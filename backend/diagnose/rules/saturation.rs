@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, Finding, Scene, Verdict, kv_pressure, sentences};
 use crate::diagnose::rolling::{Fraction, Streak, Window, ratio, sums};
-use crate::diagnose::{Evidence, Severity, words};
+use crate::diagnose::{Evidence, Severity};
 use crate::signal::UnixMs;
+use crate::text;
 
 /// Below this much KV cache in use, a flat running count means that the slots are the limit.
 const MEMORY_IS_FREE: f64 = 0.8;
@@ -107,19 +108,19 @@ fn finding(scene: &Scene<'_>, since: UnixMs, load: &Load) -> Finding {
 
     let queue = format!(
         "Requests queue, {} at a time{}.",
-        words::number(mean.waiting),
-        wait.map(|wait| format!(", for about {} each", words::seconds(wait))).unwrap_or_default()
+        text::number(mean.waiting),
+        wait.map(|wait| format!(", for about {} each", text::seconds(wait))).unwrap_or_default()
     );
     let rates = arrived.zip(completed).map(|(arrived, completed)| {
-        format!("{} requests/s arrive and {} complete.", words::number(arrived), words::number(completed))
+        format!("{} requests/s arrive and {} complete.", text::number(arrived), text::number(completed))
     });
-    let running = words::number(mean.running.round());
+    let running = text::number(mean.running.round());
     let busy = match limit {
         Limit::Slots if running == "1" => "The only slot is busy".to_owned(),
         Limit::Slots => format!("All {running} slots are busy"),
         Limit::Memory | Limit::Compute => format!("About {running} run at once"),
     };
-    let cache = kv_usage.map(|usage| format!(" and the KV cache is {} full", words::percent(usage)));
+    let cache = kv_usage.map(|usage| format!(" and the KV cache is {} full", text::percent(usage)));
     let capacity = format!("{busy}{}.", cache.unwrap_or_default());
     let (limit_name, remedy) = remedy(&limit, scene.engine);
     Finding {

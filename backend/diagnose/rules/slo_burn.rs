@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 use super::{Finding, Verdict};
 use crate::diagnose::attainment::{BUDGET_PERIOD, Tally};
 use crate::diagnose::rolling::{Pace, Window};
-use crate::diagnose::{Evidence, Measure, Objective, Severity, Thresholds, words};
+use crate::diagnose::{Evidence, Measure, Objective, Severity, Thresholds};
 use crate::signal::{Millis, TimeRange, UnixMs};
+use crate::text;
 
 /// A burn rate cannot pass 1 ÷ (1 - target), so a loose objective could otherwise never fire.
-const MOST_BAD_SHARE: f64 = 0.5;
+const MAX_BAD_SHARE: f64 = 0.5;
 
 /// `(long window, short window, severity)`, the fastest first.
 const TIERS: [(Millis, Millis, Severity); 3] = [
@@ -48,7 +49,7 @@ impl SloBurn {
         }
         let rates = [limits.fast, limits.medium, limits.slow];
         let burns = |tier: usize, tally: &Tally| {
-            tally.certainly_bad_share() >= Some((rates[tier] * (1.0 - objective.target)).min(MOST_BAD_SHARE))
+            tally.certainly_bad_share() >= Some((rates[tier] * (1.0 - objective.target)).min(MAX_BAD_SHARE))
         };
         let fires = |tier: &usize| {
             let (long, short) = &self.windows[*tier];
@@ -88,9 +89,9 @@ fn finding(since: UnixMs, objective: &Objective, tier: usize, recent: &Tally) ->
         summary: format!(
             "The objective \u{201c}{objective}\u{201d} is being missed: at least {} were bad over {}, which spends \
              30 days' budget in {}.",
-            words::percent(bad_share),
-            words::span(window),
-            words::seconds(BUDGET_PERIOD.as_seconds() / burn_rate)
+            text::percent(bad_share),
+            text::span(window),
+            text::seconds(BUDGET_PERIOD.as_seconds() / burn_rate)
         ),
         evidence: Evidence::default()
             .number("burn_rate_times", burn_rate)

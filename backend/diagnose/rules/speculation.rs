@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::dip::{Change, Dip, Levels, Sample};
 use super::{Engine, Finding, Scene, Verdict, sentences};
 use crate::diagnose::reading::Reading;
-use crate::diagnose::{Evidence, Severity, words};
+use crate::diagnose::{Evidence, Severity};
 use crate::signal::UnixMs;
+use crate::text;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Speculation(Dip);
@@ -51,7 +52,7 @@ fn accepted_and_steps(reading: &Reading<'_>) -> Option<(f64, f64)> {
 
 fn finding(scene: &Scene<'_>, since: UnixMs, now: &Sample, baseline: Option<f64>) -> Finding {
     let accepted = now.value().unwrap_or_default();
-    let before = baseline.map(|baseline| format!(", down from {}", words::number(baseline)));
+    let before = baseline.map(|baseline| format!(", down from {}", text::number(baseline)));
     let shorten = match scene.engine {
         Engine::Vllm => "Lower `num_speculative_tokens` in `--speculative-config`, or drop that option.",
         Engine::Sglang => {
@@ -68,7 +69,7 @@ fn finding(scene: &Scene<'_>, since: UnixMs, now: &Sample, baseline: Option<f64>
         weight: now.samples,
         summary: format!(
             "Only {} draft tokens are accepted per step{}, so drafting may cost more than it saves.",
-            words::number(accepted),
+            text::number(accepted),
             before.unwrap_or_default()
         ),
         evidence: Evidence::default()

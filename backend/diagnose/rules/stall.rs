@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::{Engine, Finding, Scene, Verdict, sentences};
 use crate::diagnose::reading::Reading;
 use crate::diagnose::rolling::{Fraction, Moment, Streak};
-use crate::diagnose::{Evidence, Severity, words};
-use crate::signal::{Level, Millis, UnixMs};
+use crate::diagnose::{Evidence, Severity};
+use crate::signal::{GaugeStats, Millis, UnixMs};
+use crate::text;
 
 /// SGLang goes on reporting its last running count for this long after it falls idle.
 const SGLANG_STALE_GAUGES: Millis = Millis::seconds(30);
@@ -77,7 +78,7 @@ impl Stall {
 
     fn finding(&self, scene: &Scene<'_>, since: UnixMs, wait: Millis) -> Finding {
         let (reading, length) = (scene.reading, self.frozen.length());
-        let in_flight = reading.in_flight(Level::mean).unwrap_or_default();
+        let in_flight = reading.in_flight(GaugeStats::mean).unwrap_or_default();
         let bound = match scene.engine {
             Engine::Vllm => {
                 "`VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS` bounds a hung step. On several GPUs, try \
@@ -94,8 +95,8 @@ impl Stall {
             weight: length.as_seconds(),
             summary: format!(
                 "No token for {} with {} in flight, although the engine still answers scrapes.",
-                words::span(length),
-                words::count(in_flight, "request")
+                text::span(length),
+                text::count(in_flight, "request")
             ),
             evidence: Evidence::default()
                 .number("time_without_progress_s", length.as_seconds())

@@ -8,15 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{Finding, Verdict};
 use crate::diagnose::rolling::{Pace, Streak};
-use crate::diagnose::{Evidence, Severity, words};
+use crate::diagnose::{Evidence, Severity};
 use crate::input::parse_duration;
-use crate::query::{Column, Unit};
+use crate::query::Column;
 use crate::signal::{Millis, TimeRange};
+use crate::text::{self, Unit};
 
 const EXAMPLE: &str = "write one like ttft_p95_s > 2 for 5m";
-const MOST_CHARACTERS: usize = 200;
-const LONGEST_DURATION: Millis = Millis::days(30);
-const LONGEST_CLEARING: Millis = Millis::minutes(5);
+const MAX_CHARACTERS: usize = 200;
+const MAX_DURATION: Millis = Millis::days(30);
+const MAX_CLEARING: Millis = Millis::minutes(5);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -39,8 +40,8 @@ impl FromStr for ThresholdRule {
 
     fn from_str(text: &str) -> Result<Self> {
         ensure!(
-            text.chars().count() <= MOST_CHARACTERS,
-            "a rule has at most {MOST_CHARACTERS} characters; {EXAMPLE}"
+            text.chars().count() <= MAX_CHARACTERS,
+            "a rule has at most {MAX_CHARACTERS} characters; {EXAMPLE}"
         );
         let typed = text.replace('≥', ">=").replace('≤', "<=");
         let (column, rest) = typed
@@ -52,11 +53,11 @@ impl FromStr for ThresholdRule {
             Some((limit, duration)) => (limit, parse_duration(duration)?),
             None => (rest.as_str(), Millis::MINUTE),
         };
-        ensure!(duration <= LONGEST_DURATION, "a rule can wait for {LONGEST_DURATION} at most; {EXAMPLE}");
+        ensure!(duration <= MAX_DURATION, "a rule can wait for {MAX_DURATION} at most; {EXAMPLE}");
         let limit = read_limit(limit.trim(), column.unit())
             .with_context(|| format!("the rule {text:?} does not compare with a number; {EXAMPLE}"))?;
         ensure!(
-            column.unit() != Unit::Share || limit <= 1.0,
+            column.unit() != Unit::Ratio || limit <= 1.0,
             "{} runs from 0 to 1; write {limit}% or {}",
             column.name(),
             limit / 100.0
@@ -68,7 +69,7 @@ impl FromStr for ThresholdRule {
 fn read_limit(text: &str, unit: Unit) -> Option<f64> {
     let limit = match (text.parse::<f64>(), unit) {
         (Ok(number), _) => number,
-        (_, Unit::Share) => text.strip_suffix('%')?.trim().parse::<f64>().ok()? / 100.0,
+        (_, Unit::Ratio) => text.strip_suffix('%')?.trim().parse::<f64>().ok()? / 100.0,
         (_, Unit::Seconds) => parse_duration(text).ok()?.as_seconds(),
         _ => return None,
     };
@@ -111,7 +112,7 @@ impl Breach {
         self.within.track(&moment, !rule.holds(value));
         let lasted = |streak: &Streak, span| streak.since().filter(|since| minute.to - *since >= span);
         let Some(since) = lasted(&self.breaching, rule.duration) else {
-            return Verdict::clears_if(lasted(&self.within, rule.duration.min(LONGEST_CLEARING)));
+            return Verdict::clears_if(lasted(&self.within, rule.duration.min(MAX_CLEARING)));
         };
         let name = rule.column.name();
         Verdict::Fires(Finding {
@@ -120,7 +121,7 @@ impl Breach {
             weight: (value - rule.limit).abs(),
             summary: format!(
                 "The rule \u{201c}{rule}\u{201d} holds: {name} reached {}.",
-                words::number(value)
+                text::number(value)
             ),
             evidence: Evidence::default().number(name, value).number("limit", rule.limit),
             remedy: "Open the charts for this time, and look for another incident that explains it."

@@ -18,7 +18,7 @@ use self::tally::{Abilities, Tally, Totals};
 pub(super) use self::wire::Message;
 use self::wire::{Ending, Gauges, Row, TOOL_OUTCOMES};
 use super::continuity::{Continuity, Course, Identity, Meeting, Outcome, Start};
-use crate::signal::{Kind, Label, Level, Millis, SeriesKey, Signal, UnixMs, Value};
+use crate::signal::{GaugeStats, Kind, Label, Millis, SeriesKey, Signal, UnixMs, Value};
 
 pub(super) const NAME: &str = "mtplx";
 pub(super) const SNAPSHOT_ROUTE: &str = "/v1/mtplx/snapshot";
@@ -28,8 +28,8 @@ pub(super) const GPU_PART: &str = "gpu0";
 
 const RECENT_REQUESTS: usize = 32;
 /// Snapshots are streamed five times a second. One that brings no request is stored this seldom.
-const LEAST_GAP_FOR_A_CHANGE: Millis = Millis::SECOND;
-const LEAST_GAP_FOR_NO_CHANGE: Millis = Millis::seconds(10);
+const MIN_GAP_FOR_A_CHANGE: Millis = Millis::SECOND;
+const MIN_GAP_FOR_NO_CHANGE: Millis = Millis::seconds(10);
 
 /// A request that has ended, numbers only.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -115,7 +115,7 @@ impl MtplxMemory {
         self.life.seen.as_ref().is_none_or(|seen| seen.lacks_any(&message.rows))
             || message.lifetime.is_some_and(|lifetime| lifetime.totals.requests > self.life.counted.requests)
             || (message.is_snapshot()
-                && gap >= if is_changed { LEAST_GAP_FOR_A_CHANGE } else { LEAST_GAP_FOR_NO_CHANGE })
+                && gap >= if is_changed { MIN_GAP_FOR_A_CHANGE } else { MIN_GAP_FOR_NO_CHANGE })
     }
 
     pub fn read(&mut self, at: UnixMs, message: &Message, continuity: &Continuity) -> Outcome {
@@ -139,11 +139,11 @@ impl MtplxMemory {
             tally.into_values(&self.model, meeting.gap).filter(|(key, _)| self.abilities.gives(key.signal));
         let measured = levels(&message.gauges, &self.model)
             .into_iter()
-            .filter_map(|(key, level)| Some((key, Value::Level(Level::of(level?)))));
+            .filter_map(|(key, level)| Some((key, Value::Gauge(GaugeStats::of(level?)))));
         let mut values: Vec<_> = counted.chain(measured).collect();
         let signals = values.iter().map(|(key, _)| key.signal).collect();
         if is_baseline {
-            values.retain(|(key, _)| key.signal.kind() == Kind::Level);
+            values.retain(|(key, _)| key.signal.kind() == Kind::Gauge);
         }
         Outcome { values, signals, course, start, ..Outcome::default() }
     }

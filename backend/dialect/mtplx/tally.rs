@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::wire::{Ending, Message, Row, TOOL_OUTCOMES};
 use crate::signal::Signal::{self, *};
-use crate::signal::{Bucket, Count, Distribution, Label, Millis, SeriesKey, Value};
+use crate::signal::{Bucket, CounterDelta, Histogram, Label, Millis, SeriesKey, Value};
 
 /// Anything shorter shares one bucket.
 const SMALLEST_EDGE: f64 = 1e-6;
@@ -104,7 +104,7 @@ pub struct Tally {
     drafts: f64,
     draft_tokens: f64,
     accepted_tokens: f64,
-    observed: [Distribution; OBSERVED.len()],
+    observed: [Histogram; OBSERVED.len()],
 }
 
 impl Tally {
@@ -160,9 +160,9 @@ impl Tally {
         let counts = counts
             .into_iter()
             .chain(tool_parses)
-            .map(move |(signal, increase)| (signal, Value::Count(Count { increase, covered })));
+            .map(move |(signal, increase)| (signal, Value::Counter(CounterDelta { increase, covered })));
         let observed =
-            OBSERVED.map(|(signal, _)| signal).into_iter().zip(self.observed.map(Value::Distribution));
+            OBSERVED.map(|(signal, _)| signal).into_iter().zip(self.observed.map(Value::Histogram));
         counts
             .chain(observed)
             .map(|(signal, value)| (SeriesKey { model: model.clone(), ..SeriesKey::whole(signal) }, value))

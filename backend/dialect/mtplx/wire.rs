@@ -15,9 +15,9 @@ use crate::signal::{GpuFacts, Millis, Signal, UnixMs};
 
 const RING_CAPACITY: usize = 32;
 /// Of a longer ring, only the newest rows are read.
-pub const MOST_ROWS: usize = 1024;
+pub const MAX_ROWS: usize = 1024;
 /// No count or time is this large, and sums of such values stay exact.
-const LARGEST_NUMBER: f64 = 1e15;
+const MAX_NUMBER: f64 = 1e15;
 
 /// Each outcome with the keys that add up to it. `tool_parse_fallback` repeats two of them.
 pub const TOOL_OUTCOMES: [(Signal, &[&str]); 4] = [
@@ -137,7 +137,7 @@ impl Message {
 
     fn read(document: &Json) -> Self {
         let ring = match (document["recent"].as_array(), &document["latest"]) {
-            (Some(ring), _) if !ring.is_empty() => &ring[ring.len().saturating_sub(MOST_ROWS)..],
+            (Some(ring), _) if !ring.is_empty() => &ring[ring.len().saturating_sub(MAX_ROWS)..],
             (_, latest @ Json::Object(_)) => std::slice::from_ref(latest),
             _ => &[],
         };
@@ -259,7 +259,7 @@ fn tool_parses(counters: &Json) -> Option<[Option<f64>; TOOL_OUTCOMES.len()]> {
 
 /// The first of these keys that holds a number we can use.
 fn number(object: &Json, keys: &[&str]) -> Option<f64> {
-    keys.iter().find_map(|key| object[key].as_f64().filter(|number| (0.0..LARGEST_NUMBER).contains(number)))
+    keys.iter().find_map(|key| object[key].as_f64().filter(|number| (0.0..MAX_NUMBER).contains(number)))
 }
 
 fn sum_of(list: &Json) -> Option<f64> {

@@ -185,13 +185,13 @@ fn user_rules(options: &ReadOptions) -> Vec<Rule> {
     let mut rules: Vec<Rule> = Vec::new();
     for mapping in &options.map {
         let term = match (mapping.signal.kind(), mapping.signal.across()) {
-            (Kind::Count, _) => counter(&mapping.metric),
-            (Kind::Distribution, _) => {
+            (Kind::Counter, _) => counter(&mapping.metric),
+            (Kind::Histogram, _) => {
                 histogram(mapping.metric.strip_suffix("_bucket").unwrap_or(&mapping.metric))
             }
-            (Kind::Level, Across::Add) => gauge(&mapping.metric),
-            (Kind::Level, Across::Average) => gauge(&mapping.metric).averaged(),
-            (Kind::Level, Across::Highest) => gauge(&mapping.metric).combined(super::Combine::Highest),
+            (Kind::Gauge, Across::Add) => gauge(&mapping.metric),
+            (Kind::Gauge, Across::Average) => gauge(&mapping.metric).averaged(),
+            (Kind::Gauge, Across::Highest) => gauge(&mapping.metric).combined(super::Combine::Highest),
         };
         let term = narrow(term, &mapping.labels, mapping.scale);
         match rules.iter_mut().find(|rule| rule.signal == mapping.signal) {

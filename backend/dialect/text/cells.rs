@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::plan::{Feed, Plan};
 use crate::dialect::table::Combine;
-use crate::signal::{Distribution, Millis};
+use crate::signal::{Histogram, Millis};
 
 /// A gauge's value, or an increase with the running total that it led to.
 #[derive(Clone, Copy, Default)]
@@ -73,7 +73,7 @@ pub fn rescale(value: f64, scale: f64) -> f64 {
 pub struct Cells {
     keys: usize,
     cells: Vec<Cell>,
-    distributions: HashMap<(usize, usize), Distribution>,
+    distributions: HashMap<(usize, usize), Histogram>,
 }
 
 impl Cells {
@@ -94,14 +94,14 @@ impl Cells {
         &mut self.cells[feed.term * self.keys + feed.key]
     }
 
-    pub fn add_distribution(&mut self, feed: &Feed, observed: Distribution) {
+    pub fn add_distribution(&mut self, feed: &Feed, observed: Histogram) {
         if !observed.buckets.is_empty() {
             let held = self.distributions.entry((feed.term, feed.key));
             held.and_modify(|held| held.merge(&observed)).or_insert(observed);
         }
     }
 
-    pub fn take_distribution(&mut self, term: usize, key: usize) -> Distribution {
+    pub fn take_distribution(&mut self, term: usize, key: usize) -> Histogram {
         self.distributions.remove(&(term, key)).unwrap_or_default()
     }
 }

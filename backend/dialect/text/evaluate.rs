@@ -10,7 +10,7 @@ use super::keys::{KeyKind, WHOLE};
 use super::plan::Plan;
 use super::readings::Reading;
 use crate::dialect::table::{Expr, MAX_OPERANDS, Scope, TableRule, Term};
-use crate::signal::{Bucket, Count, Distribution, Kind, Level, Millis, SeriesKey, Signal, Value};
+use crate::signal::{Bucket, CounterDelta, GaugeStats, Histogram, Kind, Millis, SeriesKey, Signal, Value};
 
 /// How long a source that has vanished is waited for, before a fallback takes over.
 const WAIT_FOR_SOURCE: Millis = Millis::minutes(10);
@@ -68,19 +68,16 @@ impl Outputs {
                 }
                 let value = match rule.signal.kind() {
                     _ if !is_taken => None,
-                    Kind::Level => Some(Value::Level(Level::of(amount.value))),
-                    Kind::Count => {
-                        Some(Value::Count(Count { increase: amount.value, covered: amount.covered.max(gap) }))
-                    }
-                    Kind::Distribution if amount.value == 0.0 => {
-                        Some(Value::Distribution(Distribution::default()))
-                    }
-                    Kind::Distribution => {
-                        Some(Value::Distribution(match view.shape(&rule.sources[rank].1) {
-                            Shape::Histogram(term) => cells.take_distribution(term, place),
-                            Shape::Mean(distribution) => distribution,
-                        }))
-                    }
+                    Kind::Gauge => Some(Value::Gauge(GaugeStats::of(amount.value))),
+                    Kind::Counter => Some(Value::Counter(CounterDelta {
+                        increase: amount.value,
+                        covered: amount.covered.max(gap),
+                    })),
+                    Kind::Histogram if amount.value == 0.0 => Some(Value::Histogram(Histogram::default())),
+                    Kind::Histogram => Some(Value::Histogram(match view.shape(&rule.sources[rank].1) {
+                        Shape::Histogram(term) => cells.take_distribution(term, place),
+                        Shape::Mean(distribution) => distribution,
+                    })),
                 };
                 given[index * plan.keys.len() + place] = Some(amount);
                 let series =
@@ -94,7 +91,7 @@ impl Outputs {
     fn choose(&mut self, rule: &TableRule, sources: usize, view: &View<'_>) -> Choice {
         let mut candidates = rule.sources[..sources].iter().enumerate();
         let found = candidates.find_map(|(rank, (_, source))| Some((rank, view.amount(source)?)));
-        if rule.signal.kind() == Kind::Level {
+        if rule.signal.kind() == Kind::Gauge {
             let bounded =
                 found.and_then(|(rank, amount)| Some((rank, bounded_level(rule.signal, amount.value)?)));
             return bounded.map_or(Choice::Nothing, |(rank, level)| Choice::Taken {
@@ -117,7 +114,7 @@ impl Outputs {
         if let Some((last_rank, output)) = last {
             // A better source counts from zero, less what its fallback has counted already.
             if rank < last_rank && output.total > 0.0 {
-                let is_divisible = rule.signal.kind() == Kind::Count;
+                let is_divisible = rule.signal.kind() == Kind::Counter;
                 amount.value =
                     if is_divisible { amount.value.min(amount.total - output.total).max(0.0) } else { 0.0 };
             } else if rank == last_rank {
@@ -167,7 +164,7 @@ pub fn gauge_of_target(plan: &Plan, current: &[Reading], expr: &Expr) -> Option<
 /// Where a distribution's observations are.
 enum Shape {
     Histogram(usize),
-    Mean(Distribution),
+    Mean(Histogram),
 }
 
 /// The terms and the earlier rules' results, for one key.
@@ -196,7 +193,7 @@ impl View<'_> {
     }
 
     fn shape(&self, expr: &Expr) -> Shape {
-        let nothing = Shape::Mean(Distribution::default());
+        let nothing = Shape::Mean(Histogram::default());
         match expr {
             Expr::Term(term) => Shape::Histogram(term.index),
             Expr::Unless { value, .. } => self.shape(value),
@@ -206,7 +203,7 @@ impl View<'_> {
                 .map_or(nothing, |choice| self.shape(choice)),
             Expr::Mean { total, count } => {
                 let mut distribution =
-                    Distribution { buckets: Vec::new(), sum: self.amount(total).map(|total| total.value) };
+                    Histogram { buckets: Vec::new(), sum: self.amount(total).map(|total| total.value) };
                 let count = self.amount(count).map_or(0, |count| count.value as u64);
                 distribution.add_bucket(Bucket { low: 0.0, high: f64::INFINITY, count });
                 Shape::Mean(distribution)

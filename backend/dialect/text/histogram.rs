@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::cells::rescale;
-use crate::signal::{Bucket, Distribution};
+use crate::signal::{Bucket, Histogram};
 
 /// `count` observations were at most `bound`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -36,10 +36,10 @@ impl Cumulative {
     ///
     /// Only the bounds that both readings have are used, and a bucket that went backwards is held
     /// between its neighbours. So the count is exact whatever happened to the buckets.
-    pub fn since(&self, earlier: Option<&Self>, scale: f64) -> Distribution {
+    pub fn since(&self, earlier: Option<&Self>, scale: f64) -> Histogram {
         let total = self.count.saturating_sub(earlier.map_or(0, |earlier| earlier.count));
         if total == 0 {
-            return Distribution::default();
+            return Histogram::default();
         }
         let mut old_edges =
             earlier.filter(|earlier| earlier.count > 0).map(|earlier| earlier.edges.iter().peekable());
@@ -65,7 +65,7 @@ impl Cumulative {
             buckets.push(Bucket { low, high: f64::INFINITY, count: total - below });
         }
         let sum = self.sum.zip(earlier.map_or(Some(0.0), |earlier| earlier.sum));
-        Distribution {
+        Histogram {
             buckets,
             sum: sum.map(|(now, before)| rescale(now - before, scale)).filter(|sum| *sum >= 0.0),
         }

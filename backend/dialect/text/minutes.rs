@@ -13,7 +13,7 @@ use crate::signal::{Interval, Millis, SeriesKey, UnixMs, Value};
 
 /// The series of one minute may arrive in different scrapes, so a few minutes are kept to add to.
 const MINUTES_KEPT: usize = 4;
-const MOST_MINUTES_IN_A_BODY: usize = 60;
+const MAX_MINUTES_IN_A_BODY: usize = 60;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Minutes(BTreeMap<UnixMs, BTreeMap<SeriesKey, Value>>);
@@ -29,7 +29,7 @@ impl Minutes {
         let unstamped = stamps.last().copied().unwrap_or(scraped.floor(Millis::MINUTE));
         let minute_of = |measurement: &Measurement| stamp_of(measurement).unwrap_or(unstamped);
         let minutes: BTreeSet<_> =
-            stamps.into_iter().rev().take(MOST_MINUTES_IN_A_BODY).chain([unstamped]).collect();
+            stamps.into_iter().rev().take(MAX_MINUTES_IN_A_BODY).chain([unstamped]).collect();
 
         let mut intervals = Vec::new();
         for at in minutes {

@@ -28,7 +28,7 @@ use crate::exposition::Ending;
 use crate::signal::{Kind, Millis, Role, UnixMs};
 
 /// After so many cut bodies in a row, that is taken to be how the target writes them.
-const MOST_CUT_BODIES: u8 = 3;
+const MAX_CUT_BODIES: u8 = 3;
 
 /// What must outlive the service for counts to stay exact.
 #[derive(Default, Serialize, Deserialize)]
@@ -127,7 +127,7 @@ impl TextMemory {
         let mut values = self.totals.outputs.apply_rules(plan, &mut cells, meeting.gap);
         let signals = values.iter().map(|(key, _)| key.signal).collect();
         if is_baseline {
-            values.retain(|(key, _)| key.signal.kind() == Kind::Level);
+            values.retain(|(key, _)| key.signal.kind() == Kind::Gauge);
         }
         self.table_fingerprint = plan.table.fingerprint;
         self.last_body = BodyShape { was_baseline: is_baseline, ..shape };
@@ -137,7 +137,7 @@ impl TextMemory {
     /// A body that ends less cleanly than the last one, and has fewer series, was cut on its way.
     fn refuse_if_cut(&mut self, shape: BodyShape) -> Result<(), Problem> {
         let is_cut = shape.ending < self.last_body.ending && shape.rows < self.last_body.rows;
-        if is_cut && self.cut_bodies < MOST_CUT_BODIES {
+        if is_cut && self.cut_bodies < MAX_CUT_BODIES {
             self.cut_bodies += 1;
             return Err(Problem::cut_short());
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Totals;
 use super::plan::Plan;
 use super::readings::{Reading, Readings, Trend};
-use crate::dialect::continuity::{MOST_PROVISIONAL_SCRAPES, PROVISIONAL_FOR};
+use crate::dialect::continuity::{MAX_PROVISIONAL_SCRAPES, PROVISIONAL_FOR};
 use crate::dialect::table::TermKind;
 use crate::signal::Millis;
 
@@ -120,7 +120,7 @@ impl Former {
 
     pub fn aged(mut self, by: Millis) -> Option<Self> {
         self.age += by;
-        (self.age <= PROVISIONAL_FOR && self.busy_scrapes < MOST_PROVISIONAL_SCRAPES).then_some(self)
+        (self.age <= PROVISIONAL_FOR && self.busy_scrapes < MAX_PROVISIONAL_SCRAPES).then_some(self)
     }
 
     /// `Some` if `current` jumps back to these totals, and then whether `since` had values of its own.

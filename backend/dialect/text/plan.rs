@@ -16,7 +16,7 @@ use crate::exposition::{self, Measurement, Sample};
 use crate::signal::GpuFacts;
 
 /// Beyond this a counter cannot be real, and sums of such values would overflow.
-const LARGEST_VALUE: f64 = 9.3e18;
+const MAX_VALUE: f64 = 9.3e18;
 
 /// One number or histogram. Several rows may repeat it, and several terms may read it.
 pub struct Series {
@@ -109,8 +109,8 @@ impl Plan {
                 let Row { measurement, .. } = scan.rows.get(used.row as usize)?;
                 let mut measurement = measurement.unwrap_or(Measurement::UNKNOWN);
                 let value = series.constant.unwrap_or(measurement.value);
-                let lowest = if series.may_be_negative { -LARGEST_VALUE } else { 0.0 };
-                let is_usable = (lowest..LARGEST_VALUE).contains(&value) && !is_blank(value);
+                let lowest = if series.may_be_negative { -MAX_VALUE } else { 0.0 };
+                let is_usable = (lowest..MAX_VALUE).contains(&value) && !is_blank(value);
                 measurement.value = if is_usable { value } else { f64::NAN };
                 takes(&measurement).then_some((*used, measurement))
             });

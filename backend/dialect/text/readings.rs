@@ -15,10 +15,10 @@ use crate::signal::{Millis, UnixMs};
 /// A series that has gone is remembered, so that it is not counted from zero if it comes back.
 const ALWAYS_KEPT_FOR: Millis = Millis::minutes(10);
 const NEVER_KEPT_AFTER: Millis = Millis::DAY;
-const MOST_KEPT_IN_BETWEEN: usize = 256;
+const MAX_KEPT_IN_BETWEEN: usize = 256;
 
 /// A counter that keeps more than this share of its value was read stale, not reset.
-const LEAST_SHARE_IN_A_DIP: f64 = 7.0 / 8.0;
+const MIN_SHARE_IN_A_DIP: f64 = 7.0 / 8.0;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Reading {
@@ -59,7 +59,7 @@ impl Trend {
     pub fn of(before: f64, now: f64) -> Self {
         if now >= before {
             Self::Onward
-        } else if now > before * LEAST_SHARE_IN_A_DIP {
+        } else if now > before * MIN_SHARE_IN_A_DIP {
             Self::Dip
         } else {
             Self::Reset
@@ -206,7 +206,7 @@ impl Readings {
         let kept_for = match count_gone_for(ALWAYS_KEPT_FOR) {
             _ if self.0.len() > 2 * MAX_SERIES => Millis::ZERO,
             0 => return,
-            1..=MOST_KEPT_IN_BETWEEN => NEVER_KEPT_AFTER,
+            1..=MAX_KEPT_IN_BETWEEN => NEVER_KEPT_AFTER,
             _ => ALWAYS_KEPT_FOR,
         };
         self.0.retain(|_, remembered| remembered.missed <= kept_for);

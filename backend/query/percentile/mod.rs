@@ -11,7 +11,7 @@ mod tilt;
 use piece::Piece;
 use tilt::Tilt;
 
-use crate::signal::{Bucket, Distribution};
+use crate::signal::{Bucket, Histogram};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Percentile {
@@ -33,7 +33,7 @@ pub struct Spread {
 }
 
 impl Spread {
-    pub fn of(distribution: &Distribution) -> Self {
+    pub fn of(distribution: &Histogram) -> Self {
         let tilt = Tilt::solve(distribution);
         let placed = distribution.buckets.iter().filter(|bucket| !is_mean_only(bucket));
         Self {
@@ -44,7 +44,7 @@ impl Spread {
 
     /// Each part keeps its own solution, which comes closer than solving their merger once.
     pub fn mix<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
-        let (mut merged, mut pieces) = (Distribution::default(), Vec::new());
+        let (mut merged, mut pieces) = (Histogram::default(), Vec::new());
         for part in parts {
             part.buckets.iter().for_each(|bucket| merged.add_bucket(*bucket));
             pieces.extend_from_slice(&part.pieces);

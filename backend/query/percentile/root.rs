@@ -1,7 +1,7 @@
 //! Newton's method, kept inside a bracket.
 
 /// Halving alone narrows a bracket to the precision of a float within this many rounds.
-const MOST_ROUNDS: usize = 64;
+const MAX_ROUNDS: usize = 64;
 
 /// Where an increasing function crosses zero between `low` and `high`. `measure` gives its value and
 /// slope. Once a value is within `close_enough`, one more step is taken, which squares the error.
@@ -12,7 +12,7 @@ pub(super) fn find(
     measure: impl Fn(f64) -> (f64, f64),
 ) -> f64 {
     let mut guess = start;
-    for _ in 0..MOST_ROUNDS {
+    for _ in 0..MAX_ROUNDS {
         let (value, slope) = measure(guess);
         if value < 0.0 {
             low = guess;

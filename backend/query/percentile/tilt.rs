@@ -2,7 +2,7 @@
 
 use super::piece::Piece;
 use super::{is_mean_only, root};
-use crate::signal::{Bucket, Distribution};
+use crate::signal::{Bucket, Histogram};
 
 /// How far, per observation, a sum may lie outside its buckets and still be believed. Sums are
 /// stored to the microsecond, and are differences of large floats.
@@ -17,7 +17,7 @@ pub(super) enum Tilt {
 }
 
 impl Tilt {
-    pub fn solve(distribution: &Distribution) -> Self {
+    pub fn solve(distribution: &Histogram) -> Self {
         let buckets = &distribution.buckets;
         let Some(sum) = distribution.sum.filter(|_| !buckets.iter().any(is_mean_only)) else {
             return Self::Rate(0.0);

@@ -17,8 +17,8 @@ use progress::{Done, Progress};
 use scrapes::Instance;
 
 /// The time whose samples are read, and stored, together. It grows while the pages are small.
-const SHORTEST_PAGE: Millis = Millis::minutes(10);
-const LONGEST_PAGE: Millis = Millis::hours(6);
+const MIN_PAGE: Millis = Millis::minutes(10);
+const MAX_PAGE: Millis = Millis::hours(6);
 const SAMPLES_PER_PAGE: usize = 200_000;
 
 /// No store holds anything older, and looking would take long.
@@ -150,7 +150,7 @@ impl Import<'_> {
         gap: TimeRange,
     ) -> Result<()> {
         let mut began = progress.continued_by(gap).map(|_| gap.from - Millis(1));
-        let (mut from, mut width) = (gap.from, SHORTEST_PAGE);
+        let (mut from, mut width) = (gap.from, MIN_PAGE);
         while from < gap.to {
             let page = TimeRange::new(from, (from + width).min(gap.to));
             let mut append = Append { target, intervals: Vec::new(), checkpoint: None, facts: None };
@@ -184,10 +184,10 @@ impl Import<'_> {
 
 fn next_width(width: Millis, samples: usize) -> Millis {
     let wanted = if samples < SAMPLES_PER_PAGE / 2 { width * 2 } else { Millis(width.0 / 2) };
-    wanted.clamp(SHORTEST_PAGE, LONGEST_PAGE)
+    wanted.clamp(MIN_PAGE, MAX_PAGE)
 }
 
 /// The baseline of an earlier import stored its levels, but not the increases that lead up to it.
 fn drop_levels(interval: &mut Interval) {
-    interval.values.retain(|(key, _)| interval.replaces || key.signal.kind() != Kind::Level);
+    interval.values.retain(|(key, _)| interval.replaces || key.signal.kind() != Kind::Gauge);
 }

@@ -7,7 +7,7 @@ use super::stretch::Stretch;
 use crate::remote::client::Series;
 use crate::remote::names::Field;
 use crate::signal::{
-    Bucket, Count, Distribution, Group, Kind, Label, Level, Millis, Part, Read, Signal, Value,
+    Bucket, CounterDelta, GaugeStats, Group, Histogram, Kind, Label, Millis, Part, Read, Signal, Value,
 };
 
 /// Everything that the store said of one series in one step.
@@ -22,7 +22,7 @@ struct Stats {
     highest: Option<f64>,
     sum: f64,
     has_unsummed: bool,
-    observations: Distribution,
+    observations: Histogram,
 }
 
 pub struct Answer<'a> {
@@ -65,9 +65,9 @@ impl<'a> Answer<'a> {
             for (step, stats) in steps {
                 let alive_s = self.alive_s.get(&step).copied().filter(|_| of_fleet).unwrap_or_default();
                 values[step] = match signal.kind() {
-                    Kind::Count => stats.count(alive_s),
-                    Kind::Level => stats.level(),
-                    Kind::Distribution => stats.distribution(),
+                    Kind::Counter => stats.count(alive_s),
+                    Kind::Gauge => stats.level(),
+                    Kind::Histogram => stats.distribution(),
                 };
             }
             if values.iter().any(Option::is_some) {
@@ -105,12 +105,12 @@ impl Stats {
         let side_by_side_s = if self.rate > 0.0 { self.rise / self.rate } else { self.covered_s };
         let covered = Millis::from_seconds_f64(side_by_side_s.max(alive_s));
         (self.covered_s > 0.0 || self.rise != 0.0)
-            .then_some(Value::Count(Count { increase: self.rise, covered }))
+            .then_some(Value::Counter(CounterDelta { increase: self.rise, covered }))
     }
 
     fn level(&self) -> Option<Value> {
         let mean = self.mean.filter(|_| self.readings >= 1.0)?;
-        Some(Value::Level(Level {
+        Some(Value::Gauge(GaugeStats {
             sum: mean * self.readings,
             readings: self.readings as u64,
             lowest: self.lowest?.min(mean),
@@ -121,6 +121,6 @@ impl Stats {
     fn distribution(self) -> Option<Value> {
         let measured = self.readings > 0.0 || self.observations.count() > 0;
         let sum = (!self.has_unsummed).then_some(self.sum);
-        measured.then_some(Value::Distribution(Distribution { sum, ..self.observations }))
+        measured.then_some(Value::Histogram(Histogram { sum, ..self.observations }))
     }
 }

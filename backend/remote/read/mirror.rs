@@ -22,11 +22,11 @@ const CLOCK_SLACK: Millis = Millis::seconds(20);
 
 /// A backlog may hold targets that came and went before it arrived, so all are listed now and then.
 const LIST_ALL_EVERY: Millis = Millis::minutes(10);
-const LONGEST_BACKLOG: Millis = Millis::DAY;
+const MAX_BACKLOG: Millis = Millis::DAY;
 
 const TARGETS_PER_QUERY: usize = 50;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+const MIN_PAUSE: Duration = Duration::from_millis(500);
 /// A large fleet's roster is slow to list, and the store has other work.
 const PAUSE_PER_TIME_TAKEN: u32 = 4;
 
@@ -42,8 +42,8 @@ impl RemoteHistory {
                 _ => {}
             }
             failing = outcome.is_err();
-            let pause = if failing { SHORTEST_PAUSE } else { started.elapsed() * PAUSE_PER_TIME_TAKEN };
-            tokio::time::sleep(pause.max(SHORTEST_PAUSE)).await;
+            let pause = if failing { MIN_PAUSE } else { started.elapsed() * PAUSE_PER_TIME_TAKEN };
+            tokio::time::sleep(pause.max(MIN_PAUSE)).await;
         }
     }
 
@@ -53,7 +53,7 @@ impl RemoteHistory {
         let now = UnixMs::now();
         let list_all = listed.is_none_or(|last| now - last > LIST_ALL_EVERY);
         if list_all {
-            let from = listed.map_or(now - FURTHEST_BACK, |last| last - LONGEST_BACKLOG);
+            let from = listed.map_or(now - FURTHEST_BACK, |last| last - MAX_BACKLOG);
             let all = self.api.series(&by_name(&FACTS), TimeRange::new(from, now)).await?;
             self.hear(all.iter().map(|labels| (labels, None)));
         }

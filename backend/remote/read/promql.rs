@@ -16,8 +16,8 @@ const MAX_QUERY_BYTES: usize = 12_000;
 
 /// The most cells in which replicas are combined before the cells are merged over time.
 /// VictoriaMetrics refuses more than 30,000, and only a peak needs that many.
-const MOST_CELLS_FOR_PEAKS: i64 = 20_000;
-const MOST_CELLS: i64 = 1000;
+const MAX_CELLS_FOR_PEAKS: i64 = 20_000;
+const MAX_CELLS: i64 = 1000;
 const CELL_WIDTHS_S: [i64; 13] = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 21_600];
 
 /// The values of the `stat` label, by which the expressions of one query are told apart.
@@ -45,9 +45,9 @@ struct Family {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Shape {
-    Count,
-    Distribution,
-    Level { across: &'static str, with_peak: bool },
+    Counter,
+    Histogram,
+    Gauge { across: &'static str, with_peak: bool },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,12 +92,12 @@ impl<'a> Question<'a> {
         for (family, signals) in &self.families {
             let terms = Terms { question: self, family: *family, signals, stretch };
             match family.shape {
-                Shape::Count => parts.extend(terms.counts()),
-                Shape::Distribution => parts.push(terms.distributions()),
-                Shape::Level { across, with_peak } => parts.extend(terms.levels(across, with_peak)),
+                Shape::Counter => parts.extend(terms.counts()),
+                Shape::Histogram => parts.push(terms.distributions()),
+                Shape::Gauge { across, with_peak } => parts.extend(terms.levels(across, with_peak)),
             }
         }
-        if self.families.keys().any(|family| family.of_fleet && family.shape == Shape::Count) {
+        if self.families.keys().any(|family| family.of_fleet && family.shape == Shape::Counter) {
             parts.extend(self.alive(stretch));
         }
         let mut queries: Vec<String> = Vec::new();
@@ -116,8 +116,8 @@ impl<'a> Question<'a> {
     /// Whether a fleet's peak is found in cells of several scrapes, and so is only an upper bound.
     pub fn peaks_are_bounds(&self, stretch: Stretch) -> bool {
         let has_peaks =
-            |family: &Family| family.of_fleet && matches!(family.shape, Shape::Level { with_peak: true, .. });
-        let cell = self.cell(stretch, MOST_CELLS_FOR_PEAKS).unwrap_or(stretch.width);
+            |family: &Family| family.of_fleet && matches!(family.shape, Shape::Gauge { with_peak: true, .. });
+        let cell = self.cell(stretch, MAX_CELLS_FOR_PEAKS).unwrap_or(stretch.width);
         self.families.keys().any(has_peaks) && cell > (self.scrape_interval * 3).max(Millis::seconds(2))
     }
 
@@ -132,7 +132,7 @@ impl<'a> Question<'a> {
     /// Replicas that follow one another each cover only part of a step. The cell at either end may
     /// be almost empty, so two are left out.
     fn alive(&self, stretch: Stretch) -> Option<(&'static str, String)> {
-        let cell = self.cell(stretch, MOST_CELLS)?;
+        let cell = self.cell(stretch, MAX_CELLS)?;
         let (endpoint, signal) = (quote(self.endpoint), quote(Signal::Replicas.name()));
         let selector = format!("{{endpoint={endpoint},signal={signal}}}");
         let answered = format!("max({})>0", over("max", &selector, cell, Millis::ZERO));
@@ -151,16 +151,16 @@ impl Family {
             Across::Highest => "max",
         };
         let shape = match signal.kind() {
-            Kind::Count => Shape::Count,
-            Kind::Distribution => Shape::Distribution,
-            Kind::Level => Shape::Level { across, with_peak: signal.has_peak() },
+            Kind::Counter => Shape::Counter,
+            Kind::Histogram => Shape::Histogram,
+            Kind::Gauge => Shape::Gauge { across, with_peak: signal.has_peak() },
         };
         let models = match signal {
             _ if read.model.is_none() || signal.describes_machine() => ModelFilter::Ignored,
             _ if signal.describes_state() => ModelFilter::OrUnnamed,
             _ => ModelFilter::Exact,
         };
-        let of_fleet = of_fleet && shape != Shape::Distribution;
+        let of_fleet = of_fleet && shape != Shape::Histogram;
         Self { shape, of_gpus: signal.part() == Part::Gpu, models, of_fleet }
     }
 }
@@ -215,11 +215,11 @@ impl Terms<'_> {
         };
         vec![
             (stat::READINGS, self.combine("max", "", &over("count", &selector, width, Millis::ZERO))),
-            (stat::MEAN, in_cells("avg", MOST_CELLS)),
+            (stat::MEAN, in_cells("avg", MAX_CELLS)),
             (stat::LOWEST, combined("min", width)),
             (
                 stat::HIGHEST,
-                if with_peak { in_cells("max", MOST_CELLS_FOR_PEAKS) } else { combined("max", width) },
+                if with_peak { in_cells("max", MAX_CELLS_FOR_PEAKS) } else { combined("max", width) },
             ),
         ]
     }

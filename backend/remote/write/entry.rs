@@ -28,14 +28,14 @@ impl Change {
         let mut change = Self { at: interval.at, outcome: outcome(interval), ..Self::default() };
         for (key, value) in &interval.values {
             match value {
-                Value::Level(level) => drop(change.levels.insert(key.clone(), level.mean())),
-                Value::Count(count) => {
+                Value::Gauge(level) => drop(change.levels.insert(key.clone(), level.mean())),
+                Value::Counter(count) => {
                     change.add(
                         key,
                         [(Field::Total, count.increase), (Field::Covered, count.covered.as_seconds())],
                     );
                 }
-                Value::Distribution(distribution) => {
+                Value::Histogram(distribution) => {
                     let sum = match distribution.sum {
                         Some(sum) => (Field::Sum, sum),
                         None => (Field::Unsummed, distribution.count() as f64),
@@ -116,10 +116,10 @@ impl Revisable {
 fn outcome(interval: &Interval) -> Option<String> {
     let values = || interval.values.iter();
     let (_, up) = values().find(|(key, _)| matches!(key.signal, Signal::Up | Signal::ExporterUp))?;
-    if up.as_level()?.highest > 0.0 {
+    if up.as_gauge()?.highest > 0.0 {
         return Some(names::SUCCEEDED.to_owned());
     }
-    let failed = |value: &Value| value.as_count().is_some_and(|count| count.increase > 0.0);
+    let failed = |value: &Value| value.as_counter().is_some_and(|count| count.increase > 0.0);
     let failure = values().find(|(key, value)| key.signal == Signal::FailedScrapes && failed(value));
     Some(failure.map_or("failed", |(key, _)| &key.part).to_owned())
 }

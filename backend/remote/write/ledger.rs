@@ -93,7 +93,7 @@ impl Ledger {
             }
             if change.is_retirement() {
                 for (key, account) in
-                    self.series.iter_mut().filter(|(key, _)| key.signal.kind() == Kind::Level)
+                    self.series.iter_mut().filter(|(key, _)| key.signal.kind() == Kind::Gauge)
                 {
                     account.write_level(&mut pen, key, change.at, STALE);
                 }

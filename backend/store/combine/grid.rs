@@ -23,10 +23,10 @@ pub enum Pass {
 
 impl Pass {
     /// In shorter steps, those ends are most of the step, and the grid is the better judge.
-    pub const SHORTEST_REFINED_STEP: Millis = Millis::seconds(30);
+    pub const MIN_REFINED_STEP: Millis = Millis::seconds(30);
 
     pub fn takes(self, signal: Signal) -> bool {
-        self != Self::Refine || (signal.kind() != Kind::Distribution && signal.part() != Part::Gpu)
+        self != Self::Refine || (signal.kind() != Kind::Histogram && signal.part() != Part::Gpu)
     }
 }
 

@@ -99,7 +99,7 @@ impl<'a> Combiner<'a> {
         for (key, value) in &row.values {
             let signal = key.series.signal;
             let cell = cells[Grids::index_for(signal)];
-            if self.grids.takes(signal) && (cell.step.is_some() || signal.kind() != Kind::Distribution) {
+            if self.grids.takes(signal) && (cell.step.is_some() || signal.kind() != Kind::Histogram) {
                 self.route(key).iter().for_each(|lane| self.add(*lane, cell, span, Cow::Borrowed(value)));
             }
         }
@@ -140,7 +140,7 @@ impl<'a> Combiner<'a> {
 
     fn add(&mut self, lane_index: usize, cell: Cell, span: Span, value: Cow<'_, Value>) {
         let lane = &mut self.lanes[lane_index];
-        if let Value::Distribution(_) = *value {
+        if let Value::Histogram(_) = *value {
             if let Some(step) = cell.step {
                 self.slots[lane.slot].merge_into_step(step, value);
             }

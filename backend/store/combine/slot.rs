@@ -185,8 +185,8 @@ fn holds(piece: &Piece, next: Option<&Piece>, grid: &Grid<'_>) -> impl Iterator<
 
 fn refine(rough: &mut Value, exact: &Value) {
     match (rough, exact) {
-        (Value::Count(rough), Value::Count(exact)) => rough.covered = exact.covered,
-        (Value::Level(rough), Value::Level(exact)) => {
+        (Value::Counter(rough), Value::Counter(exact)) => rough.covered = exact.covered,
+        (Value::Gauge(rough), Value::Gauge(exact)) => {
             rough.sum = exact.mean().max(rough.lowest).min(rough.highest) * rough.readings as f64;
         }
         _ => {}

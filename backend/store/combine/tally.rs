@@ -1,7 +1,7 @@
 //! The lanes of one cell, combined.
 
 use super::grid::{CELL, Cell, PEAK_CELL, Pass};
-use crate::signal::{Across, Count, Kind, Level, Millis, Signal, UnixMs, Value};
+use crate::signal::{Across, CounterDelta, GaugeStats, Kind, Millis, Signal, UnixMs, Value};
 use crate::store::row::Span;
 
 /// The sum and the extremes of some numbers.
@@ -76,19 +76,19 @@ impl Tally {
         self.shortest_span = self.shortest_span.min(span.last - span.first);
         self.lanes += 1;
         match value {
-            Value::Count(count) => {
+            Value::Counter(count) => {
                 self.increase += count.increase;
                 self.presence.add(count.covered.0 as f64);
                 self.means.add(per_millisecond(count));
             }
-            Value::Level(level) => {
+            Value::Gauge(level) => {
                 let at_most = (span.next_due() - span.first).0 as f64;
                 let presence = at_most.min(level.readings as f64 * span.period.0 as f64);
                 self.presence.add(presence);
                 self.weighted += level.mean() * presence;
                 self.add_level(level);
             }
-            Value::Distribution(_) => {}
+            Value::Histogram(_) => {}
         }
     }
 
@@ -97,9 +97,9 @@ impl Tally {
         self.lanes += 1;
         self.held_lanes += 1;
         match value {
-            Value::Count(count) => self.means.add(per_millisecond(count)),
-            Value::Level(level) => self.add_level(&Level::of(level.mean())),
-            Value::Distribution(_) => {}
+            Value::Counter(count) => self.means.add(per_millisecond(count)),
+            Value::Gauge(level) => self.add_level(&GaugeStats::of(level.mean())),
+            Value::Histogram(_) => {}
         }
     }
 
@@ -107,13 +107,13 @@ impl Tally {
         let span = self.span?;
         let elapsed = self.presence.sum.min((span.next_due() - span.first).0 as f64).max(self.presence.most);
         Some(match signal.kind() {
-            Kind::Count => Value::Count(self.count(elapsed)),
+            Kind::Counter => Value::Counter(self.count(elapsed)),
             _ => {
                 let readings = self.readings(signal, pass, span, elapsed).round().max(1.0);
                 let mean = self.mean(signal.across(), elapsed);
                 let (lowest, highest) = self.extremes(signal);
                 let (lowest, highest) = (lowest.min(mean), highest.max(mean));
-                Value::Level(Level { sum: mean * readings, readings: readings as u64, lowest, highest })
+                Value::Gauge(GaugeStats { sum: mean * readings, readings: readings as u64, lowest, highest })
             }
         })
     }
@@ -134,7 +134,7 @@ impl Tally {
     }
 
     pub fn can_refine(&self) -> bool {
-        self.held_lanes == 0 && self.cell.range.length() >= Pass::SHORTEST_REFINED_STEP && self.side_by_side()
+        self.held_lanes == 0 && self.cell.range.length() >= Pass::MIN_REFINED_STEP && self.side_by_side()
     }
 
     /// Whether lanes' peaks were added though they may have come at different moments.
@@ -145,14 +145,14 @@ impl Tally {
             && self.highest.sum > self.means.sum
     }
 
-    fn add_level(&mut self, level: &Level) {
+    fn add_level(&mut self, level: &GaugeStats) {
         self.means.add(level.mean());
         self.lowest.add(level.lowest);
         self.highest.add(level.highest);
     }
 
     /// The time covered is whatever makes `increase / covered` the sum of the lanes' rates.
-    fn count(&self, elapsed: f64) -> Count {
+    fn count(&self, elapsed: f64) -> CounterDelta {
         let covered = if !self.side_by_side() {
             elapsed
         } else if self.means.sum > 0.0 && self.increase > 0.0 {
@@ -162,7 +162,7 @@ impl Tally {
         } else {
             self.presence.sum / f64::from(self.lanes)
         };
-        Count { increase: self.increase, covered: Millis(covered.round() as i64) }
+        CounterDelta { increase: self.increase, covered: Millis(covered.round() as i64) }
     }
 
     fn mean(&self, across: Across, elapsed: f64) -> f64 {
@@ -204,6 +204,6 @@ impl Tally {
     }
 }
 
-fn per_millisecond(count: &Count) -> f64 {
+fn per_millisecond(count: &CounterDelta) -> f64 {
     count.per_second().unwrap_or(0.0) / 1000.0
 }

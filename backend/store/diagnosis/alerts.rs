@@ -11,7 +11,7 @@ use crate::signal::{EndpointId, UnixMs};
 use crate::store::{EndpointInfo, Store};
 
 /// A receiver that is dead for good keeps only its newest alerts.
-const MOST_QUEUED: i64 = 10_000;
+const MAX_QUEUED: i64 = 10_000;
 
 #[derive(Clone, Debug)]
 pub struct StoredReceiver {
@@ -163,7 +163,7 @@ impl Store {
                  SELECT id, row_number() OVER (PARTITION BY receiver_id ORDER BY id DESC) AS place FROM alert_queue
              ) WHERE place > ?)",
         )
-        .bind(MOST_QUEUED)
+        .bind(MAX_QUEUED)
         .execute(&mut *transaction)
         .await?;
         Ok(transaction.commit().await?)

@@ -11,7 +11,7 @@ const SMALLEST_FOR_PCO: usize = 64;
 const PCO_LEVEL: usize = 4;
 const MILLION: f64 = 1e6;
 /// Up to here, every whole number is a float.
-const LARGEST_WHOLE: f64 = (1_u64 << 53) as f64;
+const MAX_WHOLE: f64 = (1_u64 << 53) as f64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effort {
@@ -111,7 +111,7 @@ fn as_integers(numbers: &[f64]) -> Option<(Unit, Vec<i64>)> {
         let mut integers = Vec::with_capacity(numbers.len());
         for number in numbers {
             let integer = (number * scale + 0.5_f64.copysign(*number)) as i64;
-            if integer as f64 / scale != *number || number.abs() * scale >= LARGEST_WHOLE {
+            if integer as f64 / scale != *number || number.abs() * scale >= MAX_WHOLE {
                 return None;
             }
             integers.push(integer);

@@ -14,7 +14,7 @@ use crate::store::column::{Array, BucketColumn, Column, Detail};
 use crate::store::row::{Span, to_millionths};
 
 /// An hour at a scrape a millisecond. A blob that claims more is damaged.
-const MOST_ROWS: usize = 3_600_000;
+const MAX_ROWS: usize = 3_600_000;
 
 /// Each `usize` below `names` is a position in `arrays`, except a bucket's two in `bounds`.
 #[derive(Serialize, Deserialize)]
@@ -38,15 +38,15 @@ struct Content<'a> {
 
 #[derive(Serialize, Deserialize)]
 enum StoredDetail {
-    Count {
+    Counter {
         covered: usize,
     },
-    Level {
+    Gauge {
         lowest: usize,
         highest: usize,
     },
     /// Each bucket's low bound, high bound and counts.
-    Distribution(Vec<(usize, usize, usize)>),
+    Histogram(Vec<(usize, usize, usize)>),
 }
 
 /// Compares arrays bit by bit, so that NaN equals itself.
@@ -100,7 +100,7 @@ pub fn encode(block: &Block, effort: Effort) -> Result<Vec<u8>> {
 /// Unpacks only the `wanted` signals.
 pub fn decode(bytes: &[u8], wanted: &[Signal]) -> Result<Block> {
     let content: Content<'_> = unseal(bytes)?;
-    ensure!(content.rows <= MOST_ROWS, "it has too many rows");
+    ensure!(content.rows <= MAX_ROWS, "it has too many rows");
     let mut arrays = Arrays { content: &content, unpacked: vec![None; content.arrays.len()] };
     let (gaps, lengths, periods) =
         (arrays.get(content.gaps)?, arrays.get(content.lengths)?, arrays.get(content.periods)?);
@@ -132,7 +132,7 @@ fn is_zero(array: &[f64]) -> bool {
 /// starts makes the two arrays identical, and so one.
 fn origin_of(block: &Block) -> UnixMs {
     let covered = block.columns.values().filter_map(|column| match &column.detail {
-        Detail::Count { covered } => covered.first().map(|covered| Millis(*covered as i64)),
+        Detail::Counter { covered } => covered.first().map(|covered| Millis(*covered as i64)),
         _ => None,
     });
     let first = block.spans.first().map(|span| span.first).unwrap_or_default();
@@ -151,7 +151,7 @@ fn time_arrays(block: &Block, origin: UnixMs) -> [Vec<f64>; 4] {
 
 /// Adding millionths as floats leaves noise in the last bits, which would not pack.
 fn tidy_sum(signal: Signal, column: &Column) -> Array {
-    if signal.kind() == Kind::Distribution || signal == Signal::ProcessCpuSeconds {
+    if signal.kind() == Kind::Histogram || signal == Signal::ProcessCpuSeconds {
         Arc::new(column.sum.iter().copied().map(to_millionths).collect())
     } else {
         column.sum.clone()
@@ -164,15 +164,15 @@ fn store_detail<'a>(
     bounds: &mut Positions<u64>,
 ) -> StoredDetail {
     match detail {
-        Detail::Count { covered } => StoredDetail::Count { covered: arrays.of(Bits(covered)) },
-        Detail::Level { lowest, highest } => {
-            StoredDetail::Level { lowest: arrays.of(Bits(lowest)), highest: arrays.of(Bits(highest)) }
+        Detail::Counter { covered } => StoredDetail::Counter { covered: arrays.of(Bits(covered)) },
+        Detail::Gauge { lowest, highest } => {
+            StoredDetail::Gauge { lowest: arrays.of(Bits(lowest)), highest: arrays.of(Bits(highest)) }
         }
-        Detail::Distribution { buckets } => {
+        Detail::Histogram { buckets } => {
             let store = |BucketColumn { low, high, counts }: &'a BucketColumn| {
                 (bounds.of(low.to_bits()), bounds.of(high.to_bits()), arrays.of(Bits(counts)))
             };
-            StoredDetail::Distribution(
+            StoredDetail::Histogram(
                 buckets.iter().filter(|bucket| !is_zero(&bucket.counts)).map(store).collect(),
             )
         }
@@ -199,15 +199,17 @@ impl Arrays<'_> {
         let bounds = &self.content.bounds;
         let bound = |position: usize| bounds.get(position).copied().context("it names no bound");
         Ok(match (kind, stored) {
-            (Kind::Count, StoredDetail::Count { covered }) => Detail::Count { covered: self.get(*covered)? },
-            (Kind::Level, StoredDetail::Level { lowest, highest }) => {
-                Detail::Level { lowest: self.get(*lowest)?, highest: self.get(*highest)? }
+            (Kind::Counter, StoredDetail::Counter { covered }) => {
+                Detail::Counter { covered: self.get(*covered)? }
             }
-            (Kind::Distribution, StoredDetail::Distribution(buckets)) => {
+            (Kind::Gauge, StoredDetail::Gauge { lowest, highest }) => {
+                Detail::Gauge { lowest: self.get(*lowest)?, highest: self.get(*highest)? }
+            }
+            (Kind::Histogram, StoredDetail::Histogram(buckets)) => {
                 let bucket = |&(low, high, counts): &(usize, usize, usize)| {
                     Ok(BucketColumn { low: bound(low)?, high: bound(high)?, counts: self.get(counts)? })
                 };
-                Detail::Distribution { buckets: buckets.iter().map(bucket).collect::<Result<_>>()? }
+                Detail::Histogram { buckets: buckets.iter().map(bucket).collect::<Result<_>>()? }
             }
             _ => bail!("a series is of the wrong kind"),
         })

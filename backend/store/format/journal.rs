@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Bytes, Names, Positions, seal, unseal};
-use crate::signal::{Bucket, Count, Distribution, Level, Millis, Signal, TargetId, UnixMs, Value};
+use crate::signal::{Bucket, CounterDelta, GaugeStats, Histogram, Millis, Signal, TargetId, UnixMs, Value};
 use crate::store::row::{Key, Row, Span};
 
 #[derive(Serialize, Deserialize)]
@@ -35,26 +35,26 @@ impl Entry<'_> {
 
 #[derive(Serialize, Deserialize)]
 enum Stored {
-    WholeCount(u64, Millis),
-    Count(f64, Millis),
+    WholeCounter(u64, Millis),
+    Counter(f64, Millis),
     WholeReading(u64),
     Reading(f64),
-    Level(Level),
+    Gauge(GaugeStats),
     /// The sum, and how many `(position of the bucket, count)` follow.
-    Distribution(Option<f64>, usize),
+    Histogram(Option<f64>, usize),
 }
 
 impl Stored {
     fn of(value: &Value) -> Self {
         let whole = |number: f64| Some(number as u64).filter(|whole| *whole as f64 == number);
         match *value {
-            Value::Count(Count { increase, covered }) => whole(increase)
-                .map_or(Self::Count(increase, covered), |whole| Self::WholeCount(whole, covered)),
-            Value::Level(level) if level == Level::of(level.sum) => {
+            Value::Counter(CounterDelta { increase, covered }) => whole(increase)
+                .map_or(Self::Counter(increase, covered), |whole| Self::WholeCounter(whole, covered)),
+            Value::Gauge(level) if level == GaugeStats::of(level.sum) => {
                 whole(level.sum).map_or(Self::Reading(level.sum), Self::WholeReading)
             }
-            Value::Level(level) => Self::Level(level),
-            Value::Distribution(Distribution { ref buckets, sum }) => Self::Distribution(sum, buckets.len()),
+            Value::Gauge(level) => Self::Gauge(level),
+            Value::Histogram(Histogram { ref buckets, sum }) => Self::Histogram(sum, buckets.len()),
         }
     }
 }
@@ -67,7 +67,7 @@ pub fn encode(rows: &[(TargetId, &Row)]) -> Result<Vec<u8>> {
         let start = bytes.len();
         for (key, value) in &row.values {
             bytes = postcard::to_extend(&(keys.of(key), Stored::of(value)), bytes)?;
-            for bucket in value.as_distribution().iter().flat_map(|distribution| &distribution.buckets) {
+            for bucket in value.as_histogram().iter().flat_map(|distribution| &distribution.buckets) {
                 let position = buckets.of((bucket.low.to_bits(), bucket.high.to_bits()));
                 bytes = postcard::to_extend(&(position, bucket.count), bytes)?;
             }
@@ -120,21 +120,21 @@ impl<'a> Page<'a> {
 
     fn value(&self, stored: Stored, rest: &mut &[u8]) -> Result<Value> {
         Ok(match stored {
-            Stored::WholeCount(increase, covered) => {
-                Value::Count(Count { increase: increase as f64, covered })
+            Stored::WholeCounter(increase, covered) => {
+                Value::Counter(CounterDelta { increase: increase as f64, covered })
             }
-            Stored::Count(increase, covered) => Value::Count(Count { increase, covered }),
-            Stored::WholeReading(reading) => Value::Level(Level::of(reading as f64)),
-            Stored::Reading(reading) => Value::Level(Level::of(reading)),
-            Stored::Level(level) => Value::Level(level),
-            Stored::Distribution(sum, length) => {
+            Stored::Counter(increase, covered) => Value::Counter(CounterDelta { increase, covered }),
+            Stored::WholeReading(reading) => Value::Gauge(GaugeStats::of(reading as f64)),
+            Stored::Reading(reading) => Value::Gauge(GaugeStats::of(reading)),
+            Stored::Gauge(level) => Value::Gauge(level),
+            Stored::Histogram(sum, length) => {
                 let mut buckets = Vec::with_capacity(length.min(rest.len()));
                 for _ in 0..length {
                     let (position, count): (usize, u64) = take(rest)?;
                     let &(low, high) = self.buckets.get(position).context("it names no bucket")?;
                     buckets.push(Bucket { low, high, count });
                 }
-                Value::Distribution(Distribution { buckets, sum })
+                Value::Histogram(Histogram { buckets, sum })
             }
         })
     }

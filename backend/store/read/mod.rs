@@ -9,7 +9,7 @@ use sqlx::SqliteConnection;
 use super::Store;
 use super::catalogue::{Listing, StoredTarget};
 use super::combine::{self, CELL, Combiner, Pass, Source};
-use super::fleet::{self, MOST_TARGETS_WITHOUT_FLEET};
+use super::fleet::{self, MAX_TARGETS_WITHOUT_FLEET};
 use super::row::DEFAULT_PERIOD;
 use super::tier::{Horizons, Tier};
 use crate::signal::{EndpointId, Extent, Frame, Millis, Read, TimeRange, UnixMs};
@@ -17,7 +17,7 @@ use plan::Division;
 pub use scan::Scan;
 
 /// Up to this many replicas, their own rates and means are cheap enough to read and add exactly.
-const MOST_REPLICAS_REFINED: usize = 4;
+const MAX_REPLICAS_REFINED: usize = 4;
 
 impl Store {
     pub(super) async fn read_frame(&self, read: &Read) -> Result<Frame> {
@@ -30,7 +30,7 @@ impl Store {
         let of_fleet = combine::is_of_fleet(read);
         let listing = Listing {
             replica: read.replica.as_deref(),
-            most: of_fleet.then_some(MOST_TARGETS_WITHOUT_FLEET + 1),
+            most: of_fleet.then_some(MAX_TARGETS_WITHOUT_FLEET + 1),
             ..Listing::around(range)
         };
         let mut targets = self.list_targets(scan.connection, read.endpoint, listing).await?;
@@ -39,10 +39,10 @@ impl Store {
         if of_fleet && fleet::is_needed(replicas, targets.len()) {
             self.scan_fleet(&mut scan, read, range, horizons).await?;
             let has_long_steps =
-                read.edges.windows(2).any(|step| step[1] - step[0] >= Pass::SHORTEST_REFINED_STEP);
+                read.edges.windows(2).any(|step| step[1] - step[0] >= Pass::MIN_REFINED_STEP);
             if has_long_steps
-                && replicas <= MOST_REPLICAS_REFINED
-                && targets.len() <= MOST_TARGETS_WITHOUT_FLEET
+                && replicas <= MAX_REPLICAS_REFINED
+                && targets.len() <= MAX_TARGETS_WITHOUT_FLEET
             {
                 scan.pass(Pass::Refine, &[range], &targets, None).await?;
             }
@@ -105,7 +105,7 @@ impl Store {
                 Some((UnixMs(from.filter(|from| *from > oldest)?), tier.width()))
             };
             // Steps finer than a large fleet's combined rows would read every replica.
-            let finest = if replicas > MOST_REPLICAS_REFINED as i64 { CELL } else { Millis::ZERO };
+            let finest = if replicas > MAX_REPLICAS_REFINED as i64 { CELL } else { Millis::ZERO };
             Extent {
                 oldest: UnixMs(oldest),
                 newest: UnixMs(newest),

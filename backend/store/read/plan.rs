@@ -6,7 +6,7 @@ use crate::store::combine::extend;
 use crate::store::tier::{Horizons, Tier};
 
 /// A tier that leaves ragged ends is worth unpacking only where this many of its rows fit.
-const FEWEST_ROWS_WORTH_A_TIER: i64 = 4;
+const MIN_ROWS_WORTH_A_TIER: i64 = 4;
 
 /// For each tier, the stretches whose rows are taken from it, in order. A row is where it starts.
 pub struct Plan([Vec<TimeRange>; Tier::ALL.len()]);
@@ -53,7 +53,7 @@ impl Plan {
             return self.cover(TimeRange::new(to, range.to), tier, horizons);
         }
         let whole = TimeRange::new(range.from.ceil(width), range.to.floor(width));
-        if whole != range && whole.length() < width * FEWEST_ROWS_WORTH_A_TIER {
+        if whole != range && whole.length() < width * MIN_ROWS_WORTH_A_TIER {
             return self.cover(range, finer, horizons);
         }
         self.cover(TimeRange::new(range.from, whole.from), finer, horizons);

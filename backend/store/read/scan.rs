@@ -17,7 +17,7 @@ use crate::store::tier::{Horizons, Tier};
 
 /// Targets whose blobs are in memory at once.
 const TARGETS_PER_FETCH: usize = 8;
-const MOST_WARNINGS: usize = 3;
+const MAX_WARNINGS: usize = 3;
 
 /// One read, within one snapshot of the database.
 pub struct Scan<'a> {
@@ -66,7 +66,7 @@ impl<'a> Scan<'a> {
         let mut frame = self.combiner.finish();
         self.damaged.sort_by_key(|span| span.first);
         self.damaged.dedup();
-        frame.warnings.extend(self.damaged.iter().take(MOST_WARNINGS).map(|span| {
+        frame.warnings.extend(self.damaged.iter().take(MAX_WARNINGS).map(|span| {
             format!(
                 "Some of the stored data from {} to {} are damaged, and are left out.",
                 span.first, span.last

@@ -10,7 +10,7 @@ const CHUNKS_PER_DELETE: u32 = 64;
 /// The clock has jumped if it is this far past where retention last saw it.
 const JUMP: Millis = Millis::DAY;
 /// After a jump, deletion pauses for as long as the jump, up to this: time to notice a wrong clock.
-const LONGEST_PAUSE: Millis = Millis::days(30);
+const MAX_PAUSE: Millis = Millis::days(30);
 
 impl Store {
     pub(super) async fn clock_is_steady(&self, now: UnixMs) -> Result<bool> {
@@ -25,7 +25,7 @@ impl Store {
                 UnixMs(seen)
             );
         }
-        paused_until = paused_until.min(now + LONGEST_PAUSE);
+        paused_until = paused_until.min(now + MAX_PAUSE);
         let update = sqlx::query("UPDATE clock SET seen_ms = ?, paused_until_ms = ?");
         update.bind(now.0).bind(paused_until.0).execute(&mut *transaction).await?;
         transaction.commit().await?;

@@ -22,7 +22,7 @@ const TICK: Duration = Duration::from_secs(2);
 const ROUND: Duration = Duration::from_secs(45);
 const EXPIRE_EVERY: Duration = Duration::from_secs(300);
 /// A bulk load is made to pack once it has put this many rows (some 40 MB) in the journal.
-const MOST_JOURNAL_ROWS: usize = 100_000;
+const MAX_JOURNAL_ROWS: usize = 100_000;
 const END_OF_TIME: UnixMs = UnixMs(i64::MAX);
 
 enum Job {
@@ -72,7 +72,7 @@ impl Store {
     pub(super) async fn relieve_journal(&self) -> Result<()> {
         {
             let mut state = self.0.writer.state.lock().await;
-            if state.journalled < MOST_JOURNAL_ROWS {
+            if state.journalled < MAX_JOURNAL_ROWS {
                 return Ok(());
             }
             state.journalled = 0;

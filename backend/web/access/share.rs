@@ -18,7 +18,7 @@ use crate::web::{Endpoint, WebError, WebResult, endpoint_path, render};
 
 const LIFETIMES: [(&str, &str); 5] =
     [("1h", "1 hour"), ("1d", "1 day"), ("7d", "7 days"), ("30d", "30 days"), ("365d", "1 year")];
-const LONGEST_LIFETIME: Millis = Millis::days(365);
+const MAX_LIFETIME: Millis = Millis::days(365);
 const MAX_LABEL_CHARACTERS: usize = 100;
 
 #[derive(Template)]
@@ -55,7 +55,7 @@ impl NewLink {
             "a label has at most {MAX_LABEL_CHARACTERS} characters"
         );
         let lifetime = parse_duration(&self.lifetime)?;
-        ensure!(lifetime <= LONGEST_LIFETIME, "a share link lasts a year at most");
+        ensure!(lifetime <= MAX_LIFETIME, "a share link lasts a year at most");
         let range = match (self.from.trim(), self.to.trim()) {
             ("", "") => None,
             (from, to) => {

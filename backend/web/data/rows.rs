@@ -15,11 +15,11 @@ use super::question::Question;
 use crate::query::{self, BadQuery, Export, Format, Params, Query};
 use crate::web::{ErrorBody, WebError, WebResult};
 
-const MOST_HEAVY_QUERIES: usize = 16;
+const MAX_HEAVY_QUERIES: usize = 16;
 
 /// CSV has no place of its own for a warning.
 const WARNING: HeaderName = HeaderName::from_static("inferscope-warning");
-const MOST_WARNING_HEADERS: usize = 8;
+const MAX_WARNING_HEADERS: usize = 8;
 
 const ESCAPED_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -28,7 +28,7 @@ pub struct HeavyQueries(Arc<Semaphore>);
 
 impl Default for HeavyQueries {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MOST_HEAVY_QUERIES)))
+        Self(Arc::new(Semaphore::new(MAX_HEAVY_QUERIES)))
     }
 }
 
@@ -41,7 +41,7 @@ impl HeavyQueries {
             WebError::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 format_args!(
-                    "{MOST_HEAVY_QUERIES} large queries are running, which is the limit; \
+                    "{MAX_HEAVY_QUERIES} large queries are running, which is the limit; \
                      try again when one has finished"
                 ),
             )
@@ -114,7 +114,7 @@ pub async fn export_csv(
 ) -> WebResult<Response> {
     let disposition = attachment(&question.endpoint.name, &question.query);
     let (body, warnings) = streamed(&heavy, question, Format::Csv).await?;
-    let warnings = warnings.iter().take(MOST_WARNING_HEADERS);
+    let warnings = warnings.iter().take(MAX_WARNING_HEADERS);
     Ok((
         [(CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()), (CONTENT_DISPOSITION, disposition)],
         AppendHeaders(warnings.map(|warning| (WARNING, utf8_percent_encode(warning, CONTROLS).to_string()))),

@@ -10,17 +10,18 @@ use utoipa::{IntoParams, ToSchema};
 use super::past::Past;
 use super::section::{Place, Section};
 use crate::app::App;
+use crate::diagnose::IncidentKind;
 use crate::diagnose::attainment::Bounds;
 use crate::diagnose::change::{Change, Timeline};
 use crate::diagnose::comparison::{Cause, Comparison, Effect, SIDE, Side};
-use crate::diagnose::{IncidentKind, words};
 use crate::query::{format_time, parse_time};
 use crate::signal::{TimeRange, UnixMs};
+use crate::text;
 use crate::web::pages::{EndpointHeader, Shell};
 use crate::web::{Endpoint, ErrorBody, WebError, WebResult, render};
 
 const SPOILING: &[IncidentKind] = &[IncidentKind::Down, IncidentKind::Stall, IncidentKind::MixedReplicas];
-const MOST_LISTED: usize = 30;
+const MAX_LISTED: usize = 30;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -107,7 +108,7 @@ pub async fn page(
     Query(asked): Query<Asked>,
 ) -> WebResult<Html<String>> {
     let (timeline, chosen) = load(&app, &shell, &endpoint, &asked).await?;
-    let changes = timeline.0.into_iter().rev().take(MOST_LISTED).collect();
+    let changes = timeline.0.into_iter().rev().take(MAX_LISTED).collect();
     let (header, place) = Place::load(&app, &shell, &endpoint, Section::Comparison).await?;
     render(&ComparisonPage { shell, header, place, changes, chosen })
 }
@@ -145,13 +146,13 @@ impl ComparisonPage {
                 .then(|| (label, sides.map(|value| value.map_or("–".to_owned(), write))))
         };
         let rows = [
-            row("Requests", |side| side.requests, words::number),
-            row("Arrivals a second", |side| side.arrived_per_s, words::number),
-            row("Replicas", |side| side.replicas, words::number),
-            row("Prompt tokens, mean", |side| side.mean_prompt_tokens, words::number),
-            row("Output tokens, mean", |side| side.mean_output_tokens, words::number),
-            row("Prefix cache hits", |side| side.cache_hit_ratio, words::percent),
-            row("Server errors", |side| side.error_ratio, words::percent),
+            row("Requests", |side| side.requests, text::number),
+            row("Arrivals a second", |side| side.arrived_per_s, text::number),
+            row("Replicas", |side| side.replicas, text::number),
+            row("Prompt tokens, mean", |side| side.mean_prompt_tokens, text::number),
+            row("Output tokens, mean", |side| side.mean_output_tokens, text::number),
+            row("Prefix cache hits", |side| side.cache_hit_ratio, text::percent),
+            row("Server errors", |side| side.error_ratio, text::percent),
         ];
         rows.into_iter().flatten().collect()
     }
@@ -176,7 +177,7 @@ impl ComparisonPage {
 
     fn interval(&self, bounds: &Bounds) -> String {
         let signed =
-            |value: f64| format!("{}{}", if value < 0.0 { "−" } else { "+" }, words::seconds(value.abs()));
+            |value: f64| format!("{}{}", if value < 0.0 { "−" } else { "+" }, text::seconds(value.abs()));
         format!("{} to {}", signed(bounds.low), signed(bounds.high))
     }
 }

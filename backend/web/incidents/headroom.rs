@@ -10,10 +10,11 @@ use utoipa::ToSchema;
 use super::past::Past;
 use super::section::{Place, Section};
 use crate::app::App;
-use crate::chart::{Chart, Colour, Line, Mark, Scale, Span, Stroke, Target, Tone, Unit};
+use crate::chart::{Chart, Colour, Line, Mark, Scale, Span, Stroke, Target, Tone};
+use crate::diagnose::IncidentKind;
 use crate::diagnose::headroom::{Headroom, LoadBin};
-use crate::diagnose::{IncidentKind, words};
 use crate::signal::Millis;
+use crate::text::{self, Unit};
 use crate::web::pages::{EndpointHeader, Shell};
 use crate::web::{Endpoint, ErrorBody, Viewer, WebResult, render};
 
@@ -111,7 +112,7 @@ fn chart(headroom: &Headroom) -> Chart {
 
 impl HeadroomPage {
     fn range(&self, headroom: &Headroom) -> String {
-        let more = |share: f64| words::number((share * 100.0).max(0.0).round());
+        let more = |share: f64| text::number((share * 100.0).max(0.0).round());
         match (headroom.headroom_low, headroom.headroom_high) {
             (Some(low), Some(high)) if high > 0.0 => format!("{}–{}%", more(low), more(high)),
             (Some(low), None) => format!("≥ {}%", more(low)),
@@ -124,11 +125,11 @@ impl HeadroomPage {
         let bin = headroom.bins.iter().find(|bin| Some(bin.highest_per_s) == headroom.fails_per_s);
         match bin.is_some_and(|bin| bin.queue_grows) {
             true => "the queue keeps growing".to_owned(),
-            false => format!("slower than {}", words::seconds(headroom.limit_s)),
+            false => format!("slower than {}", text::seconds(headroom.limit_s)),
         }
     }
 
     fn rate(&self, load: &Option<f64>) -> String {
-        load.map_or("–".to_owned(), words::number)
+        load.map_or("–".to_owned(), text::number)
     }
 }

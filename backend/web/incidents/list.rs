@@ -11,9 +11,10 @@ use utoipa::ToSchema;
 use super::section::{Chosen, Place, Section};
 use super::undated::undated_xids;
 use crate::app::App;
-use crate::diagnose::{Acknowledgement, Incident, IncidentJson, IncidentKind, Mute, Severity, words};
+use crate::diagnose::{Acknowledgement, Incident, IncidentJson, IncidentKind, Mute, Severity};
 use crate::query::Params;
 use crate::signal::{Millis, TimeRange, UnixMs};
+use crate::text;
 use crate::web::pages::{EndpointHeader, Shell};
 use crate::web::{Endpoint, ErrorBody, Viewer, WebError, WebResult, data, render};
 
@@ -203,7 +204,7 @@ impl ListPage {
 
     fn when(&self, incident: &Incident) -> String {
         let (start, length) =
-            (self.shell.time(incident.start), words::span(incident.span(self.known_until).length()));
+            (self.shell.time(incident.start), text::span(incident.span(self.known_until).length()));
         match incident.end {
             None if self.is_live => format!("Since {start} · {length} so far"),
             None => format!("Since {start} · still open when the data end, {length} later"),

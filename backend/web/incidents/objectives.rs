@@ -12,10 +12,11 @@ use super::past::Past;
 use super::section::{Chosen, Place, Section, add_policy, refused, remove_policy};
 use crate::app::App;
 use crate::diagnose::attainment::{Attainment, BUDGET_PERIOD, Bounds, Standing, Tally, joint_attainment};
-use crate::diagnose::{Measure, Objective, TypedShare, words};
+use crate::diagnose::{Measure, Objective, TypedShare};
 use crate::input::{TypedDuration, parse_duration};
 use crate::signal::{Millis, Signal};
 use crate::store::diagnosis::Stored;
+use crate::text;
 use crate::web::pages::{EndpointHeader, Shell};
 use crate::web::{Endpoint, ErrorBody, JsonBody, Viewer, WebError, WebResult, render};
 
@@ -67,7 +68,7 @@ impl ObjectiveList {
             .iter()
             .zip(&judged)
             .filter_map(|(stored, judged)| Some((&stored.policy, judged.as_ref()?)));
-        let up = period.groups.first().and_then(|whole| whole.raw_overall(Signal::Up)?.as_level());
+        let up = period.groups.first().and_then(|whole| whole.raw_overall(Signal::Up)?.as_gauge());
         Ok(Self {
             joint_attainment: joint_attainment(known),
             scrape_coverage: up.map(|up| up.mean()),
@@ -210,17 +211,17 @@ impl ObjectivesPage {
     }
 
     fn shares(&self, bounds: &Bounds) -> String {
-        between(words::percent(bounds.low), words::percent(bounds.high))
+        between(text::percent(bounds.low), text::percent(bounds.high))
     }
 
     fn budget(&self, attainment: &Attainment) -> String {
         let Bounds { low, high } = attainment.budget_left;
-        let whole = |share: f64| words::percent((share.max(0.0) * 100.0).floor() / 100.0);
+        let whole = |share: f64| text::percent((share.max(0.0) * 100.0).floor() / 100.0);
         if high <= 0.0 { "None".to_owned() } else { between(whole(low), whole(high)) }
     }
 
     fn burn(&self, attainment: &Attainment) -> (String, &'static str) {
-        let times = |rate: f64| format!("{}×", words::number((rate * 10.0).round() / 10.0));
+        let times = |rate: f64| format!("{}×", text::number((rate * 10.0).round() / 10.0));
         let Some(Bounds { low, high }) = attainment.burn_rate else {
             return ("–".to_owned(), "Nothing in the last hour");
         };
@@ -233,7 +234,7 @@ impl ObjectivesPage {
     }
 
     fn edges(&self, attainment: &Attainment) -> String {
-        attainment.nearest_edges_s.iter().map(|edge| words::seconds(*edge)).collect::<Vec<_>>().join(" or ")
+        attainment.nearest_edges_s.iter().map(|edge| text::seconds(*edge)).collect::<Vec<_>>().join(" or ")
     }
 }
 

@@ -22,7 +22,7 @@ use crate::web::pages::Shell;
 use crate::web::{Viewer, WebError, WebResult, render};
 
 const PATH: &str = "/settings/alerts";
-const MOST_RECEIVERS: usize = 100;
+const MAX_RECEIVERS: usize = 100;
 /// A little longer than a delivery may take.
 const TEST_PATIENCE: Duration = Duration::from_secs(13);
 const TEST_POLL: Duration = Duration::from_millis(100);
@@ -84,7 +84,7 @@ pub async fn add(
 }
 
 fn check(form: &ReceiverForm, existing: usize) -> Result<Receiver> {
-    ensure!(existing < MOST_RECEIVERS, "there can be {MOST_RECEIVERS} receivers at most; remove one first");
+    ensure!(existing < MAX_RECEIVERS, "there can be {MAX_RECEIVERS} receivers at most; remove one first");
     let receiver = Receiver::new(&form.name, form.kind, &form.url, Source::Managed)?;
     ensure!(
         !names_link_local_address(receiver.expose_url()),

@@ -20,7 +20,7 @@ use crate::store::diagnosis::Stored;
 use crate::web::pages::{EndpointHeader, Shell};
 use crate::web::{Endpoint, ErrorBody, JsonBody, Viewer, WebError, WebResult, render};
 
-const LONGEST_MUTE: Millis = Millis::days(365);
+const MAX_MUTE: Millis = Millis::days(365);
 
 #[derive(Default, Deserialize)]
 pub struct RuleForm {
@@ -51,7 +51,7 @@ pub struct MuteBody {
 impl NewMute {
     fn mute(&self, zone: &TimeZone, now: UnixMs) -> Result<Mute> {
         let from = if self.from.trim().is_empty() { now } else { parse_time(&self.from, zone, now)? };
-        let length = Some(parse_duration(&self.length)?).filter(|length| *length <= LONGEST_MUTE);
+        let length = Some(parse_duration(&self.length)?).filter(|length| *length <= MAX_MUTE);
         let until = from + length.context("a mute lasts a year at most; choose a shorter one")?;
         anyhow::ensure!(until > now, "that mute is already over; choose a later start");
         Mute::new(from, until, &self.reason)

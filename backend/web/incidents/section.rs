@@ -82,12 +82,12 @@ pub fn refused(page: &impl Template) -> WebResult<Response> {
 }
 
 /// An endpoint can have this many objectives, rules and mutes each, which bounds the work of a minute.
-const MOST_POLICIES: usize = 100;
+const MAX_POLICIES: usize = 100;
 
 pub async fn add_policy<T: Policy>(app: &App, endpoint: &Endpoint, policy: &T) -> WebResult<i64> {
-    if app.store.policies::<T>(endpoint.id).await?.len() >= MOST_POLICIES {
+    if app.store.policies::<T>(endpoint.id).await?.len() >= MAX_POLICIES {
         return Err(WebError::bad_request(format_args!(
-            "an endpoint has at most {MOST_POLICIES} {}s; remove one first",
+            "an endpoint has at most {MAX_POLICIES} {}s; remove one first",
             T::KIND
         )));
     }

@@ -29,7 +29,7 @@ pub async fn undated_xids(
         })
     };
     let sentences = table.groups.iter().filter_map(|gpu| {
-        let code = gpu.raw_overall(Signal::GpuLastXid).and_then(Value::as_level)?.lowest as u32;
+        let code = gpu.raw_overall(Signal::GpuLastXid).and_then(Value::as_gauge)?.lowest as u32;
         let label = &targets.iter().find_map(|target| target.facts.gpus.get(&gpu.key))?.label;
         (code > 0 && !is_dated(&gpu.key))
             .then(|| format!("{label} holds XID {code}: {}.", explain_xid(Some(code)).0))

@@ -17,7 +17,7 @@ pub enum Edit {
 }
 
 /// Keeping fewer bytes than this costs more than writing them.
-const LEAST_KEPT: usize = 16;
+const MIN_KEPT: usize = 16;
 
 /// Compares line by line, and a line that changed by its two ends.
 pub fn edits(old: &str, new: &str) -> Vec<Edit> {
@@ -59,7 +59,7 @@ impl<'a> Line<'a> {
     }
 
     fn resembles(&self, text: &str) -> bool {
-        self.text == text || common_start(self.text, text) >= LEAST_KEPT
+        self.text == text || common_start(self.text, text) >= MIN_KEPT
     }
 }
 
@@ -70,7 +70,7 @@ impl Edits {
         if old.text == new {
             return self.keep(old.units.clone());
         }
-        let worth_keeping = |bytes: usize| if bytes < LEAST_KEPT { 0 } else { bytes };
+        let worth_keeping = |bytes: usize| if bytes < MIN_KEPT { 0 } else { bytes };
         let (start, rest) = new.split_at(common_start(old.text, new));
         let (middle, end) =
             rest.split_at(rest.len() - worth_keeping(common_end(&old.text[start.len()..], rest)));

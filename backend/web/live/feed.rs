@@ -18,11 +18,11 @@ use super::topic::{Key, Rendering, Topic};
 use crate::web::LiveSocket;
 
 /// A fleet's scrapes are stored ten times a second. A little less than that keeps a feed in step with them.
-const LEAST_GAP: Duration = Duration::from_millis(80);
+const MIN_GAP: Duration = Duration::from_millis(80);
 /// After a slow render, a feed rests this many times as long, so that no view can take a whole core.
 const REST_FACTOR: u32 = 3;
 /// Many busy feeds rest longer, to share about half a core, for as long as updates still come this often.
-const LONGEST_SHARING_GAP: Duration = Duration::from_millis(700);
+const MAX_SHARING_GAP: Duration = Duration::from_millis(700);
 
 #[derive(Default)]
 pub struct Feeds {
@@ -99,8 +99,8 @@ impl Running {
 
     fn gap_after(&self, render: Duration) -> Duration {
         let feeds = self.feeds.busy.len() as f64;
-        let sharing = render.mul_f64(2.0 * feeds).min(LONGEST_SHARING_GAP);
-        LEAST_GAP.max(render * REST_FACTOR).max(sharing)
+        let sharing = render.mul_f64(2.0 * feeds).min(MAX_SHARING_GAP);
+        MIN_GAP.max(render * REST_FACTOR).max(sharing)
     }
 
     /// An unwatched feed is taken off the list under its lock, so that nobody joins it as it ends.

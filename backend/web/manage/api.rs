@@ -16,7 +16,7 @@ use crate::config::{EndpointName, TargetSpec};
 use crate::web::{Endpoint, ErrorBody, JsonBody, Viewer, WebError, WebResult};
 
 /// They are tried at once, so this bounds both the wait and the burst of connections.
-const MOST_TRIALS: usize = 32;
+const MAX_TRIALS: usize = 32;
 
 /// What is left out stays as it is.
 #[derive(Deserialize, utoipa::ToSchema)]
@@ -76,7 +76,7 @@ pub async fn put_endpoint(
     // Trials are slow, so they run before the lock is taken, and the change is worked out again under it.
     let before = stored(&app, &old_name).await?;
     let fresh = fresh_targets(&change.applied_to(before.as_ref())?, before.as_ref())?;
-    let fresh = fresh.iter().take(MOST_TRIALS);
+    let fresh = fresh.iter().take(MAX_TRIALS);
     try_join_all(fresh.clone().map(require_allowed_address)).await?;
     let tried = join_all(fresh.filter(|target| !target.options.paused).map(Trial::run)).await;
 

@@ -19,7 +19,7 @@ use crate::web::pages::{EndpointHeader, Shell, Tab};
 use crate::web::{Endpoint, Viewer, WebError, WebResult, endpoint_path, render};
 
 /// Beyond this, the Replicas tab is the place to look.
-const MOST_TARGET_ROWS: usize = 500;
+const MAX_TARGET_ROWS: usize = 500;
 
 #[derive(Template)]
 #[template(path = "team/settings.html")]
@@ -40,8 +40,8 @@ impl SettingsPage {
     async fn load(app: &App, shell: Shell, endpoint: Endpoint) -> WebResult<Self> {
         let is_configured = is_configured(app, &endpoint.name);
         let mut targets = endpoint.health().await?.map(|health| health.targets).unwrap_or_default();
-        let targets_not_shown = targets.len().saturating_sub(MOST_TARGET_ROWS);
-        targets.truncate(MOST_TARGET_ROWS);
+        let targets_not_shown = targets.len().saturating_sub(MAX_TARGET_ROWS);
+        targets.truncate(MAX_TARGET_ROWS);
         let mut links = app.store.share_links(UnixMs::now()).await?;
         links.retain(|link| link.endpoint == endpoint.id);
         Ok(Self {

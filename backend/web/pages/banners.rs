@@ -3,16 +3,17 @@
 use super::Tab;
 use super::scope::Scope;
 use super::view::View;
-use crate::chart::{Tone, column, counted};
+use crate::chart::{Tone, column};
 use crate::collect::{EndpointHealth, TargetHealth};
-use crate::diagnose::words::sentence;
 use crate::diagnose::{Incident, IncidentKind, Severity};
 use crate::dialect::MIXED_REPLICAS;
 use crate::query::Table;
 use crate::signal::Signal;
+use crate::text::counted;
+use crate::text::sentence;
 
 /// Of each kind. A fleet in trouble must not push its charts off the screen.
-const MOST_BANNERS: usize = 3;
+const MAX_BANNERS: usize = 3;
 
 /// What `banners` looks for in its table.
 pub const SIGNALS: [Signal; 2] = [Signal::MixedReplicas, Signal::UntimedRequests];
@@ -45,7 +46,7 @@ pub fn banners(scope: &Scope<'_>, table: &Table) -> Vec<Banner> {
     let is_news = |incident: &&Incident| {
         incident.severity > Severity::Info && !(is_failing && incident.kind == IncidentKind::Down)
     };
-    let incidents = scope.subject.open_incidents.iter().filter(is_news).take(MOST_BANNERS);
+    let incidents = scope.subject.open_incidents.iter().filter(is_news).take(MAX_BANNERS);
     banners.extend(incidents.map(|incident| of_incident(scope, incident)));
     banners.extend(of_table(table, is_mixed));
     banners
@@ -98,7 +99,7 @@ fn of_targets(health: &EndpointHealth, mixing_is_told: bool) -> Vec<Banner> {
             _ => Banner::new(Tone::Bad, format!("No data from {who}."), message),
         }
     };
-    let mut banners: Vec<Banner> = alike.into_iter().take(MOST_BANNERS).map(banner).collect();
+    let mut banners: Vec<Banner> = alike.into_iter().take(MAX_BANNERS).map(banner).collect();
     let discovery = health.discovery_error.as_deref();
     banners.extend(discovery.map(|error| Banner::new(Tone::Warn, "Discovery keeps its last list.", error)));
     if health.paused {
@@ -122,7 +123,7 @@ fn of_table(table: &Table, mixing_is_told: bool) -> Vec<Banner> {
     let mut banners: Vec<Banner> = table
         .warnings
         .iter()
-        .take(MOST_BANNERS)
+        .take(MAX_BANNERS)
         .map(|warning| Banner::new(Tone::Plain, "", warning))
         .collect();
     if !mixing_is_told && total("mixed_replicas") > 0.0 {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::scope::Scope;
 use super::view::View;
 use super::{Link, Tab};
-use crate::chart::span;
 use crate::signal::{Millis, Role, TimeRange};
+use crate::text::span;
 use crate::web::{WebError, WebResult};
 
 const PRESETS: [(&str, Millis); 6] = [
@@ -17,7 +17,7 @@ const PRESETS: [(&str, Millis); 6] = [
     ("7d", Millis::days(7)),
     ("30d", Millis::days(30)),
 ];
-const MOST_MODELS: usize = 30;
+const MAX_MODELS: usize = 30;
 
 /// The period that a view is compared with.
 #[derive(Clone, Copy)]
@@ -200,7 +200,7 @@ fn menus(scope: &Scope<'_>) -> Vec<Menu> {
     splits.extend((is_activity && (models.len() > 1 || is_split("model"))).then_some(("By model", "model")));
     let mut filters = vec![("All models", "")];
     if models.len() > 1 {
-        filters.extend(models.iter().take(MOST_MODELS).map(|&model| (model, model)));
+        filters.extend(models.iter().take(MAX_MODELS).map(|&model| (model, model)));
     }
     filters.extend(
         scope

@@ -10,8 +10,9 @@ use super::subject::Subject;
 use super::view::View;
 use super::{Shell, roster};
 use crate::app::App;
-use crate::chart::{Unit, column, observations_needed, sparkline};
+use crate::chart::{column, observations_needed, sparkline};
 use crate::signal::{Signal, UnixMs};
+use crate::text::Unit;
 use crate::web::{WebResult, endpoint_path};
 
 /// A quarter of an hour.

@@ -9,9 +9,10 @@ use axum::response::Html;
 use super::Shell;
 use super::view::View;
 use crate::app::App;
-use crate::chart::{counted, gives};
+use crate::chart::gives;
 use crate::query::{self, DEFAULT_STEPS, Format, Params, Query, Table, format_time};
 use crate::signal::{Millis, Signal, TimeRange};
+use crate::text::counted;
 use crate::web::{Endpoint, WebResult, data, render};
 
 const STEPS: [&str; 8] = ["5s", "10s", "30s", "1m", "5m", "10m", "1h", "1d"];

@@ -11,9 +11,9 @@ use crate::query::Table;
 use crate::signal::Millis;
 use crate::web::WebResult;
 
-/// Data are stale once this many scrapes are overdue, and never sooner than `LEAST_STALE_AGE`.
+/// Data are stale once this many scrapes are overdue, and never sooner than `MIN_STALE_AGE`.
 const OVERDUE_SCRAPES: i64 = 3;
-const LEAST_STALE_AGE: Millis = Millis::seconds(10);
+const MIN_STALE_AGE: Millis = Millis::seconds(10);
 
 #[derive(Template)]
 #[template(path = "frame.html")]
@@ -61,6 +61,6 @@ fn live(scope: &Scope<'_>) -> Live {
     Live {
         socket: format!("{}{joint}page={}", scope.api_href("/live", view), scope.tab.label().to_lowercase()),
         age_s: (now - scope.newest().unwrap_or(now)).0.max(0) / 1000,
-        stale_after_s: (interval * OVERDUE_SCRAPES).max(LEAST_STALE_AGE).0 / 1000,
+        stale_after_s: (interval * OVERDUE_SCRAPES).max(MIN_STALE_AGE).0 / 1000,
     }
 }

@@ -12,7 +12,7 @@ use crate::signal::{TimeRange, UnixMs};
 use crate::store::notes::Note;
 use crate::web::{Endpoint, ErrorBody, JsonBody, Viewer, WebError, WebResult};
 
-pub const MOST_CHARACTERS: usize = 1000;
+pub const MAX_CHARACTERS: usize = 1000;
 
 #[derive(Deserialize, ToSchema)]
 pub struct NewNote {
@@ -136,8 +136,8 @@ pub async fn add_note(
         0 => Err(WebError::bad_request(
             "a note's text cannot be empty; say what happened, such as \"Deployed v2\"",
         )),
-        length if length > MOST_CHARACTERS => Err(WebError::bad_request(format_args!(
-            "a note has at most {MOST_CHARACTERS} characters, and this one has {length}; shorten it"
+        length if length > MAX_CHARACTERS => Err(WebError::bad_request(format_args!(
+            "a note has at most {MAX_CHARACTERS} characters, and this one has {length}; shorten it"
         ))),
         _ => Ok((StatusCode::CREATED, Json(clock.body(app.store.add_note(endpoint.id, time, text).await?)))),
     }

@@ -13,15 +13,16 @@ use super::status::State;
 use super::view::View;
 use super::{Shell, Tab};
 use crate::app::App;
-use crate::chart::{Given, Unit, column, gives};
+use crate::chart::{Given, column, gives};
 use crate::collect::TargetHealth;
 use crate::diagnose::median_of_others;
 use crate::query::{Group, signals_of};
+use crate::text::Unit;
 use crate::web::{Endpoint, WebResult};
 
 const STEPS: u64 = 122;
 const PANELS: [&str; 6] = ["ttft", "itl", "e2e", "requests", "load", "kv_cache"];
-const MOST_ROWS: usize = 250;
+const MAX_ROWS: usize = 250;
 
 /// An outlier is this many times the median of the other replicas, or that much of a fraction of it.
 const OUTLIER_FACTOR: f64 = 1.5;
@@ -121,8 +122,8 @@ impl Replicas {
         }
         let sorting = Sorting::of(scope.view);
         sort(&mut rows, sorting, &measures);
-        let unlisted = rows.len().saturating_sub(MOST_ROWS);
-        rows.truncate(MOST_ROWS);
+        let unlisted = rows.len().saturating_sub(MAX_ROWS);
+        rows.truncate(MAX_ROWS);
 
         let href = |sort: &str| scope.href(&scope.view.with("sort", sort));
         let named = [("Replica", "name"), ("Status", "status")]

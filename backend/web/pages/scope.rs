@@ -17,7 +17,7 @@ use crate::web::{Endpoint, Mask, WebError, WebResult, data};
 pub const PANEL_STEPS: u64 = 182;
 pub const LARGE_STEPS: u64 = 362;
 /// The most that a chart draws when the step is given.
-const MOST_STEPS: u64 = 1_500;
+const MAX_STEPS: u64 = 1_500;
 
 /// A young endpoint's first view is the shortest of these that holds all of its data.
 const FIRST_VIEWS: [Millis; 2] = [Millis::minutes(5), Millis::minutes(15)];
@@ -68,9 +68,9 @@ impl<'a> Scope<'a> {
             let context =
                 Context { extent: self.context.extent.clone().map(with_slack), ..self.context.clone() };
             self.query = self.query.clone().in_round_steps(most_steps, &context);
-        } else if self.query.step_count() > MOST_STEPS {
+        } else if self.query.step_count() > MAX_STEPS {
             return Err(WebError::bad_request(format_args!(
-                "a step of {} gives {} points, and a chart draws at most {MOST_STEPS}; leave step out, or use a wider one",
+                "a step of {} gives {} points, and a chart draws at most {MAX_STEPS}; leave step out, or use a wider one",
                 self.query.step,
                 self.query.step_count()
             )));

@@ -7,15 +7,15 @@ use axum::response::Html;
 use super::Shell;
 use super::status::State as Health;
 use crate::app::App;
-use crate::chart::{Unit, counted, span, thousands};
 use crate::collect::TargetHealth;
-use crate::diagnose::words::sentence;
 use crate::signal::UnixMs;
 use crate::store::Status;
+use crate::text::sentence;
+use crate::text::{Unit, counted, span, thousands};
 use crate::web::{WebResult, endpoint_path, render};
 
 /// Failing ones come first, so only healthy ones are left out.
-const MOST_TARGETS: usize = 2_000;
+const MAX_TARGETS: usize = 2_000;
 
 #[derive(Template)]
 #[template(path = "service.html")]
@@ -51,8 +51,8 @@ pub async fn page(State(app): State<App>, shell: Shell) -> WebResult<Html<String
         targets.extend(live.map(|target| Target::new(&shell, &endpoint.name, target, now)));
     }
     targets.sort_by_key(|target| target.health);
-    let unlisted = targets.len().saturating_sub(MOST_TARGETS);
-    targets.truncate(MOST_TARGETS);
+    let unlisted = targets.len().saturating_sub(MAX_TARGETS);
+    targets.truncate(MAX_TARGETS);
     let kept = &status.retention;
     render(&ServicePage {
         figures: figures(&app, &shell, &status, now),

@@ -4,9 +4,9 @@ use askama::Template;
 use serde::Serialize;
 
 use super::pulse::Pulse;
-use crate::chart::counted;
 use crate::collect::{EndpointHealth, TargetHealth};
 use crate::diagnose::{Incident, Severity};
+use crate::text::counted;
 
 /// Trouble first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, utoipa::ToSchema)]

@@ -7,17 +7,17 @@ use anyhow::Result;
 use super::pulse::{Pulse, STATUS_SIGNALS, STATUS_STEPS};
 use super::status::{Signs, Status};
 use crate::app::App;
-use crate::chart::counted;
 use crate::collect::{EndpointHealth, TargetHealth};
 use crate::diagnose::Incident;
 use crate::dialect;
 use crate::signal::{Millis, Role, TimeRange, UnixMs};
 use crate::store::TargetInfo;
+use crate::text::counted;
 use crate::web::{Endpoint, Viewer};
 
 /// A stored target that was seen this near the endpoint's newest data is still part of it.
 const STILL_PRESENT: Millis = Millis::minutes(10);
-const MOST_NAMED_MODELS: usize = 2;
+const MAX_NAMED_MODELS: usize = 2;
 
 pub struct Subject {
     /// Past ones too.
@@ -92,7 +92,7 @@ impl Subject {
         let models: BTreeSet<&str> =
             replicas().flat_map(|target| &target.facts.models).map(String::as_str).collect();
         let models = match models.len() {
-            many if many > MOST_NAMED_MODELS => counted(many as u64, "model"),
+            many if many > MAX_NAMED_MODELS => counted(many as u64, "model"),
             _ => Vec::from_iter(models).join(", "),
         };
         joined([Vec::from_iter(engines).join(", "), models])

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use inferscope::diagnose::Incident;
 use inferscope::signal::{
-    Append, Bucket, Count, Distribution, EndpointId, Facts, Failure, GpuFacts, Interval, Kind, Level, Millis,
-    Origin, Role, SeriesKey, Signal, Sink, TimeRange, UnixMs, Value,
+    Append, Bucket, CounterDelta, EndpointId, Facts, Failure, GaugeStats, GpuFacts, Histogram, Interval,
+    Kind, Millis, Origin, Role, SeriesKey, Signal, Sink, TimeRange, UnixMs, Value,
 };
 use inferscope::store::{Open, Store};
 use inferscope::watch::diagnose_imports;
@@ -48,10 +48,11 @@ impl Scrape {
 
     pub fn set_part(&mut self, signal: Signal, part: &str, number: f64) -> &mut Self {
         let value = match signal.kind() {
-            Kind::Count => {
-                Value::Count(Count { increase: number * self.spacing.as_seconds(), covered: self.spacing })
-            }
-            _ => Value::Level(Level::of(number)),
+            Kind::Counter => Value::Counter(CounterDelta {
+                increase: number * self.spacing.as_seconds(),
+                covered: self.spacing,
+            }),
+            _ => Value::Gauge(GaugeStats::of(number)),
         };
         self.values.insert((signal, part.to_owned()), value);
         self
@@ -66,14 +67,14 @@ impl Scrape {
     pub fn observe(&mut self, signal: Signal, observations: &[(f64, f64)]) -> &mut Self {
         let is_length = matches!(signal, Signal::PromptLength | Signal::UncachedPromptLength);
         let edges: &[f64] = if is_length { &LENGTH_EDGES } else { &LATENCY_EDGES };
-        let mut all = Distribution::default();
+        let mut all = Histogram::default();
         for (per_second, value) in observations {
             let count = (per_second * self.spacing.as_seconds()).round();
             let [low, high] = *edges.array_windows().find(|[_, high]| value <= high).unwrap();
             all.add_bucket(Bucket { low, high, count: count as u64 });
             all.sum = all.sum.map(|sum| sum + count * value);
         }
-        self.values.insert((signal, String::new()), Value::Distribution(all));
+        self.values.insert((signal, String::new()), Value::Histogram(all));
         self
     }
 

@@ -1,8 +1,9 @@
 //! Charts from numbers, with no server.
 
-use inferscope::chart::{Certainty, Chart, Colour, Line, Mark, SECTIONS, Scale, Shape, Unit};
+use inferscope::chart::{Certainty, Chart, Colour, Line, Mark, SECTIONS, Scale, Shape};
 use inferscope::query::parse_zone;
 use inferscope::signal::{Millis, UnixMs};
+use inferscope::text::Unit;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

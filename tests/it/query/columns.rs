@@ -1,23 +1,23 @@
 //! What each column makes of constructed signals.
 
 use inferscope::query::{Column, Group, Table};
-use inferscope::signal::{self, Count, Frame, Level, Millis, Signal, UnixMs, Value};
+use inferscope::signal::{self, CounterDelta, Frame, GaugeStats, Millis, Signal, UnixMs, Value};
 
 use super::observed;
 
 type Steps = Vec<Option<Value>>;
 
 fn counts(increases: &[Option<f64>]) -> Steps {
-    let count = |increase| Value::Count(Count { increase, covered: Millis::seconds(10) });
+    let count = |increase| Value::Counter(CounterDelta { increase, covered: Millis::seconds(10) });
     increases.iter().map(|increase| increase.map(count)).collect()
 }
 
 fn levels(readings: &[f64]) -> Steps {
-    readings.iter().map(|reading| Some(Value::Level(Level::of(*reading)))).collect()
+    readings.iter().map(|reading| Some(Value::Gauge(GaugeStats::of(*reading)))).collect()
 }
 
 fn timings(observations: &[f64]) -> Option<Value> {
-    Some(Value::Distribution(observed(&[0.5, 1.0, 4.0], observations)))
+    Some(Value::Histogram(observed(&[0.5, 1.0, 4.0], observations)))
 }
 
 fn labelled_table(series: Vec<(Signal, &str, Steps)>) -> Table {

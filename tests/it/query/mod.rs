@@ -9,7 +9,7 @@ mod routes;
 
 use std::collections::HashMap;
 
-use inferscope::signal::{Bucket, Distribution};
+use inferscope::signal::{Bucket, Histogram};
 
 type CsvRow = HashMap<String, String>;
 
@@ -23,8 +23,8 @@ fn numbers(rows: &[CsvRow], column: &str) -> Vec<f64> {
 }
 
 /// Sorts observations into buckets with these upper bounds, as an engine does.
-fn observed(bounds: &[f64], observations: &[f64]) -> Distribution {
-    let mut distribution = Distribution { buckets: Vec::new(), sum: Some(observations.iter().sum()) };
+fn observed(bounds: &[f64], observations: &[f64]) -> Histogram {
+    let mut distribution = Histogram { buckets: Vec::new(), sum: Some(observations.iter().sum()) };
     for observation in observations {
         let low = bounds.iter().copied().rfind(|bound| bound < observation).unwrap_or(0.0);
         let high = bounds.iter().copied().find(|bound| bound >= observation).unwrap_or(f64::INFINITY);

@@ -1,5 +1,5 @@
 use inferscope::query::Spread;
-use inferscope::signal::{Bucket, Distribution};
+use inferscope::signal::{Bucket, Histogram};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -8,7 +8,7 @@ use super::{assert_near, observed};
 const VLLM_TTFT: [f64; 14] = [0.001, 0.01, 0.04, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0, 20.0, 40.0];
 const SGLANG_QUEUE: [f64; 7] = [0.0, 0.005, 0.2, 0.6, 2.0, 8.0, 30.0];
 
-fn estimate(distribution: &Distribution, fraction: f64) -> f64 {
+fn estimate(distribution: &Histogram, fraction: f64) -> f64 {
     Spread::of(distribution).percentile(fraction).unwrap().estimate
 }
 
@@ -37,7 +37,7 @@ fn a_quick_server_is_not_reported_at_the_top_of_a_wide_first_bucket() {
 #[test]
 fn a_missing_or_impossible_sum_gives_plain_interpolation() {
     for sum in [None, Some(0.5), Some(1e6), Some(f64::NAN), Some(f64::INFINITY)] {
-        let distribution = Distribution { sum, ..observed(&VLLM_TTFT, &[1.1; 10]) };
+        let distribution = Histogram { sum, ..observed(&VLLM_TTFT, &[1.1; 10]) };
         assert_near(estimate(&distribution, 0.95), 1.0 + 0.95 * 1.5, 1e-12);
     }
 }
@@ -55,7 +55,7 @@ fn past_the_last_bound_the_sum_places_the_estimate_and_there_is_no_high_bound() 
     let median = Spread::of(&slow).percentile(0.5).unwrap();
     assert_eq!((median.low, median.high), (40.0, None));
     assert_near(median.estimate, 40.0 + 60.0 * 2_f64.ln(), 1e-6);
-    assert_eq!(estimate(&Distribution { sum: None, ..slow }, 0.5), 40.0);
+    assert_eq!(estimate(&Histogram { sum: None, ..slow }, 0.5), 40.0);
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_mix_of_single_observations_gives_their_exact_percentiles() {
 fn overlapping_layouts_add_their_densities() {
     let buckets = vec![Bucket { low: 0.0, high: 4.0, count: 10 }, Bucket { low: 1.0, high: 2.0, count: 10 }];
     // Between 1 and 2, 2.5 x + 10 (x - 1) observations lie below x, which is 10 at 1.6.
-    let median = Spread::of(&Distribution { buckets, sum: None }).percentile(0.5).unwrap();
+    let median = Spread::of(&Histogram { buckets, sum: None }).percentile(0.5).unwrap();
     assert_near(median.estimate, 1.6, 1e-9);
     assert_eq!((median.low, median.high), (0.0, Some(2.0)));
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use inferscope::query::Spread;
-use inferscope::signal::{Bucket, Distribution};
+use inferscope::signal::{Bucket, Histogram};
 
 use crate::support;
 
@@ -88,9 +88,9 @@ fn evaluate(loaded: &[Series], minute: usize, arguments: &str) -> BTreeMap<Label
     cumulative.into_iter().map(|(labels, counts)| (labels, quantile(counts))).collect()
 }
 
-fn distribution(mut cumulative: Vec<(f64, f64)>) -> Distribution {
+fn distribution(mut cumulative: Vec<(f64, f64)>) -> Histogram {
     cumulative.sort_by(|one, other| one.0.total_cmp(&other.0));
-    let mut distribution = Distribution { buckets: Vec::new(), sum: None };
+    let mut distribution = Histogram { buckets: Vec::new(), sum: None };
     let (mut low, mut seen) = (cumulative[0].0.min(0.0), 0);
     for same_bound in cumulative.chunk_by(|one, other| one.0 == other.0) {
         let total = seen.max(same_bound.iter().map(|(_, count)| *count as u64).sum());

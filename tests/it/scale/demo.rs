@@ -61,7 +61,8 @@ async fn each_dialect_reads_the_simulations_own_counts() {
             .await
             .unwrap();
         for (signal, wanted) in wanted {
-            let counted = frame.groups[0].series[&(signal, "".into())][0].as_ref().and_then(Value::as_count);
+            let counted =
+                frame.groups[0].series[&(signal, "".into())][0].as_ref().and_then(Value::as_counter);
             assert_eq!(counted.unwrap().increase, wanted as f64, "{dialect} {signal:?}");
         }
     }

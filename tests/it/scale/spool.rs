@@ -124,9 +124,12 @@ async fn scrape(spool: &Spool, target: TargetId, at: UnixMs, padding: usize) {
     let values = vec![
         (
             SeriesKey::whole(Signal::OutputTokens),
-            Value::Count(Count { increase: 10.0, covered: Millis::SECOND }),
+            Value::Counter(CounterDelta { increase: 10.0, covered: Millis::SECOND }),
         ),
-        (SeriesKey::with_part(Signal::CustomGauge, "x".repeat(padding).into()), Value::Level(Level::of(1.0))),
+        (
+            SeriesKey::with_part(Signal::CustomGauge, "x".repeat(padding).into()),
+            Value::Gauge(GaugeStats::of(1.0)),
+        ),
     ];
     let intervals = vec![Interval { at, replaces: false, values }];
     spool.append(Append { target, intervals, checkpoint: Some(at.0.to_string().into_bytes()), facts: None });

@@ -90,15 +90,15 @@ fn key(signal: Signal, model: &str, part: &str) -> SeriesKey {
 }
 
 fn count(increase: f64, covered: Millis) -> Value {
-    Value::Count(Count { increase, covered })
+    Value::Counter(CounterDelta { increase, covered })
 }
 
 fn level(reading: f64) -> Value {
-    Value::Level(Level::of(reading))
+    Value::Gauge(GaugeStats::of(reading))
 }
 
 fn observed(low: f64, high: f64, count: u64, sum: Option<f64>) -> Value {
-    Value::Distribution(Distribution { buckets: vec![Bucket { low, high, count }], sum })
+    Value::Histogram(Histogram { buckets: vec![Bucket { low, high, count }], sum })
 }
 
 fn scrape(at: UnixMs, mut values: Vec<(SeriesKey, Value)>) -> Interval {
@@ -116,18 +116,18 @@ fn steps(group: &Group, signal: Signal) -> &[Option<Value>] {
 fn total(group: &Group, signal: Signal) -> f64 {
     let amount = |value: &Value| {
         value
-            .as_count()
-            .map_or_else(|| value.as_distribution().unwrap().count() as f64, |count| count.increase)
+            .as_counter()
+            .map_or_else(|| value.as_histogram().unwrap().count() as f64, |count| count.increase)
     };
     steps(group, signal).iter().flatten().map(amount).sum()
 }
 
-fn only_level(group: &Group, signal: Signal) -> Level {
-    *steps(group, signal)[0].as_ref().unwrap().as_level().unwrap()
+fn only_level(group: &Group, signal: Signal) -> GaugeStats {
+    *steps(group, signal)[0].as_ref().unwrap().as_gauge().unwrap()
 }
 
 fn rate(value: &Option<Value>) -> f64 {
-    value.as_ref().unwrap().as_count().unwrap().per_second().unwrap()
+    value.as_ref().unwrap().as_counter().unwrap().per_second().unwrap()
 }
 
 #[track_caller]
@@ -252,7 +252,7 @@ impl Suite {
             all.series[&(Signal::FinishReasons, "b".into())][0]
                 .as_ref()
                 .unwrap()
-                .as_count()
+                .as_counter()
                 .unwrap()
                 .increase,
             120.0
@@ -307,7 +307,7 @@ impl Suite {
         assert_eq!(total(&all, Signal::RequestsCompleted), 1200.0);
         assert_near(rate(&steps(&all, Signal::RequestsCompleted)[0]), 2.0, 0.1);
         assert_near(only_level(&all, Signal::Replicas).mean(), 1.0, 0.1);
-        let ttft = steps(&all, Signal::Ttft)[0].as_ref().unwrap().as_distribution().unwrap();
+        let ttft = steps(&all, Signal::Ttft)[0].as_ref().unwrap().as_histogram().unwrap();
         assert_eq!(ttft.buckets, [Bucket { low: 0.25, high: 0.5, count: 1200 }]);
         assert_near(ttft.sum.unwrap(), 360.0, 1e-9);
     }
@@ -340,7 +340,7 @@ impl Suite {
 
         let ttft = |seconds, value| scrape(self.at(seconds), vec![(key(Signal::Ttft, "m", ""), value)]);
         let layouts = vec![
-            ttft(1, Value::Distribution(Distribution::default())),
+            ttft(1, Value::Histogram(Histogram::default())),
             ttft(61, observed(0.1, 1.0, 2, Some(1.0))),
             ttft(66, observed(0.5, f64::INFINITY, 3, Some(9.0))),
             ttft(121, observed(0.1, 1.0, 4, None)),
@@ -352,7 +352,7 @@ impl Suite {
         let group = self.whole("gap", 0, 30, 10).await;
         let increases: Vec<_> = steps(&group, Signal::OutputTokens)
             .iter()
-            .map(|step| Some(step.as_ref()?.as_count()?.increase))
+            .map(|step| Some(step.as_ref()?.as_counter()?.increase))
             .collect();
         assert_eq!(increases, [Some(123_456_789_012_395.0), Some(51.0), None]);
         let late = self.whole("gap", 590, 620, 10).await;
@@ -374,7 +374,7 @@ impl Suite {
 
         let mut overlapping = observed(0.1, 1.0, 2, Some(1.0));
         overlapping.merge(&observed(0.5, f64::INFINITY, 3, Some(9.0)));
-        let nothing_happened = Value::Distribution(Distribution::default());
+        let nothing_happened = Value::Histogram(Histogram::default());
         let wanted = [Some(nothing_happened), Some(overlapping), Some(observed(0.1, 1.0, 4, None)), None];
         assert_eq!(steps(&self.whole("layouts", 0, 240, 60).await, Signal::Ttft), wanted);
     }

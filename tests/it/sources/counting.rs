@@ -241,7 +241,7 @@ fn a_clock_that_goes_backwards_counts_nothing_twice() {
     watch.now = watch.now + Millis::DAY;
     watch.scrape(&anonymous(50));
     assert_eq!(watch.totals([RequestsCompleted, Restarts]), [40.0, 0.0]);
-    assert!(watch.values(RequestsCompleted).all(|(.., value)| value.as_count().unwrap().covered == EVERY));
+    assert!(watch.values(RequestsCompleted).all(|(.., value)| value.as_counter().unwrap().covered == EVERY));
 }
 
 #[test]

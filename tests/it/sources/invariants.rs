@@ -55,10 +55,12 @@ fn check_interval(interval: &Interval) {
         assert!(interval.values[..place].iter().all(|(earlier, _)| earlier != key), "{key:?} comes twice");
         let is_amount = |number: f64| number.is_finite() && number >= 0.0;
         let is_sound = match (key.signal.kind(), value) {
-            (Kind::Count, Value::Count(count)) => is_amount(count.increase) && count.covered >= Millis::ZERO,
-            (Kind::Level, Value::Level(level)) if key.signal.is_share() => (0.0..=1.0).contains(&level.sum),
-            (Kind::Level, Value::Level(level)) => is_amount(level.sum) || key.signal == Signal::CustomGauge,
-            (Kind::Distribution, Value::Distribution(distribution)) => {
+            (Kind::Counter, Value::Counter(count)) => {
+                is_amount(count.increase) && count.covered >= Millis::ZERO
+            }
+            (Kind::Gauge, Value::Gauge(level)) if key.signal.is_share() => (0.0..=1.0).contains(&level.sum),
+            (Kind::Gauge, Value::Gauge(level)) => is_amount(level.sum) || key.signal == Signal::CustomGauge,
+            (Kind::Histogram, Value::Histogram(distribution)) => {
                 let buckets = &distribution.buckets;
                 distribution.sum.is_none_or(is_amount)
                     && buckets

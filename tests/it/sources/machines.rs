@@ -67,7 +67,7 @@ fn an_xid_is_an_event_when_its_code_changes_or_its_count_rises() {
         body(79, 1, 9),
     ]);
     let events: Vec<_> =
-        watch.values(GpuXidEvents).map(|(.., value)| value.as_count().unwrap().increase).collect();
+        watch.values(GpuXidEvents).map(|(.., value)| value.as_counter().unwrap().increase).collect();
     assert_eq!((events, watch.total(GpuEccUncorrected)), (vec![0.0, 1.0, 0.0, 1.0], Some(2.0)));
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use inferscope::dialect::{Observation, ReadOptions, Response, Tracker};
-use inferscope::signal::{Distribution, Facts, Interval, Millis, Signal, UnixMs, Value};
+use inferscope::signal::{Facts, Histogram, Interval, Millis, Signal, UnixMs, Value};
 
 pub const START: UnixMs = UnixMs(1_790_000_000_500);
 pub const EVERY: Millis = Millis::seconds(5);
@@ -105,9 +105,9 @@ impl Watch {
     /// The sum of a count, or the number of a distribution's observations. `None` if never measured.
     pub fn total(&self, signal: Signal) -> Option<f64> {
         let size = |value: &Value| match value {
-            Value::Count(count) => count.increase,
-            Value::Distribution(distribution) => distribution.count() as f64,
-            Value::Level(_) => panic!("{signal:?} is a level"),
+            Value::Counter(count) => count.increase,
+            Value::Histogram(distribution) => distribution.count() as f64,
+            Value::Gauge(_) => panic!("{signal:?} is a level"),
         };
         self.values(signal).map(|(.., value)| size(value)).reduce(|one, other| one + other)
     }
@@ -116,9 +116,9 @@ impl Watch {
         signals.map(|signal| self.total(signal).unwrap_or_else(|| panic!("{signal:?} was not measured")))
     }
 
-    pub fn distribution(&self, signal: Signal) -> Distribution {
-        let mut merged = Distribution::default();
-        self.values(signal).for_each(|(.., value)| merged.merge(value.as_distribution().unwrap()));
+    pub fn distribution(&self, signal: Signal) -> Histogram {
+        let mut merged = Histogram::default();
+        self.values(signal).for_each(|(.., value)| merged.merge(value.as_histogram().unwrap()));
         merged
     }
 
@@ -130,7 +130,7 @@ impl Watch {
     pub fn levels(&self, signal: Signal) -> Vec<f64> {
         let mut by_time = BTreeMap::new();
         for (at, _, value) in self.values(signal) {
-            *by_time.entry(at).or_default() += value.as_level().unwrap().mean();
+            *by_time.entry(at).or_default() += value.as_gauge().unwrap().mean();
         }
         by_time.into_values().collect()
     }
@@ -145,7 +145,7 @@ impl Watch {
         self.values(signal)
             .filter(|(_, of, _)| of == part)
             .last()
-            .map(|(.., value)| value.as_level().unwrap().mean())
+            .map(|(.., value)| value.as_gauge().unwrap().mean())
     }
 
     pub fn boards_and_devices(&self) -> (usize, usize) {
@@ -154,7 +154,7 @@ impl Watch {
     }
 
     pub fn fastest(&self, signal: Signal) -> f64 {
-        self.values(signal).filter_map(|(.., value)| value.as_count()?.per_second()).fold(0.0, f64::max)
+        self.values(signal).filter_map(|(.., value)| value.as_counter()?.per_second()).fold(0.0, f64::max)
     }
 }
 

@@ -2,8 +2,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use inferscope::signal::{
-    Append, Bucket, Count, Distribution, EndpointId, Facts, Frame, History, Interval, Level, Millis, Origin,
-    Read, Role, SeriesKey, Signal, Sink, TargetId, UnixMs, Value,
+    Append, Bucket, CounterDelta, EndpointId, Facts, Frame, GaugeStats, Histogram, History, Interval, Millis,
+    Origin, Read, Role, SeriesKey, Signal, Sink, TargetId, UnixMs, Value,
 };
 use inferscope::store::{DATABASE_FILE, Open, Store};
 use sqlx::sqlite::SqliteConnectOptions;
@@ -116,18 +116,18 @@ pub fn key(signal: Signal, model: &str, part: &str) -> SeriesKey {
 }
 
 pub fn count(increase: f64, covered: Millis) -> Value {
-    Value::Count(Count { increase, covered })
+    Value::Counter(CounterDelta { increase, covered })
 }
 
 pub fn level(reading: f64) -> Value {
-    Value::Level(Level::of(reading))
+    Value::Gauge(GaugeStats::of(reading))
 }
 
 /// `count` observations in the middle of one bucket.
 pub fn observed(low: f64, high: f64, count: u64) -> Value {
-    let mut distribution = Distribution { buckets: Vec::new(), sum: Some((low + high) / 2.0 * count as f64) };
+    let mut distribution = Histogram { buckets: Vec::new(), sum: Some((low + high) / 2.0 * count as f64) };
     distribution.add_bucket(Bucket { low, high, count });
-    Value::Distribution(distribution)
+    Value::Histogram(distribution)
 }
 
 #[track_caller]
@@ -145,14 +145,14 @@ pub fn busy_minute(number: i64) -> Values {
 }
 
 pub fn total(frame: &Frame, signal: Signal) -> f64 {
-    series(frame, signal).iter().flatten().map(|value| value.as_count().unwrap().increase).sum()
+    series(frame, signal).iter().flatten().map(|value| value.as_counter().unwrap().increase).sum()
 }
 
-pub fn levels(frame: &Frame, signal: Signal) -> Vec<Level> {
-    series(frame, signal).iter().map(|value| *value.as_ref().unwrap().as_level().unwrap()).collect()
+pub fn levels(frame: &Frame, signal: Signal) -> Vec<GaugeStats> {
+    series(frame, signal).iter().map(|value| *value.as_ref().unwrap().as_gauge().unwrap()).collect()
 }
 
 pub fn rates(frame: &Frame, signal: Signal) -> Vec<f64> {
-    let rate = |value: &Option<Value>| value.as_ref().unwrap().as_count().unwrap().per_second().unwrap();
+    let rate = |value: &Option<Value>| value.as_ref().unwrap().as_counter().unwrap().per_second().unwrap();
     series(frame, signal).iter().map(rate).collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use inferscope::signal::{
-    Bucket, Distribution, Frame, Interval, Millis, Read, Role, Signal, Split, TargetId, UnixMs, Value,
+    Bucket, Frame, Histogram, Interval, Millis, Read, Role, Signal, Split, TargetId, UnixMs, Value,
 };
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -50,7 +50,7 @@ impl Trial {
         let mut values = Vec::new();
         for model in models {
             let random = &mut self.random;
-            let mut timings = Distribution { buckets: Vec::new(), sum: Some(0.0) };
+            let mut timings = Histogram { buckets: Vec::new(), sum: Some(0.0) };
             for _ in 0..random.random_range(0..3) {
                 let low = random.random_range(0..EDGES.len() - 1);
                 let high = random.random_range(low + 1..EDGES.len());
@@ -67,7 +67,7 @@ impl Trial {
                 (key(Signal::CustomCounter, model, "cost"), count(random.random::<f64>(), covered)),
                 (key(Signal::Running, model, ""), level(random.random_range(0..40).into())),
                 (key(Signal::CustomGauge, model, "drift"), level(random.random::<f64>() - 0.5)),
-                (key(Signal::Ttft, model, ""), Value::Distribution(timings)),
+                (key(Signal::Ttft, model, ""), Value::Histogram(timings)),
             ]);
         }
         values.retain(|_| self.random.random_bool(0.9));
@@ -192,9 +192,9 @@ impl Trial {
 
 fn add_model(total: &mut Value, value: &Value) {
     match (total, value) {
-        (Value::Count(total), Value::Count(count)) => total.increase += count.increase,
-        (total @ Value::Level(_), Value::Level(reading)) => {
-            *total = level(total.as_level().unwrap().sum + reading.sum)
+        (Value::Counter(total), Value::Counter(count)) => total.increase += count.increase,
+        (total @ Value::Gauge(_), Value::Gauge(reading)) => {
+            *total = level(total.as_gauge().unwrap().sum + reading.sum)
         }
         (total, value) => total.merge(value),
     }
@@ -215,21 +215,21 @@ fn flattened(frame: Frame) -> Answer {
 
 fn assert_agree(found: &Value, expected: &Value, one_replica: bool) {
     match (found, expected) {
-        (Value::Count(found), Value::Count(expected)) => {
+        (Value::Counter(found), Value::Counter(expected)) => {
             assert_near(found.increase, expected.increase, 1e-12);
             assert!(!one_replica || found.covered == expected.covered, "{found:?} is not {expected:?}");
         }
-        (Value::Level(found), Value::Level(expected)) if one_replica => {
+        (Value::Gauge(found), Value::Gauge(expected)) if one_replica => {
             assert_near(found.sum, expected.sum, 1e-12);
             assert_eq!(
                 (found.readings, found.lowest, found.highest),
                 (expected.readings, expected.lowest, expected.highest)
             );
         }
-        (Value::Level(found), Value::Level(_)) => {
+        (Value::Gauge(found), Value::Gauge(_)) => {
             assert!((found.lowest - 1e-9..=found.highest + 1e-9).contains(&found.mean()), "{found:?}");
         }
-        (Value::Distribution(found), Value::Distribution(expected)) => {
+        (Value::Histogram(found), Value::Histogram(expected)) => {
             assert_eq!(found.buckets, expected.buckets);
             assert_near(found.sum.unwrap_or(-1.0), expected.sum.unwrap_or(-1.0), 1e-12);
         }

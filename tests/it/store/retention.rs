@@ -144,7 +144,7 @@ async fn the_cap_drops_the_oldest_scrapes_first_and_the_file_shrinks() {
         frame.groups[0].series.values().flatten().all(|minute| minute
             .as_ref()
             .unwrap()
-            .as_level()
+            .as_gauge()
             .unwrap()
             .readings
             == 12)

@@ -7,18 +7,17 @@ use askama::Template;
 use super::events::Events;
 use super::missing;
 use super::tables::Tables;
-use crate::chart::{
-    Choices, Drawing, Form, Given, Material, Panel, SECTIONS, Scale, Shape, counted, custom_panel,
-};
+use crate::chart::{Choices, Drawing, Form, Given, Material, Panel, SECTIONS, Scale, Shape, custom_panel};
 use crate::signal::{Role, Signal, TimeRange};
 use crate::store::TargetInfo;
+use crate::text::counted;
 use crate::web::pages::scope::Scope;
 use crate::web::pages::{Link, Tab};
 use crate::web::{WebError, WebResult, path_segment};
 
 /// The state that belongs to a panel that is opened large.
 const LARGE_KEYS: [&str; 4] = ["panel", "series", "scale", "as"];
-const MOST_CUSTOM_PANELS: usize = 60;
+const MAX_CUSTOM_PANELS: usize = 60;
 
 /// Makes the cards of one page.
 pub struct Dealer<'a> {
@@ -229,7 +228,7 @@ pub fn custom_panels(scope: &Scope<'_>) -> Vec<Panel> {
     let targets = scope.targets();
     let units: BTreeMap<&String, &String> =
         targets.iter().flat_map(|target| &target.facts.custom_units).collect();
-    units.into_iter().filter_map(|(name, unit)| custom_panel(name, unit)).take(MOST_CUSTOM_PANELS).collect()
+    units.into_iter().filter_map(|(name, unit)| custom_panel(name, unit)).take(MAX_CUSTOM_PANELS).collect()
 }
 
 /// By its own name or, failing that, by a column or signal that it shows.

@@ -2,23 +2,24 @@
 
 use anyhow::Result;
 
-use crate::chart::{Chart, Mark, Panel, Span, Target, Tone, Unit, column};
+use crate::chart::{Chart, Mark, Panel, Span, Target, Tone, column};
 use crate::diagnose::{Incident, IncidentKind, Objective, Severity};
 use crate::query::Table;
 use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::store::notes::Note;
+use crate::text::Unit;
 use crate::web::pages::banners::{incident_href, tone_of};
 use crate::web::pages::scope::Scope;
 
 /// An engine is cold until both have passed, though a quiet one is not shaded for ever.
 const WARM_UP: Millis = Millis::minutes(2);
 const WARM_UP_REQUESTS: f64 = 20.0;
-const LONGEST_WARM_UP: Millis = Millis::minutes(15);
+const MAX_WARM_UP: Millis = Millis::minutes(15);
 
 /// Of each kind, the newest. Every chart of the page repeats them.
-const MOST_ON_CHARTS: usize = 30;
-const MOST_LISTED: usize = 20;
-const MOST_LABEL_CHARACTERS: usize = 160;
+const MAX_ON_CHARTS: usize = 30;
+const MAX_LISTED: usize = 20;
+const MAX_LABEL_CHARACTERS: usize = 160;
 
 pub struct Events {
     marks: Vec<Mark>,
@@ -68,7 +69,7 @@ impl Events {
             incidents.iter().map(|incident| Event::of_incident(scope, incident)).collect();
         listed.extend(notes.iter().map(|note| Event::of_note(scope, note)));
         listed.sort_by_key(|event| std::cmp::Reverse(event.at));
-        listed.truncate(MOST_LISTED);
+        listed.truncate(MAX_LISTED);
         Ok(Self {
             marks: notes.iter().map(note_mark).chain(restarts).collect(),
             spans: shaded
@@ -129,11 +130,11 @@ impl Event {
 }
 
 fn newest<T>(oldest_first: &mut Vec<T>) -> Vec<T> {
-    oldest_first.split_off(oldest_first.len().saturating_sub(MOST_ON_CHARTS))
+    oldest_first.split_off(oldest_first.len().saturating_sub(MAX_ON_CHARTS))
 }
 
 fn note_mark(note: &Note) -> Mark {
-    let label: String = note.text.chars().take(MOST_LABEL_CHARACTERS).collect();
+    let label: String = note.text.chars().take(MAX_LABEL_CHARACTERS).collect();
     Mark { tone: Tone::Info, ..Mark::new(note.time.0 as f64, &label) }
 }
 
@@ -159,7 +160,7 @@ fn restarts(whole: &Table) -> (Vec<Mark>, Vec<Span>) {
         let mut served = 0.0;
         let is_warm = |(later, completed): &(&TimeRange, &Option<f64>)| {
             served += completed.unwrap_or(if counts_requests { 0.0 } else { WARM_UP_REQUESTS });
-            later.to - start >= if served >= WARM_UP_REQUESTS { WARM_UP } else { LONGEST_WARM_UP }
+            later.to - start >= if served >= WARM_UP_REQUESTS { WARM_UP } else { MAX_WARM_UP }
         };
         let warm = steps
             .iter()

@@ -3,12 +3,13 @@
 use std::sync::LazyLock;
 
 use super::tables::Tables;
-use crate::chart::{Given, Unit, column, counted, gives, observation_noun, observations_needed};
+use crate::chart::{Given, column, gives, observation_noun, observations_needed};
 use crate::query::{Group, signals_of};
 use crate::signal::Signal;
+use crate::text::{Unit, counted};
 use crate::web::pages::scope::Scope;
 
-const MOST_HEADLINES: usize = 6;
+const MAX_HEADLINES: usize = 6;
 /// A smaller change is shown, but not as good or bad.
 const NOTABLE_CHANGE: f64 = 0.05;
 
@@ -111,7 +112,7 @@ pub fn headlines(scope: &Scope<'_>, given: &Given, tables: &Tables) -> Vec<Headl
             }),
         }
     };
-    FIGURES.iter().filter(is_given).take(MOST_HEADLINES).map(headline).collect()
+    FIGURES.iter().filter(is_given).take(MAX_HEADLINES).map(headline).collect()
 }
 
 impl Figure {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::chart::{Given, Panel};
-use crate::diagnose::words::sentence;
 use crate::dialect;
 use crate::signal::{Part, Role, Signal};
+use crate::text::sentence;
 use crate::web::pages::scope::Scope;
 
 const NO_GPU: &str =

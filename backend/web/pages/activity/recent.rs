@@ -2,15 +2,16 @@
 
 use anyhow::Result;
 
-use crate::chart::{Tone, Unit, thousands};
+use crate::chart::Tone;
 use crate::dialect::{self, RecentRequest};
 use crate::signal::Signal;
 use crate::store::TargetInfo;
+use crate::text::{Unit, thousands};
 use crate::web::pages::scope::Scope;
 
-const MOST_ROWS: usize = 12;
+const MAX_ROWS: usize = 12;
 /// Each costs a read of its checkpoint.
-const MOST_REPLICAS: usize = 8;
+const MAX_REPLICAS: usize = 8;
 
 pub struct Request {
     pub time: String,
@@ -27,13 +28,13 @@ pub async fn recent_requests(scope: &Scope<'_>) -> Result<Vec<Request>> {
     let mut requests = Vec::new();
     // Only a source that lists single requests can leave some of them untimed.
     let lists_requests = |target: &&TargetInfo| target.facts.signals.contains(&Signal::UntimedRequests);
-    for target in scope.targets().into_iter().filter(lists_requests).take(MOST_REPLICAS) {
+    for target in scope.targets().into_iter().filter(lists_requests).take(MAX_REPLICAS) {
         let checkpoint = scope.app.store.checkpoint(target.id).await?.unwrap_or_default();
         requests.extend(dialect::recent_requests(&checkpoint));
     }
     requests.retain(|request| scope.range().contains(request.at));
     requests.sort_by_key(|request| std::cmp::Reverse(request.at));
-    Ok(requests.iter().take(MOST_ROWS).map(|request| Request::new(scope, request)).collect())
+    Ok(requests.iter().take(MAX_ROWS).map(|request| Request::new(scope, request)).collect())
 }
 
 impl Request {

@@ -4,9 +4,10 @@
 
 use std::ops::Range;
 
-use crate::chart::{Tone, Unit, column, median};
+use crate::chart::{Tone, column, median};
 use crate::query::{Group, Table};
 use crate::signal::{Millis, Signal, TimeRange, Value};
+use crate::text::Unit;
 use crate::web::pages::banners::Banner;
 use crate::web::pages::scope::Scope;
 
@@ -14,7 +15,7 @@ use crate::web::pages::scope::Scope;
 const SLOW_FACTOR: f64 = 5.0;
 const SLOW_EXCESS_S: f64 = 0.5;
 /// Fewer slow requests than this are an accident, such as one very long prompt.
-const LEAST_REQUESTS: f64 = 10.0;
+const MIN_REQUESTS: f64 = 10.0;
 
 pub fn explain(scope: &Scope<'_>, table: &Table) -> Option<Banner> {
     let whole = &table.groups[0];
@@ -23,7 +24,7 @@ pub fn explain(scope: &Scope<'_>, table: &Table) -> Option<Banner> {
     let slow = slowest_stretch(whole, &means, (usual * SLOW_FACTOR).max(usual + SLOW_EXCESS_S))?;
     let during = whole.slice(slow.clone());
     let figure = |name| during.overall(&column(name));
-    let mean = figure("ttft_mean_s").filter(|_| figure("ttft_count") >= Some(LEAST_REQUESTS))?;
+    let mean = figure("ttft_mean_s").filter(|_| figure("ttft_count") >= Some(MIN_REQUESTS))?;
 
     // A first token is timed when it comes, so the wait began that much earlier.
     let waited = Millis::from_seconds_f64(means[slow.start].unwrap_or(0.0));
@@ -54,7 +55,7 @@ fn slowest_stretch(whole: &Group, means: &[Option<f64>], limit: f64) -> Option<R
     let runs = measured.chunk_by(|one, next| one.1 == next.1).filter(|run| run[0].1);
     let waiting = |run: &Range<usize>| -> f64 {
         let steps = whole.raw(Signal::Ttft).get(run.clone()).unwrap_or_default();
-        steps.iter().flatten().filter_map(Value::as_distribution).filter_map(|step| step.sum).sum()
+        steps.iter().flatten().filter_map(Value::as_histogram).filter_map(|step| step.sum).sum()
     };
     runs.map(|run| run[0].0..run[run.len() - 1].0 + 1)
         .max_by(|one, other| waiting(one).total_cmp(&waiting(other)))

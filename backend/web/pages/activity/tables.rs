@@ -13,7 +13,7 @@ use crate::web::pages::{Tab, banners};
 
 /// With more, a line for each is read only for a panel that is opened large, so that a fleet's
 /// overview costs no more than one replica's.
-const MOST_GPUS_IN_OVERVIEW: usize = 64;
+const MAX_GPUS_IN_OVERVIEW: usize = 64;
 
 /// What the shading of restarts is worked out from.
 const ALWAYS: [Signal; 3] = [Signal::Up, Signal::Restarts, Signal::RequestsCompleted];
@@ -43,7 +43,7 @@ impl Tables {
         let all = needed_by(|_| true, &[&ALWAYS, &banners::SIGNALS[..], also].concat());
         let of_gpus = needed_by(|panel| panel.form == Form::PerGpu, &[]);
         let labels = gpu_labels(scope);
-        let wants_gpus = labels.len() > 1 && (labels.len() <= MOST_GPUS_IN_OVERVIEW || panels.len() == 1);
+        let wants_gpus = labels.len() > 1 && (labels.len() <= MAX_GPUS_IN_OVERVIEW || panels.len() == 1);
 
         let read_if = async |wanted: bool, signals: &[Signal], by: Option<Split>, ago: Millis| {
             if wanted && !signals.is_empty() {

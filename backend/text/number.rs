@@ -1,6 +1,6 @@
-//! Figures as they stand in a sentence.
+//! Formats numbers and durations for use in a sentence.
 
-use crate::chart::thousands;
+use super::Unit;
 use crate::signal::Millis;
 
 /// Two or three significant digits, more for a large count: `0.27`, `3.1`, `28`, `1,204`.
@@ -33,18 +33,16 @@ pub fn percent(share: f64) -> String {
 }
 
 pub fn seconds(value: f64) -> String {
-    match value.abs() {
-        0.0 => "0 s".to_owned(),
-        size if size < 0.9995 => format!("{} ms", number(value * 1000.0)),
-        size if size < 120.0 => format!("{} s", number(value)),
-        size if size < 2.0 * 3600.0 => format!("{} min", number(value / 60.0)),
-        size if size < 2.0 * 86400.0 => format!("{} h", number(value / 3600.0)),
-        _ => format!("{} days", number(value / 86400.0)),
-    }
+    if value == 0.0 { "0 s".to_owned() } else { Unit::Seconds.rounded(value) }
 }
 
+/// Formats a length of time. One minute and one hour read as `1 min` and `1 h`, as people write them.
 pub fn span(length: Millis) -> String {
-    seconds(length.as_seconds())
+    match length {
+        Millis::MINUTE => "1 min".to_owned(),
+        Millis::HOUR => "1 h".to_owned(),
+        _ => seconds(length.as_seconds()),
+    }
 }
 
 /// `1 request`, `3 requests`.
@@ -53,20 +51,20 @@ pub fn count(value: f64, noun: &str) -> String {
     format!("{figure} {noun}{}", if figure == "1" { "" } else { "s" })
 }
 
-pub fn capitalised(text: &str) -> String {
-    let mut letters = text.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+/// An exact count with its thousands marked: `286,134`.
+pub fn thousands(count: u64) -> String {
+    let digits = count.to_string();
+    let mut text = String::new();
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
 }
 
-/// Messages are written to follow a colon in a terminal. Here they stand alone.
-pub fn sentence(text: &str) -> String {
-    let text = text.trim().trim_end_matches('.');
-    let first_word = text.split(' ').next().unwrap_or_default();
-    // Names such as vLLM, llama.cpp and inferscope keep their spelling.
-    let is_plain_word =
-        first_word.bytes().all(|letter| letter.is_ascii_lowercase()) && first_word != "inferscope";
-    match text.split_at_checked(1).filter(|_| is_plain_word) {
-        Some((first, rest)) => format!("{}{rest}.", first.to_uppercase()),
-        None => format!("{text}."),
-    }
+/// `1 replica`, `1,200 replicas`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
 }

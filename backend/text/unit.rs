@@ -1,10 +1,8 @@
-//! Numbers as people read them: `250 ms`, `1.2k tok/s`.
+//! Units, and the text of a value in its unit, such as `250 ms` or `1.2k tok/s`.
 //!
 //! `frontend/assets/format.js` does the same for tooltips, from the table that `Unit::describe` gives it.
 
-use crate::signal::Millis;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unit {
     Seconds,
     /// A share from 0 to 1.
@@ -50,11 +48,12 @@ const WATTS: [Magnitude; 3] = [times(1.0, " W"), times(1e3, " kW"), times(1e6, "
 const HERTZ: [Magnitude; 2] = [times(1.0, " MHz"), times(1e3, " GHz")];
 const BYTES: [Magnitude; 5] =
     [times(1.0, " B"), binary(1, " KiB"), binary(2, " MiB"), binary(3, " GiB"), binary(4, " TiB")];
-const TIME: [Magnitude; 4] = [
+const TIME: [Magnitude; 5] = [
     times(1e-3, " ms"),
     times(1.0, " s"),
-    Magnitude { from: 300.0, divisor: 60.0, suffix: " min" },
+    Magnitude { from: 120.0, divisor: 60.0, suffix: " min" },
     Magnitude { from: 7200.0, divisor: 3600.0, suffix: " h" },
+    Magnitude { from: 172_800.0, divisor: 86_400.0, suffix: " days" },
 ];
 
 impl Unit {
@@ -72,13 +71,19 @@ impl Unit {
     pub fn brief(self, value: f64) -> String {
         let Magnitude { divisor, suffix, .. } = self.magnitude(significant(value, 3));
         match significant(value / divisor, 3) {
-            // Three digits of a speck would only be noise, and too wide for their place.
-            speck if speck.abs() < 0.1 && speck.abs() >= 1e-4 => format!("{}{suffix}", significant(speck, 2)),
+            // Below 0.1, show two significant digits so that the label fits.
+            small if small.abs() < 0.1 && small.abs() >= 1e-4 => format!("{}{suffix}", significant(small, 2)),
             extreme if extreme != 0.0 && !(1e-4..1e6).contains(&extreme.abs()) => {
                 format!("{extreme:.0e}{suffix}")
             }
             scaled => format!("{scaled}{suffix}"),
         }
+    }
+
+    /// Formats a value for a sentence, with fewer digits than `format` gives: `3.3 min`, `28 ms`.
+    pub(super) fn rounded(self, value: f64) -> String {
+        let Magnitude { divisor, suffix, .. } = self.magnitude(significant(value, 3));
+        format!("{}{suffix}{}", super::number(value / divisor), self.tail())
     }
 
     /// The magnitudes and the tail as JSON, for the page's script.
@@ -91,7 +96,7 @@ impl Unit {
     }
 
     /// What a value of this size is counted in, so that ticks are round in that.
-    pub(super) fn divisor(self, value: f64) -> f64 {
+    pub fn divisor(self, value: f64) -> f64 {
         self.magnitude(value).divisor
     }
 
@@ -126,41 +131,11 @@ impl Unit {
 }
 
 /// Rounds to so many significant digits, in a way that prints without a trail of nines.
-pub(super) fn significant(value: f64, digits: i32) -> f64 {
+pub fn significant(value: f64, digits: i32) -> f64 {
     if !value.is_normal() {
         return 0.0;
     }
     let decimals = (digits - 1 - value.abs().log10().floor() as i32).min(300);
     let power = 10_f64.powi(decimals.abs());
     if decimals > 0 { (value * power).round() / power } else { (value / power).round() * power }
-}
-
-/// An exact count with its thousands marked: `286,134`.
-pub fn thousands(count: u64) -> String {
-    let digits = count.to_string();
-    let mut text = String::new();
-    for (index, digit) in digits.chars().enumerate() {
-        if index > 0 && (digits.len() - index).is_multiple_of(3) {
-            text.push(',');
-        }
-        text.push(digit);
-    }
-    text
-}
-
-/// `1 replica`, `1,200 replicas`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
-}
-
-/// A round stretch of time: `45 s`, `5 min`, `2.5 h`, `7 days`.
-pub fn span(length: Millis) -> String {
-    let units = [
-        (Millis::days(2), Millis::DAY, "days"),
-        (Millis::HOUR, Millis::HOUR, "h"),
-        (Millis::MINUTE, Millis::MINUTE, "min"),
-    ];
-    let (_, unit, name) =
-        units.into_iter().find(|(from, ..)| length >= *from).unwrap_or((Millis::ZERO, Millis::SECOND, "s"));
-    format!("{} {name}", (length.as_seconds() / unit.as_seconds() * 10.0).round() / 10.0)
 }

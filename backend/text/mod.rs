@@ -1,0 +1,10 @@
+//! The text of numbers, units and durations. Pages, incidents, alerts and commands all use it, so a
+//! value reads the same everywhere.
+
+mod number;
+mod sentence;
+mod unit;
+
+pub use number::{count, counted, number, percent, seconds, span, thousands};
+pub use sentence::{capitalised, sentence};
+pub use unit::{Unit, significant};
