@@ -12,6 +12,7 @@ pub mod diagnosis;
 mod fault;
 mod fleet;
 mod format;
+pub mod load_tests;
 mod mirrored;
 pub mod notes;
 mod open;
