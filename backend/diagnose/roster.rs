@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::rules::Engine;
+use crate::dialect::{Profile, Remedies};
 use crate::signal::{Facts, Role, Signal};
 
 /// The targets being judged.
@@ -14,7 +14,7 @@ pub struct Roster {
 
 #[derive(Debug)]
 pub(super) struct Replica {
-    pub engine: Engine,
+    pub engine: &'static Profile,
     pub models: BTreeSet<String>,
     /// Whether any of its counters moves while it generates, and not only when a request ends.
     pub steps_show: bool,
@@ -66,20 +66,19 @@ impl Roster {
     }
 
     /// The engine to word an endpoint's remedies for.
-    pub(super) fn engine(&self) -> Engine {
+    pub(super) fn engine(&self) -> &'static Profile {
         let mut engines = self.replicas.values().map(|replica| replica.engine);
-        engines.find(|engine| *engine != Engine::Other).unwrap_or(Engine::Other)
+        engines.find(|engine| engine.remedies != Remedies::GENERIC).unwrap_or(&Profile::GENERIC)
     }
 }
 
 impl Replica {
     fn of(facts: &Facts) -> Self {
-        let dialect = facts.dialect.as_deref();
+        let engine = Profile::of(facts.dialect.as_deref());
         Self {
-            engine: Engine::of(dialect),
+            engine,
             models: facts.models.clone(),
-            steps_show: facts.signals.contains(&Signal::Progress)
-                || matches!(dialect, Some("vllm" | "lmdeploy" | "dynamo")),
+            steps_show: facts.signals.contains(&Signal::Progress) || engine.counts_tokens_live,
         }
     }
 }

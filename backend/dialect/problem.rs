@@ -1,7 +1,7 @@
 //! Why a target gives no data, in the words that its user reads.
 
-use super::MAX_BODY_BYTES;
 use super::response::{Body, Response};
+use super::{MAX_BODY_BYTES, known};
 use crate::exposition;
 use crate::signal::Failure;
 
@@ -91,7 +91,10 @@ impl Problem {
     /// For any status but success. Status 0 stands for a connection that failed.
     pub(super) fn of_status(response: &Response<'_>, dialect: Option<&str>) -> Self {
         let status = response.status;
-        let is_databricks = dialect == Some("databricks") || Body::of(response) == Body::DatabricksError;
+        let dialect = if Body::of(response) == Body::DatabricksError { Some("databricks") } else { dialect };
+        if let (404, Some(advice)) = (status, dialect.and_then(|name| known::named(name)?.if_not_found)) {
+            return Self::setup(format!("the target answered 404 (not found); {advice}"));
+        }
         let advice = match status {
             0 => {
                 let message = "the connection failed; check that the target is running".to_owned();
@@ -102,10 +105,6 @@ impl Problem {
             }
             401 => "(unauthorized); give it a valid API key or token as this target's bearer token",
             403 => "(forbidden); give it a token that is allowed to read its metrics",
-            404 if is_databricks => {
-                "(not found); check the serving endpoint's name, \
-                 and note that Foundation Model endpoints have no metrics route"
-            }
             404 if Body::of(response) == Body::GoNotFound => {
                 "(not found); check the URL, or start SGLang with --enable-metrics; \
                  if this is Ollama, it exports no metrics at all"

@@ -94,8 +94,8 @@ struct List {
 impl List {
     fn health_and_latency(&mut self) {
         self.add("up", Unit::Ratio, mean(S::Up).or(mean(S::ExporterUp)));
-        self.means(Unit::Number, &[S::Replicas]);
-        self.counts(Unit::Number, &[S::Restarts]);
+        self.means(Unit::Count, &[S::Replicas]);
+        self.counts(Unit::Count, &[S::Restarts]);
         self.distribution(&[S::Ttft], Unit::Seconds);
         self.distribution(&[S::Itl, S::ItlPerToken], Unit::Seconds);
         for signal in [S::Tpot, S::E2e, S::QueueTime] {
@@ -105,7 +105,7 @@ impl List {
 
     fn requests_and_tokens(&mut self) {
         self.counts(
-            Unit::Number,
+            Unit::Count,
             &[S::RequestsArrived, S::RequestsCompleted, S::Requests4xx, S::Requests5xx],
         );
         self.add("qps", Unit::PerSecond, rate(S::RequestsArrived));
@@ -125,20 +125,20 @@ impl List {
 
         self.means(Unit::TokensPerSecond, &[S::ReportedOutputTokensPerS]);
         self.add("reported_cache_hit_ratio", Unit::Ratio, reported_hit_ratio);
-        self.means(Unit::Number, &[S::ReportedRetracted]);
-        self.counts(Unit::Number, &TOOL_PARSES);
+        self.means(Unit::Count, &[S::ReportedRetracted]);
+        self.counts(Unit::Count, &TOOL_PARSES);
     }
 
     fn load_and_cache(&mut self) {
-        self.means(Unit::Number, &[S::Running, S::Queued, S::Paused]);
-        self.add("running_max", Unit::Number, highest(S::Running));
-        self.add("queued_max", Unit::Number, highest(S::Queued));
-        self.means(Unit::Number, &[S::ProvisionedConcurrency]);
+        self.means(Unit::Count, &[S::Running, S::Queued, S::Paused]);
+        self.add("running_max", Unit::Count, highest(S::Running));
+        self.add("queued_max", Unit::Count, highest(S::Queued));
+        self.means(Unit::Count, &[S::ProvisionedConcurrency]);
         self.means(Unit::Ratio, &[S::IdleRatio, S::KvCacheUsage]);
         self.add("kv_cache_usage_max", Unit::Ratio, highest(S::KvCacheUsage));
         self.means(Unit::Tokens, &[S::KvCacheCapacityTokens]);
         self.means(Unit::Bytes, &[S::KvCacheBytes]);
-        self.counts(Unit::Number, &[S::Preemptions, S::SpecDrafts]);
+        self.counts(Unit::Count, &[S::Preemptions, S::SpecDrafts]);
         self.counts(Unit::Tokens, &[S::SpecDraftTokens, S::SpecAcceptedTokens]);
 
         let accepted = || count(S::SpecAcceptedTokens);
@@ -172,22 +172,30 @@ impl List {
         for signal in [S::PromptLength, S::UncachedPromptLength, S::OutputLength] {
             self.distribution(&[signal], Unit::Tokens);
         }
-        self.counts(Unit::Number, &[S::RequestsCancelled, S::UntimedRequests]);
-        self.means(Unit::Number, &[S::QueuedDeferred]);
+        self.counts(Unit::Count, &[S::RequestsCancelled, S::UntimedRequests]);
+        self.means(Unit::Count, &[S::QueuedDeferred]);
         self.means(Unit::Ratio, &[S::ExporterUp, S::Asleep, S::MixedReplicas]);
         self.add("process_cpu_cores", Unit::Cores, rate(S::ProcessCpuSeconds));
         self.means(Unit::Bytes, &[S::ProcessMemoryBytes]);
         self.add("gpu_temperature_max_c", Unit::Celsius, highest(S::GpuTemperature));
         self.add("gpu_power_limit_w", Unit::Watts, mean(S::GpuPowerLimit));
         self.means(Unit::Ratio, &[S::GpuThrottledThermal, S::GpuThrottledHardware, S::GpuThrottledPowerCap]);
-        self.counts(Unit::Number, &[S::GpuXidEvents, S::GpuEccCorrected, S::GpuEccUncorrected]);
+        self.counts(Unit::Count, &[S::GpuXidEvents, S::GpuEccCorrected, S::GpuEccUncorrected]);
         self.add("gpu_last_xid", Unit::Number, highest(S::GpuLastXid));
+        self.means(Unit::Ratio, &[S::GpuRowRemapFailed, S::GpuUnhealthy]);
+        self.counts(Unit::Count, &[S::ImpossibleReadings, S::RequestsRefused]);
+        self.means(Unit::Count, &[S::FullestRankQueued]);
+        self.means(Unit::Ratio, &[S::FullestRankKvCacheUsage]);
+        self.distribution(&[S::KvTransferTime], Unit::Seconds);
+        self.counts(Unit::Bytes, &[S::KvTransferBytes]);
+        self.counts(Unit::Count, &[S::KvTransfersFailed, S::KvTransfersExpired]);
 
         // These repeat what other columns hold, in the form that a chart or a rule wants.
         self.listed = Never;
         self.distribution(&[S::ItlPerToken], Unit::Seconds);
         self.rates(Unit::PerSecond, &[S::Requests4xx, S::Requests5xx, S::RequestsCancelled, S::Preemptions]);
         self.rates(Unit::PerSecond, &TOOL_PARSES);
+        self.rates(Unit::PerSecond, &[S::KvTransfersFailed, S::KvTransfersExpired]);
         self.rates(
             Unit::TokensPerSecond,
             &[S::CachedTokensDevice, S::CachedTokensHost, S::CachedTokensStorage],
@@ -222,7 +230,7 @@ impl List {
             self.add(&format!("{name}_{percentile}_{suffix}"), unit, of(Figure::Percentile(fraction)));
         }
         self.add(&format!("{name}_mean_{suffix}"), unit, of(Figure::Mean));
-        self.add(&format!("{name}_count"), Unit::Number, of(Figure::Count));
+        self.add(&format!("{name}_count"), Unit::Count, of(Figure::Count));
         let listed = if self.listed == Always { InJson } else { Never };
         for (percentile, fraction) in PERCENTILES {
             for (side, figure) in [("low", Figure::LowBound(fraction)), ("high", Figure::HighBound(fraction))]

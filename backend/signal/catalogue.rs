@@ -77,6 +77,8 @@ catalogue! {
     MixedReplicas = "mixed_replicas", Gauge, Highest, Whole;
     /// Requests that were counted but whose timings were never seen, so percentiles are sampled.
     UntimedRequests = "untimed_requests", Counter, Add, Whole;
+    /// Sensor readings that were dropped because no hardware can give them.
+    ImpossibleReadings = "impossible_readings", Counter, Add, Whole;
     /// 1 while the engine has been put to sleep on purpose.
     Asleep = "asleep", Gauge, Average, Whole;
     /// Whatever moves at every step of the engine, where the token counters do not.
@@ -100,8 +102,12 @@ catalogue! {
     RequestsCancelled = "requests_cancelled", Counter, Add, Whole;
     Requests4xx = "requests_4xx", Counter, Add, Whole;
     Requests5xx = "requests_5xx", Counter, Add, Whole;
+    /// The requests in `Requests5xx` that the engine refused because it was overloaded.
+    RequestsRefused = "requests_refused", Counter, Add, Whole;
     /// The 4xx and 5xx replies that are in `RequestsCompleted`, where a source counts them there.
     ErrorsAmongCompleted = "errors_among_completed", Counter, Add, Whole;
+    /// Calls that the HTTP server answered with 2xx, including those whose client hung up.
+    RepliesEnded = "replies_ended", Counter, Add, Whole;
     /// Completed requests, by the engine's word for why they ended.
     FinishReasons = "finish_reasons", Counter, Add, Name;
 
@@ -142,6 +148,26 @@ catalogue! {
     KvCacheBytes = "kv_cache_bytes", Gauge, Add, Whole;
     Preemptions = "preemptions", Counter, Add, Whole;
 
+    /// The load of each data-parallel rank, by its number. Given only by an engine with several.
+    RankRunning = "rank_running", Gauge, Add, Name;
+    RankQueued = "rank_queued", Gauge, Add, Name;
+    RankKvCacheUsage = "rank_kv_cache_usage", Gauge, Highest, Name;
+    /// The highest value among the data-parallel ranks, which a sum or a mean would hide.
+    FullestRankQueued = "fullest_rank_queued", Gauge, Highest, Whole;
+    FullestRankKvCacheUsage = "fullest_rank_kv_cache_usage", Gauge, Highest, Whole;
+
+    /// The load of each serving role, by its name. Given only by a target that reports several roles.
+    RoleRunning = "role_running", Gauge, Add, Name;
+    RoleQueued = "role_queued", Gauge, Add, Name;
+    RoleKvCacheUsage = "role_kv_cache_usage", Gauge, Average, Name;
+
+    /// The time that one transfer of KV cache from a prefill server to a decode server took.
+    KvTransferTime = "kv_transfer_time", Histogram, Add, Whole;
+    KvTransferBytes = "kv_transfer_bytes", Counter, Add, Whole;
+    KvTransfersFailed = "kv_transfers_failed", Counter, Add, Whole;
+    /// Requests whose KV cache the prefill server freed because no decode server fetched it in time.
+    KvTransfersExpired = "kv_transfers_expired", Counter, Add, Whole;
+
     SpecDrafts = "spec_drafts", Counter, Add, Whole;
     SpecDraftTokens = "spec_draft_tokens", Counter, Add, Whole;
     SpecAcceptedTokens = "spec_accepted_tokens", Counter, Add, Whole;
@@ -170,6 +196,12 @@ catalogue! {
     GpuXidEvents = "gpu_xid_events", Counter, Add, Gpu;
     /// The code of the latest XID event, which stays until the next.
     GpuLastXid = "gpu_last_xid", Gauge, Highest, Gpu;
+    /// The code of every XID event. Each code has a bucket of its own, whose upper edge is the code.
+    GpuXidCodes = "gpu_xid_codes", Histogram, Add, Gpu;
+    /// 1 while the GPU has failed to remap a faulty memory row.
+    GpuRowRemapFailed = "gpu_row_remap_failed", Gauge, Highest, Gpu;
+    /// 1 while the exporter's own health check reports the GPU as unhealthy.
+    GpuUnhealthy = "gpu_unhealthy", Gauge, Highest, Gpu;
     GpuEccCorrected = "gpu_ecc_corrected", Counter, Add, Gpu;
     GpuEccUncorrected = "gpu_ecc_uncorrected", Counter, Add, Gpu;
 
@@ -190,6 +222,7 @@ impl Signal {
                 | Self::Restarts
                 | Self::MixedReplicas
                 | Self::UntimedRequests
+                | Self::ImpossibleReadings
         )
     }
 
@@ -211,7 +244,12 @@ impl Signal {
         matches!(self.part(), Part::Gpu)
             || matches!(
                 self,
-                Self::ExporterUp | Self::CpuUsage | Self::CpuCores | Self::MemoryUsage | Self::MemoryBytes
+                Self::ExporterUp
+                    | Self::ImpossibleReadings
+                    | Self::CpuUsage
+                    | Self::CpuCores
+                    | Self::MemoryUsage
+                    | Self::MemoryBytes
             )
     }
 
@@ -219,6 +257,7 @@ impl Signal {
     pub const fn describes_state(self) -> bool {
         match self {
             Self::Running | Self::Queued | Self::QueuedDeferred | Self::Paused => false,
+            Self::RankRunning | Self::RankQueued | Self::RoleRunning | Self::RoleQueued => false,
             Self::FailedScrapes | Self::Restarts | Self::ProcessCpuSeconds => true,
             _ => matches!(self.kind(), Kind::Gauge),
         }
@@ -238,6 +277,11 @@ impl Signal {
                 | Self::ReportedSpecAcceptanceRatio
                 | Self::IdleRatio
                 | Self::KvCacheUsage
+                | Self::RankKvCacheUsage
+                | Self::FullestRankKvCacheUsage
+                | Self::RoleKvCacheUsage
+                | Self::GpuRowRemapFailed
+                | Self::GpuUnhealthy
                 | Self::CpuUsage
                 | Self::MemoryUsage
                 | Self::GpuUtilization

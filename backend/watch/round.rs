@@ -10,6 +10,7 @@ use super::live::Follower;
 use crate::app::App;
 use crate::collect::EndpointHealth;
 use crate::diagnose::Thresholds;
+use crate::dialect::Profile;
 use crate::signal::{EndpointId, Millis, Origin, Sink, UnixMs};
 use crate::store::EndpointInfo;
 
@@ -19,8 +20,6 @@ const FIRST_LOOK: Millis = Millis::DAY;
 const MAX_WAIT: Millis = Millis::minutes(2);
 /// Data take this long to travel from a collector to a remote store's queries.
 const REMOTE_DELAY: Millis = Millis::seconds(20);
-/// Databricks publishes a minute some time after it has ended.
-const DATABRICKS_DELAY: Millis = Millis::minutes(3);
 
 /// The rules' state for each endpoint, between rounds.
 #[derive(Default)]
@@ -40,9 +39,9 @@ impl Settled {
     fn of(health: &EndpointHealth, now: UnixMs) -> Self {
         let running = health.targets.iter().filter(|target| !target.paused);
         let is_paused = health.paused || (!health.targets.is_empty() && running.clone().next().is_none());
-        let each = running.map(|target| match target.dialect.as_deref() {
-            Some("databricks") => now - DATABRICKS_DELAY,
-            _ => target.last_scrape.unwrap_or_default().max(now - MAX_WAIT),
+        let each = running.map(|target| match Profile::of(target.dialect.as_deref()).publication_delay {
+            Some(delay) => now - delay,
+            None => target.last_scrape.unwrap_or_default().max(now - MAX_WAIT),
         });
         Self { until: each.min().unwrap_or(now).min(now), is_resting: is_paused || health.scaled_to_zero }
     }

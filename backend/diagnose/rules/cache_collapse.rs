@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::dip::{Change, Dip, Levels, Sample};
-use super::{Engine, Finding, Scene, Verdict, sentences};
+use super::{Finding, Scene, Verdict, sentences};
 use crate::diagnose::{Evidence, Severity};
 use crate::signal::UnixMs;
 use crate::text;
@@ -50,15 +50,6 @@ fn finding(scene: &Scene<'_>, since: UnixMs, now: &Sample, baseline: f64) -> Fin
              longer keeps a conversation on one replica."
         }
     };
-    let flags = match scene.engine {
-        Engine::Vllm => "Check that `--enable-prefix-caching` is on; `--kv-offloading-size` keeps more.",
-        Engine::Sglang => {
-            "Check that `--disable-radix-cache` is off; `--schedule-policy lpm` and \
-             `--enable-hierarchical-cache` keep more."
-        }
-        Engine::LlamaCpp => "`--cache-ram` and `--cache-reuse` keep more.",
-        Engine::Other => "",
-    };
     Finding {
         since,
         severity: Severity::Warning,
@@ -76,6 +67,6 @@ fn finding(scene: &Scene<'_>, since: UnixMs, now: &Sample, baseline: f64) -> Fin
             .number("prefill_tokens_per_s", (now.whole - now.part) / now.seconds)
             .number("requests", scene.reading.completed.map(|_| now.samples))
             .number("kv_cache_usage", kv_usage),
-        remedy: sentences([cause, flags]),
+        remedy: sentences([cause, scene.engine.remedies.prefix_cache_misses]),
     }
 }

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Finding, Scene, Verdict};
+use super::{Finding, Scene, Verdict};
 use crate::diagnose::rolling::Streak;
 use crate::diagnose::{Evidence, Severity};
+use crate::dialect::Profile;
 use crate::signal::{Failure, GaugeStats, UnixMs};
 use crate::text;
 
@@ -71,7 +72,7 @@ impl Down {
     }
 }
 
-fn explain(failure: Failure, engine: Engine) -> (&'static str, &'static str) {
+fn explain(failure: Failure, engine: &Profile) -> (&'static str, &'static str) {
     match failure {
         Failure::Dns => ("its name does not resolve", "Check the target's host name and its DNS record."),
         Failure::Tls => ("the TLS handshake fails", "Check the certificate's name, expiry and issuer."),
@@ -79,13 +80,7 @@ fn explain(failure: Failure, engine: Engine) -> (&'static str, &'static str) {
             "it accepts connections but never replies",
             "The process is hung or starved of CPU. Save its log, then restart it.",
         ),
-        Failure::ServerError if engine == Engine::LlamaCpp => (
-            "it replies with a server error",
-            "llama.cpp replies 503 while it loads a model. If that does not end, read its log.",
-        ),
-        Failure::ServerError => {
-            ("it replies with a server error", "Read the log of the engine, and of any proxy in front of it.")
-        }
+        Failure::ServerError => ("it replies with a server error", engine.remedies.metrics_fail),
         Failure::Connection | Failure::Setup => (
             "connections fail",
             "Check that the engine is running. The end of its log and the GPU's events (`dmesg | grep Xid`) \

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::restart::out_of_memory_remedy;
 use super::{Finding, Scene, Verdict, sentences};
 use crate::diagnose::rolling::{Streak, Window, sums};
 use crate::diagnose::series::Series;
@@ -89,7 +88,7 @@ impl Errors {
         let (reading, recent) = (scene.reading, self.recent.total());
         let overload = match reading.waiting() >= Some(1.0) {
             true => "Requests are queueing too, so it may be refusing an overload; add capacity.",
-            false => out_of_memory_remedy(scene.engine),
+            false => scene.engine.remedies.out_of_memory,
         };
         Finding {
             since,

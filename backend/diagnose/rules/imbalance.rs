@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Finding, Scene, Verdict, sentences};
+use super::{Finding, Scene, Verdict, sentences};
 use crate::diagnose::rolling::{Moment, Streak, median_of_others, sums};
 use crate::diagnose::{Evidence, Severity, Thresholds};
+use crate::dialect::Profile;
 use crate::signal::{GaugeStats, UnixMs};
 use crate::text;
 
@@ -100,7 +101,7 @@ impl Imbalance {
         &mut self,
         minute: &Moment,
         own: Option<(Share, &Peers)>,
-        engine: Engine,
+        engine: &Profile,
         thresholds: &Thresholds,
     ) -> Verdict {
         let limits = &thresholds.imbalance;
@@ -129,7 +130,7 @@ impl Imbalance {
     }
 }
 
-fn finding(since: UnixMs, load: &Load, peers: &Peers, others: f64, engine: Engine) -> Finding {
+fn finding(since: UnixMs, load: &Load, peers: &Peers, others: f64, engine: &Profile) -> Finding {
     let others_arrived = median_of_others(&peers.arrived, load.arrived).unwrap_or_default();
     let rates = format!("{} requests/s against {}", text::number(load.arrived), text::number(others_arrived));
     let (cause, remedy) = match load.arrived >= UNEQUAL_ARRIVALS * others_arrived {
@@ -138,10 +139,6 @@ fn finding(since: UnixMs, load: &Load, peers: &Peers, others: f64, engine: Engin
             "It is sent no more, so it is slower",
             "Compare its GPUs and flags with the others', and have the router balance on outstanding requests.",
         ),
-    };
-    let flags = match engine {
-        Engine::Sglang => "Among data-parallel ranks, use `--load-balance-method total_tokens`.",
-        _ => "",
     };
     Finding {
         since,
@@ -158,6 +155,6 @@ fn finding(since: UnixMs, load: &Load, peers: &Peers, others: f64, engine: Engin
             .number("queued", load.waiting)
             .number("arrived_per_s", load.arrived)
             .number("arrived_on_others_per_s", others_arrived),
-        remedy: sentences([remedy, flags]),
+        remedy: sentences([remedy, engine.remedies.uneven_ranks]),
     }
 }

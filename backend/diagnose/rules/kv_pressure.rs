@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Finding, Scene, Verdict};
+use super::{Finding, Scene, Verdict};
 use crate::diagnose::rolling::{Streak, Window, ratio, sums};
 use crate::diagnose::{Evidence, Severity};
 use crate::signal::UnixMs;
@@ -77,23 +77,6 @@ fn finding(scene: &Scene<'_>, since: UnixMs, recent: &Counts) -> Finding {
             .number("queued", scene.reading.waiting())
             .number("mean_prompt_tokens", ratio(recent.prompt_tokens, recent.finished))
             .number("mean_output_tokens", ratio(recent.output_tokens, recent.finished)),
-        remedy: remedy(scene.engine).to_owned(),
-    }
-}
-
-pub fn remedy(engine: Engine) -> &'static str {
-    match engine {
-        Engine::Vllm => {
-            "Make room by raising `--gpu-memory-utilization` or `--tensor-parallel-size`, or admit less by \
-             lowering `--max-num-seqs`. `--kv-cache-dtype fp8` doubles the room but can change answers."
-        }
-        Engine::Sglang => {
-            "Make room by raising `--mem-fraction-static`, or admit less with `--schedule-conservativeness 1.3`."
-        }
-        Engine::LlamaCpp => {
-            "Raise `--ctx-size`. `--cache-type-k q8_0 --cache-type-v q8_0` makes room for that but can change \
-             answers."
-        }
-        Engine::Other => "Give the KV cache more memory, admit fewer requests at once, or add replicas.",
+        remedy: scene.engine.remedies.kv_cache_full.to_owned(),
     }
 }

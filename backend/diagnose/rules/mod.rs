@@ -20,6 +20,7 @@ pub mod xid;
 use super::reading::Reading;
 use super::rolling::Moment;
 use super::{Evidence, Severity, Thresholds};
+use crate::dialect::Profile;
 use crate::signal::UnixMs;
 
 #[derive(Debug)]
@@ -56,30 +57,10 @@ pub struct Finding {
 pub struct Scene<'a> {
     pub moment: Moment,
     pub reading: &'a Reading<'a>,
-    pub engine: Engine,
+    pub engine: &'static Profile,
     /// It has restarted and is not yet warm.
     pub cold: bool,
     pub thresholds: &'a Thresholds,
-}
-
-/// Whose flags a remedy speaks in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
-    Vllm,
-    Sglang,
-    LlamaCpp,
-    Other,
-}
-
-impl Engine {
-    pub fn of(dialect: Option<&str>) -> Self {
-        match dialect {
-            Some("vllm") => Self::Vllm,
-            Some("sglang") => Self::Sglang,
-            Some("llamacpp") => Self::LlamaCpp,
-            _ => Self::Other,
-        }
-    }
 }
 
 /// Joins the sentences that there are.

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Finding, Verdict, sentences};
+use super::{Finding, Verdict, sentences};
 use crate::diagnose::minute::{Latency, Likeness, Minute, Settling, Traffic, mean_of, reweighted};
 use crate::diagnose::rolling::MIN_SCRAPES;
 use crate::diagnose::{Evidence, Severity, Thresholds, thresholds};
+use crate::dialect::Profile;
 use crate::query::Spread;
 use crate::signal::{Histogram, Millis, UnixMs};
 use crate::text;
@@ -50,7 +51,7 @@ impl Regression {
         &mut self,
         minute: &Minute<'_>,
         disturbed: bool,
-        engine: Engine,
+        engine: &Profile,
         all: &Thresholds,
     ) -> Verdict {
         let (now, limits) = (minute.step.to, &all.regression);
@@ -222,14 +223,8 @@ fn least_rise(index: usize, limits: &thresholds::Regression) -> f64 {
     if JUDGED[index] == Latency::Ttft { limits.ttft_rise } else { limits.per_token_rise }.as_seconds()
 }
 
-fn finding(slowdown: &Slowdown, traffic: &Traffic, engine: Engine) -> Finding {
+fn finding(slowdown: &Slowdown, traffic: &Traffic, engine: &Profile) -> Finding {
     let (which, times) = (JUDGED[slowdown.index], slowdown.mean_s / slowdown.usual_s);
-    let chunks = match engine {
-        Engine::Vllm => "A smaller `--max-num-batched-tokens` speeds up tokens and delays the first.",
-        Engine::Sglang => "A smaller `--chunked-prefill-size` speeds up tokens and delays the first.",
-        Engine::LlamaCpp => "A smaller `--batch-size` speeds up tokens and delays the first.",
-        Engine::Other => "",
-    };
     Finding {
         since: slowdown.since,
         severity: Severity::Warning,
@@ -248,6 +243,9 @@ fn finding(slowdown: &Slowdown, traffic: &Traffic, engine: Engine) -> Finding {
             .number("arrived_per_s", traffic.load())
             .number("mean_prompt_tokens", traffic.prompt_length())
             .number("requests", traffic.requests),
-        remedy: sentences(["Compare the version and flags with the last deploy's, or roll it back.", chunks]),
+        remedy: sentences([
+            "Compare the version and flags with the last deploy's, or roll it back.",
+            engine.remedies.slow_tokens,
+        ]),
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Finding, Scene, Verdict, sentences};
+use super::{Finding, Scene, Verdict, sentences};
 use crate::diagnose::rolling::{Streak, Window};
 use crate::diagnose::{Evidence, Severity, Thresholds};
 use crate::signal::{GaugeStats, UnixMs};
@@ -66,7 +66,7 @@ impl Restart {
                 evidence,
                 remedy: sentences([
                     "Read the log from just before an exit.",
-                    out_of_memory_remedy(scene.engine),
+                    scene.engine.remedies.out_of_memory,
                 ]),
             });
         }
@@ -85,28 +85,8 @@ impl Restart {
             evidence,
             remedy: sentences([
                 "If nobody asked for it, read the engine's log.",
-                warm_up_remedy(scene.engine),
+                scene.engine.remedies.slow_start,
             ]),
         })
-    }
-}
-
-pub fn out_of_memory_remedy(engine: Engine) -> &'static str {
-    match engine {
-        Engine::Vllm => "If it ran out of GPU memory, lower `--gpu-memory-utilization`.",
-        Engine::Sglang => {
-            "If it ran out of GPU memory, lower `--mem-fraction-static` or `--chunked-prefill-size`."
-        }
-        Engine::LlamaCpp => "If it ran out of memory, lower `--ctx-size` or `--parallel`.",
-        Engine::Other => "",
-    }
-}
-
-fn warm_up_remedy(engine: Engine) -> &'static str {
-    match engine {
-        Engine::Vllm => "To start sooner, keep `VLLM_CACHE_ROOT` on a disk that outlives the process.",
-        Engine::Sglang => "To spare the first requests, do not pass `--skip-server-warmup`.",
-        Engine::LlamaCpp => "To spare the first requests, do not pass `--no-warmup`.",
-        Engine::Other => "",
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Finding, Scene, Verdict, kv_pressure, sentences};
+use super::{Finding, Scene, Verdict, sentences};
 use crate::diagnose::rolling::{Fraction, Streak, Window, ratio, sums};
 use crate::diagnose::{Evidence, Severity};
 use crate::signal::UnixMs;
@@ -122,7 +122,12 @@ fn finding(scene: &Scene<'_>, since: UnixMs, load: &Load) -> Finding {
     };
     let cache = kv_usage.map(|usage| format!(" and the KV cache is {} full", text::percent(usage)));
     let capacity = format!("{busy}{}.", cache.unwrap_or_default());
-    let (limit_name, remedy) = remedy(&limit, scene.engine);
+    let remedies = &scene.engine.remedies;
+    let (limit_name, remedy) = match limit {
+        Limit::Slots => ("slots", remedies.slots_full),
+        Limit::Memory => ("memory", remedies.kv_cache_full),
+        Limit::Compute => ("compute", "Add replicas: neither slots nor memory are the limit."),
+    };
     Finding {
         since,
         severity: Severity::Warning,
@@ -137,27 +142,6 @@ fn finding(scene: &Scene<'_>, since: UnixMs, load: &Load) -> Finding {
             .number("running", mean.running)
             .number("kv_cache_usage", kv_usage)
             .text("limit", limit_name),
-        remedy: sentences([remedy, shedding(scene.engine)]),
-    }
-}
-
-fn remedy(limit: &Limit, engine: Engine) -> (&'static str, &'static str) {
-    match (limit, engine) {
-        (Limit::Slots, Engine::Vllm) => ("slots", "Raise `--max-num-seqs`, or add replicas."),
-        (Limit::Slots, Engine::Sglang) => ("slots", "Raise `--max-running-requests`, or add replicas."),
-        (Limit::Slots, Engine::LlamaCpp) => ("slots", "Raise `--parallel`, and `--ctx-size` with it."),
-        (Limit::Slots, Engine::Other) => {
-            ("slots", "Raise the limit on concurrent requests, or add replicas.")
-        }
-        (Limit::Memory, _) => ("memory", kv_pressure::remedy(engine)),
-        (Limit::Compute, _) => ("compute", "Add replicas: neither slots nor memory are the limit."),
-    }
-}
-
-fn shedding(engine: Engine) -> &'static str {
-    match engine {
-        Engine::Vllm => "To refuse the excess instead, recent releases have `--max-num-queued-reqs`.",
-        Engine::Sglang => "To refuse the excess instead, set `--max-queued-requests`.",
-        Engine::LlamaCpp | Engine::Other => "",
+        remedy: sentences([remedy, remedies.shed_load]),
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::dip::{Change, Dip, Levels, Sample};
-use super::{Engine, Finding, Scene, Verdict, sentences};
+use super::{Finding, Scene, Verdict, sentences};
 use crate::diagnose::reading::Reading;
 use crate::diagnose::{Evidence, Severity};
 use crate::signal::UnixMs;
@@ -53,16 +53,7 @@ fn accepted_and_steps(reading: &Reading<'_>) -> Option<(f64, f64)> {
 fn finding(scene: &Scene<'_>, since: UnixMs, now: &Sample, baseline: Option<f64>) -> Finding {
     let accepted = now.value().unwrap_or_default();
     let before = baseline.map(|baseline| format!(", down from {}", text::number(baseline)));
-    let shorten = match scene.engine {
-        Engine::Vllm => "Lower `num_speculative_tokens` in `--speculative-config`, or drop that option.",
-        Engine::Sglang => {
-            "Lower `--speculative-num-steps` and `--speculative-num-draft-tokens`, or drop them."
-        }
-        Engine::LlamaCpp => {
-            "Lower `--spec-draft-n-max` or raise `--spec-draft-p-min`, or drop the draft model."
-        }
-        Engine::Other => "Shorten the draft, or turn speculation off.",
-    };
+    let shorten = scene.engine.remedies.poor_speculation;
     Finding {
         since,
         severity: Severity::Info,

@@ -2,15 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Finding, Scene, Verdict, sentences};
+use super::{Finding, Scene, Verdict, sentences};
 use crate::diagnose::reading::Reading;
 use crate::diagnose::rolling::{Fraction, Moment, Streak};
 use crate::diagnose::{Evidence, Severity};
 use crate::signal::{GaugeStats, Millis, UnixMs};
 use crate::text;
 
-/// SGLang goes on reporting its last running count for this long after it falls idle.
-const SGLANG_STALE_GAUGES: Millis = Millis::seconds(30);
 const SUSPECT_AFTER: Millis = Millis::seconds(15);
 const WORKING_SCRAPES_TO_CLEAR: u64 = 2;
 
@@ -70,8 +68,8 @@ impl Stall {
             Some(longest) => limits.after.max(Millis::from_seconds_f64(limits.prefill_times * longest)),
             None => limits.unmeasured_after,
         };
-        if scene.engine == Engine::Sglang {
-            wait = wait.max(limits.after + SGLANG_STALE_GAUGES);
+        if scene.engine.gauge_lag > Millis::ZERO {
+            wait = wait.max(limits.after + scene.engine.gauge_lag);
         }
         if scene.cold { wait * 2 } else { wait }
     }
@@ -79,16 +77,6 @@ impl Stall {
     fn finding(&self, scene: &Scene<'_>, since: UnixMs, wait: Millis) -> Finding {
         let (reading, length) = (scene.reading, self.frozen.length());
         let in_flight = reading.in_flight(GaugeStats::mean).unwrap_or_default();
-        let bound = match scene.engine {
-            Engine::Vllm => {
-                "`VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS` bounds a hung step. On several GPUs, try \
-                 `--disable-custom-all-reduce`."
-            }
-            Engine::Sglang => {
-                "`--watchdog-timeout` bounds a hung step. On several GPUs, try `--disable-custom-all-reduce`."
-            }
-            Engine::LlamaCpp | Engine::Other => "",
-        };
         Finding {
             since,
             severity: Severity::Critical,
@@ -105,7 +93,10 @@ impl Stall {
                 .number("queued", reading.queued.map(|queued| queued.mean()))
                 .number("kv_cache_usage", self.kv_usage)
                 .number("scrapes_answered", self.frozen.scrapes() as f64),
-            remedy: sentences(["Take the replica out of rotation, save its log and restart it.", bound]),
+            remedy: sentences([
+                "Take the replica out of rotation, save its log and restart it.",
+                scene.engine.remedies.stalled,
+            ]),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::dialect::table::{Combine, Dialect, Expr, Rule, Term, first, formula, gauge, rate, rule, signal};
 use crate::exposition::Labels;
+use crate::dialect::Profile;
 use crate::signal::Signal::*;
 
 pub static DIALECT: Dialect = Dialect {
@@ -15,8 +16,8 @@ pub static DIALECT: Dialect = Dialect {
     rules,
     // How cgroup v1 spells "no limit".
     is_blank: |value| value > 9e18,
-    ..Dialect::EXPORTER
-};
+    profile: Profile { has_own_timestamps: true, ..Profile::GENERIC },
+..Dialect::EXPORTER};
 
 /// Every level of cgroup is listed, and so is each pod's pause container. A kubelet's pause row
 /// may have a name, but never a pod without a container.

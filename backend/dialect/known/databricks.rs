@@ -3,6 +3,8 @@
 use super::common::{MILLI, PERCENT};
 use crate::dialect::table::{Dialect, Gpu, Rule, counter, gauge, histogram, rule, signal, zero_with};
 use crate::exposition::Labels;
+use crate::dialect::Profile;
+use crate::signal::Millis;
 use crate::signal::Signal::*;
 
 pub static DIALECT: Dialect = Dialect {
@@ -24,8 +26,9 @@ pub static DIALECT: Dialect = Dialect {
     hints: &[(&[GpuUtilization, GpuMemoryUsage], "Databricks reports GPUs only for a GPU workload type")],
     gpu,
     per_minute: true,
-    ..Dialect::ENGINE
-};
+    if_not_found: Some("check the serving endpoint's name, and note that Foundation Model endpoints have no metrics route"),
+    profile: Profile { publication_delay: Some(Millis::minutes(3)), has_own_timestamps: true, ..Profile::GENERIC },
+..Dialect::ENGINE};
 
 fn rules() -> Vec<Rule> {
     let share = |name| gauge(name).scaled(PERCENT).averaged();

@@ -2,12 +2,14 @@
 
 use super::common::uncached_prompt_tokens;
 use crate::dialect::table::{Dialect, Rule, counter, first, formula, gauge, histogram, rule, zero_with};
+use crate::dialect::Profile;
 use crate::signal::Signal::{self, *};
 
 const CLIENT_ERRORS: &[&str] = &["validation", "not_found", "overload"];
 
 pub static DIALECT: Dialect =
-    Dialect { name: "dynamo", title: "Dynamo", prefixes: &["dynamo_frontend_"], rules, ..Dialect::ENGINE };
+    Dialect { name: "dynamo", title: "Dynamo", prefixes: &["dynamo_frontend_"], rules, profile: Profile { counts_tokens_live: true, ..Profile::GENERIC },
+..Dialect::ENGINE};
 
 fn rules() -> Vec<Rule> {
     let none_yet = || zero_with(first(["inflight_requests", "model_context_length"].map(gauge)));

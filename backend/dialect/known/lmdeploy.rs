@@ -2,10 +2,12 @@
 
 use super::common::{finish_reasons, process, speculation, uncached_prompt_tokens};
 use crate::dialect::table::{Dialect, Rule, counter, gauge, histogram, rule, sum};
+use crate::dialect::Profile;
 use crate::signal::Signal::*;
 
 pub static DIALECT: Dialect =
-    Dialect { name: "lmdeploy", title: "LMDeploy", prefixes: &["lmdeploy:"], rules, ..Dialect::ENGINE };
+    Dialect { name: "lmdeploy", title: "LMDeploy", prefixes: &["lmdeploy:"], rules, profile: Profile { counts_tokens_live: true, ..Profile::GENERIC },
+..Dialect::ENGINE};
 
 fn rules() -> Vec<Rule> {
     let own = [

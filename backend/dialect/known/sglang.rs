@@ -7,6 +7,8 @@ use crate::dialect::table::{
     Dialect, Expr, Rule, Scope, Term, change, counter, first, formula, gauge, histogram, rate, rule, signal,
     sum, zero_with,
 };
+use crate::dialect::{Profile, Remedies};
+use crate::signal::Millis;
 use crate::signal::Signal::{self, *};
 
 const GIBIBYTE: f64 = (1 << 30) as f64;
@@ -26,7 +28,23 @@ pub static DIALECT: Dialect = Dialect {
             "SGLang reports speculation when it is started with --speculative-algorithm",
         ),
     ],
-    ..Dialect::ENGINE
+    profile: Profile { remedies: REMEDIES, gauge_lag: Millis::seconds(30), ..Profile::GENERIC },
+..Dialect::ENGINE};
+
+const REMEDIES: Remedies = Remedies {
+    slots_full: "Raise `--max-running-requests`, or add replicas.",
+    shed_load: "To refuse the excess instead, set `--max-queued-requests`.",
+    kv_cache_full: "Make room by raising `--mem-fraction-static`, or admit less with \
+        `--schedule-conservativeness 1.3`.",
+    out_of_memory: "If it ran out of GPU memory, lower `--mem-fraction-static` or `--chunked-prefill-size`.",
+    slow_start: "To spare the first requests, do not pass `--skip-server-warmup`.",
+    stalled: "`--watchdog-timeout` bounds a hung step. On several GPUs, try `--disable-custom-all-reduce`.",
+    prefix_cache_misses: "Check that `--disable-radix-cache` is off; `--schedule-policy lpm` and \
+        `--enable-hierarchical-cache` keep more.",
+    poor_speculation: "Lower `--speculative-num-steps` and `--speculative-num-draft-tokens`, or drop them.",
+    slow_tokens: "A smaller `--chunked-prefill-size` speeds up tokens and delays the first.",
+    uneven_ranks: "Among data-parallel ranks, use `--load-balance-method total_tokens`.",
+    ..Remedies::GENERIC
 };
 
 /// Here a row with no priority is the total of the others.

@@ -7,6 +7,7 @@ use super::common::{
 use crate::dialect::table::{
     Dialect, Expr, Rule, Scope, Term, change, counter, first, formula, gauge, histogram, rule, sum, zero_with,
 };
+use crate::dialect::{Profile, Remedies};
 use crate::signal::Signal::*;
 
 pub static DIALECT: Dialect = Dialect {
@@ -23,7 +24,23 @@ pub static DIALECT: Dialect = Dialect {
         (&[Tpot], "vLLM exports time per output token from release 0.11.2"),
         (&[KvCacheBytes], "vLLM reports its KV cache's size when it is started with --kv-cache-memory-bytes"),
     ],
-    ..Dialect::ENGINE
+    profile: Profile { remedies: REMEDIES, counts_tokens_live: true, ..Profile::GENERIC },
+..Dialect::ENGINE};
+
+const REMEDIES: Remedies = Remedies {
+    slots_full: "Raise `--max-num-seqs`, or add replicas.",
+    shed_load: "To refuse the excess instead, recent releases have `--max-num-queued-reqs`.",
+    kv_cache_full: "Make room by raising `--gpu-memory-utilization` or `--tensor-parallel-size`, or admit less \
+        by lowering `--max-num-seqs`. If `--kv-cache-memory-bytes` or `--num-gpu-blocks-override` is set, \
+        raise that instead. `--kv-cache-dtype fp8` doubles the room but can change answers.",
+    out_of_memory: "If it ran out of GPU memory, lower `--gpu-memory-utilization`.",
+    slow_start: "To start sooner, keep `VLLM_CACHE_ROOT` on a disk that outlives the process.",
+    stalled: "`VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS` bounds a hung step. On several GPUs, try \
+        `--disable-custom-all-reduce`.",
+    prefix_cache_misses: "Check that `--enable-prefix-caching` is on; `--kv-offloading-size` keeps more.",
+    poor_speculation: "Lower `num_speculative_tokens` in `--speculative-config`, or drop that option.",
+    slow_tokens: "A smaller `--max-num-batched-tokens` speeds up tokens and delays the first.",
+    ..Remedies::GENERIC
 };
 
 pub fn rules() -> Vec<Rule> {

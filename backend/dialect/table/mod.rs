@@ -8,6 +8,7 @@ pub(super) use compiled::{Piece, Table, TableRule, TableTerm};
 pub(super) use expr::{Expr, MAX_OPERANDS, Rule, first, formula, mean_of, rule, signal, sum, zero_with};
 pub(super) use term::{Combine, Scope, Term, TermKind, change, changes, counter, gauge, histogram, rate};
 
+use super::Profile;
 use crate::exposition::{Labels, Sample};
 use crate::signal::{GpuFacts, Role, Signal};
 
@@ -33,6 +34,9 @@ pub(super) struct Dialect {
     pub fault: Option<Fault>,
     /// Its values are the totals of one minute each, and not running totals.
     pub per_minute: bool,
+    /// Advice for a 404 from a target that is known to speak this dialect.
+    pub if_not_found: Option<&'static str>,
+    pub profile: Profile,
 }
 
 /// A failure that a reply of 200 can hide.
@@ -57,6 +61,8 @@ impl Dialect {
         is_blank: |_| false,
         fault: None,
         per_minute: false,
+        if_not_found: None,
+        profile: Profile::GENERIC,
     };
 
     pub const EXPORTER: Self = Self { role: Role::Exporter, ..Self::ENGINE };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::selector::Selector;
-use crate::dialect::{self, Observation, Problem, ReadOptions, Response, Tracker};
+use crate::dialect::{self, Observation, Problem, Profile, ReadOptions, Response, Tracker};
 use crate::remote::client::{Api, Labels, Series, quote, quote_any};
 use crate::signal::{Failure, Millis, TimeRange, UnixMs};
 
@@ -86,8 +86,7 @@ impl Instance<'_> {
         let succeeded: BTreeSet<UnixMs> =
             up_points().filter(|point| point.value > 0.0).map(|point| point.at).collect();
         // Samples at other times come from recording rules, unless the exporter dates its own.
-        let dates_its_own = matches!(self.dialect.as_str(), "databricks" | "cadvisor");
-        if !ups.is_empty() && !dates_its_own {
+        if !ups.is_empty() && !Profile::of(Some(&self.dialect)).has_own_timestamps {
             moments.retain(|at, _| succeeded.contains(at));
         }
         for failed in up_points().filter(|point| point.value == 0.0) {

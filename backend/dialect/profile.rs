@@ -1,0 +1,75 @@
+//! What diagnosis and import need to know about a dialect, besides how to read its replies.
+
+use super::known;
+use crate::signal::Millis;
+
+/// How one kind of target behaves. Each dialect's file states what differs from `Profile::GENERIC`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Profile {
+    pub remedies: Remedies,
+    /// Whether output tokens are counted while they are generated, and not only when a request ends.
+    /// An engine that has a counter of steps gives `Signal::Progress` instead.
+    pub counts_tokens_live: bool,
+    /// How long the gauges can keep their last values after the engine has become idle.
+    pub gauge_lag: Millis,
+    /// How long after the fact a platform publishes its figures. `None` if a scrape shows the present.
+    pub publication_delay: Option<Millis>,
+    /// Whether samples carry their own timestamps, which Prometheus stores instead of the scrape's time.
+    pub has_own_timestamps: bool,
+}
+
+/// What to change when something is wrong, in the engine's own flags. Each field is one or more
+/// whole sentences, or is empty if the engine has nothing to add to the rule's general advice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Remedies {
+    /// Requests queue because the limit on concurrent requests is reached.
+    pub slots_full: &'static str,
+    /// How to refuse requests instead of letting the queue grow.
+    pub shed_load: &'static str,
+    pub kv_cache_full: &'static str,
+    pub out_of_memory: &'static str,
+    /// How to shorten the slow period after a restart.
+    pub slow_start: &'static str,
+    /// The engine holds requests but does no work.
+    pub stalled: &'static str,
+    /// The metrics route answers with a 5xx status.
+    pub metrics_fail: &'static str,
+    pub prefix_cache_misses: &'static str,
+    /// Too few draft tokens are accepted.
+    pub poor_speculation: &'static str,
+    /// The same work has become slower.
+    pub slow_tokens: &'static str,
+    /// Load is spread unevenly over data-parallel ranks.
+    pub uneven_ranks: &'static str,
+}
+
+impl Profile {
+    pub const GENERIC: Self = Self {
+        remedies: Remedies::GENERIC,
+        counts_tokens_live: false,
+        gauge_lag: Millis::ZERO,
+        publication_delay: None,
+        has_own_timestamps: false,
+    };
+
+    /// The profile of the dialect with this name. An unknown name, or none, gives the generic one.
+    pub fn of(dialect: Option<&str>) -> &'static Self {
+        dialect.and_then(known::named).map_or(&Self::GENERIC, |dialect| &dialect.profile)
+    }
+}
+
+impl Remedies {
+    pub const GENERIC: Self = Self {
+        slots_full: "Raise the limit on concurrent requests, or add replicas.",
+        shed_load: "",
+        kv_cache_full: "Give the KV cache more memory, admit fewer requests at once, or add replicas.",
+        out_of_memory: "",
+        slow_start: "",
+        stalled: "",
+        metrics_fail: "Read the log of the engine, and of any proxy in front of it.",
+        prefix_cache_misses: "",
+        poor_speculation: "Shorten the draft, or turn speculation off.",
+        slow_tokens: "",
+        uneven_ranks: "",
+    };
+}
