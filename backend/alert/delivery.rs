@@ -12,6 +12,7 @@ use url::Url;
 use super::lane::{Lane, Wakers};
 use super::{Receiver, announce_due};
 use crate::config::Source;
+use crate::health::supervise;
 use crate::signal::UnixMs;
 use crate::store::Store;
 use crate::store::diagnosis::StoredReceiver;
@@ -79,6 +80,12 @@ impl Delivery {
     fn start(&self, id: i64, receiver: Receiver) -> Running {
         let (store, home, wakers) = (self.store.clone(), self.home.clone(), Arc::<Wakers>::default());
         let lane = Lane { store, id, receiver: receiver.clone(), home, wakers: wakers.clone() };
-        Running { receiver, wakers, _task: AbortOnDropHandle::new(tokio::spawn(lane.run())) }
+        Running {
+            receiver,
+            wakers,
+            _task: AbortOnDropHandle::new(tokio::spawn(supervise("alert delivery", move || {
+                lane.clone().run()
+            }))),
+        }
     }
 }

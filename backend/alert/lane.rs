@@ -13,13 +13,12 @@ use super::{Receiver, message};
 use crate::config::Source;
 use crate::diagnose::{Alert, ReceiverKind};
 use crate::net::{self, GuardedResolver, client_builder, names_link_local_address};
+use crate::retry::Backoff;
 use crate::signal::{Millis, UnixMs};
 use crate::store::Store;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_secs(60);
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
+const SEND_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
 const SLACK_SPACING: Duration = Duration::from_secs(1);
 /// Alertmanager forgets its alerts when it restarts, and drops any that are not repeated.
 const REPEAT_EVERY: Duration = Duration::from_secs(30);
@@ -34,6 +33,7 @@ pub struct Wakers {
     pub retry: Notify,
 }
 
+#[derive(Clone)]
 pub struct Lane {
     pub store: Store,
     pub id: i64,
@@ -58,7 +58,7 @@ impl Failure {
 
 impl Lane {
     pub async fn run(self) {
-        let (mut client, mut backoff) = (None, FIRST_BACKOFF);
+        let (mut client, mut backoff) = (None, SEND_BACKOFF);
         let mut next_repeat = Instant::now() + REPEAT_EVERY;
         loop {
             let wait = self.turn(&mut client, &mut next_repeat).await.unwrap_or_else(|error| {
@@ -67,10 +67,10 @@ impl Lane {
             });
             match wait {
                 Some(wait) => {
-                    timeout(wait.max(backoff), self.wakers.retry.notified()).await.ok();
-                    backoff = (backoff * 2).min(MAX_BACKOFF);
+                    let delay = backoff.next_delay(Some(wait).filter(|wait| !wait.is_zero()));
+                    timeout(delay, self.wakers.retry.notified()).await.ok();
                 }
-                None => backoff = FIRST_BACKOFF,
+                None => backoff.reset(),
             }
         }
     }
@@ -133,7 +133,7 @@ impl Lane {
                 false => format!("it answered {status}, so that alert was dropped; check its URL"),
             },
             is_final: !passes,
-            retry_after: net::retry_after(&response).map(|wait| wait.min(MAX_RETRY_AFTER)),
+            retry_after: net::retry_after(&response),
         })
     }
 

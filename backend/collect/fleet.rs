@@ -16,6 +16,7 @@ use super::plan::{JobSpec, Plan};
 use super::scraper::DEFAULT_INTERVAL;
 use crate::config::{EndpointSpec, Source, TargetSpec};
 use crate::dialect::Selector;
+use crate::health::{METRICS, supervise};
 use crate::input::is_loopback;
 use crate::signal::{Millis, Sink, UnixMs};
 
@@ -81,6 +82,7 @@ impl Fleet {
         self.start(new_jobs, &roster);
         let targets: usize = roster.values().map(|endpoint| endpoint.targets.len()).sum();
         self.counters.targets.store(targets as u64, Ordering::Relaxed);
+        METRICS.targets.set(targets as i64);
         *self.roster.write() = roster;
     }
 
@@ -184,8 +186,11 @@ impl Fleet {
             let ticks = spread.0 * index as i64 / count / SCRAPE_TICK.0;
             let first = now + (SCRAPE_TICK * ticks).to_duration();
             let ours = spec.subscriptions.iter().filter_map(|use_| states.get(&(&use_.endpoint, &use_.key)));
-            let ours = ours.map(|state| Arc::clone(state)).collect();
-            let job = Job::run(spec.clone(), ours, self.sink.clone(), self.counters.clone(), first);
+            let ours: Vec<_> = ours.map(|state| Arc::clone(state)).collect();
+            let (own_spec, sink, counters) = (spec.clone(), self.sink.clone(), self.counters.clone());
+            let job = supervise("scrape", move || {
+                Box::pin(Job::run(own_spec.clone(), ours.clone(), sink.clone(), counters.clone(), first))
+            });
             let running = Running { task: AbortOnDropHandle::new(tokio::spawn(job)), spec };
             self.running.by_url.entry(running.spec.target.url.to_string()).or_default().push(running);
         }

@@ -13,15 +13,17 @@ use super::problem;
 use super::scraper::{DEFAULT_INTERVAL, Scraper};
 use super::stream::EventStream;
 use crate::dialect::{Observation, Problem, Tracker};
+use crate::health::METRICS;
+use crate::retry::Backoff;
 use crate::signal::{Append, Facts, Interval, Millis, Origin, Registration, Signal, Sink, TargetId, UnixMs};
 
 /// A scrape cannot outlast its timeout by this much unless the whole process was stopped meanwhile.
 const SUSPENDED_AFTER: Millis = Millis::seconds(2);
-const REGISTER_AGAIN_AFTER: Duration = Duration::from_secs(2);
+const REGISTER_BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(2));
 
 /// Waits out a store that cannot write just now.
 pub async fn register(sink: &dyn Sink, endpoint: &str, key: &str, name: &str) -> Registration {
-    let mut reported = false;
+    let (mut reported, mut backoff) = (false, REGISTER_BACKOFF);
     loop {
         match sink.register(endpoint, key, name, Origin::Scraped).await {
             Ok(registration) => return registration,
@@ -29,7 +31,7 @@ pub async fn register(sink: &dyn Sink, endpoint: &str, key: &str, name: &str) ->
             Err(_) => {}
         }
         reported = true;
-        tokio::time::sleep(REGISTER_AGAIN_AFTER).await;
+        backoff.wait().await;
     }
 }
 
@@ -112,6 +114,10 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            // Nothing is known of the target until the supervisor has restarted its job.
+            self.state.lock().health.up = None;
+        }
         self.sink.retire(self.target, UnixMs::now());
     }
 }
@@ -123,6 +129,8 @@ pub struct Job {
     counters: Arc<Counters>,
     clock: ScrapeClock,
     stream: EventStream,
+    /// How many turns the previous scrape made the job skip.
+    turns_skipped: i64,
 }
 
 impl Job {
@@ -146,6 +154,7 @@ impl Job {
             counters,
             clock: ScrapeClock::start(),
             stream: EventStream::default(),
+            turns_skipped: 0,
         };
         drop(spec);
         let mut due = first.max(Instant::now());
@@ -181,7 +190,16 @@ impl Job {
         let interval = self.interval();
         let missed = Millis::from(due.elapsed()).0 / interval.0;
         self.counters.missed.fetch_add(missed as u64, Ordering::Relaxed);
+        METRICS.scrapes_missed.inc_by(missed as u64);
         due + (interval * (missed + 1)).to_duration()
+    }
+
+    /// The time between scrapes as it really is. That is the configured interval, or a multiple of it
+    /// for a target whose last two scrapes both took longer than that.
+    fn period_after(&mut self, due: Instant) -> Millis {
+        let interval = self.interval();
+        let skipped = Millis::from(due.elapsed()).0 / interval.0;
+        interval * (1 + std::mem::replace(&mut self.turns_skipped, skipped).min(skipped))
     }
 
     fn stamp(&mut self, due: Instant) -> UnixMs {
@@ -202,8 +220,10 @@ impl Job {
             return;
         }
         let interval = self.interval();
+        let period = self.period_after(due);
         let mut failed = false;
         for reader in &mut self.readers {
+            reader.tracker.set_period(period);
             let observations: Vec<_> = match &fetched {
                 Ok(replies) => {
                     replies.iter().map(|reply| reader.tracker.observe(&reply.response(at))).collect()
@@ -220,6 +240,8 @@ impl Job {
             failed |= outcome.problem.is_some();
             reader.publish_outcome(at, duration, interval, outcome);
         }
+        METRICS.scrapes.inc();
+        METRICS.scrapes_failed.inc_by(failed.into());
         self.counters.scrapes.fetch_add(1, Ordering::Relaxed);
         self.counters.failed.fetch_add(failed.into(), Ordering::Relaxed);
         if self.stream.wants_to_connect()

@@ -20,6 +20,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -32,6 +33,7 @@ pub use self::http::refuse_link_local;
 pub use self::scraper::{DEFAULT_INTERVAL, Scraper};
 use crate::config::{EndpointSpec, Source, TargetSpec};
 use crate::dialect::{self, Problem, Report, Tracker};
+use crate::health::supervise;
 use crate::signal::{Facts, Millis, Sink, UnixMs};
 
 type HealthOf = dyn Fn(&str) -> Option<EndpointHealth> + Send + Sync;
@@ -46,10 +48,13 @@ pub struct Collector {
     elsewhere: Option<Arc<HealthOf>>,
     stopped: CancellationToken,
     background: TaskTracker,
+    /// The threads that scrape. Every job is spawned on them, whichever thread asked for it.
+    threads: Handle,
 }
 
 impl Collector {
     /// `interval` is for targets that have none of their own; without it, each dialect's default holds.
+    /// Scrapes run on the runtime that calls this.
     pub fn new(sink: Arc<dyn Sink>, interval: Option<Millis>) -> Self {
         let discovery_changed = Arc::new(Notify::new());
         let fleet = Fleet {
@@ -70,15 +75,21 @@ impl Collector {
             elsewhere: None,
             stopped: CancellationToken::new(),
             background: TaskTracker::new(),
+            threads: Handle::current(),
         };
-        let fleet = collector.fleet.clone();
-        collector.spawn(host::run(collector.roster.clone(), sink, interval.unwrap_or(DEFAULT_INTERVAL)));
-        collector.spawn(async move {
-            loop {
-                discovery_changed.notified().await;
-                fleet.lock().await.reconcile().await;
+        let (fleet, roster) = (collector.fleet.clone(), collector.roster.clone());
+        collector.spawn(supervise("host sampling", move || {
+            host::run(roster.clone(), sink.clone(), interval.unwrap_or(DEFAULT_INTERVAL))
+        }));
+        collector.spawn(supervise("scrape scheduling", move || {
+            let (fleet, discovery_changed) = (fleet.clone(), discovery_changed.clone());
+            async move {
+                loop {
+                    discovery_changed.notified().await;
+                    fleet.lock().await.reconcile().await;
+                }
             }
-        });
+        }));
         collector
     }
 
@@ -103,7 +114,7 @@ impl Collector {
     pub async fn apply(&self, source: Source, endpoints: Vec<EndpointSpec>) -> anyhow::Result<()> {
         let fleet = self.fleet.clone();
         // In a task of its own, so that a client that hangs up cannot leave the change half made.
-        let change = tokio::spawn(async move {
+        let change = self.threads.spawn(async move {
             let mut fleet = fleet.lock().await;
             fleet.wanted.insert(source, endpoints);
             fleet.reconcile().await;

@@ -11,6 +11,7 @@ use super::problem;
 use crate::config::{Source, TargetSpec};
 use crate::dialect::{OLLAMA_GREETING, Problem, ReadOptions, Routes, Tracker};
 use crate::input::TargetUrl;
+use crate::retry::Backoff;
 use crate::signal::{Facts, Millis, UnixMs};
 
 pub const DEFAULT_INTERVAL: Millis = Millis::seconds(5);
@@ -26,8 +27,8 @@ const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(60);
 const FRESH_CONNECTIONS: u32 = 6;
 const SCRAPES_PER_CONNECTION: u32 = 30;
 
-const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
-const MAX_BACK_OFF: Duration = Duration::from_secs(600);
+/// How long a target that answers 429 is left alone.
+const RATE_LIMIT_BACKOFF: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(600));
 
 pub struct Scraper {
     fetcher: Result<Fetcher, Problem>,
@@ -40,7 +41,7 @@ pub struct Scraper {
     searched_at: Option<Instant>,
     is_ollama: bool,
     scrapes_since_doubt: u32,
-    back_off: Duration,
+    backoff: Backoff,
     resume_at: Option<Instant>,
 }
 
@@ -56,7 +57,7 @@ impl Scraper {
             searched_at: None,
             is_ollama: false,
             scrapes_since_doubt: 0,
-            back_off: FIRST_BACK_OFF,
+            backoff: RATE_LIMIT_BACKOFF,
             resume_at: None,
         }
     }
@@ -93,11 +94,9 @@ impl Scraper {
         let replies = read.unwrap_or_else(|_| Err(problem::timed_out(timeout)))?;
         match replies.iter().find(|reply| reply.status == StatusCode::TOO_MANY_REQUESTS) {
             Some(refusal) => {
-                let wait = refusal.retry_after.unwrap_or(self.back_off).min(MAX_BACK_OFF);
-                self.resume_at = Some(Instant::now() + wait);
-                self.back_off = (self.back_off * 2).min(MAX_BACK_OFF);
+                self.resume_at = Some(Instant::now() + self.backoff.next_delay(refusal.retry_after));
             }
-            None => self.back_off = FIRST_BACK_OFF,
+            None => self.backoff.reset(),
         }
         Ok(replies)
     }

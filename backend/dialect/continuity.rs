@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::signal::{
-    CounterDelta, GaugeStats, Interval, Kind, Millis, Role, SeriesKey, Signal, UnixMs, Value,
+    CounterDelta, GaugeStats, Interval, Kind, Millis, Role, SeriesKey, Signal, UnixMs, Value, is_gap,
 };
 
 pub const PROVISIONAL_FOR: Millis = Millis::minutes(30);
@@ -139,6 +139,9 @@ pub struct Continuity {
     mixed_until: Option<UnixMs>,
     #[serde(skip)]
     birth: Option<Birth>,
+    /// The scrape period, which only a live collector knows.
+    #[serde(skip)]
+    pub period: Option<Millis>,
 }
 
 #[derive(Clone, Copy)]
@@ -155,7 +158,7 @@ impl Continuity {
     }
 
     pub fn forget_scrapes(&mut self) {
-        *self = Self { birth: self.birth, ..Self::default() };
+        *self = Self { birth: self.birth, period: self.period, ..Self::default() };
     }
 
     pub fn interrupt(&mut self) {
@@ -196,7 +199,8 @@ impl Continuity {
         };
         let is_late = at < last_good;
         let gap = if is_late { self.last_gap } else { at - last_good };
-        let was_away = self.last_gap > Millis::ZERO && gap > (self.last_gap * 3).max(Millis::seconds(10));
+        let period = self.period.or(Some(self.last_gap).filter(|last_gap| *last_gap > Millis::ZERO));
+        let was_away = period.is_some_and(|period| is_gap(gap, period));
         Meeting { identity, gap, interrupted: self.interrupted || was_away, is_late }
     }
 
@@ -207,7 +211,7 @@ impl Continuity {
         let gap = self.meet(at, start).gap;
         self.note_scrape(at, gap, start);
         if role != Role::Replica {
-            return vec![Interval { at, replaces: false, values }];
+            return vec![Interval::new(at, values)];
         }
         let mut intervals = self.reconsider(at, course);
         let restarts = f64::from(matches!(course, Course::Restarted { .. }));
@@ -224,10 +228,10 @@ impl Continuity {
             self.note_counts(at, work_in(&values), course, in_doubt);
             if matches!(course, Course::Restarted { doubtful: true } | Course::Reset) {
                 let counts = values.extract_if(.., |value| !is_level(value)).collect();
-                self.held.push(Interval { at, replaces: false, values: counts });
+                self.held.push(Interval::new(at, counts));
             }
         }
-        intervals.push(Interval { at, replaces: false, values });
+        intervals.push(Interval::new(at, values));
         intervals
     }
 
@@ -295,7 +299,7 @@ impl Continuity {
             .chain(jump)
             .filter(|counted| never_stored.iter().all(|held| held.at != *counted));
         let health = || [up(Role::Replica, true), vec![mixed_level(proves_mixing)]].concat();
-        stored.map(|at| Interval { at, replaces: true, values: health() }).collect()
+        stored.map(|at| Interval::replacing(at, health())).collect()
     }
 }
 

@@ -107,6 +107,11 @@ impl Tracker {
         self.memory.continuity.expect(Birth::Certain(moment));
     }
 
+    /// States the time between scrapes. Every interval from here on carries it.
+    pub fn set_period(&mut self, period: Millis) {
+        self.memory.continuity.period = Some(period);
+    }
+
     pub fn observe(&mut self, response: &Response<'_>) -> Observation {
         self.memory.responses_observed += 1;
         let body = Body::of(response);
@@ -268,7 +273,7 @@ impl Tracker {
             for (key, _) in &values {
                 self.facts_changed |= self.facts.signals.insert(key.signal);
             }
-            intervals.push(Interval { at, replaces: false, values });
+            intervals.push(Interval::new(at, values));
         }
         Observation { intervals, problem: Some(problem), ..Observation::default() }
     }
@@ -287,7 +292,8 @@ impl Tracker {
         continuity::up(self.facts.role, now.is_up)
     }
 
-    fn with_facts(&mut self, observation: Observation) -> Observation {
+    fn with_facts(&mut self, mut observation: Observation) -> Observation {
+        observation.intervals.iter_mut().for_each(|interval| interval.period = self.memory.continuity.period);
         let facts = std::mem::take(&mut self.facts_changed).then(|| Arc::new(self.facts.clone()));
         Observation { facts, ..observation }
     }

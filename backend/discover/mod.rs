@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 pub use keys::Keys;
 
+use crate::health::supervise;
 use crate::input::TargetUrl;
 use crate::signal::Millis;
 
@@ -43,20 +44,21 @@ impl Discovery {
     /// Looks up again and again, until the receiver is dropped.
     pub fn watch(&self) -> watch::Receiver<Found> {
         let (sender, receiver) = watch::channel(Found::default());
-        let Self { mut source, refresh } = self.clone();
+        let discovery = self.clone();
         tokio::spawn(async move {
-            let look_up_forever = async {
-                loop {
-                    publish(&sender, source.look_up().await);
-                    tokio::time::sleep(refresh.to_duration()).await;
-                }
-            };
             tokio::select! {
                 () = sender.closed() => {}
-                _ = look_up_forever => {}
+                () = supervise("discovery", || discovery.clone().look_up_forever(&sender)) => {}
             }
         });
         receiver
+    }
+
+    async fn look_up_forever(mut self, sender: &watch::Sender<Found>) {
+        loop {
+            publish(sender, self.source.look_up().await);
+            tokio::time::sleep(self.refresh.to_duration()).await;
+        }
     }
 }
 

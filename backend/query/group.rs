@@ -73,11 +73,13 @@ pub struct Group {
     steps: usize,
     step: Millis,
     series: BTreeMap<Signal, BTreeMap<Label, Series>>,
+    periods: BTreeMap<Signal, Millis>,
 }
 
 impl Group {
     pub(super) fn new(stored: signal::Group, steps: usize, step: Millis) -> Self {
-        let mut group = Self { key: stored.key, steps, step, series: BTreeMap::new() };
+        let mut group =
+            Self { key: stored.key, steps, step, series: BTreeMap::new(), periods: stored.periods };
         for ((signal, label), mut values) in stored.series {
             values.resize(steps, None);
             group.series.entry(signal).or_default().insert(label, Series::new(values));
@@ -99,6 +101,11 @@ impl Group {
     /// `None` if the column is not measured anywhere in the range.
     pub fn sources(&self, column: &Column) -> Option<Vec<Signal>> {
         column.formula.sources(&|signal, label| self.series(signal, label).is_some())
+    }
+
+    /// The longest time between the scrapes that gave the signal, to be given to `signal::is_gap`.
+    pub fn period(&self, signal: Signal) -> Option<Millis> {
+        self.periods.get(&signal).copied()
     }
 
     /// Whether the signal is measured anywhere in the range.
@@ -212,6 +219,7 @@ impl Group {
             key: self.key.clone(),
             steps,
             step: self.step,
+            periods: self.periods.clone(),
             series: kept.map(|(signal, parts)| (*signal, changed(parts))).collect(),
         }
     }

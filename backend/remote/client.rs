@@ -14,6 +14,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::input::{Credential, ServiceUrl, bare_token, read_text_file};
 use crate::net::{self, BodyError, client_builder, read_certificates};
+use crate::retry::Backoff;
 use crate::signal::{Millis, TimeRange, UnixMs};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -21,7 +22,8 @@ const MAX_REPLY_BYTES: usize = 256 << 20;
 const MAX_QUOTED_CHARACTERS: usize = 300;
 
 /// A load balancer may go on sending some requests to a node that has died.
-const READ_ATTEMPTS: u32 = 16;
+const MAX_READ_ATTEMPTS: u32 = 16;
+const READ_BACKOFF: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(100));
 
 /// VictoriaMetrics', Mimir's and Thanos' routes for remote write.
 const WRITE_ROUTES: [&str; 3] = ["/api/v1/write", "/api/v1/push", "/api/v1/receive"];
@@ -218,13 +220,13 @@ impl Api {
     }
 
     async fn read<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Result<T> {
-        let mut attempts = 1;
+        let (mut attempts, mut backoff) = (1, READ_BACKOFF);
         loop {
             match read_once(request()).await {
-                Err(failed) if failed.may_be_a_dead_node && attempts < READ_ATTEMPTS => attempts += 1,
+                Err(failed) if failed.may_be_a_dead_node && attempts < MAX_READ_ATTEMPTS => attempts += 1,
                 outcome => return outcome.map_err(|failed| failed.error),
             }
-            tokio::time::sleep(Duration::from_millis(rand::random_range(0..10))).await;
+            backoff.wait().await;
         }
     }
 }

@@ -19,6 +19,7 @@ pub use settings::Settings;
 pub use write::{Shard, Spool};
 
 use crate::collect::EndpointHealth;
+use crate::health::supervise;
 use crate::signal::{History, Sink};
 use crate::store::Store;
 
@@ -44,7 +45,9 @@ impl Remote {
         let history = Arc::new(RemoteHistory::new(settings, store)?);
         let spool = Spool::open(settings, store, Shard::WHOLE, shutdown).await?;
         tokio::time::timeout(FIRST_LOOK, history.refresh()).await.ok();
-        tokio::spawn(shutdown.clone().run_until_cancelled_owned(history.clone().follow()));
+        let followed = history.clone();
+        let following = supervise("remote store polling", move || followed.clone().follow());
+        tokio::spawn(shutdown.clone().run_until_cancelled_owned(following));
         Ok(Some(Self { spool, history }))
     }
 

@@ -52,4 +52,6 @@ pub struct Group {
     /// One entry per step, already combined over targets, models and GPUs. The label is empty
     /// except for signals whose parts are `Part::Name`. A series with no data at all is absent.
     pub series: BTreeMap<(Signal, Label), Vec<Option<Value>>>,
+    /// The longest scrape period among the readings of each signal, to be given to `is_gap`.
+    pub periods: BTreeMap<Signal, Millis>,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Signal, UnixMs, Value};
+use super::{Millis, Signal, UnixMs, Value};
 
 /// A model, GPU or other name, shared between the many intervals that repeat it.
 pub type Label = Arc<str>;
@@ -40,4 +40,20 @@ pub struct Interval {
     /// Whether it replaces what the target stored under the same `at`, as a Databricks minute does.
     pub replaces: bool,
     pub values: Vec<(SeriesKey, Value)>,
+    /// The time between the target's scrapes. A recording does not state it, and the store then
+    /// estimates it from the times of the intervals. Checkpoints leave it out.
+    #[serde(skip)]
+    pub period: Option<Millis>,
+}
+
+impl Interval {
+    /// An interval that replaces nothing and does not state its period.
+    pub fn new(at: UnixMs, values: Vec<(SeriesKey, Value)>) -> Self {
+        Self { at, replaces: false, values, period: None }
+    }
+
+    /// An interval that takes the place of whatever its target has stored under the same time.
+    pub fn replacing(at: UnixMs, values: Vec<(SeriesKey, Value)>) -> Self {
+        Self { replaces: true, ..Self::new(at, values) }
+    }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::signal::{
     Across, GaugeStats, Interval, Kind, Label, Millis, SeriesKey, Signal, TimeRange, UnixMs, Value,
+    is_next_scrape,
 };
 
 /// Assumed until a target's second scrape shows better.
@@ -57,7 +58,7 @@ impl Span {
 
     /// Whether a scrape at `next` is the following one, perhaps late, with none missed between.
     pub fn is_followed_at(self, next: UnixMs) -> bool {
-        next > self.last && (next - self.last) * 10 < self.period * 19
+        is_next_scrape(next - self.last, self.period)
     }
 
     /// The moments whose combined values these scrapes can affect.
@@ -76,7 +77,7 @@ pub struct Row {
 
 impl Row {
     pub fn new(interval: Interval, period: Millis) -> Self {
-        let Interval { at, replaces, mut values } = interval;
+        let Interval { at, replaces, mut values, .. } = interval;
         values.retain_mut(|(series, value)| make_storable(series.signal, value));
         values.sort_by(|(a, _), (b, _)| a.signal.cmp(&b.signal).then_with(|| a.part.cmp(&b.part)));
         let mut keyed: Vec<_> =
@@ -160,9 +161,10 @@ fn add_simultaneous(total: &mut Value, other: &Value, across: Across) {
     }
 }
 
-/// Learns how often a target is scraped from the times of its intervals.
+/// Gives each of a target's intervals its scrape period. A live scrape states it. For an import, it is
+/// estimated from the times of the intervals.
 #[derive(Clone, Debug, Default)]
-pub struct Rhythm {
+pub struct PeriodEstimator {
     period: Option<Millis>,
     last: Option<UnixMs>,
     last_gap: Option<Millis>,
@@ -171,7 +173,7 @@ pub struct Rhythm {
     revises: bool,
 }
 
-impl Rhythm {
+impl PeriodEstimator {
     pub fn resume(period: Option<Millis>) -> Self {
         Self { period, ..Self::default() }
     }
@@ -201,6 +203,7 @@ impl Rhythm {
         if !interval.replaces && (marked || !self.marks_scrapes) {
             self.observe(interval.at);
         }
+        self.period = interval.period.map(|period| period.min(MAX_PERIOD)).or(self.period);
         Row::new(interval, self.period.unwrap_or(DEFAULT_PERIOD))
     }
 

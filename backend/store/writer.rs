@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use super::fault::fault_of;
 use super::queue::{self, Batch, Pending};
-use super::row::Rhythm;
+use super::row::PeriodEstimator;
 use super::{Store, commit};
 use crate::signal::{Append, EndpointId, Millis, TargetId};
 
@@ -37,7 +37,7 @@ struct Inbox {
 
 #[derive(Default)]
 pub struct State {
-    known: HashMap<TargetId, (EndpointId, Rhythm)>,
+    known: HashMap<TargetId, (EndpointId, PeriodEstimator)>,
     /// Outlives a commit only if that fails.
     pub backlog: Batch,
     /// How many rows have entered the journal since a flush last emptied it.
@@ -110,7 +110,7 @@ impl Store {
             return Err(error);
         }
         inbox.appends.into_iter().for_each(|append| state.take_in(append));
-        let resolution = |target| state.known.get(&target).and_then(|(_, rhythm)| rhythm.resolution());
+        let resolution = |target| state.known.get(&target).and_then(|(_, estimator)| estimator.resolution());
         let prepared = commit::Prepared::new(&state.backlog, resolution)?;
         for target in inbox.retired {
             state.known.remove(&target);
@@ -139,7 +139,10 @@ impl Store {
         .fetch_all(self.readers())
         .await?;
         for (target, endpoint, period) in found {
-            state.known.insert(TargetId(target), (EndpointId(endpoint), Rhythm::resume(period.map(Millis))));
+            state.known.insert(
+                TargetId(target),
+                (EndpointId(endpoint), PeriodEstimator::resume(period.map(Millis))),
+            );
         }
         Ok(())
     }
@@ -148,14 +151,14 @@ impl Store {
 impl State {
     fn take_in(&mut self, append: Append) {
         let Entry::Occupied(known) = self.known.entry(append.target) else { return };
-        let (endpoint, rhythm) = known.into_mut();
+        let (endpoint, estimator) = known.into_mut();
         let pending = self.backlog.entry(append.target).or_insert_with(|| Pending::new(*endpoint));
         for interval in append.intervals {
-            pending.is_first |= rhythm.is_new();
-            let before = rhythm.last().filter(|before| before.is_followed_at(interval.at));
+            pending.is_first |= estimator.is_new();
+            let before = estimator.last().filter(|before| before.is_followed_at(interval.at));
             let due = before.map(|before| before.next_due()).filter(|due| *due < interval.at);
             pending.late_since = pending.late_since.into_iter().chain(due).min();
-            pending.rows.push(rhythm.row(interval));
+            pending.rows.push(estimator.row(interval));
         }
         pending.checkpoint = append.checkpoint.or(pending.checkpoint.take());
         pending.facts = append.facts.or(pending.facts.take());

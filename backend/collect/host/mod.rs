@@ -97,7 +97,8 @@ fn resource_of(signal: Signal) -> Option<Resource> {
 pub async fn run(roster: Roster, sink: Arc<dyn Sink>, interval: Millis) {
     let mut sampled: Option<Arc<Mutex<Gathered>>> = None;
     let mut registered: HashMap<String, (TargetId, Facts)> = HashMap::new();
-    let mut turns = tokio::time::interval(interval.max(Millis::SECOND).to_duration());
+    let period = interval.max(Millis::SECOND);
+    let mut turns = tokio::time::interval(period.to_duration());
     turns.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     loop {
         turns.tick().await;
@@ -123,7 +124,7 @@ pub async fn run(roster: Roster, sink: Arc<dyn Sink>, interval: Millis) {
                 ),
             };
             let changed = (known != facts).then(|| Arc::new(facts.clone()));
-            let intervals = vec![Interval { at, replaces: false, values }];
+            let intervals = vec![Interval { period: Some(period), ..Interval::new(at, values) }];
             sink.append(Append { target, intervals, checkpoint: None, facts: changed });
             registered.insert(share.endpoint, (target, facts));
         }

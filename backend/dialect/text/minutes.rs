@@ -40,11 +40,7 @@ impl Minutes {
             let mut revised = held.clone();
             revised.extend(totals.outputs.apply_rules(plan, &mut cells, Millis::MINUTE));
             if revised != *held {
-                intervals.push(Interval {
-                    at,
-                    replaces: true,
-                    values: revised.clone().into_iter().collect(),
-                });
+                intervals.push(Interval::replacing(at, revised.clone().into_iter().collect()));
                 *held = revised;
             }
         }

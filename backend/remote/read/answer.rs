@@ -71,8 +71,7 @@ impl<'a> Answer<'a> {
                 };
             }
             if values.iter().any(Option::is_some) {
-                let group =
-                    groups.entry(key.clone()).or_insert_with(|| Group { key, series: BTreeMap::new() });
+                let group = groups.entry(key.clone()).or_insert_with(|| Group { key, ..Group::default() });
                 group.series.insert((signal, name), values);
             }
         }

@@ -126,6 +126,10 @@ impl History for RemoteHistory {
             let others: Vec<_> = targets.iter().filter(|target| target.facts.role != Role::Replica).collect();
             groups.retain(|group| others.iter().all(|other| other.name != group.key));
         }
+        for group in &mut groups {
+            group.periods =
+                group.series.keys().map(|(signal, _)| (*signal, extent.scrape_interval)).collect();
+        }
         let bounded = stretches.iter().any(|stretch| question.peaks_are_bounds(*stretch));
         Ok(Frame { groups, warnings: bounded.then(|| UPPER_BOUND.to_owned()).into_iter().collect() })
     }

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 pub use shard::Shard;
 
 use super::Settings;
+use crate::health::supervise;
 use crate::signal::{Append, Facts, Origin, Registration, Sink, TargetId, UnixMs};
 use crate::store::Store;
 use crate::store::spool::SpoolWrite;
@@ -84,8 +85,11 @@ impl Spool {
             stopped: CancellationToken::new(),
         });
         let stopped = || spool.stopped.clone();
-        tokio::spawn(stopped().run_until_cancelled_owned(sender.run(spool.commits.subscribe(), sent)));
-        tokio::spawn(stopped().run_until_cancelled_owned(spool.clone().commit_forever()));
+        let (commits, committer) = (spool.commits.subscribe(), spool.clone());
+        let sending = supervise("remote write", move || sender.clone().run(commits.clone(), sent.clone()));
+        let committing = supervise("spool", move || committer.clone().commit_forever());
+        tokio::spawn(stopped().run_until_cancelled_owned(sending));
+        tokio::spawn(stopped().run_until_cancelled_owned(committing));
         Ok(spool)
     }
 

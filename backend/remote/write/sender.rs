@@ -10,14 +10,15 @@ use super::entry::{self, Change};
 use super::ledger::Ledger;
 use super::protocol::{self, Batch, Verdict};
 use crate::remote::client::Api;
+use crate::retry::Backoff;
 use crate::signal::{Millis, UnixMs};
 use crate::store::Store;
 use crate::store::spool::{Blobs, SpoolSlice};
 
 /// About 10,000 samples.
 const ENTRIES_PER_REQUEST: u32 = 48;
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const SLOWEST_RETRY: Duration = Duration::from_secs(5);
+const SEND_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(250);
 
 /// VictoriaMetrics acknowledges a request before it is on disk, so what it took in the last
 /// seconds before an outage is sent again after it. It is kept on disk, as one failure may take
@@ -28,6 +29,7 @@ const UNSAFE_FOR: Millis = Millis::seconds(15);
 const KEEP_RETIRED: Millis = Millis::DAY;
 const TIDY_EVERY: Duration = Duration::from_secs(3600);
 
+#[derive(Clone)]
 pub struct Sender {
     store: Store,
     api: Api,
@@ -44,11 +46,11 @@ impl Sender {
 
     /// `spooled` counts commits to the spool, and `sent` follows it whenever the spool is empty.
     pub async fn run(mut self, mut spooled: watch::Receiver<u64>, sent: watch::Sender<u64>) {
-        let (mut pause, mut tidied) = (FIRST_RETRY, Instant::now());
+        let (mut backoff, mut tidied) = (SEND_BACKOFF, Instant::now());
         loop {
             let commits = *spooled.borrow_and_update();
             match self.send_oldest().await {
-                Ok(true) => pause = FIRST_RETRY,
+                Ok(true) => backoff.reset(),
                 Ok(false) => {
                     sent.send_replace(commits);
                     if spooled.changed().await.is_err() {
@@ -58,8 +60,7 @@ impl Sender {
                 Err(error) => {
                     self.may_have_crashed = true;
                     self.report(Some(format!("{error:#}. Scrapes wait in the spool")));
-                    tokio::time::sleep(pause).await;
-                    pause = (pause * 2).min(SLOWEST_RETRY);
+                    backoff.wait().await;
                 }
             }
             if tidied.elapsed() > TIDY_EVERY
@@ -130,7 +131,7 @@ impl Sender {
         self.store.spool_settle(&Vec::new(), &again).await?;
         if now - newest < Millis::MINUTE {
             // It refuses even the present, so hurrying would only spin.
-            tokio::time::sleep(FIRST_RETRY).await;
+            tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;
         }
         Ok(())
     }

@@ -130,8 +130,11 @@ impl<'a> Combiner<'a> {
         for ((key, signal, name), slot) in self.slot_index {
             let steps = std::mem::take(&mut self.slots[slot].steps);
             if !steps.is_empty() {
-                let group = || Group { key: key.to_string(), series: BTreeMap::new() };
-                groups.entry(key.clone()).or_insert_with(group).series.insert((signal, name), steps);
+                let group = || Group { key: key.to_string(), ..Group::default() };
+                let group = groups.entry(key.clone()).or_insert_with(group);
+                group.series.insert((signal, name), steps);
+                let period = group.periods.entry(signal).or_default();
+                *period = self.slots[slot].period.max(*period);
             }
         }
         let warnings = self.peaks_are_bounds.then(|| UPPER_BOUND.to_owned()).into_iter().collect();
@@ -140,6 +143,8 @@ impl<'a> Combiner<'a> {
 
     fn add(&mut self, lane_index: usize, cell: Cell, span: Span, value: Cow<'_, Value>) {
         let lane = &mut self.lanes[lane_index];
+        let period = &mut self.slots[lane.slot].period;
+        *period = span.period.max(*period);
         if let Value::Histogram(_) = *value {
             if let Some(step) = cell.step {
                 self.slots[lane.slot].merge_into_step(step, value);

@@ -44,6 +44,8 @@ pub struct Slot {
     step_count: usize,
     /// Empty until there is a value.
     pub steps: Vec<Option<Value>>,
+    /// The longest scrape period among the rows that were added.
+    pub period: Millis,
     /// The pass's first lane, set aside in the hope that it stays alone and needs no combining.
     first_lane: Option<(Label, Vec<Piece>)>,
     has_lanes: bool,
@@ -60,6 +62,7 @@ impl Slot {
             signal,
             step_count,
             steps: Vec::new(),
+            period: Millis::ZERO,
             first_lane: None,
             has_lanes: false,
             cells: HashMap::default(),

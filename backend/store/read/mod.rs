@@ -12,7 +12,7 @@ use super::combine::{self, CELL, Combiner, Pass, Source};
 use super::fleet::{self, MAX_TARGETS_WITHOUT_FLEET};
 use super::row::DEFAULT_PERIOD;
 use super::tier::{Horizons, Tier};
-use crate::signal::{EndpointId, Extent, Frame, Millis, Read, TimeRange, UnixMs};
+use crate::signal::{EndpointId, Extent, Frame, Group, Millis, Read, TimeRange, UnixMs};
 use plan::Division;
 pub use scan::Scan;
 
@@ -46,9 +46,11 @@ impl Store {
             {
                 scan.pass(Pass::Refine, &[range], &targets, None).await?;
             }
-        } else {
-            scan.pass(Pass::Steps, &[range], &targets, None).await?;
+            let mut frame = scan.finish();
+            frame.groups.iter_mut().for_each(|group| state_periods_of_targets(group, &targets));
+            return Ok(frame);
         }
+        scan.pass(Pass::Steps, &[range], &targets, None).await?;
         Ok(scan.finish())
     }
 
@@ -114,6 +116,17 @@ impl Store {
                 coarse_before: coarse.into_iter().filter_map(in_effect).collect(),
             }
         }))
+    }
+}
+
+/// A fleet's combined rows all have the period `CELL`, so the real one is taken from its targets.
+fn state_periods_of_targets(group: &mut Group, targets: &[StoredTarget]) {
+    for (signal, period) in &mut group.periods {
+        let may_give = |target: &&StoredTarget| {
+            let signals = &target.source.facts.signals;
+            signals.is_empty() || signals.contains(signal)
+        };
+        *period = targets.iter().filter(may_give).map(|target| target.period).fold(*period, Millis::max);
     }
 }
 

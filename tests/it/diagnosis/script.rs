@@ -195,11 +195,7 @@ impl Script {
                 .map(|((signal, part), value)| (SeriesKey::with_part(signal, part.into()), value))
                 .collect();
             if !values.is_empty() {
-                intervals.push(Interval {
-                    at: self.start + Millis::seconds(second),
-                    replaces: false,
-                    values,
-                });
+                intervals.push(Interval::new(self.start + Millis::seconds(second), values));
             }
         }
         self.store.append(Append { target, intervals, checkpoint: None, facts: Some(Arc::new(facts)) });

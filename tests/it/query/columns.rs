@@ -23,7 +23,7 @@ fn timings(observations: &[f64]) -> Option<Value> {
 fn labelled_table(series: Vec<(Signal, &str, Steps)>) -> Table {
     let edges = (0..=series[0].2.len() as i64).map(|index| UnixMs(index * 10_000)).collect();
     let series = series.into_iter().map(|(signal, label, steps)| ((signal, label.into()), steps)).collect();
-    let groups = vec![signal::Group { key: String::new(), series }];
+    let groups = vec![signal::Group { series, ..Default::default() }];
     Table::from_frame(edges, Millis::seconds(10), Frame { groups, warnings: Vec::new() })
 }
 

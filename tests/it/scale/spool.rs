@@ -131,7 +131,7 @@ async fn scrape(spool: &Spool, target: TargetId, at: UnixMs, padding: usize) {
             Value::Gauge(GaugeStats::of(1.0)),
         ),
     ];
-    let intervals = vec![Interval { at, replaces: false, values }];
+    let intervals = vec![Interval::new(at, values)];
     spool.append(Append { target, intervals, checkpoint: Some(at.0.to_string().into_bytes()), facts: None });
     spool.flush().await.unwrap();
 }

@@ -103,7 +103,7 @@ fn observed(low: f64, high: f64, count: u64, sum: Option<f64>) -> Value {
 
 fn scrape(at: UnixMs, mut values: Vec<(SeriesKey, Value)>) -> Interval {
     values.extend([Signal::Up, Signal::Replicas].map(|signal| (SeriesKey::whole(signal), level(1.0))));
-    Interval { at, replaces: false, values }
+    Interval::new(at, values)
 }
 
 fn steps(group: &Group, signal: Signal) -> &[Option<Value>] {
@@ -233,8 +233,7 @@ impl Suite {
                     .map(|(signal, reading)| (key(signal, "", gpu), level(reading)))
             };
             let values: Vec<_> = gpus.iter().flat_map(reading).collect();
-            let interval =
-                |turn| Interval { at: self.at(2) + SCRAPE * turn, replaces: false, values: values.clone() };
+            let interval = |turn| Interval::new(self.at(2) + SCRAPE * turn, values.clone());
             self.write(ODD_NAME, name, Role::Exporter, (0..120).map(interval).collect()).await;
         }
     }
@@ -329,6 +328,7 @@ impl Suite {
         let minute = |seconds, requests: u64, high| Interval {
             at: self.at(seconds),
             replaces: true,
+            period: None,
             values: vec![
                 (key(Signal::RequestsCompleted, "", ""), count(requests as f64, Millis::MINUTE)),
                 (key(Signal::E2e, "", ""), observed(0.0, high, requests, Some(requests as f64))),

@@ -68,7 +68,7 @@ impl Fixture {
         scrapes: i64,
         of: impl Fn(i64) -> Values,
     ) {
-        let interval = |number| Interval { at: from + period * number, replaces: false, values: of(number) };
+        let interval = |number| Interval::new(from + period * number, of(number));
         self.append(target, (0..scrapes).map(interval).collect());
     }
 

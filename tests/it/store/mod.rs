@@ -8,3 +8,4 @@ mod folder;
 mod full_disk;
 mod model;
 mod retention;
+mod supervision;

@@ -91,7 +91,8 @@ impl Trial {
             let revised = self.replicas[index].intervals.choose(&mut self.random).map(|earlier| earlier.at);
             let revised = revised.filter(|_| self.random.random_bool(0.04));
             let values = self.values(models, covered);
-            let interval = Interval { at: revised.unwrap_or(clock), replaces: revised.is_some(), values };
+            let interval =
+                Interval { at: revised.unwrap_or(clock), replaces: revised.is_some(), values, period: None };
             let kept = &mut self.replicas[index].intervals;
             kept.retain(|earlier| Some(earlier.at) != revised);
             kept.push(interval.clone());
