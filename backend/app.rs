@@ -1,4 +1,4 @@
-//! What a running server's parts share.
+//! The handles that `service` and the diagnosis loop share.
 
 use std::sync::Arc;
 
@@ -9,12 +9,12 @@ use crate::collect::Collector;
 use crate::signal::History;
 use crate::store::Store;
 
-/// Cheap to clone.
+/// Clones are cheap.
 #[derive(Clone)]
 pub struct App {
     /// Endpoints, users, settings and incidents.
     pub store: Store,
-    /// The measurements: `store` again, or a remote store.
+    /// Where the measurements are kept. It is either `store` or a remote store.
     pub history: Arc<dyn History>,
     pub collector: Collector,
     /// The data are the demo's, and every page says so.

@@ -21,6 +21,7 @@ pub mod net;
 pub mod query;
 pub mod remote;
 pub mod retry;
+pub mod service;
 pub mod signal;
 pub mod store;
 pub mod text;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bytesize::ByteSize;
 
-use crate::store::{DATABASE_FILE, Open, Store};
+use crate::service::Service;
+use crate::store::{DATABASE_FILE, Open};
 
 /// Copy the database to one file, even while a server is running
 #[derive(clap::Args)]
@@ -19,10 +20,8 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let store = Store::open(&arguments.data.path()?, Open::Backup).await?;
-    let outcome = store.back_up(&arguments.file).await;
-    store.close().await;
-    outcome?;
+    let back_up = async |service: &Service| Ok(service.back_up(&arguments.file).await?);
+    Service::with_data_folder(&arguments.data.path()?, Open::Backup, back_up).await?;
     let (file, size) = (arguments.file.display(), ByteSize(arguments.file.metadata()?.len()));
     super::output::line(format_args!(
         "Wrote {file} ({size}). To restore it, put it in an empty data folder as {DATABASE_FILE}."

@@ -50,7 +50,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
     Ok(if is_known { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// So that a mistyped file name is reported as one, and is not looked up as a host.
+/// Recognises a mistyped file name, so that it is reported as one and is not looked up as a host.
 fn looks_like_a_path(text: &str) -> bool {
     const ENDINGS: [&str; 6] = [".prom", ".txt", ".json", ".jsonl", ".gz", ".sse"];
     text.starts_with(['.', '/', '~', '\\'])

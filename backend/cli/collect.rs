@@ -31,7 +31,7 @@ pub async fn run(Arguments { shard, scraping }: Arguments) -> Result<()> {
         !endpoints.is_empty(),
         "there is nothing to scrape; give URLs, or a --config file with endpoints"
     );
-    // Apart from a server's, which may run on the same machine.
+    // The default folder differs from a server's, because both may run on the same machine.
     let data = data.map_or_else(|| platform_data_folder().map(|all| all.join(shard.folder_name())), Ok)?;
     let mut signals = Signals::listen()?;
     let store = Store::open(&data, Open::Server(file.retention)).await?;

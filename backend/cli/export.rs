@@ -1,12 +1,10 @@
 //! `inferscope export`.
 
-use std::sync::Arc;
-
 use anyhow::{Result, bail};
 
-use crate::query::{Context, Export, Format, Params, Query};
-use crate::signal::{EndpointId, History, UnixMs};
-use crate::store::{Open, Store};
+use crate::query::{Format, Params};
+use crate::service::{EndpointReader, Service, ServiceError};
+use crate::store::Open;
 
 const MAX_NAMES_SUGGESTED: usize = 10;
 
@@ -47,22 +45,15 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> Result<()> {
     let Arguments { name, data, from, to, step, by, replica, model, columns, tz } = arguments;
-    let store = Store::open(&data.path()?, Open::Reader).await?;
-    let outcome = export(&store, &name, &Params { from, to, step, by, replica, model, columns, tz }).await;
-    store.close().await;
-    outcome
+    let params = Params { from, to, step, by, replica, model, columns, tz };
+    let command = async |service: &Service| export(service, name.trim(), &params).await;
+    Service::with_data_folder(&data.path()?, Open::Reader, command).await
 }
 
-async fn export(store: &Store, name: &str, params: &Params) -> Result<()> {
-    let endpoint = find_endpoint(store, name.trim()).await?;
-    // While an endpoint is live its stored data end now, so the default range is the route's.
-    let context =
-        Context { now: UnixMs::now(), extent: store.extent(endpoint).await?, live: false, limit: None };
-    let mut query = Query::resolve(params, &context)?;
-    let targets = store.targets(endpoint).await?;
-    query.check_filters(targets.iter().map(|target| (target.name.as_str(), &*target.facts)));
-
-    let mut export = Export::start(Arc::new(store.clone()), endpoint, query, Format::Csv).await?;
+async fn export(service: &Service, name: &str, params: &Params) -> Result<()> {
+    let endpoint = find_endpoint(service, name).await?;
+    let (query, _) = endpoint.resolve(params).await?;
+    let mut export = endpoint.export(query, Format::Csv).await?;
     while let Some(text) = export.next().await?
         && super::output::write(&text)?
     {}
@@ -70,11 +61,13 @@ async fn export(store: &Store, name: &str, params: &Params) -> Result<()> {
     Ok(())
 }
 
-async fn find_endpoint(store: &Store, name: &str) -> Result<EndpointId> {
-    if let Some(endpoint) = store.endpoint(name).await? {
-        return Ok(endpoint.id);
+/// If there is no such endpoint, the error lists some that exist.
+pub(super) async fn find_endpoint(service: &Service, name: &str) -> Result<EndpointReader> {
+    match service.reader(name).await {
+        Err(ServiceError::NotFound(_)) => {}
+        found => return Ok(found?),
     }
-    let endpoints = store.endpoints().await?;
+    let endpoints = service.readers().await?;
     let names: Vec<String> =
         endpoints.iter().take(MAX_NAMES_SUGGESTED).map(|known| format!("{:?}", known.name)).collect();
     if names.is_empty() {

@@ -10,12 +10,13 @@ use super::output;
 use crate::collect::recording::{BadLine, Reader, Scrape};
 use crate::collect::replay::{Opening, Replayed};
 use crate::config::EndpointName;
-use crate::signal::{Origin, TimeRange, UnixMs};
-use crate::store::{Open, Store};
+use crate::service::Service;
+use crate::signal::TimeRange;
+use crate::store::Open;
 use crate::text::counted;
-use crate::{dialect, remote, watch};
+use crate::{dialect, remote};
 
-const BAD_LINES_SHOWN: usize = 10;
+const MAX_BAD_LINES_SHOWN: usize = 10;
 
 /// Add recordings, or what a Prometheus has scraped, to an endpoint's history at their own times
 #[derive(clap::Args)]
@@ -37,20 +38,18 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments) -> Result<()> {
     // Every file is tried first, so that a misspelt name leaves nothing half done.
     let recordings = arguments.files.iter().map(|path| Recording::open(path)).collect::<Result<_>>()?;
-    let store = Store::open(&arguments.data.path()?, Open::Writer).await?;
-    let outcome = import(&store, &arguments, recordings).await;
-    store.close().await;
-    outcome
+    let command = async |service: &Service| import(service, &arguments, recordings).await;
+    Service::with_data_folder(&arguments.data.path()?, Open::Writer, command).await
 }
 
 async fn import(
-    store: &Store,
+    service: &Service,
     Arguments { name, server, .. }: &Arguments,
     recordings: Vec<(Opening, Recording)>,
 ) -> Result<()> {
     let mut is_changed = false;
     if server.is_given() {
-        let imported = remote::import(store, name.as_str(), server, UnixMs::now()).await?;
+        let imported = service.import_from_prometheus(name, server).await?;
         let instances = counted(imported.instances as u64, "instance");
         output::line(format_args!("{} of {instances}", counted(imported.scrapes, "new scrape")))?;
         if imported.left_out_our_own {
@@ -61,16 +60,14 @@ async fn import(
         is_changed = imported.scrapes > 0;
     }
     for (opening, recording) in recordings {
-        is_changed |= recording.import(opening, store, name).await? > 0;
+        is_changed |= recording.import(opening, service, name).await? > 0;
     }
-    store.compact().await?;
-    let endpoint = store.ensure_endpoint(name.as_str()).await?;
-    let incidents = watch::diagnose_imports(store, endpoint.id).await?;
+    let incidents = service.finish_import(name).await?;
     if is_changed {
         let incidents = counted(incidents.len() as u64, "incident");
         output::line(format_args!(
             "the imports of {:?} show {incidents}; see them with `inferscope serve`",
-            endpoint.name
+            name.as_str()
         ))?;
     }
     Ok(())
@@ -92,7 +89,7 @@ impl Iterator for Recording {
         self.lines.find_map(|line| {
             let note = |bad| {
                 self.bad_lines += 1;
-                self.first_bad_lines.extend((self.bad_lines <= BAD_LINES_SHOWN).then_some(bad));
+                self.first_bad_lines.extend((self.bad_lines <= MAX_BAD_LINES_SHOWN).then_some(bad));
             };
             line.map_err(note).ok()
         })
@@ -121,24 +118,24 @@ impl Recording {
         }
     }
 
-    /// Says what it did, and gives the number of scrapes added.
-    async fn import(mut self, opening: Opening, store: &Store, endpoint: &EndpointName) -> Result<u64> {
+    /// Prints what it did, and returns the number of scrapes that were added.
+    async fn import(mut self, opening: Opening, service: &Service, endpoint: &EndpointName) -> Result<u64> {
         let label = self.label.clone();
         self.progress.set_draw_target(ProgressDrawTarget::stderr());
-        let replayed = opening.replay(&mut self, store, endpoint.as_str(), &label).await;
+        let replayed = service.import_recording(endpoint, opening, &mut self, &label).await;
         self.progress.finish_and_clear();
         let replayed = replayed?;
         for bad in &self.first_bad_lines {
             eprintln!("warning: {label}: {bad}, so it is left out");
         }
-        if self.bad_lines > BAD_LINES_SHOWN {
+        if self.bad_lines > MAX_BAD_LINES_SHOWN {
             eprintln!("warning: {label}: {} lines in all were left out", self.bad_lines);
         }
         if let Some(warning) = &replayed.warning {
             eprintln!("warning: {label}: {warning}");
         }
         if let Some(span) = replayed.span
-            && was_scraped_during(store, endpoint, span).await?
+            && service.was_scraped_during(endpoint, span).await?
         {
             eprintln!(
                 "warning: {label}: {:?} was also scraped at that time; if this is one of its own targets, \
@@ -149,14 +146,6 @@ impl Recording {
         output::line(format_args!("{label}: {}", describe(&replayed)))?;
         Ok(replayed.added)
     }
-}
-
-async fn was_scraped_during(store: &Store, endpoint: &EndpointName, span: TimeRange) -> Result<bool> {
-    let targets = store.targets(store.ensure_endpoint(endpoint.as_str()).await?.id).await?;
-    let scraped = targets.iter().filter(|target| target.origin == Origin::Scraped);
-    Ok(scraped
-        .filter_map(|target| Some(TimeRange::new(target.first_seen?, target.last_seen?)))
-        .any(|seen| seen.overlaps(span)))
 }
 
 fn describe(Replayed { added, failed, span, dialect, .. }: &Replayed) -> String {

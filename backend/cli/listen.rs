@@ -29,7 +29,7 @@ impl Listen {
     }
 }
 
-/// Takes `8790`, `:8790`, `0.0.0.0` and `http://localhost:8790/` too.
+/// Turns `8790`, `:8790`, `0.0.0.0` or `http://localhost:8790/` into a full `host:port`.
 fn complete(typed: &str) -> String {
     let typed = typed.trim().trim_start_matches("http://").trim_end_matches('/');
     match typed.rsplit_once(':') {

@@ -84,7 +84,7 @@ pub fn main() -> ExitCode {
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
-        // Else a log file on a full disk panics whichever task logs.
+        // Without this, logging to a file on a full disk would panic the task that logs.
         .log_internal_errors(false)
         .init();
     // Each target and each viewer holds a socket, and the usual soft limit is 1,024.

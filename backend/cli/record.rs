@@ -60,7 +60,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
 struct Recorder {
     writer: Writer,
     scraper: Scraper,
-    /// Only to tell the user at once when what is being recorded will be of no use.
+    /// The tracker is used only to warn at once if the replies being recorded cannot be read.
     tracker: Tracker,
     problem: Option<Problem>,
     scrapes: u64,
@@ -69,13 +69,13 @@ struct Recorder {
 
 impl Recorder {
     async fn record(&mut self, interval: Millis, length: Millis) -> std::io::Result<()> {
-        let mut turns = tokio::time::interval(interval.to_duration());
-        turns.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let started = turns.tick().await;
+        let mut ticks = tokio::time::interval(interval.to_duration());
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let started = ticks.tick().await;
         self.scrape().await?;
-        let next_turn = || interval * (Millis::from(started.elapsed()).0 / interval.0 + 1);
-        while next_turn() <= length {
-            turns.tick().await;
+        let next_tick = || interval * (Millis::from(started.elapsed()).0 / interval.0 + 1);
+        while next_tick() <= length {
+            ticks.tick().await;
             if !self.scraper.is_backing_off() {
                 self.scrape().await?;
             }

@@ -1,4 +1,4 @@
-//! A server's life, from ready to stopped, for `serve` and `demo`.
+//! Starts, reloads and stops a server. Both `serve` and `demo` use it.
 
 use std::time::Duration;
 
@@ -8,12 +8,13 @@ use tokio::runtime::Handle;
 
 use super::signals::{Request, Signals};
 use crate::app::App;
-use crate::config::{EndpointSpec, Source};
+use crate::config::EndpointSpec;
+use crate::service::Service;
 use crate::signal::Sink;
 use crate::watch::{self, Watcher};
 use crate::web;
 
-const LAST_WRITE: Duration = Duration::from_secs(3);
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The settings that SIGHUP replaces.
 pub struct Reloadable {
@@ -33,18 +34,20 @@ pub async fn serve(
     let mut signals = Signals::listen()?;
     let address = listener.local_addr()?;
     let link_base = web.external_url().unwrap_or_else(|| format!("http://{address}{}", web.base_path()));
-    apply_endpoints(app, first.endpoints).await?;
-    let server = web::Server::prepare(listener, app.clone(), web).await?;
+    let service = Service::new(app.clone());
+    service.configure_endpoints(first.endpoints).await?;
+    service.start_managed_endpoints().await?;
+    let server = web::Server::prepare(listener, service.clone(), web).await?;
     let watcher = threads.spawn(Watcher::start(app.clone(), first.watch, link_base)).await??;
     let serving = threads.spawn(server.run());
-    // A service whose output goes nowhere must still serve.
+    // The server must keep running even if its standard output is closed.
     super::output::line(format_args!("listening on http://{address}")).ok();
 
     while signals.next().await == Request::Reload {
         let outcome = async {
             let settings = reload()?;
             watcher.reload(settings.watch).await?;
-            apply_endpoints(app, settings.endpoints).await
+            anyhow::Ok(service.configure_endpoints(settings.endpoints).await?)
         };
         let error = outcome.await.err().map(|error| format!("{error:#}"));
         match &error {
@@ -60,17 +63,9 @@ pub async fn serve(
     Ok(serving.await?)
 }
 
-async fn apply_endpoints(app: &App, endpoints: Vec<EndpointSpec>) -> Result<()> {
-    // Each has its page at once, before a first scrape and with no target at all.
-    for endpoint in &endpoints {
-        app.store.ensure_endpoint(endpoint.name.as_str()).await?;
-    }
-    app.collector.apply(Source::Config, endpoints).await
-}
-
 /// Writes what is still queued. Should that fail, the next start catches the counts up.
 pub async fn close(app: &App, sink: &dyn Sink) {
-    match tokio::time::timeout(LAST_WRITE, sink.flush()).await {
+    match tokio::time::timeout(LAST_WRITE_TIMEOUT, sink.flush()).await {
         Ok(Ok(())) => {}
         Ok(Err(error)) => tracing::warn!("the last scrapes were not stored: {error:#}"),
         Err(_) => tracing::warn!("the last scrapes were not stored in time"),

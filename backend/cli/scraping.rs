@@ -1,4 +1,4 @@
-//! The arguments and config file that `serve` and `collect` share, to one checked value.
+//! Reads and checks the arguments and the config file that `serve` and `collect` share.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::DataFolder;
 use super::target_flags::TargetFlags;
-use crate::config::{EndpointSpec, EndpointTable, add_arguments, add_endpoint, read_toml};
+use crate::config::{EndpointDefinition, EndpointSpec, add_arguments, add_endpoint, read_toml};
 use crate::input::{TypedDuration, check_interval, parse_interval};
 use crate::signal::Millis;
 use crate::{alert, diagnose, remote, store, web};
@@ -37,12 +37,12 @@ pub struct ScrapeArguments {
 }
 
 /// The config file's top level.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ConfigFile {
     data: Option<PathBuf>,
     interval: Option<TypedDuration>,
-    endpoint: Vec<EndpointTable>,
+    endpoint: Vec<EndpointDefinition>,
     store: remote::Settings,
     pub listen: Option<String>,
     pub retention: store::Retention,
@@ -52,7 +52,7 @@ pub struct ConfigFile {
     pub alerts: alert::Settings,
 }
 
-/// A flag has beaten its variable, and that the file.
+/// The settings in force. A flag overrides its variable, and both override the file.
 pub struct Settings {
     pub endpoints: Vec<EndpointSpec>,
     pub interval: Option<Millis>,
@@ -72,7 +72,10 @@ impl ScrapeArguments {
 
         let mut endpoints = Vec::new();
         for table in std::mem::take(&mut file.endpoint) {
-            table.check(&folder).and_then(|spec| add_endpoint(&mut endpoints, spec)).with_context(in_file)?;
+            table
+                .spec_from_file(&folder)
+                .and_then(|spec| add_endpoint(&mut endpoints, spec))
+                .with_context(in_file)?;
         }
         add_arguments(&mut endpoints, &self.urls, &self.target.options()?)?;
 

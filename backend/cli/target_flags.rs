@@ -1,14 +1,12 @@
 //! Flags for reaching the URLs that are given as arguments.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use secrecy::SecretString;
 
-use crate::config::{TargetOptions, TargetSpec};
-use crate::input::{
-    Credential, Credentials, parse_duration, parse_headers, read_secret_file, read_text_file,
-};
+use crate::config::{TargetDefinition, TargetOptions, TargetSpec, WrittenIn, parse_header_lines};
+use crate::input::{SecretSource, TypedDuration, parse_duration};
 use crate::signal::Millis;
 
 #[derive(Clone, clap::Args)]
@@ -46,32 +44,20 @@ pub struct TargetFlags {
 
 impl TargetFlags {
     pub fn options(&self) -> Result<TargetOptions> {
-        let credentials = Credentials {
-            token: self
-                .bearer_token_file
-                .as_deref()
-                .map(read_secret_file)
-                .transpose()?
-                .or(self.bearer_token.clone()),
-            client_id: self.client_id.clone(),
-            client_secret: self.client_secret.clone(),
-            ..Credentials::default()
+        let token_file = self.bearer_token_file.clone().map(|file| SecretSource::File { file });
+        let definition = TargetDefinition {
+            token: token_file.or(self.bearer_token.clone().map(SecretSource::Text)),
+            client_id: self.client_id.as_deref().map(SecretSource::from),
+            client_secret: self.client_secret.clone().map(SecretSource::Text),
+            headers: Some(parse_header_lines(self.headers.iter().map(String::as_str))?),
+            ca_file: self.ca_file.clone(),
+            timeout: self.timeout.map(TypedDuration),
+            ..TargetDefinition::default()
         };
-        let credential = credentials.into_credential()?;
-        let headers = self.headers.iter().map(|header| {
-            let (name, value) = header.split_once(':').context("write a header as \"Name: value\"")?;
-            Ok((name.to_owned(), value.into()))
-        });
-        Ok(TargetOptions {
-            credential: self.bearer_token_file.clone().map(Credential::BearerFile).or(credential),
-            headers: parse_headers(headers.collect::<Result<Vec<_>>>()?)?,
-            ca_pem: self.ca_file.as_deref().map(read_text_file).transpose()?,
-            timeout: self.timeout,
-            ..TargetOptions::default()
-        })
+        definition.options(WrittenIn::Config { folder: Path::new("") })
     }
 
     pub fn target(&self, url: &str) -> Result<TargetSpec> {
-        Ok(TargetSpec { url: url.parse()?, name: None, options: self.options()? })
+        Ok(TargetSpec { options: self.options()?, ..TargetSpec::new(url.parse()?) })
     }
 }

@@ -1,11 +1,11 @@
 //! `inferscope token`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use super::user::{Action, print_accounts};
-use crate::signal::UnixMs;
-use crate::store::access::{AccountName, UserRole};
-use crate::store::{Open, Store};
+use super::user::{Action, print_account};
+use crate::service::Service;
+use crate::service::accounts::{AccountName, UserRole};
+use crate::store::Open;
 
 /// Add, remove or list the tokens with which scripts sign in
 ///
@@ -31,30 +31,29 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let store = Store::open(&arguments.data.path()?, Open::Writer).await?;
-    let outcome = match (arguments.action, arguments.name) {
-        (Action::Add, name) => add(&store, name, arguments.role).await,
-        (Action::Remove, Some(name)) => remove(&store, name.as_str()).await,
-        _ => list(&store).await,
+    let command = async |service: &Service| match (arguments.action, &arguments.name) {
+        (Action::Add, name) => add(service, name.as_ref(), arguments.role).await,
+        (Action::Remove, Some(name)) => remove(service, name.as_str()).await,
+        _ => list(service).await,
     };
-    store.close().await;
-    outcome
+    Service::with_data_folder(&arguments.data.path()?, Open::Writer, command).await
 }
 
-async fn add(store: &Store, name: Option<AccountName>, role: UserRole) -> Result<()> {
-    let name = name.map_or_else(|| format!("token-{:08x}", rand::random::<u32>()).parse(), Ok)?;
-    let secret = store.add_token(&name, role, UnixMs::now()).await?.with_context(|| {
-        format!("there is already a token named {:?}; remove it or choose another name", name.as_str())
-    })?;
+async fn add(service: &Service, name: Option<&AccountName>, role: UserRole) -> Result<()> {
+    let generated = format!("token-{:08x}", rand::random::<u32>());
+    let secret = service.add_token(name.map_or(&generated, AccountName::as_str), role).await?;
     super::output::line(secret.expose())
 }
 
-async fn remove(store: &Store, name: &str) -> Result<()> {
-    ensure!(store.remove_token(name).await?, "there is no token named {name:?}; see `inferscope token list`");
+async fn remove(service: &Service, name: &str) -> Result<()> {
+    ensure!(
+        service.remove_token(name).await?,
+        "there is no token named {name:?}; see `inferscope token list`"
+    );
     eprintln!("Removed {name:?}.");
     Ok(())
 }
 
-async fn list(store: &Store) -> Result<()> {
-    print_accounts(store.tokens().await?.into_iter().map(|token| (token.name, token.role, token.created)))
+async fn list(service: &Service) -> Result<()> {
+    service.tokens().await?.iter().try_for_each(|token| print_account(&token.name, token.role, token.created))
 }

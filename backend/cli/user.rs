@@ -5,11 +5,12 @@ use std::io::{BufRead, BufReader, IsTerminal, Read};
 use anyhow::{Context, Result, ensure};
 
 use crate::input::decode_text;
+use crate::service::Service;
+use crate::service::accounts::{AccountName, UserRole};
 use crate::signal::{Millis, UnixMs};
-use crate::store::access::{AccountName, PasswordHash, UserRole};
-use crate::store::{Open, Store};
+use crate::store::Open;
 
-/// Far more than a password may have, and little enough to refuse a wrong file at once.
+/// This is far more than a password may have, but small enough to refuse a wrong file at once.
 const MAX_INPUT_BYTES: u64 = 16 << 10;
 
 /// Add, remove or list the people who may sign in
@@ -44,45 +45,39 @@ pub(super) enum Action {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let store = Store::open(&arguments.data.path()?, Open::Writer).await?;
-    let outcome = match (arguments.action, &arguments.name) {
-        (Action::Add, Some(name)) => add(&store, name, arguments.role).await,
-        (Action::Remove, Some(name)) => remove(&store, name.as_str()).await,
-        _ => list(&store).await,
+    let command = async |service: &Service| match (arguments.action, &arguments.name) {
+        (Action::Add, Some(name)) => add(service, name, arguments.role).await,
+        (Action::Remove, Some(name)) => remove(service, name.as_str()).await,
+        _ => list(service).await,
     };
-    store.close().await;
-    outcome
+    Service::with_data_folder(&arguments.data.path()?, Open::Writer, command).await
 }
 
-async fn add(store: &Store, name: &AccountName, role: Option<UserRole>) -> Result<()> {
+async fn add(service: &Service, name: &AccountName, role: Option<UserRole>) -> Result<()> {
     let taken = format!("there is already a user named {:?}; remove them first to start over", name.as_str());
-    ensure!(store.user(name.as_str()).await?.is_none(), taken);
-    let role = role.unwrap_or(if store.has_admin().await? { UserRole::Viewer } else { UserRole::Admin });
-    let password = PasswordHash::new(&read_password()?)?;
-    ensure!(store.add_user(name, role, &password, UnixMs::now()).await?, taken);
+    ensure!(service.user(name.as_str()).await?.is_none(), taken);
+    let role = role.unwrap_or(if service.has_admin().await? { UserRole::Viewer } else { UserRole::Admin });
+    service.add_user(name.as_str(), role, read_password()?).await?;
     eprintln!("Added the {role} {:?}.", name.as_str());
     Ok(())
 }
 
-async fn remove(store: &Store, name: &str) -> Result<()> {
-    ensure!(store.remove_user(name).await?, "there is no user named {name:?}; see `inferscope user list`");
+async fn remove(service: &Service, name: &str) -> Result<()> {
+    ensure!(service.remove_user(name).await?, "there is no user named {name:?}; see `inferscope user list`");
     eprintln!("Removed {name:?}.");
-    if !store.has_users().await? {
+    if !service.has_users().await? {
         eprintln!("No user is left, so a server that listens on loopback asks for no sign-in.");
     }
     Ok(())
 }
 
-async fn list(store: &Store) -> Result<()> {
-    print_accounts(store.users().await?.into_iter().map(|user| (user.name, user.role, user.created)))
+async fn list(service: &Service) -> Result<()> {
+    service.users().await?.iter().try_for_each(|user| print_account(&user.name, user.role, user.created))
 }
 
-/// A line each: name, role and when it was added, with tabs between.
-pub(super) fn print_accounts(accounts: impl Iterator<Item = (String, UserRole, UnixMs)>) -> Result<()> {
-    let lines: String = accounts
-        .map(|(name, role, added)| format!("{name}\t{role}\t{}\n", added.floor(Millis::SECOND)))
-        .collect();
-    super::output::write(lines.as_bytes()).map(drop)
+/// Prints an account's name, its role and when it was added, separated by tabs.
+pub(super) fn print_account(name: &str, role: UserRole, added: UnixMs) -> Result<()> {
+    super::output::line(format_args!("{name}\t{role}\t{}", added.floor(Millis::SECOND)))
 }
 
 fn read_password() -> Result<String> {

@@ -1,4 +1,4 @@
-//! What to scrape, once checked, whether it came from arguments, the file or the pages.
+//! Endpoints and targets after they have been checked. The rest of the program uses only these.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,7 +12,7 @@ use crate::signal::Millis;
 
 const MAX_NAME_CHARACTERS: usize = 100;
 
-/// Text of 1 to 100 characters in any script.
+/// An endpoint's name, which is text of 1 to 100 characters in any script.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndpointName(String);
 
@@ -58,12 +58,12 @@ pub enum Source {
 pub struct EndpointSpec {
     pub name: EndpointName,
     pub targets: Vec<TargetSpec>,
-    /// Each with the options that the targets it finds will have.
+    /// Each discovery source, with the options of the targets that it finds.
     pub discovery: Vec<(Discovery, TargetOptions)>,
     pub paused: bool,
-    /// Whether to add this host's CPU, memory and GPUs. `None`: if an engine is on loopback.
+    /// Whether to add this host's CPU, memory and GPUs. `None` adds them if an engine is on loopback.
     pub this_host: Option<bool>,
-    /// Which of this host's GPUs.
+    /// Which of this host's GPUs belong to the endpoint.
     pub this_host_select: Selector,
 }
 
@@ -83,7 +83,7 @@ impl EndpointSpec {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TargetSpec {
     pub url: TargetUrl,
-    /// In place of `TargetUrl::short_name`.
+    /// The name that the user gave it. Without one, it is called by `TargetUrl::short_name`.
     pub name: Option<String>,
     pub options: TargetOptions,
 }

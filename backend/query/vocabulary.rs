@@ -104,10 +104,7 @@ impl List {
     }
 
     fn requests_and_tokens(&mut self) {
-        self.counts(
-            Unit::Count,
-            &[S::RequestsArrived, S::RequestsCompleted, S::Requests4xx, S::Requests5xx],
-        );
+        self.counts(Unit::Count, &[S::RequestsArrived, S::RequestsCompleted, S::Requests4xx, S::Requests5xx]);
         self.add("qps", Unit::PerSecond, rate(S::RequestsArrived));
         self.add("completed_per_s", Unit::PerSecond, rate(S::RequestsCompleted));
 

@@ -1,16 +1,18 @@
-//! Request bodies: their limits, and JSON as scripts really send it.
+//! Reading a request: the limits of its body, its JSON, and the parameters of its query string.
 
 use std::io::BufReader;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
-use axum::extract::{FromRequest, Request};
+use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
 use super::{WebError, WebResult};
 use crate::config::without_quoted_value;
 use crate::input::decode_text;
+use crate::query::Params;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(15);
@@ -45,5 +47,14 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
                 "the body is not the JSON that this route takes: {cause}; /api/v1/openapi.json describes it"
             ))
         })
+    }
+}
+
+/// Lets a handler take the parameters that the data routes share as an argument.
+impl<S: Sync> FromRequestParts<S> for Params {
+    type Rejection = WebError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> WebResult<Self> {
+        Ok(Self::from_query(parts.uri.query().unwrap_or_default()))
     }
 }

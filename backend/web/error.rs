@@ -1,4 +1,4 @@
-//! The one error type of handlers. `front` gives it its look: JSON for scripts, a page for people.
+//! The error type of all handlers. `front` shows it as JSON to scripts, and as a page to people.
 
 use std::fmt::Display;
 
@@ -10,7 +10,8 @@ use serde::Serialize;
 
 use super::Viewer;
 use super::pages::Shell;
-use crate::signal::Unavailable;
+use crate::query::BadQuery;
+use crate::service::ServiceError;
 
 pub type WebResult<T> = Result<T, WebError>;
 
@@ -45,6 +46,11 @@ impl WebError {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    /// Returns a function that turns an error into a refusal which names the field of the form.
+    pub fn in_field<E: Display>(label: &str) -> impl Fn(E) -> Self {
+        move |error| Self::bad_request(format_args!("{label}: {error:#}"))
+    }
+
     pub fn forbidden(message: impl Display) -> Self {
         Self::new(StatusCode::FORBIDDEN, message)
     }
@@ -65,7 +71,7 @@ impl WebError {
             status if status.is_server_error() => "Something went wrong",
             _ => "That did not work",
         };
-        render(&ErrorPage { shell: Shell::new(&viewer.site().app, viewer), heading, error: self })
+        render(&ErrorPage { shell: Shell::new(viewer), heading, error: self })
     }
 
     pub(super) fn internal() -> Self {
@@ -73,14 +79,34 @@ impl WebError {
     }
 }
 
-/// A fault of ours. Its text may name files and addresses, so only the log gets it.
+impl From<ServiceError> for WebError {
+    fn from(error: ServiceError) -> Self {
+        let status = match &error {
+            ServiceError::Invalid(_) => StatusCode::BAD_REQUEST,
+            ServiceError::NotFound(_) => StatusCode::NOT_FOUND,
+            ServiceError::Conflict(_) => StatusCode::CONFLICT,
+            ServiceError::TargetDown(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            ServiceError::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
+            ServiceError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            // Its text may name files and addresses, so only the log gets it.
+            ServiceError::Internal(cause) => {
+                tracing::error!("a request failed: {:?}", format!("{cause:#}"));
+                return Self::internal();
+            }
+        };
+        Self::new(status, error)
+    }
+}
+
 impl From<anyhow::Error> for WebError {
     fn from(error: anyhow::Error) -> Self {
-        if let Some(why) = error.downcast_ref::<Unavailable>() {
-            return Self::new(StatusCode::SERVICE_UNAVAILABLE, why);
-        }
-        tracing::error!("a request failed: {:?}", format!("{error:#}"));
-        Self::internal()
+        ServiceError::from(error).into()
+    }
+}
+
+impl From<BadQuery> for WebError {
+    fn from(problem: BadQuery) -> Self {
+        Self::bad_request(problem)
     }
 }
 

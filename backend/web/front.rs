@@ -18,7 +18,7 @@ use tower_http::csrf::CsrfLayer;
 use super::access::{SHARE_PREFIX, foreign_origin};
 use super::site::Site;
 use super::{Routes, Viewer, WebError};
-use crate::store::access::Secret;
+use crate::service::accounts::Secret;
 
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     font-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -39,19 +39,19 @@ pub fn router(site: &Arc<Site>) -> Result<Router> {
         .0
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
-        .with_state(site.app.clone());
+        .with_state(site.service.clone());
     // Layers of the inner router would run after routing, too late to change the path.
     Ok(Router::new()
         .fallback_service(routed)
         .layer(csrf.with_rejection_response(|_| foreign_origin().into_response()))
         .layer(CatchPanicLayer::custom(|_| WebError::internal().into_response()))
-        .layer(from_fn_with_state(site.clone(), admit))
+        .layer(from_fn_with_state(site.clone(), identify_viewer))
         .layer(map_response(add_security_headers))
         .layer(CompressionLayer::new().quality(CompressionLevel::Precise(GZIP_LEVEL))))
 }
 
 /// Takes the base path and any share link off the path, and finds out who is asking.
-async fn admit(
+async fn identify_viewer(
     State(site): State<Arc<Site>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     mut request: Request,
@@ -69,7 +69,8 @@ async fn admit(
     present_error(response, &viewer, is_for_people).await
 }
 
-/// A share link's secret, if the path has one, and the route that follows. `None` outside the base path.
+/// Returns a share link's secret, if the path has one, and the route that follows it. Returns `None` for
+/// a path outside the base path.
 fn split_path(base_path: &str, uri: &Uri) -> Option<(Option<Secret>, Uri)> {
     let path = match uri.path().strip_prefix(base_path) {
         Some(rest) if rest.is_empty() || rest.starts_with('/') => rest,
@@ -117,7 +118,7 @@ async fn no_such_method(method: Method) -> WebError {
     WebError::new(StatusCode::METHOD_NOT_ALLOWED, message)
 }
 
-/// Gives every failure one look, also the plain text with which axum's extractors refuse.
+/// Turns every failure, including the plain-text refusals of axum's extractors, into JSON or a page.
 async fn present_error(response: Response, viewer: &Viewer, is_for_people: bool) -> Response {
     let status = response.status();
     if !status.is_client_error() && !status.is_server_error() {
@@ -136,7 +137,7 @@ async fn present_error(response: Response, viewer: &Viewer, is_for_people: bool)
     };
     if error == WebError::internal()
         && viewer.is_admin()
-        && let Some(warning) = viewer.site().app.store.write_warning()
+        && let Some(warning) = viewer.site().service.write_warning()
     {
         error.message = warning;
     }

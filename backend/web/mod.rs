@@ -1,7 +1,9 @@
 //! Routes, pages, the API, live updates and access.
 //!
-//! A request passes `server` (the connection), `front` (base path, who is asking, how errors look)
-//! and its route's guard in `routes` (may they?) before it reaches a handler in one of the areas.
+//! This layer only parses a request, calls `service` and renders the answer.
+//!
+//! `server` accepts the connection. `front` removes the base path and finds out who is asking. The
+//! route's guard decides whether they may use it, and then its handler runs.
 
 mod access;
 mod body;
@@ -12,7 +14,6 @@ mod front;
 pub mod incidents;
 pub mod live;
 mod manage;
-mod mask;
 mod openapi;
 pub mod pages;
 mod routes;
@@ -25,7 +26,6 @@ pub use access::{Access, Viewer};
 pub use body::JsonBody;
 pub use endpoint::{Endpoint, endpoint_path, path_segment};
 pub use error::{ErrorBody, WebError, WebResult, render};
-pub use mask::Mask;
 pub use routes::Routes;
 pub use server::Server;
 pub use settings::Settings;

@@ -10,12 +10,12 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
 use super::access::{self, Access, guard};
 use super::{data, incidents, live, manage, openapi, pages};
-use crate::app::App;
+use crate::service::Service;
 
 /// The only way to add a route, so none can be added without an `Access`.
 #[derive(Default)]
 pub struct Routes {
-    router: OpenApiRouter<App>,
+    router: OpenApiRouter<Service>,
     declared: Vec<(Method, String)>,
 }
 
@@ -36,16 +36,16 @@ impl Routes {
         Self::default()
     }
 
-    pub fn get<T: 'static>(self, path: &str, access: Access, handler: impl Handler<T, App>) -> Self {
+    pub fn get<T: 'static>(self, path: &str, access: Access, handler: impl Handler<T, Service>) -> Self {
         self.route(Method::GET, path, access, routing::get(handler))
     }
 
-    pub fn post<T: 'static>(self, path: &str, access: Access, handler: impl Handler<T, App>) -> Self {
+    pub fn post<T: 'static>(self, path: &str, access: Access, handler: impl Handler<T, Service>) -> Self {
         self.route(Method::POST, path, access, routing::post(handler))
     }
 
     /// A route of the API, from `utoipa_axum::routes!`, which also describes it.
-    pub fn api(mut self, access: Access, (schemas, mut paths, router): UtoipaMethodRouter<App>) -> Self {
+    pub fn api(mut self, access: Access, (schemas, mut paths, router): UtoipaMethodRouter<Service>) -> Self {
         for (path, item) in &mut paths.paths {
             let operations = [
                 (Method::GET, &mut item.get),
@@ -76,17 +76,17 @@ impl Routes {
         &self.declared
     }
 
-    pub(super) fn into_parts(self) -> (Router<App>, OpenApi) {
+    pub(super) fn into_parts(self) -> (Router<Service>, OpenApi) {
         self.router.split_for_parts()
     }
 
-    fn route(mut self, method: Method, path: &str, access: Access, router: MethodRouter<App>) -> Self {
+    fn route(mut self, method: Method, path: &str, access: Access, router: MethodRouter<Service>) -> Self {
         self.declared.push((method, path.to_owned()));
         self.router = self.router.route(path, guarded(router, access));
         self
     }
 }
 
-fn guarded(router: MethodRouter<App>, access: Access) -> MethodRouter<App> {
+fn guarded(router: MethodRouter<Service>, access: Access) -> MethodRouter<Service> {
     router.route_layer(from_fn_with_state(access, guard))
 }

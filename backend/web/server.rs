@@ -24,12 +24,12 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::site::Site;
-use super::{Settings, WebError, access, front, manage};
-use crate::app::App;
+use super::{Settings, WebError, access, front};
+use crate::service::Service;
 
 const MAX_CONNECTIONS: usize = 4000;
 const MAX_HEADER_BYTES: usize = 64 << 10;
-/// Also how long an idle connection is kept.
+/// A client must send its headers within this time. An idle connection is also kept this long.
 const HEADER_DEADLINE: Duration = Duration::from_secs(15);
 /// How long a client may read nothing of a reply, as when a pager holds up an export.
 const WRITE_DEADLINE: Duration = Duration::from_secs(120);
@@ -44,23 +44,22 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts the managed endpoints, and prints the link that creates the first admin if one is needed.
-    pub async fn prepare(listener: TcpListener, app: App, settings: Settings) -> Result<Self> {
+    /// Prints the link that creates the first admin, if one is needed.
+    pub async fn prepare(listener: TcpListener, service: Service, settings: Settings) -> Result<Self> {
         settings.check()?;
         let address = listener.local_addr()?;
-        let site = Arc::new(Site::new(app, settings, address));
-        manage::start_managed_endpoints(&site.app).await?;
+        let site = Arc::new(Site::new(service, settings, address));
         access::offer_setup(&site, address).await?;
         Ok(Self { listener, router: front::router(&site)?, site })
     }
 
-    /// Serves until `App::shutdown` is cancelled.
+    /// Serves until `Service::shutdown` is cancelled.
     pub async fn run(self) {
         let Self { listener, site, router } = self;
         tokio::select! {
             () = accept(listener, &site, router) => {}
             () = access::watch_for_changes(&site) => {}
-            () = site.app.shutdown.cancelled() => {}
+            () = site.service.shutdown().cancelled() => {}
         }
         site.tasks.close();
         timeout(SHUTDOWN_GRACE, site.tasks.wait()).await.ok();
@@ -75,7 +74,7 @@ async fn accept(mut listener: TcpListener, site: &Site, router: Router) {
             tokio::spawn(timeout(REFUSAL_DEADLINE, refuse(stream)));
             continue;
         };
-        let serving = serve(stream, peer, router.clone(), site.app.shutdown.clone());
+        let serving = serve(stream, peer, router.clone(), site.service.shutdown().clone());
         site.tasks.spawn(async move {
             if let Err(error) = serving.await {
                 tracing::debug!("a connection from {peer} ended: {error}");
@@ -85,7 +84,7 @@ async fn accept(mut listener: TcpListener, site: &Site, router: Router) {
     }
 }
 
-/// By hand, since `axum::serve` would wait for a request's headers forever.
+/// Serves one connection. `axum::serve` is not used, because it would wait for headers forever.
 async fn serve(
     stream: TcpStream,
     peer: SocketAddr,

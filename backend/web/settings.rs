@@ -48,7 +48,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// These settings, with what they leave open taken from `file`.
+    /// Returns these settings, with each one that is not set taken from `file`.
     pub fn or(self, file: Self) -> Self {
         fn either<T>(first: Vec<T>, second: Vec<T>) -> Vec<T> {
             if first.is_empty() { second } else { first }
@@ -83,7 +83,7 @@ impl Settings {
         Ok(())
     }
 
-    /// Empty, or a path with a leading slash and no trailing one.
+    /// Returns an empty string, or a path with a leading slash and no trailing one.
     pub fn base_path(&self) -> &str {
         let of_public_url = self.public_url.as_ref().map(|url| &url.path);
         self.base_path.as_ref().or(of_public_url).map_or("", |path| &path.0)

@@ -16,7 +16,7 @@ use super::{Viewer, WebError, WebResult};
 pub const MAX_SOCKETS: usize = 2000;
 const MAX_INCOMING_BYTES: usize = 16 << 10;
 const READ_BUFFER_BYTES: usize = 1 << 10;
-/// Under the minute after which nginx drops a silent connection.
+/// Pings are sent well within the minute after which nginx drops a silent connection.
 const PING_INTERVAL: Duration = Duration::from_secs(25);
 const SEND_DEADLINE: Duration = Duration::from_secs(30);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ pub struct LiveSocket {
 }
 
 impl LiveSocket {
-    /// Waits while the client is behind. False once it has gone.
+    /// Waits while the client is behind. Returns false once the client has gone.
     pub async fn send(&self, text: String) -> bool {
         self.outgoing.send(text).await.is_ok()
     }
@@ -86,7 +86,7 @@ impl LiveUpgrade {
                     ending = handling => ending,
                     ending = relay(&mut socket, to_send) => ending,
                     () = viewer.access_ended() => (close_code::POLICY, "access has ended"),
-                    () = viewer.site().app.shutdown.cancelled() => (close_code::AWAY, "the server is stopping"),
+                    () = viewer.site().service.shutdown().cancelled() => (close_code::AWAY, "the server is stopping"),
                 };
                 let close = Message::Close(Some(CloseFrame { code, reason: reason.into() }));
                 timeout(CLOSE_DEADLINE, socket.send(close)).await.ok();
@@ -95,7 +95,7 @@ impl LiveUpgrade {
     }
 }
 
-/// Ends when either side does, or when the client stops reading. Gives the close code and its reason.
+/// Ends when either side does, or when the client stops reading. Returns the close code and its reason.
 async fn relay(socket: &mut WebSocket, mut to_send: mpsc::Receiver<String>) -> (u16, &'static str) {
     let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
     loop {

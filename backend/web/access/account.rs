@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::identity::Identity;
 use super::sign_in::signed_in;
-use crate::app::App;
-use crate::store::access::Session;
+use crate::service::Service;
+use crate::service::accounts::Session;
 use crate::web::pages::Shell;
 use crate::web::{Viewer, WebError, WebResult, render};
 
@@ -17,7 +17,7 @@ use crate::web::{Viewer, WebError, WebResult, render};
 #[template(path = "team/account.html")]
 struct AccountPage {
     shell: Shell,
-    /// `None` for someone who has no password here.
+    /// This is `None` for someone who has no password here.
     session: Option<Session>,
     changed: bool,
     problem: Option<String>,
@@ -47,7 +47,7 @@ pub async fn show(shell: Shell, Query(Outcome { changed }): Query<Outcome>) -> W
 }
 
 pub async fn change_password(
-    State(app): State<App>,
+    State(service): State<Service>,
     shell: Shell,
     Form(form): Form<PasswordChange>,
 ) -> WebResult<Response> {
@@ -55,16 +55,9 @@ pub async fn change_password(
     let session =
         session_of(viewer).ok_or_else(|| WebError::bad_request("you have no password here to change"))?;
     let changing = async {
-        let passwords = &viewer.site().passwords;
-        let user = app.store.user(&session.user_name).await?;
-        let matches = passwords
-            .verify(viewer.arrival().client, &session.user_name, user.as_ref(), form.current)
-            .await?;
-        let user = user
-            .filter(|_| matches)
-            .ok_or_else(|| WebError::bad_request("that is not your current password"))?;
-        app.store.set_password(&user, &passwords.hash(form.password).await?).await?;
-        signed_in(viewer, &user.name, "/account?changed=true").await
+        let (client, name) = (viewer.arrival().client, &session.user_name);
+        service.change_password(client, name, form.current, form.password).await?;
+        signed_in(viewer, name, "/account?changed=true").await
     };
     match changing.await {
         Ok(response) => Ok(response),

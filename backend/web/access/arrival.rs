@@ -13,9 +13,9 @@ pub fn foreign_origin() -> WebError {
     )
 }
 
-pub struct Arrival {
+pub struct RequestOrigin {
     pub peer: IpAddr,
-    /// The peer, or whom a trusted proxy says it speaks for.
+    /// The client's address. It is the peer's, unless a trusted proxy forwards another.
     pub client: IpAddr,
     /// Where the client thinks the server is, as in `https://example.com`.
     pub own_origin: String,
@@ -24,13 +24,13 @@ pub struct Arrival {
     /// `Host` is a name that no web site can point at this machine.
     pub is_addressed_to_loopback: bool,
     pub is_addressed_to_public_url: bool,
-    /// A proxy, trusted or not, says that it speaks for another machine.
-    pub is_forwarded_from_afar: bool,
+    /// A proxy, trusted or not, says that the request comes from another machine.
+    pub is_forwarded_for_remote_client: bool,
     /// A page of another web site made the request.
     pub has_foreign_origin: bool,
 }
 
-impl Arrival {
+impl RequestOrigin {
     pub fn new(settings: &Settings, peer: IpAddr, headers: &HeaderMap) -> Self {
         let peer = peer.to_canonical();
         let first = |name: &str| headers.get(name)?.to_str().ok()?.split(',').next().map(str::trim);
@@ -57,7 +57,7 @@ impl Arrival {
                 || first("origin").is_some_and(|origin| origin.starts_with("https:")),
             is_addressed_to_loopback: is_loopback(host),
             is_addressed_to_public_url: public_origin.is_some_and(|origin| names_host(origin, host)),
-            is_forwarded_from_afar: headers.contains_key(header::FORWARDED)
+            is_forwarded_for_remote_client: headers.contains_key(header::FORWARDED)
                 || !is_loopback(outer_host)
                 || hops.iter().any(|hop| !hop.is_some_and(|address| address.is_loopback())),
             has_foreign_origin: headers

@@ -1,4 +1,4 @@
-//! Stands before every handler.
+//! Checks the viewer's access before every handler runs.
 
 use anyhow::Context;
 use axum::RequestExt;
@@ -12,7 +12,7 @@ use super::identity::Identity;
 use crate::web::front::is_for_scripts;
 use crate::web::{Endpoint, WebError, WebResult, body};
 
-/// Who may use a route. Each also admits those below it.
+/// Who may use a route. Each level also admits the levels that follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Anyone,
@@ -31,30 +31,30 @@ pub async fn guard(
     match (access, viewer.share_link()) {
         (Access::Anyone, _) => {}
         (Access::Shared, Some(_)) => {
-            // Found here, so that a handler cannot forget to check the link's scope.
+            // The endpoint is opened here, so that a handler cannot forget to check the link's scope.
             let endpoint: Endpoint = request.extract_parts().await?;
             request.extensions_mut().insert(endpoint);
         }
         (_, Some(link)) if request.uri().path() == "/" => {
-            let endpoint = Endpoint::of_link(&viewer.site().app, link).await?;
+            let endpoint = Endpoint(viewer.site().service.shared_reader(link).await?);
             return Ok(viewer.redirect(&endpoint.path()).into_response());
         }
         (Access::Shared | Access::Viewer, _) if viewer.may_view() => {}
         (Access::Admin, _) if viewer.is_admin() => {}
-        _ => return turn_away(&viewer, request.method(), request.uri()),
+        _ => return refuse(&viewer, request.method(), request.uri()),
     }
     let (parts, body) = request.into_parts();
     let body = body::receive(body).await?;
     let is_change = access == Access::Admin && !parts.method.is_safe();
     let handling = next.run(Request::from_parts(parts, body.into()));
     if is_change {
-        // On its own task, so that a client that hangs up leaves no change half made.
+        // A change runs in its own task, so that a client that hangs up cannot leave it half made.
         return Ok(viewer.site().tasks.spawn(handling).await.context("a change failed")?);
     }
     Ok(handling.await)
 }
 
-fn turn_away(viewer: &Viewer, method: &Method, uri: &Uri) -> WebResult<Response> {
+fn refuse(viewer: &Viewer, method: &Method, uri: &Uri) -> WebResult<Response> {
     let unauthorized = |message| Err(WebError::new(StatusCode::UNAUTHORIZED, message));
     match viewer.identity() {
         Identity::Refused(error) => Err(error.clone()),

@@ -1,19 +1,20 @@
-//! From what a request presents to who it is.
+//! Finds out who a request comes from, by the credential that it presents.
 
-use anyhow::Result;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum_extra::extract::CookieJar;
 
-use super::arrival::{Arrival, foreign_origin};
+use super::arrival::{RequestOrigin, foreign_origin};
+use crate::service::ServiceResult;
+use crate::service::accounts::{Secret, Session, TOKEN_PREFIX, Token, UserRole};
+use crate::service::share_links::ShareLink;
 use crate::signal::UnixMs;
-use crate::store::access::{Secret, Session, ShareLink, TOKEN_PREFIX, Token, UserRole};
 use crate::web::site::Site;
 use crate::web::{Settings, WebError};
 
 pub const SESSION_COOKIE: &str = "inferscope_session";
 
-/// What a request presents. The first of these that it has decides.
-pub enum Proof {
+/// The credential that a request presents. If it has several, the first in this order counts.
+pub enum Credential {
     ShareLink(Secret),
     Token(Secret),
     ProxyUser(String),
@@ -23,7 +24,7 @@ pub enum Proof {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Identity {
-    /// Whoever sits at a private server that has no users.
+    /// Anyone on the machine of a private server that has no users.
     Owner,
     User(Session),
     ProxyUser {
@@ -35,7 +36,7 @@ pub enum Identity {
     /// Anyone, under `--public`.
     Visitor,
     /// Someone who could sign in, and has not.
-    Stranger,
+    SignedOut,
     Refused(WebError),
 }
 
@@ -47,7 +48,7 @@ impl Identity {
             | Self::ProxyUser { role, .. }
             | Self::Script(Token { role, .. }) => Some(*role),
             Self::Visitor => Some(UserRole::Viewer),
-            Self::Shared(_) | Self::Stranger | Self::Refused(_) => None,
+            Self::Shared(_) | Self::SignedOut | Self::Refused(_) => None,
         }
     }
 
@@ -59,8 +60,8 @@ impl Identity {
     }
 }
 
-impl Proof {
-    pub fn in_headers(settings: &Settings, arrival: &Arrival, headers: &HeaderMap) -> Self {
+impl Credential {
+    pub fn in_headers(settings: &Settings, arrival: &RequestOrigin, headers: &HeaderMap) -> Self {
         match (bearer_token(headers), proxy_user(settings, arrival, headers)) {
             // Some proxies pass on a bearer token of their own.
             (Some(token), Some(name)) if !token.expose().starts_with(TOKEN_PREFIX) => Self::ProxyUser(name),
@@ -72,15 +73,20 @@ impl Proof {
         }
     }
 
-    pub async fn identity(&self, site: &Site, arrival: &Arrival, now: UnixMs) -> Result<Identity> {
-        let store = &site.app.store;
+    pub async fn identity(
+        &self,
+        site: &Site,
+        arrival: &RequestOrigin,
+        now: UnixMs,
+    ) -> ServiceResult<Identity> {
+        let service = &site.service;
         let refused = |status, message| Identity::Refused(WebError::new(status, message));
         Ok(match self {
-            Self::ShareLink(secret) => store.share_link(secret, now).await?.map_or_else(
+            Self::ShareLink(secret) => service.share_link(secret, now).await?.map_or_else(
                 || refused(StatusCode::NOT_FOUND, "this link has expired or was revoked; ask for a new one"),
                 Identity::Shared,
             ),
-            Self::Token(secret) => store.token(secret).await?.map_or_else(
+            Self::Token(secret) => service.token(secret).await?.map_or_else(
                 || {
                     refused(
                         StatusCode::UNAUTHORIZED,
@@ -94,24 +100,24 @@ impl Proof {
                     if site.settings.is_proxy_admin(name) { UserRole::Admin } else { UserRole::Viewer };
                 Identity::ProxyUser { name: name.clone(), role }
             }
-            Self::Session(secret) => match store.session(secret, now).await? {
+            Self::Session(secret) => match service.session(secret, now).await? {
                 Some(session) => Identity::User(session),
-                None => without_proof(site, arrival).await?,
+                None => without_credential(site, arrival).await?,
             },
-            Self::None => without_proof(site, arrival).await?,
+            Self::None => without_credential(site, arrival).await?,
         })
     }
 }
 
-async fn without_proof(site: &Site, arrival: &Arrival) -> Result<Identity> {
+async fn without_credential(site: &Site, arrival: &RequestOrigin) -> ServiceResult<Identity> {
     if site.settings.is_public() {
         return Ok(Identity::Visitor);
     }
-    if !site.is_private || site.app.store.has_users().await? {
-        return Ok(Identity::Stranger);
+    if !site.is_private || site.service.has_users().await? {
+        return Ok(Identity::SignedOut);
     }
     // Any web site can point its own name at 127.0.0.1, and a proxy makes everyone look local.
-    Ok(if !arrival.is_addressed_to_loopback || arrival.is_forwarded_from_afar {
+    Ok(if !arrival.is_addressed_to_loopback || arrival.is_forwarded_for_remote_client {
         Identity::Refused(WebError::forbidden(
             "this server has no users, so it answers only its own machine, as localhost; \
              to open it to others, run `inferscope user add NAME`",
@@ -129,7 +135,7 @@ fn bearer_token(headers: &HeaderMap) -> Option<Secret> {
     scheme.eq_ignore_ascii_case("bearer").then(|| Secret::presented(token))
 }
 
-fn proxy_user(settings: &Settings, arrival: &Arrival, headers: &HeaderMap) -> Option<String> {
+fn proxy_user(settings: &Settings, arrival: &RequestOrigin, headers: &HeaderMap) -> Option<String> {
     // A browser on the proxy's machine has the proxy's address too, and a web site that points its
     // own name at 127.0.0.1 may send any header. Only `Host` tells the two apart.
     let may_be_rebound = arrival.peer.is_loopback()

@@ -4,7 +4,6 @@ mod account;
 mod arrival;
 mod guard;
 mod identity;
-mod passwords;
 mod people;
 mod setup;
 mod share;
@@ -15,7 +14,6 @@ use std::time::Duration;
 
 pub use arrival::foreign_origin;
 pub use guard::{Access, guard};
-pub use passwords::Passwords;
 pub use setup::offer_setup;
 pub use viewer::{SHARE_PREFIX, Viewer};
 
@@ -49,7 +47,7 @@ pub async fn watch_for_changes(site: &Site) {
     loop {
         tokio::time::sleep(CHANGE_POLL_INTERVAL).await;
         if site.access_changes.receiver_count() > 0
-            && let Ok(count) = site.app.store.access_changes().await
+            && let Ok(count) = site.service.access_changes().await
         {
             site.access_changes.send_if_modified(|seen| std::mem::replace(seen, count) != count);
         }

@@ -10,9 +10,8 @@ use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use serde::Deserialize;
 
-use super::people::create_user;
 use super::sign_in::signed_in;
-use crate::store::access::{Secret, UserRole};
+use crate::service::accounts::{Secret, UserRole};
 use crate::web::pages::Shell;
 use crate::web::site::Site;
 use crate::web::{WebError, WebResult, render};
@@ -40,13 +39,13 @@ pub struct FirstAdmin {
 /// Prints the link if sign-in is required and nobody could sign in as an admin. It lasts until it is
 /// used or the server stops.
 pub async fn offer_setup(site: &Site, address: SocketAddr) -> Result<()> {
-    let store = &site.app.store;
-    let is_open = site.is_private && !store.has_users().await?;
-    if is_open || site.settings.has_proxy_admins() || store.has_admin().await? {
+    let service = &site.service;
+    let is_open = site.is_private && !service.has_users().await?;
+    if is_open || site.settings.has_proxy_admins() || service.has_admin().await? {
         return Ok(());
     }
     let key = Secret::generate("");
-    *site.setup_key_hash.lock() = Some(key.hash());
+    *site.setup_key_hash.lock().await = Some(key.hash());
     let root = site.settings.external_url().unwrap_or_else(|| {
         let host = if address.ip().is_unspecified() {
             format!("localhost:{}", address.port())
@@ -55,7 +54,7 @@ pub async fn offer_setup(site: &Site, address: SocketAddr) -> Result<()> {
         };
         format!("http://{host}{}", site.settings.base_path())
     });
-    // Not through the log, whose filter could hide it.
+    // The link is not written to the log, because a log filter could hide it.
     eprintln!(
         "There is no admin yet. Open this one-time link to create one:\n  {root}/setup?key={}",
         key.expose()
@@ -63,9 +62,9 @@ pub async fn offer_setup(site: &Site, address: SocketAddr) -> Result<()> {
     Ok(())
 }
 
-async fn require_valid(site: &Site, link: &Link) -> WebResult<()> {
-    let is_current = *site.setup_key_hash.lock() == Some(Secret::presented(&link.key).hash());
-    if is_current && !site.app.store.has_admin().await? {
+async fn require_valid(site: &Site, key_hash: &Option<Vec<u8>>, link: &Link) -> WebResult<()> {
+    let is_current = *key_hash == Some(Secret::presented(&link.key).hash());
+    if is_current && !site.service.has_admin().await? {
         return Ok(());
     }
     Err(WebError::new(
@@ -75,7 +74,8 @@ async fn require_valid(site: &Site, link: &Link) -> WebResult<()> {
 }
 
 pub async fn show(shell: Shell, Query(link): Query<Link>) -> WebResult<Html<String>> {
-    require_valid(shell.viewer.site(), &link).await?;
+    let site = shell.viewer.site();
+    require_valid(site, &*site.setup_key_hash.lock().await, &link).await?;
     render(&SetupPage { shell, name: String::new(), problem: None })
 }
 
@@ -86,12 +86,14 @@ pub async fn create_admin(
 ) -> WebResult<Response> {
     let viewer = shell.viewer.clone();
     let site = viewer.site();
-    let _turn = site.admin_turn.lock().await;
-    require_valid(site, &link).await?;
-    if let Err(error) = create_user(site, &form.name, UserRole::Admin, form.password).await {
+    // The lock is held to the end, so that the link cannot be used twice at the same time.
+    let mut key_hash = site.setup_key_hash.lock().await;
+    require_valid(site, &key_hash, &link).await?;
+    if let Err(error) = site.service.add_user(&form.name, UserRole::Admin, form.password).await {
+        let error = WebError::from(error);
         let page = SetupPage { shell, name: form.name, problem: Some(error.message) };
         return Ok((error.status, render(&page)?).into_response());
     }
-    site.setup_key_hash.lock().take();
+    *key_hash = None;
     signed_in(&viewer, &form.name, "/").await
 }

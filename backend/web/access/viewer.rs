@@ -9,10 +9,11 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::response::Redirect;
 
-use super::arrival::{Arrival, foreign_origin};
-use super::identity::{Identity, Proof};
-use crate::signal::{TimeRange, UnixMs};
-use crate::store::access::{Secret, ShareLink, UserRole};
+use super::arrival::{RequestOrigin, foreign_origin};
+use super::identity::{Credential, Identity};
+use crate::service::accounts::{Secret, UserRole};
+use crate::service::share_links::ShareLink;
+use crate::signal::UnixMs;
 use crate::web::site::Site;
 use crate::web::{WebError, WebResult};
 
@@ -23,14 +24,14 @@ pub const SHARE_PREFIX: &str = "/share/";
 /// Timers stand still while a machine sleeps, so an expiry is checked at least this often.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(300);
 
-/// Cheap to clone.
+/// Clones are cheap.
 #[derive(Clone)]
-pub struct Viewer(Arc<Visit>);
+pub struct Viewer(Arc<Request>);
 
-struct Visit {
+struct Request {
     site: Arc<Site>,
-    arrival: Arrival,
-    proof: Proof,
+    arrival: RequestOrigin,
+    credential: Credential,
     identity: Identity,
 }
 
@@ -41,12 +42,12 @@ impl Viewer {
         headers: &HeaderMap,
         share_secret: Option<Secret>,
     ) -> Self {
-        let arrival = Arrival::new(&site.settings, peer, headers);
-        let proof = share_secret
-            .map_or_else(|| Proof::in_headers(&site.settings, &arrival, headers), Proof::ShareLink);
-        let identity = proof.identity(&site, &arrival, UnixMs::now()).await;
+        let arrival = RequestOrigin::new(&site.settings, peer, headers);
+        let credential = share_secret
+            .map_or_else(|| Credential::in_headers(&site.settings, &arrival, headers), Credential::ShareLink);
+        let identity = credential.identity(&site, &arrival, UnixMs::now()).await;
         let identity = identity.unwrap_or_else(|error| Identity::Refused(error.into()));
-        Self(Arc::new(Visit { site, arrival, proof, identity }))
+        Self(Arc::new(Request { site, arrival, credential, identity }))
     }
 
     /// Whether they may see every endpoint.
@@ -63,11 +64,6 @@ impl Viewer {
         self.share_link().is_some()
     }
 
-    /// The only time that they may see.
-    pub fn range_limit(&self) -> Option<TimeRange> {
-        self.share_link()?.range
-    }
-
     /// The person's name, or the token's.
     pub fn user_name(&self) -> Option<&str> {
         match self.identity() {
@@ -79,18 +75,18 @@ impl Viewer {
     }
 
     pub fn can_sign_in(&self) -> bool {
-        matches!(self.identity(), Identity::Visitor | Identity::Stranger)
+        matches!(self.identity(), Identity::Visitor | Identity::SignedOut)
     }
 
     pub fn can_sign_out(&self) -> bool {
         matches!(self.identity(), Identity::User(_))
     }
 
-    /// A route's path as this viewer must ask for it: under the base path and their share link.
+    /// Returns a route's path as this viewer must ask for it, under the base path and their share link.
     pub fn link(&self, path: &str) -> String {
         let base_path = self.site().settings.base_path();
-        match &self.0.proof {
-            Proof::ShareLink(secret) if self.is_shared() => {
+        match &self.0.credential {
+            Credential::ShareLink(secret) if self.is_shared() => {
                 format!("{base_path}{SHARE_PREFIX}{}{path}", secret.expose())
             }
             _ => format!("{base_path}{path}"),
@@ -122,13 +118,13 @@ impl Viewer {
         if self.0.arrival.has_foreign_origin && !is_script { Err(foreign_origin()) } else { Ok(()) }
     }
 
-    /// Waits until what the request presented means something else: revoked, expired or changed.
+    /// Waits until the request's credential is revoked or expires, or until its role changes.
     pub(in crate::web) async fn access_ended(&self) {
-        let Visit { site, arrival, proof, identity } = &*self.0;
+        let Request { site, arrival, credential, identity } = &*self.0;
         let mut changes = site.access_changes.subscribe();
         loop {
             let now = UnixMs::now();
-            if !proof.identity(site, arrival, now).await.is_ok_and(|current| current == *identity) {
+            if !credential.identity(site, arrival, now).await.is_ok_and(|current| current == *identity) {
                 return;
             }
             let until_expiry =
@@ -137,7 +133,7 @@ impl Viewer {
         }
     }
 
-    pub(super) fn arrival(&self) -> &Arrival {
+    pub(super) fn arrival(&self) -> &RequestOrigin {
         &self.0.arrival
     }
 

@@ -6,7 +6,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use serde::Serialize;
 
-use crate::app::App;
+use crate::service::Service;
 
 #[derive(Serialize, utoipa::ToSchema)]
 pub struct Health {
@@ -18,8 +18,8 @@ pub struct Health {
 ///
 /// A full disk still gives 200, since pages stay up and a restart would not help.
 #[utoipa::path(get, path = "/healthz", tag = "Service", responses((status = OK, body = Health)))]
-pub async fn healthz(State(app): State<App>) -> Json<Health> {
-    Json(Health { status: if app.store.write_warning().is_some() { "degraded" } else { "ok" } })
+pub async fn healthz(State(service): State<Service>) -> Json<Health> {
+    Json(Health { status: if service.write_warning().is_some() { "degraded" } else { "ok" } })
 }
 
 /// The service's own Prometheus metrics.
@@ -29,9 +29,9 @@ pub async fn healthz(State(app): State<App>) -> Json<Health> {
     tag = "Service",
     responses((status = OK, body = String, content_type = "text/plain")),
 )]
-pub async fn metrics(State(app): State<App>) -> impl IntoResponse {
-    let totals = app.collector.totals();
-    let failing = u64::from(app.store.write_warning().is_some());
+pub async fn metrics(State(service): State<Service>) -> impl IntoResponse {
+    let totals = service.scrape_totals();
+    let failing = u64::from(service.write_warning().is_some());
     let version = concat!("{version=\"", env!("CARGO_PKG_VERSION"), "\"}");
     let families = [
         ("build_info", version, "The running release.", 1),

@@ -1,7 +1,8 @@
-//! The numbers, as JSON and CSV, and the service's own health.
+//! The routes that give scripts the endpoints, their numbers and notes, and inferscope's own health.
 
+mod endpoint_list;
 mod health;
-mod question;
+mod notes;
 mod rows;
 
 use std::sync::Arc;
@@ -9,8 +10,6 @@ use std::sync::Arc;
 use axum::Extension;
 use utoipa_axum::router::UtoipaMethodRouterExt;
 use utoipa_axum::routes;
-
-pub use question::resolve;
 
 use super::{Access, Routes};
 
@@ -20,6 +19,10 @@ pub fn routes() -> Routes {
         .api(Access::Shared, routes!(rows::series).layer(heavy.clone()))
         .api(Access::Shared, routes!(rows::summary).layer(heavy.clone()))
         .api(Access::Shared, routes!(rows::export_csv).layer(heavy))
+        .api(Access::Viewer, routes!(endpoint_list::list_endpoints))
+        .api(Access::Shared, routes!(notes::list_notes))
+        .api(Access::Admin, routes!(notes::add_note))
+        .api(Access::Admin, routes!(notes::remove_note))
         .api(Access::Anyone, routes!(health::healthz))
         .api(Access::Viewer, routes!(health::metrics))
 }

@@ -11,9 +11,8 @@ use futures_util::{StreamExt, stream};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::question::Question;
-use crate::query::{self, BadQuery, Export, Format, Params, Query};
-use crate::web::{ErrorBody, WebError, WebResult};
+use crate::query::{Format, Params, Query};
+use crate::web::{Endpoint, ErrorBody, WebError, WebResult};
 
 const MAX_HEAVY_QUERIES: usize = 16;
 
@@ -65,9 +64,11 @@ impl HeavyQueries {
 )]
 pub async fn series(
     Extension(heavy): Extension<Arc<HeavyQueries>>,
-    question: Question,
+    endpoint: Endpoint,
+    params: Params,
 ) -> WebResult<Response> {
-    let (body, _) = streamed(&heavy, question, Format::Json).await?;
+    let (query, _) = endpoint.resolve(&params).await?;
+    let (body, _) = streamed(&heavy, &endpoint, query, Format::Json).await?;
     Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 
@@ -87,11 +88,11 @@ pub async fn series(
 )]
 pub async fn summary(
     Extension(heavy): Extension<Arc<HeavyQueries>>,
-    Question { endpoint, query, context, history }: Question,
+    endpoint: Endpoint,
+    params: Params,
 ) -> WebResult<Json<serde_json::Value>> {
-    let query = query.in_round_steps(query::DEFAULT_STEPS, &context);
-    let _permit = heavy.admit(&query)?;
-    Ok(Json(query::summary(&*history, endpoint.id, query, &context).await?))
+    let _permit = heavy.admit(&endpoint.resolve(&params).await?.0)?;
+    Ok(Json(endpoint.summary(&params).await?))
 }
 
 /// The rows of `series` as a CSV file, streamed.
@@ -110,10 +111,12 @@ pub async fn summary(
 )]
 pub async fn export_csv(
     Extension(heavy): Extension<Arc<HeavyQueries>>,
-    question: Question,
+    endpoint: Endpoint,
+    params: Params,
 ) -> WebResult<Response> {
-    let disposition = attachment(&question.endpoint.name, &question.query);
-    let (body, warnings) = streamed(&heavy, question, Format::Csv).await?;
+    let (query, _) = endpoint.resolve(&params).await?;
+    let disposition = attachment(&endpoint.name, &query);
+    let (body, warnings) = streamed(&heavy, &endpoint, query, Format::Csv).await?;
     let warnings = warnings.iter().take(MAX_WARNING_HEADERS);
     Ok((
         [(CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()), (CONTENT_DISPOSITION, disposition)],
@@ -127,14 +130,13 @@ pub async fn export_csv(
 /// get a status of their own; a later one breaks the connection rather than end the body early.
 async fn streamed(
     heavy: &HeavyQueries,
-    question: Question,
+    endpoint: &Endpoint,
+    query: Query,
     format: Format,
 ) -> WebResult<(Body, Vec<String>)> {
-    format.check_rows(&question.query, 1)?;
-    let permit = heavy.admit(&question.query)?;
-    let mut export = Export::start(question.history, question.endpoint.id, question.query, format)
-        .await
-        .map_err(|error| error.downcast::<BadQuery>().map_or_else(WebError::from, WebError::from))?;
+    format.check_rows(&query, 1)?;
+    let permit = heavy.admit(&query)?;
+    let mut export = endpoint.export(query, format).await?;
     let first = export.next().await?;
     let warnings = export.warnings().to_vec();
     let rest = stream::try_unfold((export, permit), async |(mut export, permit)| {

@@ -2,30 +2,28 @@
 
 use askama::Template;
 use axum::Json;
-use axum::extract::{Query, State};
+use axum::extract::Query;
 use axum::response::Html;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::past::Past;
-use super::section::{Place, Section};
-use crate::app::App;
-use crate::diagnose::IncidentKind;
+use super::section::{Section, SectionLinks};
+use crate::config::non_blank;
 use crate::diagnose::attainment::Bounds;
-use crate::diagnose::change::{Change, Timeline};
+use crate::diagnose::change::Change;
 use crate::diagnose::comparison::{Cause, Comparison, Effect, SIDE, Side};
 use crate::query::{format_time, parse_time};
+use crate::service::analyses::Compared;
 use crate::signal::{TimeRange, UnixMs};
 use crate::text;
 use crate::web::pages::{EndpointHeader, Shell};
 use crate::web::{Endpoint, ErrorBody, WebError, WebResult, render};
 
-const SPOILING: &[IncidentKind] = &[IncidentKind::Down, IncidentKind::Stall, IncidentKind::MixedReplicas];
 const MAX_LISTED: usize = 30;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Asked {
+pub struct ComparisonQuery {
     /// Any time that `from` takes. Default: the latest restart or note.
     at: Option<String>,
 }
@@ -40,24 +38,10 @@ pub struct ComparisonBody {
     comparison: Comparison,
 }
 
-async fn load(
-    app: &App,
-    shell: &Shell,
-    endpoint: &Endpoint,
-    asked: &Asked,
-) -> WebResult<(Timeline, Option<(Change, Comparison)>)> {
-    let past = Past::of(app, &shell.viewer, endpoint).await?;
-    let timeline = past.timeline(past.visible).await?;
-    let at = asked.at.as_deref().filter(|at| !at.trim().is_empty());
+async fn load(shell: &Shell, endpoint: &Endpoint, asked: &ComparisonQuery) -> WebResult<Compared> {
+    let at = asked.at.as_deref().and_then(non_blank);
     let at = at.map(|at| parse_time(at, &shell.zone, UnixMs::now())).transpose()?;
-    let Some(change) = at.map(|at| timeline.at(at)).or_else(|| timeline.0.last().cloned()) else {
-        return Ok((timeline, None));
-    };
-    let during = change.during;
-    let comparison = past
-        .analyse(timeline.reach(during), SPOILING, move |minutes| Comparison::of(minutes, during))
-        .await?;
-    Ok((timeline, Some((change, comparison))))
+    Ok(endpoint.compare(at).await?)
 }
 
 /// Compares the two sides of a restart, a note or any moment, at matched load.
@@ -67,7 +51,7 @@ async fn load(
     tag = "Objectives",
     params(
         ("name" = String, Path, description = "The endpoint's name"),
-        Asked,
+        ComparisonQuery,
         ("tz" = Option<String>, Query, description = "An IANA time zone. Default: UTC."),
     ),
     responses(
@@ -77,13 +61,12 @@ async fn load(
     ),
 )]
 pub async fn get_comparison(
-    State(app): State<App>,
     shell: Shell,
     endpoint: Endpoint,
-    Query(asked): Query<Asked>,
+    Query(asked): Query<ComparisonQuery>,
 ) -> WebResult<Json<ComparisonBody>> {
     let (Change { during, notes, .. }, comparison) =
-        load(&app, &shell, &endpoint, &asked).await?.1.ok_or_else(|| {
+        load(&shell, &endpoint, &asked).await?.chosen.ok_or_else(|| {
             WebError::not_found("this endpoint has no restart or note to compare at; name a moment with at=")
         })?;
     let time = |moment| format_time(moment, &shell.zone);
@@ -95,21 +78,20 @@ pub async fn get_comparison(
 struct ComparisonPage {
     shell: Shell,
     header: EndpointHeader,
-    place: Place,
-    /// Newest first.
+    place: SectionLinks,
+    /// The restarts and notes, newest first.
     changes: Vec<Change>,
     chosen: Option<(Change, Comparison)>,
 }
 
 pub async fn page(
-    State(app): State<App>,
     shell: Shell,
     endpoint: Endpoint,
-    Query(asked): Query<Asked>,
+    Query(asked): Query<ComparisonQuery>,
 ) -> WebResult<Html<String>> {
-    let (timeline, chosen) = load(&app, &shell, &endpoint, &asked).await?;
+    let Compared { timeline, chosen } = load(&shell, &endpoint, &asked).await?;
     let changes = timeline.0.into_iter().rev().take(MAX_LISTED).collect();
-    let (header, place) = Place::load(&app, &shell, &endpoint, Section::Comparison).await?;
+    let (header, place) = SectionLinks::load(&shell, &endpoint, Section::Comparison).await?;
     render(&ComparisonPage { shell, header, place, changes, chosen })
 }
 

@@ -2,54 +2,19 @@
 
 use askama::Template;
 use axum::Json;
-use axum::extract::State;
 use axum::response::Html;
-use serde::Serialize;
-use utoipa::ToSchema;
 
-use super::past::Past;
-use super::section::{Place, Section};
-use crate::app::App;
+use super::section::{Section, SectionLinks};
 use crate::chart::{Chart, Colour, Line, Mark, Scale, Span, Stroke, Target, Tone};
-use crate::diagnose::IncidentKind;
 use crate::diagnose::headroom::{Headroom, LoadBin};
-use crate::signal::Millis;
+use crate::service::analyses::HeadroomBody;
+use crate::signal::UnixMs;
 use crate::text::{self, Unit};
 use crate::web::pages::{EndpointHeader, Shell};
-use crate::web::{Endpoint, ErrorBody, Viewer, WebResult, render};
+use crate::web::{Endpoint, ErrorBody, WebResult, render};
 
-const LOOK_BACK: Millis = Millis::days(7);
-/// During these, latency says nothing of the load.
-const SPOILING: &[IncidentKind] = &[
-    IncidentKind::Down,
-    IncidentKind::Stall,
-    IncidentKind::MixedReplicas,
-    IncidentKind::Gpu,
-    IncidentKind::Imbalance,
-    IncidentKind::Errors,
-];
 /// Past this spread, a linear axis would flatten every load that holds.
 const LOG_SCALE_FROM: f64 = 20.0;
-
-#[derive(Serialize, ToSchema)]
-pub struct HeadroomBody {
-    /// The answer in a sentence, or why there is none.
-    summary: String,
-    headroom: Option<Headroom>,
-}
-
-async fn load(app: &App, viewer: &Viewer, endpoint: &Endpoint) -> WebResult<HeadroomBody> {
-    let past = Past::of(app, viewer, endpoint).await?;
-    let range = past.last(LOOK_BACK, Millis::MINUTE);
-    let (timeline, objectives) = (past.timeline(range).await?, app.store.objectives(endpoint.id).await?);
-    let analysis = past.analyse(range, SPOILING, move |minutes| {
-        Headroom::of(timeline.since_server_changed(minutes), &objectives, range.to)
-    });
-    Ok(match analysis.await? {
-        Ok(headroom) => HeadroomBody { summary: headroom.summary(), headroom: Some(headroom) },
-        Err(reason) => HeadroomBody { summary: reason.to_owned(), headroom: None },
-    })
-}
 
 /// How much more load the endpoint can take, judged by its last 7 days.
 #[utoipa::path(
@@ -62,12 +27,8 @@ async fn load(app: &App, viewer: &Viewer, endpoint: &Endpoint) -> WebResult<Head
         (status = NOT_FOUND, body = ErrorBody, description = "No such endpoint"),
     ),
 )]
-pub async fn get_headroom(
-    State(app): State<App>,
-    viewer: Viewer,
-    endpoint: Endpoint,
-) -> WebResult<Json<HeadroomBody>> {
-    Ok(Json(load(&app, &viewer, &endpoint).await?))
+pub async fn get_headroom(endpoint: Endpoint) -> WebResult<Json<HeadroomBody>> {
+    Ok(Json(endpoint.headroom().await?))
 }
 
 #[derive(Template)]
@@ -75,23 +36,44 @@ pub async fn get_headroom(
 struct HeadroomPage {
     shell: Shell,
     header: EndpointHeader,
-    place: Place,
+    place: SectionLinks,
     body: HeadroomBody,
     plot: String,
+    /// Whether a share link's range decides the period, so that the page must name it.
+    is_limited: bool,
+    shows_present: bool,
 }
 
-pub async fn page(State(app): State<App>, shell: Shell, endpoint: Endpoint) -> WebResult<Html<String>> {
-    let body = load(&app, &shell.viewer, &endpoint).await?;
-    let plot = body.headroom.as_ref().map(|headroom| chart(headroom).to_html(&body.summary)).transpose()?;
-    let (header, place) = Place::load(&app, &shell, &endpoint, Section::Headroom).await?;
-    render(&HeadroomPage { shell, header, place, body, plot: plot.unwrap_or_default() })
+pub async fn page(shell: Shell, endpoint: Endpoint) -> WebResult<Html<String>> {
+    let body = endpoint.headroom().await?;
+    let (is_limited, shows_present) = (endpoint.limit().is_some(), endpoint.may_see(UnixMs::now()));
+    let plot = body
+        .headroom
+        .as_ref()
+        .map(|headroom| chart(headroom, shows_present).to_html(&body.summary))
+        .transpose()?;
+    let (header, place) = SectionLinks::load(&shell, &endpoint, Section::Headroom).await?;
+    render(&HeadroomPage {
+        shell,
+        header,
+        place,
+        body,
+        plot: plot.unwrap_or_default(),
+        is_limited,
+        shows_present,
+    })
 }
 
 fn judged(headroom: &Headroom) -> String {
     format!("p{} {}", (headroom.quantile * 1e6).round() / 1e4, headroom.latency.title())
 }
 
-fn chart(headroom: &Headroom) -> Chart {
+/// Names the load at the end of the analysed time.
+fn current_label(shows_present: bool) -> &'static str {
+    if shows_present { "Now" } else { "At the end" }
+}
+
+fn chart(headroom: &Headroom, shows_present: bool) -> Chart {
     let each = |pick: fn(&LoadBin) -> f64| headroom.bins.iter().map(pick);
     let mut chart = Chart::against(Unit::PerSecond, each(|bin| bin.load_per_s).collect(), Unit::Seconds);
     let line = Line::new(&judged(headroom), Colour::Indigo, each(|bin| bin.latency_s).map(Some).collect());
@@ -101,7 +83,10 @@ fn chart(headroom: &Headroom) -> Chart {
         chart.scale = Scale::Log;
     }
     chart.targets.push(Target::new(headroom.limit_s, "Limit"));
-    chart.marks.extend((headroom.current_per_s > 0.0).then(|| Mark::new(headroom.current_per_s, "Now")));
+    chart.marks.extend(
+        (headroom.current_per_s > 0.0)
+            .then(|| Mark::new(headroom.current_per_s, current_label(shows_present))),
+    );
     if let Some(fails) = headroom.fails_per_s {
         chart.spans.push(Span::new(headroom.holds_per_s.unwrap_or(0.0), fails, Tone::Warn, "Begins to fail"));
         let highest = each(|bin| bin.load_per_s).fold(fails, f64::max);

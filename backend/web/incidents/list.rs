@@ -1,22 +1,22 @@
 //! An endpoint's incidents, and acknowledging one.
 
 use askama::Template;
-use axum::extract::{Path, RawQuery, State};
+use axum::extract::{Path, State};
 use axum::response::{Html, Redirect};
 use axum::{Form, Json};
 use jiff::tz::TimeZone;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::section::{Chosen, Place, Section};
-use super::undated::undated_xids;
-use crate::app::App;
-use crate::diagnose::{Acknowledgement, Incident, IncidentJson, IncidentKind, Mute, Severity};
+use super::section::{Chosen, Section, SectionLinks};
+use crate::diagnose::{Incident, IncidentJson, IncidentKind, Severity};
 use crate::query::Params;
-use crate::signal::{Millis, TimeRange, UnixMs};
+use crate::service::Service;
+use crate::service::tables::zone_of;
+use crate::signal::{Millis, UnixMs};
 use crate::text;
 use crate::web::pages::{EndpointHeader, Shell};
-use crate::web::{Endpoint, ErrorBody, Viewer, WebError, WebResult, data, render};
+use crate::web::{Endpoint, ErrorBody, Viewer, WebResult, render};
 
 const INCIDENTS_PER_PAGE: usize = 50;
 
@@ -24,33 +24,6 @@ const INCIDENTS_PER_PAGE: usize = 50;
 pub struct IncidentList {
     /// Oldest first.
     incidents: Vec<IncidentJson>,
-}
-
-/// As the viewer may see them. Incidents are few, so a range that is not given has no bound.
-async fn find(
-    app: &App,
-    viewer: &Viewer,
-    endpoint: &Endpoint,
-    params: &Params,
-) -> WebResult<(Vec<Incident>, TimeZone)> {
-    let (query, context) = data::resolve(app, viewer, endpoint, params).await?;
-    let widest = context.limit.unwrap_or(TimeRange::new(UnixMs(i64::MIN), UnixMs(i64::MAX)));
-    let is_given =
-        |parameter: &Option<String>| parameter.as_ref().is_some_and(|text| !text.trim().is_empty());
-    let from = if is_given(&params.from) { query.range.from } else { widest.from };
-    let to = if is_given(&params.to) { query.range.to } else { widest.to };
-
-    let mut incidents = app.store.incidents(endpoint.id, TimeRange::new(from, to)).await?;
-    incidents
-        .retain(|incident| query.replica.as_ref().is_none_or(|replica| incident.replicas.contains(replica)));
-    let mask = endpoint.mask().await?;
-    for incident in &mut incidents {
-        incident.replicas.iter_mut().for_each(|replica| *replica = mask.target(replica).to_owned());
-        if let Some(acknowledged) = incident.acknowledged.as_mut().filter(|_| viewer.is_shared()) {
-            acknowledged.by = None;
-        }
-    }
-    Ok((incidents, query.zone))
 }
 
 /// The incidents that overlap a range.
@@ -71,14 +44,8 @@ async fn find(
         (status = NOT_FOUND, body = ErrorBody, description = "No such endpoint"),
     ),
 )]
-pub async fn list_incidents(
-    State(app): State<App>,
-    viewer: Viewer,
-    endpoint: Endpoint,
-    RawQuery(query): RawQuery,
-) -> WebResult<Json<IncidentList>> {
-    let (incidents, zone) =
-        find(&app, &viewer, &endpoint, &Params::from_query(&query.unwrap_or_default())).await?;
+pub async fn list_incidents(endpoint: Endpoint, params: Params) -> WebResult<Json<IncidentList>> {
+    let (zone, incidents) = (zone_of(&params)?, endpoint.find_incidents(&params).await?);
     Ok(Json(IncidentList { incidents: incidents.iter().map(|incident| incident.to_json(&zone)).collect() }))
 }
 
@@ -97,31 +64,22 @@ pub async fn list_incidents(
     ),
 )]
 pub async fn acknowledge_incident(
-    State(app): State<App>,
+    State(service): State<Service>,
     viewer: Viewer,
     endpoint: Endpoint,
     Path((_, id)): Path<(String, String)>,
 ) -> WebResult<Json<IncidentJson>> {
-    Ok(Json(acknowledge(&app, &viewer, &endpoint, &id).await?.to_json(&TimeZone::UTC)))
+    Ok(Json(service.acknowledge_incident(&endpoint, &id, viewer.user_name()).await?.to_json(&TimeZone::UTC)))
 }
 
 pub async fn acknowledge_by_form(
-    State(app): State<App>,
+    State(service): State<Service>,
     viewer: Viewer,
     endpoint: Endpoint,
     Form(chosen): Form<Chosen<String>>,
 ) -> WebResult<Redirect> {
-    let incident = acknowledge(&app, &viewer, &endpoint, &chosen.id).await?;
+    let incident = service.acknowledge_incident(&endpoint, &chosen.id, viewer.user_name()).await?;
     Ok(viewer.redirect(&format!("{}/incidents#incident-{}", endpoint.path(), incident.id)))
-}
-
-async fn acknowledge(app: &App, viewer: &Viewer, endpoint: &Endpoint, id: &str) -> WebResult<Incident> {
-    let acknowledgement = Acknowledgement { at: UnixMs::now(), by: viewer.user_name().map(str::to_owned) };
-    app.store.acknowledge_incident(endpoint.id, id, &acknowledgement).await?.ok_or_else(|| {
-        WebError::not_found(format_args!(
-            "this endpoint has no incident {id:?}; list its incidents for their ids"
-        ))
-    })
 }
 
 #[derive(Template)]
@@ -129,8 +87,8 @@ async fn acknowledge(app: &App, viewer: &Viewer, endpoint: &Endpoint, id: &str) 
 struct ListPage {
     shell: Shell,
     header: EndpointHeader,
-    place: Place,
-    /// When an open incident is known to last until.
+    place: SectionLinks,
+    /// The latest moment at which an open incident is known to be open.
     known_until: UnixMs,
     is_live: bool,
     /// No range or filter leaves any incident out.
@@ -143,18 +101,12 @@ struct ListPage {
     undated_xids: Vec<String>,
 }
 
-pub async fn page(
-    State(app): State<App>,
-    shell: Shell,
-    endpoint: Endpoint,
-    RawQuery(query): RawQuery,
-) -> WebResult<Html<String>> {
-    let params = Params::from_query(&query.unwrap_or_default());
-    let (incidents, _) = find(&app, &shell.viewer, &endpoint, &params).await?;
-    let is_whole = Params { tz: None, ..params } == Params::default() && shell.viewer.range_limit().is_none();
+pub async fn page(shell: Shell, endpoint: Endpoint, params: Params) -> WebResult<Html<String>> {
+    let incidents = endpoint.find_incidents(&params).await?;
+    let is_whole = Params { tz: None, ..params } == Params::default() && endpoint.limit().is_none();
     // Only the whole list shows whether a code has an incident.
     let undated_xids = match is_whole {
-        true => undated_xids(&app, &shell.viewer, &endpoint, &incidents).await?,
+        true => endpoint.undated_xids(&incidents).await?,
         false => Vec::new(),
     };
     let (mut open, mut past): (Vec<_>, Vec<_>) = incidents.into_iter().rev().partition(Incident::is_open);
@@ -162,13 +114,11 @@ pub async fn page(
     let older = past.get(INCIDENTS_PER_PAGE).map(|next| next.start + Millis(1));
     past.truncate(INCIDENTS_PER_PAGE);
 
-    let now = UnixMs::now();
-    let is_live = endpoint.health().await?.is_some_and(|health| !health.paused);
-    let newest = app.history.extent(endpoint.id).await?.map(|extent| extent.newest);
-    let mutes = app.store.policies_in_force::<Mute>(endpoint.id).await?;
-    let muted_until = mutes.iter().filter(|mute| mute.during.contains(now)).map(|mute| mute.during.to).max();
-    let (header, place) = Place::load(&app, &shell, &endpoint, Section::Incidents).await?;
-    let known_until = newest.filter(|_| !is_live).unwrap_or(now);
+    let context = endpoint.context().await?;
+    let (now, is_live, newest) = (context.now, context.live, context.extent.map(|extent| extent.newest));
+    let muted_until = endpoint.muted_until(now).await?;
+    let (header, place) = SectionLinks::load(&shell, &endpoint, Section::Incidents).await?;
+    let known_until = newest.or(context.limit.map(|limit| limit.to)).filter(|_| !is_live).unwrap_or(now);
     render(&ListPage {
         shell,
         header,
@@ -224,14 +174,14 @@ impl ListPage {
         incident.evidence.readable(|time| self.shell.time(time))
     }
 
-    /// Each piece of the remedy, with whether it is a flag or a command.
+    /// Splits the remedy into pieces, and says of each whether it is a flag or a command.
     fn remedy<'a>(&self, incident: &'a Incident) -> impl Iterator<Item = (&'a str, bool)> + use<'a> {
         incident.remedy.split('`').zip([false, true].into_iter().cycle())
     }
 
     fn charts(&self, incident: &Incident) -> String {
         let range = incident.surroundings(self.known_until);
-        match incident.is_open() && self.is_live && self.shell.viewer.range_limit().is_none() {
+        match incident.is_open() && self.is_live {
             true => format!("{}?from={}&to=now", self.place.base, range.from),
             false => self.place.charts(range),
         }

@@ -4,11 +4,9 @@ mod comparison;
 mod headroom;
 mod list;
 mod objectives;
-mod past;
 mod receivers;
 mod rules;
 mod section;
-mod undated;
 
 use utoipa_axum::routes;
 

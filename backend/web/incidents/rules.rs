@@ -1,6 +1,5 @@
 //! An endpoint's threshold rules, and muting it for maintenance.
 
-use anyhow::{Context, Result};
 use askama::Template;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -10,17 +9,16 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::section::{Chosen, Place, Section, add_policy, refused, remove_policy};
-use crate::app::App;
+use super::section::{Chosen, Section, SectionLinks, refused};
+use crate::config::non_blank;
 use crate::diagnose::{Mute, ThresholdRule};
 use crate::input::parse_duration;
 use crate::query::parse_time;
-use crate::signal::{Millis, UnixMs};
-use crate::store::diagnosis::Stored;
+use crate::service::Service;
+use crate::service::Stored;
+use crate::signal::UnixMs;
 use crate::web::pages::{EndpointHeader, Shell};
 use crate::web::{Endpoint, ErrorBody, JsonBody, Viewer, WebError, WebResult, render};
-
-const MAX_MUTE: Millis = Millis::days(365);
 
 #[derive(Default, Deserialize)]
 pub struct RuleForm {
@@ -49,23 +47,12 @@ pub struct MuteBody {
 }
 
 impl NewMute {
-    fn mute(&self, zone: &TimeZone, now: UnixMs) -> Result<Mute> {
-        let from = if self.from.trim().is_empty() { now } else { parse_time(&self.from, zone, now)? };
-        let length = Some(parse_duration(&self.length)?).filter(|length| *length <= MAX_MUTE);
-        let until = from + length.context("a mute lasts a year at most; choose a shorter one")?;
-        anyhow::ensure!(until > now, "that mute is already over; choose a later start");
-        Mute::new(from, until, &self.reason)
+    async fn add(&self, service: &Service, endpoint: &Endpoint, zone: &TimeZone) -> WebResult<Stored<Mute>> {
+        let from = non_blank(&self.from).map(|from| parse_time(from, zone, UnixMs::now())).transpose();
+        let from = from.map_err(WebError::in_field("From"))?;
+        let length = parse_duration(&self.length).map_err(WebError::in_field("For"))?;
+        Ok(service.add_mute(endpoint, from, length, &self.reason).await?)
     }
-}
-
-/// Mutes that are over are of no more use, and would count towards the limit.
-async fn store_mute(app: &App, endpoint: &Endpoint, mute: &Mute, now: UnixMs) -> WebResult<i64> {
-    for stored in app.store.policies::<Mute>(endpoint.id).await? {
-        if stored.policy.during.to < now - Millis::HOUR {
-            app.store.remove_policy::<Mute>(endpoint.id, stored.id).await?;
-        }
-    }
-    add_policy(app, endpoint, mute).await
 }
 
 /// Sends no new alerts for the endpoint for a while. Incidents are still found.
@@ -82,13 +69,11 @@ async fn store_mute(app: &App, endpoint: &Endpoint, mute: &Mute, now: UnixMs) ->
     ),
 )]
 pub async fn add_mute(
-    State(app): State<App>,
+    State(service): State<Service>,
     endpoint: Endpoint,
     JsonBody(new): JsonBody<NewMute>,
 ) -> WebResult<(StatusCode, Json<MuteBody>)> {
-    let now = UnixMs::now();
-    let mute = new.mute(&TimeZone::UTC, now).map_err(WebError::bad_request)?;
-    let id = store_mute(&app, &endpoint, &mute, now).await?;
+    let Stored { id, policy: mute, .. } = new.add(&service, &endpoint, &TimeZone::UTC).await?;
     let (from, until) = (mute.during.from.to_string(), mute.during.to.to_string());
     Ok((StatusCode::CREATED, Json(MuteBody { id, from, until, reason: mute.reason })))
 }
@@ -108,11 +93,12 @@ pub async fn add_mute(
     ),
 )]
 pub async fn remove_mute(
-    State(app): State<App>,
+    State(service): State<Service>,
     endpoint: Endpoint,
     Path((_, id)): Path<(String, i64)>,
 ) -> WebResult<StatusCode> {
-    remove_policy::<Mute>(&app, &endpoint, id).await
+    service.remove_policy::<Mute>(&endpoint, id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Template)]
@@ -120,7 +106,7 @@ pub async fn remove_mute(
 struct RulesPage {
     shell: Shell,
     header: EndpointHeader,
-    place: Place,
+    place: SectionLinks,
     now: UnixMs,
     receivers: u64,
     rules: Vec<Stored<ThresholdRule>>,
@@ -131,18 +117,17 @@ struct RulesPage {
 }
 
 impl RulesPage {
-    async fn load(app: &App, shell: Shell, endpoint: &Endpoint) -> WebResult<Self> {
+    async fn load(service: &Service, shell: Shell, endpoint: &Endpoint) -> WebResult<Self> {
         let now = UnixMs::now();
-        let mut mutes = app.store.policies::<Mute>(endpoint.id).await?;
-        mutes.retain(|stored| stored.policy.during.to > now);
-        let (header, place) = Place::load(app, &shell, endpoint, Section::Alerts).await?;
+        let mutes = service.mutes(endpoint, now).await?;
+        let (header, place) = SectionLinks::load(&shell, endpoint, Section::Alerts).await?;
         Ok(Self {
             shell,
             header,
             place,
             now,
-            receivers: app.store.receivers().await?.len() as u64,
-            rules: app.store.policies(endpoint.id).await?,
+            receivers: service.receivers().await?.len() as u64,
+            rules: service.rules(endpoint).await?,
             mutes,
             rule_form: RuleForm::default(),
             mute_form: NewMute { length: "1h".to_owned(), from: String::new(), reason: String::new() },
@@ -151,63 +136,63 @@ impl RulesPage {
     }
 }
 
-pub async fn page(State(app): State<App>, shell: Shell, endpoint: Endpoint) -> WebResult<Html<String>> {
-    render(&RulesPage::load(&app, shell, &endpoint).await?)
+pub async fn page(
+    State(service): State<Service>,
+    shell: Shell,
+    endpoint: Endpoint,
+) -> WebResult<Html<String>> {
+    render(&RulesPage::load(&service, shell, &endpoint).await?)
 }
 
 pub async fn add_rule_by_form(
-    State(app): State<App>,
+    State(service): State<Service>,
     shell: Shell,
     endpoint: Endpoint,
     Form(rule_form): Form<RuleForm>,
 ) -> WebResult<Response> {
     match rule_form.when.parse::<ThresholdRule>() {
         Ok(rule) => {
-            add_policy(&app, &endpoint, &rule).await?;
+            service.add_policy(&endpoint, &rule).await?;
             Ok(Section::Alerts.redirect(&shell.viewer, &endpoint).into_response())
         }
         Err(error) => {
-            let page = RulesPage::load(&app, shell, &endpoint).await?;
+            let page = RulesPage::load(&service, shell, &endpoint).await?;
             refused(&RulesPage { rule_form, problem: Some(format!("{error:#}")), ..page })
         }
     }
 }
 
 pub async fn add_mute_by_form(
-    State(app): State<App>,
+    State(service): State<Service>,
     shell: Shell,
     endpoint: Endpoint,
     Form(mute_form): Form<NewMute>,
 ) -> WebResult<Response> {
-    let now = UnixMs::now();
-    match mute_form.mute(&shell.zone, now) {
-        Ok(mute) => {
-            store_mute(&app, &endpoint, &mute, now).await?;
-            Ok(Section::Alerts.redirect(&shell.viewer, &endpoint).into_response())
-        }
+    match mute_form.add(&service, &endpoint, &shell.zone).await {
+        Ok(_) => Ok(Section::Alerts.redirect(&shell.viewer, &endpoint).into_response()),
         Err(error) => {
-            let page = RulesPage::load(&app, shell, &endpoint).await?;
-            refused(&RulesPage { mute_form, problem: Some(format!("{error:#}")), ..page })
+            let page = RulesPage::load(&service, shell, &endpoint).await?;
+            refused(&RulesPage { mute_form, problem: Some(error.message), ..page })
         }
     }
 }
 
 pub async fn remove_rule_by_form(
-    State(app): State<App>,
+    State(service): State<Service>,
     viewer: Viewer,
     endpoint: Endpoint,
     Form(chosen): Form<Chosen<i64>>,
 ) -> WebResult<Redirect> {
-    remove_policy::<ThresholdRule>(&app, &endpoint, chosen.id).await?;
+    service.remove_policy::<ThresholdRule>(&endpoint, chosen.id).await?;
     Ok(Section::Alerts.redirect(&viewer, &endpoint))
 }
 
 pub async fn remove_mute_by_form(
-    State(app): State<App>,
+    State(service): State<Service>,
     viewer: Viewer,
     endpoint: Endpoint,
     Form(chosen): Form<Chosen<i64>>,
 ) -> WebResult<Redirect> {
-    remove_policy::<Mute>(&app, &endpoint, chosen.id).await?;
+    service.remove_policy::<Mute>(&endpoint, chosen.id).await?;
     Ok(Section::Alerts.redirect(&viewer, &endpoint))
 }

@@ -5,11 +5,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
-use crate::app::App;
 use crate::signal::TimeRange;
-use crate::store::diagnosis::Policy;
 use crate::web::pages::{EndpointHeader, Link, Shell, Tab};
-use crate::web::{Endpoint, Viewer, WebError, WebResult, render};
+use crate::web::{Endpoint, Viewer, WebResult, render};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Section {
@@ -39,16 +37,15 @@ impl Section {
     }
 }
 
-/// What `incidents/section.html` needs besides the shell and the header.
-pub struct Place {
+/// The links between the sections, which `incidents/section.html` shows.
+pub struct SectionLinks {
     /// The Activity view's address, which every other one here begins with.
     pub base: String,
     pub sections: Vec<Link>,
 }
 
-impl Place {
+impl SectionLinks {
     pub async fn load(
-        app: &App,
         shell: &Shell,
         endpoint: &Endpoint,
         current: Section,
@@ -61,7 +58,7 @@ impl Place {
             let (label, path) = section.label_and_path();
             Link::new(label, format!("{base}{path}"), section == current)
         };
-        let header = EndpointHeader::load(app, &shell.viewer, endpoint, Tab::Incidents).await?;
+        let header = EndpointHeader::load(&shell.viewer, endpoint, Tab::Incidents).await?;
         Ok((header, Self { sections: shown.map(link).collect(), base }))
     }
 
@@ -76,30 +73,7 @@ pub struct Chosen<T> {
     pub id: T,
 }
 
-/// A form's page again, with what was typed and what is wrong with it.
+/// Shows a form's page again, with what was typed and what is wrong with it.
 pub fn refused(page: &impl Template) -> WebResult<Response> {
     Ok((StatusCode::BAD_REQUEST, render(page)?).into_response())
-}
-
-/// An endpoint can have this many objectives, rules and mutes each, which bounds the work of a minute.
-const MAX_POLICIES: usize = 100;
-
-pub async fn add_policy<T: Policy>(app: &App, endpoint: &Endpoint, policy: &T) -> WebResult<i64> {
-    if app.store.policies::<T>(endpoint.id).await?.len() >= MAX_POLICIES {
-        return Err(WebError::bad_request(format_args!(
-            "an endpoint has at most {MAX_POLICIES} {}s; remove one first",
-            T::KIND
-        )));
-    }
-    Ok(app.store.add_policy(endpoint.id, policy).await?)
-}
-
-pub async fn remove_policy<T: Policy>(app: &App, endpoint: &Endpoint, id: i64) -> WebResult<StatusCode> {
-    match app.store.remove_policy::<T>(endpoint.id, id).await? {
-        true => Ok(StatusCode::NO_CONTENT),
-        false => Err(WebError::not_found(format_args!(
-            "this endpoint has no {} {id} to remove; one from the config file is removed there",
-            T::KIND
-        ))),
-    }
 }

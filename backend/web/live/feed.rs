@@ -91,7 +91,7 @@ impl Running {
                     None => std::future::pending().await,
                 }
             };
-            if let Ok(Err(_endpoint_is_gone)) = timeout(topic.heartbeat(), changed).await {
+            if let Ok(Err(_endpoint_is_gone)) = timeout(topic.refresh_interval(), changed).await {
                 return;
             }
         }

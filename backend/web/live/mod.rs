@@ -7,7 +7,7 @@ mod topic;
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::extract::{RawQuery, State};
+use axum::extract::RawQuery;
 use axum::handler::Handler;
 use axum::response::Response;
 use utoipa_axum::router::UtoipaMethodRouterExt;
@@ -16,8 +16,7 @@ use utoipa_axum::routes;
 use self::feed::Feeds;
 use self::topic::{Kind, Topic};
 use super::pages::{Screen, Shell, View};
-use super::{Access, Endpoint, ErrorBody, LiveUpgrade, Routes, WebError, WebResult, data};
-use crate::app::App;
+use super::{Access, Endpoint, ErrorBody, LiveUpgrade, Routes, WebError, WebResult};
 use crate::query::Params;
 
 pub fn routes() -> Routes {
@@ -42,7 +41,6 @@ pub fn routes() -> Routes {
     ),
 )]
 async fn follow_endpoint(
-    State(app): State<App>,
     Extension(feeds): Extension<Arc<Feeds>>,
     shell: Shell,
     endpoint: Endpoint,
@@ -52,25 +50,24 @@ async fn follow_endpoint(
     let query = query.unwrap_or_default();
     let params = Params::from_query(&query);
     // Once the socket is open, there is no way to refuse a bad parameter.
-    data::resolve(&app, &shell.viewer, &endpoint, &params).await?;
+    endpoint.resolve(&params).await?;
     let page =
         url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "page").map(|(_, page)| page);
     let kind = match page.as_deref() {
-        Some("activity") => Kind::Page(Screen::Activity(endpoint), View::parse(Some(&query))),
-        Some("replicas") => Kind::Page(Screen::Replicas(endpoint), View::parse(Some(&query))),
+        Some("activity") => Kind::Page(Screen::Activity(endpoint), View::parse(&query)?),
+        Some("replicas") => Kind::Page(Screen::Replicas(endpoint), View::parse(&query)?),
         None => Kind::Summary(endpoint, params),
         Some(_) => return Err(WebError::bad_request("page is for inferscope's own pages; leave it out")),
     };
-    Ok(upgrade.run(move |socket| feeds.serve(Topic { app, shell, kind }, socket)))
+    Ok(upgrade.run(move |socket| feeds.serve(Topic { shell, kind }, socket)))
 }
 
 async fn follow_list(
-    State(app): State<App>,
     Extension(feeds): Extension<Arc<Feeds>>,
     shell: Shell,
-    RawQuery(query): RawQuery,
+    view: View,
     upgrade: LiveUpgrade,
 ) -> Response {
-    let kind = Kind::Page(Screen::Endpoints, View::parse(query.as_deref()));
-    upgrade.run(move |socket| feeds.serve(Topic { app, shell, kind }, socket))
+    let kind = Kind::Page(Screen::Endpoints, view);
+    upgrade.run(move |socket| feeds.serve(Topic { shell, kind }, socket))
 }

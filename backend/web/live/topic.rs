@@ -5,19 +5,17 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::app::App;
-use crate::query::{self, DEFAULT_STEPS, Params};
+use crate::query::Params;
 use crate::signal::{EndpointId, UnixMs};
-use crate::web::pages::{Screen, Shell, Subject, Tab, View};
-use crate::web::{Endpoint, Mask, WebResult, data};
+use crate::web::pages::{Screen, Shell, Tab, View};
+use crate::web::{Endpoint, WebResult};
 
 /// Statuses, incidents, notes and the age of the data change without a scrape.
-const ENDPOINT_HEARTBEAT: Duration = Duration::from_secs(5);
+const ENDPOINT_REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 /// The list of all endpoints follows the clock, since some endpoint has new data at every moment.
-const LIST_HEARTBEAT: Duration = Duration::from_secs(1);
+const LIST_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Topic {
-    pub app: App,
     /// The first viewer's. Everyone who shares the topic's key would be shown the same.
     pub shell: Shell,
     pub kind: Kind,
@@ -63,18 +61,18 @@ impl Topic {
     }
 
     pub fn changes(&self) -> Option<watch::Receiver<()>> {
-        self.endpoint().map(|endpoint| self.app.history.changes(endpoint.id))
+        self.endpoint().map(|endpoint| endpoint.changes())
     }
 
     /// The longest that it goes without being rendered again.
-    pub fn heartbeat(&self) -> Duration {
-        if self.endpoint().is_some() { ENDPOINT_HEARTBEAT } else { LIST_HEARTBEAT }
+    pub fn refresh_interval(&self) -> Duration {
+        if self.endpoint().is_some() { ENDPOINT_REFRESH_INTERVAL } else { LIST_REFRESH_INTERVAL }
     }
 
     pub async fn render(&self) -> WebResult<Rendering> {
         match &self.kind {
             Kind::Page(screen, view) => {
-                let content = screen.render(&self.app, &self.shell, view).await?;
+                let content = screen.render(&self.shell, view).await?;
                 Ok(Rendering::Page { html: content.html, newest: content.newest })
             }
             Kind::Summary(endpoint, params) => self.summary(endpoint, params).await.map(Rendering::Summary),
@@ -82,17 +80,13 @@ impl Topic {
     }
 
     async fn summary(&self, endpoint: &Endpoint, params: &Params) -> WebResult<Value> {
-        let (app, viewer) = (&self.app, &self.shell.viewer);
-        let (query, context) = data::resolve(app, viewer, endpoint, params).await?;
-        let status = Subject::load(app, viewer, endpoint, context.now).await?.status();
-        let query = query.in_round_steps(DEFAULT_STEPS, &context);
-        let mut summary = query::summary(&*app.history, endpoint.id, query, &context).await?;
-        hide_addresses(&mut summary, &endpoint.mask().await?);
+        let (summary, context) = (endpoint.summary(params).await?, endpoint.context().await?);
+        let status = endpoint.snapshot(context.now).await?.status();
         Ok(json!({
             "endpoint": endpoint.name,
             "status": status.state,
             "reason": status.reason,
-            "newest_ms": context.extent.filter(|_| context.limit.is_none()).map(|extent| extent.newest),
+            "newest_ms": context.extent.filter(|_| endpoint.may_see(context.now)).map(|extent| extent.newest),
             "summary": summary,
         }))
     }
@@ -102,15 +96,5 @@ impl Topic {
             Kind::Page(screen, _) => screen.endpoint().map(|(endpoint, _)| endpoint),
             Kind::Summary(endpoint, _) => Some(endpoint),
         }
-    }
-}
-
-/// A summary holds text only in its keys of a split and in its warnings.
-fn hide_addresses(summary: &mut Value, mask: &Mask) {
-    match summary {
-        Value::String(text) => *text = mask.text(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| hide_addresses(item, mask)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| hide_addresses(field, mask)),
-        _ => {}
     }
 }

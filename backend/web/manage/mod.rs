@@ -1,14 +1,9 @@
 //! Adding, changing and removing endpoints, in the pages and through the API.
 
 mod api;
-mod definition;
-mod registry;
 mod settings_page;
 mod target_form;
 mod target_page;
-mod trial;
-
-pub use registry::start_managed_endpoints;
 
 use super::{Access, Routes};
 

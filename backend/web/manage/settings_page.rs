@@ -6,19 +6,16 @@ use axum::extract::State;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
-use super::definition::Definition;
-use super::registry::{History, Registry, definition_of, is_configured};
-use super::target_page::Which;
-use crate::app::App;
-use crate::collect::TargetHealth;
-use crate::config::EndpointName;
+use crate::config::{EndpointDefinition, EndpointName};
 use crate::dialect;
-use crate::signal::UnixMs;
-use crate::store::access::ShareLink;
+use crate::service::Service;
+use crate::service::TargetHealth;
+use crate::service::endpoints::{HistoryChoice, position_of};
+use crate::service::share_links::ShareLink;
 use crate::web::pages::{EndpointHeader, Shell, Tab};
 use crate::web::{Endpoint, Viewer, WebError, WebResult, endpoint_path, render};
 
-/// Beyond this, the Replicas tab is the place to look.
+/// The page lists this many targets. The Replicas tab has all of them.
 const MAX_TARGET_ROWS: usize = 500;
 
 #[derive(Template)]
@@ -28,8 +25,8 @@ struct SettingsPage {
     header: EndpointHeader,
     endpoint: Endpoint,
     is_configured: bool,
-    /// `None` if it is configured elsewhere, or only has history.
-    definition: Option<Definition>,
+    /// This is `None` if the endpoint is configured elsewhere, or only has history.
+    definition: Option<EndpointDefinition>,
     targets: Vec<TargetHealth>,
     targets_not_shown: usize,
     links: Vec<ShareLink>,
@@ -37,17 +34,17 @@ struct SettingsPage {
 }
 
 impl SettingsPage {
-    async fn load(app: &App, shell: Shell, endpoint: Endpoint) -> WebResult<Self> {
-        let is_configured = is_configured(app, &endpoint.name);
-        let mut targets = endpoint.health().await?.map(|health| health.targets).unwrap_or_default();
+    async fn load(service: &Service, shell: Shell, endpoint: Endpoint) -> WebResult<Self> {
+        let is_configured = service.is_configured(&endpoint.name);
+        let mut targets = endpoint.health().map(|health| health.targets).unwrap_or_default();
         let targets_not_shown = targets.len().saturating_sub(MAX_TARGET_ROWS);
         targets.truncate(MAX_TARGET_ROWS);
-        let mut links = app.store.share_links(UnixMs::now()).await?;
+        let mut links = service.share_links().await?;
         links.retain(|link| link.endpoint == endpoint.id);
         Ok(Self {
-            header: EndpointHeader::load(app, &shell.viewer, &endpoint, Tab::Settings).await?,
+            header: EndpointHeader::load(&shell.viewer, &endpoint, Tab::Settings).await?,
             // A damaged definition must not hide the page on which the endpoint is removed.
-            definition: definition_of(app, endpoint.id).await.unwrap_or_default().filter(|_| !is_configured),
+            definition: service.definition(&endpoint.name).await.unwrap_or_default(),
             shell,
             endpoint,
             is_configured,
@@ -67,8 +64,12 @@ impl SettingsPage {
     }
 }
 
-pub async fn show(State(app): State<App>, shell: Shell, endpoint: Endpoint) -> WebResult<Html<String>> {
-    render(&SettingsPage::load(&app, shell, endpoint).await?)
+pub async fn show(
+    State(service): State<Service>,
+    shell: Shell,
+    endpoint: Endpoint,
+) -> WebResult<Html<String>> {
+    render(&SettingsPage::load(&service, shell, endpoint).await?)
 }
 
 #[derive(Deserialize)]
@@ -77,16 +78,14 @@ pub struct Renaming {
 }
 
 pub async fn rename(
-    State(app): State<App>,
+    State(service): State<Service>,
     shell: Shell,
     endpoint: Endpoint,
     Form(form): Form<Renaming>,
 ) -> WebResult<Response> {
     let renaming = async {
         let name: EndpointName = form.name.parse().map_err(WebError::bad_request)?;
-        if name.as_str() != endpoint.name {
-            Registry::lock(&shell.viewer).await.rename(endpoint.id, &endpoint.name, &name).await?;
-        }
+        service.rename_endpoint(&endpoint, &name).await?;
         Ok::<_, WebError>(name)
     };
     match renaming.await {
@@ -94,7 +93,7 @@ pub async fn rename(
         Err(error) => {
             let page = SettingsPage {
                 problem: Some(error.message),
-                ..SettingsPage::load(&app, shell, endpoint).await?
+                ..SettingsPage::load(&service, shell, endpoint).await?
             };
             Ok((error.status, render(&page)?).into_response())
         }
@@ -104,21 +103,22 @@ pub async fn rename(
 #[derive(Deserialize)]
 pub struct Pausing {
     paused: bool,
-    /// Without it, the whole endpoint.
+    /// The target to pause or resume. Without it, the form applies to the whole endpoint.
     target: Option<String>,
 }
 
 pub async fn pause(viewer: Viewer, endpoint: Endpoint, Form(form): Form<Pausing>) -> WebResult<Redirect> {
-    let set = |definition: &mut Definition| {
-        if form.target.is_some() {
-            let position = Which { target: form.target }.position_in(definition)?;
-            definition.targets[position].paused = form.paused;
-        } else {
-            definition.paused = form.paused;
+    let set = |definition: &mut EndpointDefinition| {
+        match &form.target {
+            Some(name) => {
+                let position = position_of(definition, name)?;
+                definition.targets_mut()[position].paused = form.paused;
+            }
+            None => definition.paused = Some(form.paused),
         }
         Ok(())
     };
-    Registry::lock(&viewer).await.edit(&endpoint, set).await?;
+    viewer.site().service.edit_endpoint(&endpoint, set).await?;
     Ok(back_to_settings(&viewer, &endpoint.name))
 }
 
@@ -133,21 +133,21 @@ pub async fn choose_this_host(
     endpoint: Endpoint,
     Form(form): Form<ThisHost>,
 ) -> WebResult<Redirect> {
-    let set = |definition: &mut Definition| {
+    let set = |definition: &mut EndpointDefinition| {
         definition.this_host = form.this_host.parse().ok();
         Ok(())
     };
-    Registry::lock(&viewer).await.edit(&endpoint, set).await?;
+    viewer.site().service.edit_endpoint(&endpoint, set).await?;
     Ok(back_to_settings(&viewer, &endpoint.name))
 }
 
 #[derive(Deserialize)]
 pub struct Removal {
-    history: History,
+    history: HistoryChoice,
 }
 
 pub async fn remove(viewer: Viewer, endpoint: Endpoint, Form(form): Form<Removal>) -> WebResult<Redirect> {
-    Registry::lock(&viewer).await.remove(&endpoint, form.history).await?;
+    viewer.site().service.remove_endpoint(&endpoint, form.history).await?;
     Ok(viewer.redirect("/"))
 }
 

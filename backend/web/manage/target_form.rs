@@ -1,17 +1,20 @@
 //! The form in which a target is added or changed. No I/O.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::definition::Target;
-use crate::input::{Credential, TypedDuration, parse_duration};
+use crate::config::{TargetDefinition, WrittenIn, non_blank, parse_header_lines};
+use crate::input::{Credential, SecretSource, TargetUrl, TypedDuration, parse_duration, parse_interval};
+use crate::signal::Millis;
+
+/// A refused form does not show the value of a query parameter whose name holds one of these.
+const SECRET_PARAMETER_WORDS: [&str; 8] =
+    ["key", "token", "secret", "pass", "pwd", "auth", "sig", "credential"];
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CredentialKind {
-    /// The one that is stored.
+    /// Keep the credential that is stored.
     Keep,
     #[default]
     None,
@@ -23,7 +26,7 @@ pub enum CredentialKind {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct TargetForm {
-    /// Only in the form that adds an endpoint.
+    /// Only the form that adds an endpoint has this field.
     pub endpoint_name: String,
     pub url: String,
     pub name: String,
@@ -43,9 +46,9 @@ pub struct TargetForm {
 }
 
 impl TargetForm {
-    /// All but the secrets.
-    pub fn showing(target: &Target) -> Result<Self> {
-        let spec = target.spec()?;
+    /// Fills the form with everything about a stored target except its secrets.
+    pub fn showing(target: &TargetDefinition) -> Result<Self> {
+        let spec = target.spec(WrittenIn::Managed)?;
         let typed =
             |duration: Option<TypedDuration>| duration.map(|typed| typed.0.to_string()).unwrap_or_default();
         Ok(Self {
@@ -59,82 +62,94 @@ impl TargetForm {
         })
     }
 
-    /// The target as filled in, with what the form does not show taken from the one being changed.
-    pub fn target(&self, earlier: Option<&Target>) -> Result<Target> {
-        let text = |typed: &str| Some(typed.trim().to_owned()).filter(|text| !text.is_empty());
-        let duration =
-            |typed: &str| text(typed).map(|text| parse_duration(&text).map(TypedDuration)).transpose();
-        let mut target = Target {
-            url: self.url.clone(),
-            name: text(&self.name),
-            interval: duration(&self.interval)?,
-            timeout: duration(&self.timeout)?,
-            headers: self.headers()?,
-            ca_pem: text(&self.ca_pem),
-            ..self.credential()?
+    /// Returns the target as it was filled in. The keys that the form does not show are taken from
+    /// `earlier`, the target being changed. An error names the field that is wrong.
+    pub fn target(&self, earlier: Option<&TargetDefinition>) -> Result<TargetDefinition> {
+        let text = |typed: &str| non_blank(typed).map(str::to_owned);
+        let duration = |typed: &str, parse: fn(&str) -> Result<Millis>| {
+            non_blank(typed).map(|text| parse(text).map(TypedDuration)).transpose()
         };
-        let Some(earlier) = earlier else { return target.tidied() };
-        // The form shows a URL without its query, which may hold a secret.
-        if earlier.parsed_url()?.to_string() == self.url.trim() {
-            target.url.clone_from(&earlier.url);
+        let TargetDefinition { token, user, password, client_id, client_secret, .. } =
+            self.credential().context("Credential")?;
+        let headers = parse_header_lines(self.headers.lines()).context("Headers")?;
+        // The form shows a stored URL without its query, which may hold a secret.
+        let is_same_url = |earlier: &&TargetDefinition| {
+            earlier.parsed_url().is_ok_and(|url| url.to_string() == self.url.trim())
+        };
+        self.url.parse::<TargetUrl>().context("URL")?;
+        let mut target = TargetDefinition {
+            url: earlier.filter(is_same_url).map_or(&self.url, |earlier| &earlier.url).clone(),
+            name: text(&self.name),
+            interval: duration(&self.interval, parse_interval).context("Scrape every")?,
+            timeout: duration(&self.timeout, parse_duration).context("Give up after")?,
+            headers: (self.remove_headers || !headers.is_empty()).then_some(headers),
+            ca_pem: text(&self.ca_pem),
+            token,
+            user,
+            password,
+            client_id,
+            client_secret,
+            ..earlier.cloned().unwrap_or_default()
         }
-        let mut target =
-            Target { paused: earlier.paused, select: earlier.select.clone(), ..target.tidied()? };
-        ensure!(
-            self.credential != CredentialKind::Keep || target.has_origin_of(earlier),
-            "the stored credential is never sent to another host or port; enter it again, or choose None"
-        );
-        target.keep_secrets_of(earlier);
+        .normalized()?;
+        if let Some(earlier) = earlier {
+            ensure!(
+                self.credential != CredentialKind::Keep || target.has_origin_of(earlier),
+                "the stored credential is never sent to another host or port; enter it again, or choose None"
+            );
+            target.keep_secrets_of(earlier);
+        }
         Ok(target)
     }
 
-    /// Readies the form to be shown again, and says whether that lost a secret.
+    /// Takes the secrets out of the URL, so that the form can be shown again. Returns whether any field
+    /// held a secret, which must then be typed again.
     pub fn forget_secrets(&mut self) -> bool {
-        let url = Target { url: self.url.clone(), ..Target::default() }.parsed_url();
-        let in_url = self.url.contains(['@', '?']);
-        if in_url {
-            self.url = url.map(|url| url.to_string()).unwrap_or_default();
-        }
-        in_url
-            || [&self.token, &self.password, &self.client_secret, &self.headers]
-                .iter()
-                .any(|text| !text.is_empty())
+        let shown = without_secrets(&self.url);
+        let url_had_secret = shown != self.url;
+        self.url = shown;
+        let secrets = [&self.token, &self.password, &self.client_secret, &self.headers];
+        url_had_secret || secrets.iter().any(|text| !text.is_empty())
     }
 
-    fn credential(&self) -> Result<Target> {
-        let required = |typed: &String, what: &str| {
-            Some(typed.clone())
-                .filter(|text| !text.is_empty())
-                .map(Some)
-                .with_context(|| format!("enter the {what}"))
+    fn credential(&self) -> Result<TargetDefinition> {
+        let required = |typed: &str, what: &str| {
+            ensure!(!typed.is_empty(), "enter the {what}");
+            Ok(Some(SecretSource::from(typed)))
         };
-        let blank = Target::default();
+        let blank = TargetDefinition::default();
         Ok(match self.credential {
             CredentialKind::Keep => blank,
-            CredentialKind::None => Target { token: Some(String::new()), ..blank },
-            CredentialKind::Token => Target { token: required(&self.token, "token")?, ..blank },
-            CredentialKind::Basic => Target {
+            CredentialKind::None => TargetDefinition { token: Some("".into()), ..blank },
+            CredentialKind::Token => TargetDefinition { token: required(&self.token, "token")?, ..blank },
+            CredentialKind::Basic => TargetDefinition {
                 user: Some(self.user.clone()),
                 password: required(&self.password, "password")?,
                 ..blank
             },
-            CredentialKind::OAuth => Target {
+            CredentialKind::OAuth => TargetDefinition {
                 client_id: required(&self.client_id, "client ID")?,
                 client_secret: required(&self.client_secret, "client secret")?,
                 ..blank
             },
         })
     }
+}
 
-    fn headers(&self) -> Result<Option<BTreeMap<String, String>>> {
-        let mut headers = BTreeMap::new();
-        for line in self.headers.lines().filter(|line| !line.trim().is_empty()) {
-            let (name, value) =
-                line.split_once(':').context("write each header on its own line, as Name: value")?;
-            headers.insert(name.to_owned(), value.to_owned());
-        }
-        Ok((self.remove_headers || !headers.is_empty()).then_some(headers))
+/// Removes the login from a URL as it was typed, and blanks the query parameters that look like secrets.
+/// It works on the text, because the URL may be the very thing that could not be parsed.
+fn without_secrets(typed: &str) -> String {
+    let (address, query) =
+        typed.split_once('?').map_or((typed, None), |(address, query)| (address, Some(query)));
+    let after_scheme = address.find("://").map_or(0, |start| start + 3);
+    let after_login = address.rfind('@').map_or(0, |at| at + 1).max(after_scheme);
+    let mut shown = format!("{}{}", &address[..after_scheme], &address[after_login..]);
+    for (index, parameter) in query.into_iter().flat_map(|query| query.split('&')).enumerate() {
+        let name = parameter.split_inclusive('=').next().unwrap_or_default();
+        let is_secret = SECRET_PARAMETER_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+        shown.extend([if index == 0 { "?" } else { "&" }, if is_secret { name } else { parameter }]);
     }
+    shown
 }
 
 /// What a page may say about a target's secrets.
@@ -146,8 +161,8 @@ pub struct StoredSecrets {
 }
 
 impl StoredSecrets {
-    pub fn of(target: &Target) -> Result<Self> {
-        let spec = target.spec()?;
+    pub fn of(target: &TargetDefinition) -> Result<Self> {
+        let spec = target.spec(WrittenIn::Managed)?;
         let credential = spec.options.credential.map(|credential| match credential {
             Credential::Bearer(_) | Credential::BearerFile(_) => "token",
             Credential::Basic { .. } => "password",

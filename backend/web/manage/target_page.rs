@@ -3,16 +3,14 @@
 use askama::Template;
 use axum::Form;
 use axum::extract::{Query, State};
-use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
-use super::definition::{Definition, Target};
-use super::registry::{Registry, definition_of, name_taken, require_changeable};
 use super::target_form::{CredentialKind, StoredSecrets, TargetForm};
-use super::trial::{Trial, require_allowed_address};
-use crate::app::App;
-use crate::config::EndpointName;
+use crate::config::{EndpointDefinition, EndpointName, TargetDefinition, WrittenIn};
+use crate::service::Service;
+use crate::service::endpoints::position_of;
+use crate::service::trial::Trial;
 use crate::web::pages::Shell;
 use crate::web::{Endpoint, WebError, WebResult, endpoint_path, render};
 
@@ -40,34 +38,25 @@ struct TrialPage {
 
 /// Names a target as the pages do. Without it, the form is for a new one.
 #[derive(Deserialize)]
-pub struct Which {
+pub struct TargetChoice {
     pub target: Option<String>,
 }
 
-impl Which {
-    pub fn position_in(&self, definition: &Definition) -> WebResult<usize> {
-        let name = self.target.as_deref().unwrap_or_default();
-        definition.position(name).ok_or_else(|| {
-            WebError::not_found(format_args!(
-                "this endpoint has no target called {name:?}; reload its settings"
-            ))
-        })
+impl TargetChoice {
+    fn name(&self) -> &str {
+        self.target.as_deref().unwrap_or_default()
     }
 
-    async fn find(&self, app: &App, endpoint: &Endpoint) -> WebResult<Target> {
-        require_changeable(app, &endpoint.name)?;
-        let mut definition = definition_of(app, endpoint.id).await?.unwrap_or_default();
-        Ok(definition.targets.swap_remove(self.position_in(&definition)?))
-    }
-
-    async fn find_if_named(&self, app: &App, endpoint: &Endpoint) -> WebResult<Option<Target>> {
-        require_changeable(app, &endpoint.name)?;
-        Ok(if self.target.is_some() { Some(self.find(app, endpoint).await?) } else { None })
+    /// Returns `None` if no target is named, and an error if the named one does not exist.
+    async fn find(&self, service: &Service, endpoint: &Endpoint) -> WebResult<Option<TargetDefinition>> {
+        let definition = service.definition(&endpoint.name).await?.unwrap_or_default();
+        let position = self.target.as_ref().map(|name| position_of(&definition, name)).transpose()?;
+        Ok(position.map(|position| definition.targets()[position].clone()))
     }
 }
 
 impl TargetPage {
-    fn new(shell: Shell, endpoint: Option<Endpoint>, earlier: Option<&Target>) -> WebResult<Self> {
+    fn new(shell: Shell, endpoint: Option<Endpoint>, earlier: Option<&TargetDefinition>) -> WebResult<Self> {
         Ok(Self {
             shell,
             endpoint,
@@ -79,7 +68,7 @@ impl TargetPage {
         })
     }
 
-    /// The form again, as it was filled in, under what is wrong.
+    /// Shows the form again as it was filled in, with the error above it.
     fn refusing(self, mut form: TargetForm, error: WebError) -> WebResult<Response> {
         let lost_secrets = form.forget_secrets();
         Ok((error.status, render(&Self { form, problem: Some(error.message), lost_secrets, ..self })?)
@@ -94,7 +83,7 @@ impl TargetPage {
         }
     }
 
-    fn way_back(&self) -> String {
+    fn cancel_href(&self) -> String {
         let settings = self.endpoint.as_ref().map(|endpoint| format!("{}/settings", endpoint.path()));
         self.shell.link(settings.as_deref().unwrap_or("/"))
     }
@@ -112,15 +101,13 @@ impl TrialPage {
     }
 }
 
-async fn try_form(form: &TargetForm, earlier: Option<&Target>) -> WebResult<(Target, Trial)> {
+async fn try_form(
+    form: &TargetForm,
+    earlier: Option<&TargetDefinition>,
+) -> WebResult<(TargetDefinition, Trial)> {
     let target = form.target(earlier).map_err(WebError::bad_request)?;
-    let spec = target.spec().map_err(WebError::bad_request)?;
-    require_allowed_address(&spec).await?;
-    let trial = Trial::run(&spec).await;
-    match &trial.error {
-        Some(error) if !form.even_if_down => Err(WebError::new(StatusCode::UNPROCESSABLE_ENTITY, error)),
-        _ => Ok((target, trial)),
-    }
+    let spec = target.spec(WrittenIn::Managed).map_err(WebError::bad_request)?;
+    Ok((target, Trial::run_for_new(&spec, form.even_if_down).await?))
 }
 
 pub async fn new_endpoint(shell: Shell) -> WebResult<Html<String>> {
@@ -128,7 +115,7 @@ pub async fn new_endpoint(shell: Shell) -> WebResult<Html<String>> {
 }
 
 pub async fn add_endpoint(
-    State(app): State<App>,
+    State(service): State<Service>,
     shell: Shell,
     Form(form): Form<TargetForm>,
 ) -> WebResult<Response> {
@@ -138,13 +125,8 @@ pub async fn add_endpoint(
             "" => target.parsed_url()?.authority().parse::<EndpointName>(),
             typed => typed.parse(),
         };
-        let name = name.map_err(WebError::bad_request)?;
-        let registry = Registry::lock(&shell.viewer).await;
-        // An endpoint that only has history is taken up again.
-        if app.collector.health(name.as_str()).is_some() {
-            return Err(name_taken(&name));
-        }
-        registry.save(&name, &Definition { targets: vec![target], ..Definition::default() }).await?;
+        let name = name.map_err(WebError::in_field("Endpoint name"))?;
+        service.add_endpoint(&name, target).await?;
         Ok((name, trial))
     };
     match adding.await {
@@ -154,37 +136,37 @@ pub async fn add_endpoint(
 }
 
 pub async fn edit(
-    State(app): State<App>,
+    State(service): State<Service>,
     shell: Shell,
     endpoint: Endpoint,
-    Query(which): Query<Which>,
+    Query(choice): Query<TargetChoice>,
 ) -> WebResult<Html<String>> {
-    let earlier = which.find_if_named(&app, &endpoint).await?;
+    let earlier = choice.find(&service, &endpoint).await?;
     render(&TargetPage::new(shell, Some(endpoint), earlier.as_ref())?)
 }
 
 pub async fn save(
-    State(app): State<App>,
+    State(service): State<Service>,
     shell: Shell,
     endpoint: Endpoint,
-    Query(which): Query<Which>,
+    Query(choice): Query<TargetChoice>,
     Form(form): Form<TargetForm>,
 ) -> WebResult<Response> {
-    let earlier = which.find_if_named(&app, &endpoint).await?;
+    let earlier = choice.find(&service, &endpoint).await?;
     let saving = async {
         let (target, trial) = try_form(&form, earlier.as_ref()).await?;
-        let place = |definition: &mut Definition| {
+        let place = |definition: &mut EndpointDefinition| {
             match &earlier {
                 Some(_) => {
-                    let position = which.position_in(definition)?;
-                    definition.targets[position] = target;
+                    let position = position_of(definition, choice.name())?;
+                    definition.targets_mut()[position] = target;
                 }
-                None if definition.targets.contains(&target) => {}
-                None => definition.targets.push(target),
+                None if definition.targets().contains(&target) => {}
+                None => definition.targets_mut().push(target),
             }
             Ok(())
         };
-        Registry::lock(&shell.viewer).await.edit(&endpoint, place).await?;
+        shell.viewer.site().service.edit_endpoint(&endpoint, place).await?;
         Ok(trial)
     };
     match saving.await {
@@ -196,20 +178,27 @@ pub async fn save(
 }
 
 pub async fn check(
-    State(app): State<App>,
+    State(service): State<Service>,
     shell: Shell,
     endpoint: Endpoint,
-    Form(which): Form<Which>,
+    Form(choice): Form<TargetChoice>,
 ) -> WebResult<Response> {
-    let trial = Trial::run(&which.find(&app, &endpoint).await?.spec()?).await;
+    let target = choice.find(&service, &endpoint).await?;
+    let target = target.ok_or_else(|| WebError::not_found("name the target to check"))?;
+    let trial = Trial::run(&target.spec(WrittenIn::Managed)?).await;
     TrialPage::show(shell, format!("Checked a target of {}", endpoint.name), &endpoint.name, trial)
 }
 
-pub async fn remove(shell: Shell, endpoint: Endpoint, Form(which): Form<Which>) -> WebResult<Redirect> {
-    let take_out = |definition: &mut Definition| {
-        definition.targets.remove(which.position_in(definition)?);
+pub async fn remove(
+    shell: Shell,
+    endpoint: Endpoint,
+    Form(choice): Form<TargetChoice>,
+) -> WebResult<Redirect> {
+    let take_out = |definition: &mut EndpointDefinition| {
+        let position = position_of(definition, choice.name())?;
+        definition.targets_mut().remove(position);
         Ok(())
     };
-    Registry::lock(&shell.viewer).await.edit(&endpoint, take_out).await?;
+    shell.viewer.site().service.edit_endpoint(&endpoint, take_out).await?;
     Ok(shell.viewer.redirect(&format!("{}/settings", endpoint.path())))
 }

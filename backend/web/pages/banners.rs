@@ -4,10 +4,10 @@ use super::Tab;
 use super::scope::Scope;
 use super::view::View;
 use crate::chart::{Tone, column};
-use crate::collect::{EndpointHealth, TargetHealth};
 use crate::diagnose::{Incident, IncidentKind, Severity};
 use crate::dialect::MIXED_REPLICAS;
 use crate::query::Table;
+use crate::service::{EndpointHealth, TargetHealth};
 use crate::signal::Signal;
 use crate::text::counted;
 use crate::text::sentence;
@@ -38,15 +38,15 @@ impl Banner {
 
 pub fn banners(scope: &Scope<'_>, table: &Table) -> Vec<Banner> {
     // The incident's banner has the remedy, so it speaks for the target and the table too.
-    let is_mixed = scope.subject.open_incidents.iter().any(|open| open.kind == IncidentKind::MixedReplicas);
+    let is_mixed = scope.snapshot.open_incidents.iter().any(|open| open.kind == IncidentKind::MixedReplicas);
     let mut banners =
-        scope.subject.health.as_ref().map(|health| of_targets(health, is_mixed)).unwrap_or_default();
+        scope.snapshot.health.as_ref().map(|health| of_targets(health, is_mixed)).unwrap_or_default();
     let is_failing = !banners.is_empty();
     // A failing target's own banner already says that it is down, and why.
     let is_news = |incident: &&Incident| {
         incident.severity > Severity::Info && !(is_failing && incident.kind == IncidentKind::Down)
     };
-    let incidents = scope.subject.open_incidents.iter().filter(is_news).take(MAX_BANNERS);
+    let incidents = scope.snapshot.open_incidents.iter().filter(is_news).take(MAX_BANNERS);
     banners.extend(incidents.map(|incident| of_incident(scope, incident)));
     banners.extend(of_table(table, is_mixed));
     banners
@@ -66,15 +66,14 @@ pub fn incident_href(scope: &Scope<'_>, incident: &Incident) -> String {
 
 fn of_incident(scope: &Scope<'_>, incident: &Incident) -> Banner {
     let tone = if incident.acknowledged.is_some() { Tone::Plain } else { tone_of(incident) };
-    let replica =
-        incident.replica().map(|name| format!(" on {}", scope.mask.target(name))).unwrap_or_default();
+    let replica = incident.replica().map(|name| format!(" on {name}")).unwrap_or_default();
     let title = format!(
         "{}{replica} since {}.",
         incident.kind.title(),
         scope.shell.format(incident.start, "%b %-d, %H:%M")
     );
     let link = Some(("What to do", incident_href(scope, incident)));
-    Banner { link, ..Banner::new(tone, title, scope.mask.text(&incident.summary)) }
+    Banner { link, ..Banner::new(tone, title, &incident.summary) }
 }
 
 fn of_targets(health: &EndpointHealth, mixing_is_told: bool) -> Vec<Banner> {

@@ -2,15 +2,14 @@
 
 use askama::Template;
 
-use super::pulse::{self, STATUS_SIGNALS};
+use super::Shell;
 use super::screen::Content;
 use super::sorting::{Heading, Sorting, natural_order};
-use super::status::{State, Status};
-use super::subject::Subject;
 use super::view::View;
-use super::{Shell, roster};
-use crate::app::App;
 use crate::chart::{column, observations_needed, sparkline};
+use crate::service::recent_activity::{self, STATUS_SIGNALS};
+use crate::service::snapshot::EndpointSnapshot;
+use crate::service::status::{State, Status};
 use crate::signal::{Signal, UnixMs};
 use crate::text::Unit;
 use crate::web::{WebResult, endpoint_path};
@@ -59,24 +58,22 @@ struct Cell {
     sparkline: String,
 }
 
-pub async fn render(app: &App, shell: &Shell, view: &View) -> WebResult<Content> {
+pub async fn render(shell: &Shell, view: &View) -> WebResult<Content> {
     let now = UnixMs::now();
     let signals = [&STATUS_SIGNALS[..], &[Signal::Ttft, Signal::ReportedOutputTokensPerS]].concat();
-    let mut subjects = roster::load(app, now, SPARKLINE_STEPS, &signals).await?;
-    subjects.sort_by_cached_key(|(name, _)| natural_order(name));
-    let mut rows = subjects
-        .iter()
-        .map(|(name, subject)| Row::new(shell, name, subject))
-        .collect::<WebResult<Vec<Row>>>()?;
+    let mut snapshots = shell.viewer.site().service.snapshots(now, SPARKLINE_STEPS, &signals).await?;
+    snapshots.sort_by_cached_key(|snapshot| natural_order(&snapshot.name));
+    let mut rows =
+        snapshots.iter().map(|snapshot| Row::new(shell, snapshot)).collect::<WebResult<Vec<Row>>>()?;
 
     let count = |state| (state, rows.iter().filter(|row| row.status.state == state).count());
     let tally = State::ALL.into_iter().map(count).filter(|(_, count)| *count > 0).collect();
-    let wanted = view.get("q").unwrap_or_default().to_lowercase();
+    let wanted = view.search.as_deref().unwrap_or_default().to_lowercase();
     rows.retain(|row| row.matches(&wanted));
     let sorting = Sorting::of(view);
     sort(&mut rows, sorting);
 
-    let href = |sort: &str| shell.link(&format!("/{}", view.with("sort", sort)));
+    let href = |sort: &str| shell.link(&format!("/{}", view.sorted_by(sort)));
     let named = [("Endpoint", "name", false), ("Status", "status", false), ("Replicas up", "replicas", true)];
     let columns = named.into_iter().chain(MEASURES.map(|(key, label, _)| (label, key, true)));
     let headings =
@@ -98,17 +95,18 @@ fn sort(rows: &mut [Row], sorting: Sorting<'_>) {
 }
 
 impl Row {
-    fn new(shell: &Shell, name: &str, subject: &Subject) -> WebResult<Self> {
-        let live = subject.live_replicas();
+    fn new(shell: &Shell, snapshot: &EndpointSnapshot) -> WebResult<Self> {
+        let name = &snapshot.name;
+        let live = snapshot.live_replicas();
         let up = live.iter().filter(|replica| replica.up == Some(true)).count();
-        let replicas_up = subject.is_scraped().then_some(up as f64);
+        let replicas_up = snapshot.is_scraped().then_some(up as f64);
         let replicas = replicas_up.map_or("–".to_owned(), |up| format!("{up} / {}", live.len()));
-        let lately = subject.pulse.lately();
+        let lately = snapshot.recent.last_five_minutes();
         let timed = lately.overall(&column("ttft_count")).unwrap_or(0.0) as u64;
         let cell = |(name, label, unit): (&str, &'static str, Unit)| {
             let column = column(name);
             let value = lately.overall(&column);
-            let sparkline = sparkline(&subject.pulse.group, &column, pulse::STEP, unit)?;
+            let sparkline = sparkline(&snapshot.recent.group, &column, recent_activity::STEP, unit)?;
             let is_thin = unit == Unit::Seconds && value.is_some() && timed < observations_needed(0.95);
             Ok(Cell { label, value, text: unit.format_or_dash(value), is_thin, sparkline })
         };
@@ -116,8 +114,8 @@ impl Row {
             key: crc32fast::hash(name.as_bytes()),
             name: name.to_owned(),
             href: shell.link(&endpoint_path(name)),
-            engine_and_model: subject.engine_and_model(),
-            status: subject.status(),
+            engine_and_model: snapshot.engine_and_model(),
+            status: snapshot.status(),
             replicas_up,
             replicas,
             cells: MEASURES.into_iter().map(cell).collect::<WebResult<_>>()?,

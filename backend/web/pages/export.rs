@@ -3,17 +3,15 @@
 use std::collections::BTreeSet;
 
 use askama::Template;
-use axum::extract::{RawQuery, State};
 use axum::response::Html;
 
 use super::Shell;
 use super::view::View;
-use crate::app::App;
 use crate::chart::gives;
-use crate::query::{self, DEFAULT_STEPS, Format, Params, Query, Table, format_time};
-use crate::signal::{Millis, Signal, TimeRange};
+use crate::query::{self, DEFAULT_STEPS, Format, Params};
+use crate::signal::Millis;
 use crate::text::counted;
-use crate::web::{Endpoint, WebResult, data, render};
+use crate::web::{Endpoint, WebResult, render};
 
 const STEPS: [&str; 8] = ["5s", "10s", "30s", "1m", "5m", "10m", "1h", "1d"];
 
@@ -28,13 +26,18 @@ struct ExportPage {
     range: String,
     /// The range and the filters, which the form carries along.
     carried: View,
-    /// Each with its label, its key and its choices.
-    selects: [(&'static str, &'static str, Vec<Choice>); 3],
+    selects: [Select; 3],
     columns: Vec<Choice>,
     ticked: usize,
     /// How many rows there will be, or why there would be too many.
     rows: Result<String, String>,
     curl: String,
+}
+
+struct Select {
+    label: &'static str,
+    key: &'static str,
+    choices: Vec<Choice>,
 }
 
 struct Choice {
@@ -43,34 +46,19 @@ struct Choice {
     chosen: bool,
 }
 
-pub async fn page(
-    State(app): State<App>,
-    shell: Shell,
-    endpoint: Endpoint,
-    RawQuery(raw): RawQuery,
-) -> WebResult<Html<String>> {
-    let params = Params {
-        tz: Some(shell.zone_name().to_owned()),
-        ..Params::from_query(raw.as_deref().unwrap_or_default())
-    };
-    let (query, context) = data::resolve(&app, &shell.viewer, &endpoint, &params).await?;
-    let typed = View::parse(raw.as_deref());
-    let [from, to] =
-        [query.range.from, query.range.to].map(|moment| format_time(moment, &jiff::tz::TimeZone::UTC));
-    let view = typed
-        .only(&["step", "by", "replica", "model"])
-        .with("from", &from)
-        .with("to", &to)
-        .with("tz", shell.zone_name());
+pub async fn page(shell: Shell, endpoint: Endpoint, typed: View, params: Params) -> WebResult<Html<String>> {
+    let (query, context) =
+        endpoint.resolve(&Params { tz: Some(shell.zone_name().to_owned()), ..params }).await?;
+    let carried = typed.range_and_filters().during(query.range);
+    let view = View { step: typed.step, by: typed.by, ..carried.in_zone(shell.zone_name()) };
     let ticked: Vec<&str> = query.fields.iter().flatten().map(|field| field.name()).collect();
     let columns = column_choices(&endpoint, &ticked).await?;
     let names: Vec<&str> =
         columns.iter().filter(|column| column.chosen).map(|column| column.value.as_str()).collect();
 
-    let groups = count_groups(&app, &endpoint, &query).await?;
+    let groups = endpoint.count_groups(&query).await?;
     let rows = counted(query.step_count().saturating_mul(groups as u64), "row");
     let csv_path = format!("{}/export.csv", endpoint.api_path());
-    let carried = view.only(&["from", "to", "replica", "model"]);
     render(&ExportPage {
         name: endpoint.name.clone(),
         back: shell.link(&format!("{}{carried}", endpoint.path())),
@@ -85,16 +73,6 @@ pub async fn page(
         columns,
         shell,
     })
-}
-
-/// How many replicas, models or GPUs get a row in each step.
-async fn count_groups(app: &App, endpoint: &Endpoint, query: &Query) -> WebResult<usize> {
-    if query.by.is_none() {
-        return Ok(1);
-    }
-    let TimeRange { from, to } = query.range;
-    let coarse = Query { step: (to - from).max(Millis::DAY), ..query.clone() };
-    Ok(Table::read(&*app.history, endpoint.id, &coarse, Signal::ALL).await?.groups.len())
 }
 
 /// The columns that the endpoint's sources can fill.
@@ -113,9 +91,9 @@ async fn column_choices(endpoint: &Endpoint, ticked: &[&str]) -> WebResult<Vec<C
         .collect())
 }
 
-fn selects(shell: &Shell, view: &View, automatic: Millis) -> [(&'static str, &'static str, Vec<Choice>); 3] {
-    let choices = |key: &str, offered: Vec<(&str, &str)>| {
-        let current = view.get(key).unwrap_or_default();
+fn selects(shell: &Shell, view: &View, automatic: Millis) -> [Select; 3] {
+    let choices = |current: &Option<String>, offered: Vec<(&str, &str)>| {
+        let current = current.as_deref().unwrap_or_default();
         let mut seen = BTreeSet::new();
         let all = offered.into_iter().chain([(current, current)]).filter(|(value, _)| seen.insert(*value));
         all.map(|(value, label)| Choice {
@@ -130,9 +108,9 @@ fn selects(shell: &Shell, view: &View, automatic: Millis) -> [(&'static str, &'s
     let splits = vec![("", "None"), ("replica", "By replica"), ("model", "By model"), ("gpu", "By GPU")];
     let zones = [shell.own_zone_name(), "UTC"].map(|zone| (zone, zone));
     [
-        ("Step", "step", choices("step", steps.collect())),
-        ("Split", "by", choices("by", splits)),
-        ("Time zone", "tz", choices("tz", zones.to_vec())),
+        Select { label: "Step", key: "step", choices: choices(&view.step, steps.collect()) },
+        Select { label: "Split", key: "by", choices: choices(&view.by, splits) },
+        Select { label: "Time zone", key: "tz", choices: choices(&view.tz, zones.to_vec()) },
     ]
 }
 

@@ -55,7 +55,7 @@ pub fn framed(scope: &Scope<'_>, table: &Table, body: &str) -> WebResult<Content
 fn live(scope: &Scope<'_>) -> Live {
     let (view, now) = (scope.view, scope.context.now);
     let joint = if view.pairs().is_empty() { '?' } else { '&' };
-    let intervals = scope.subject.live_replicas().into_iter().map(|replica| replica.interval);
+    let intervals = scope.snapshot.live_replicas().into_iter().map(|replica| replica.interval);
     let stored = scope.context.extent.as_ref().map(|extent| extent.scrape_interval);
     let interval = intervals.min().or(stored).unwrap_or_default();
     Live {

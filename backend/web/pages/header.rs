@@ -1,13 +1,10 @@
 //! The name, status and tabs at the top of an endpoint's pages.
 
-use anyhow::Result;
-
 use super::shell::Link;
-use super::status::Status;
-use super::subject::Subject;
-use crate::app::App;
+use crate::service::snapshot::EndpointSnapshot;
+use crate::service::status::Status;
 use crate::signal::UnixMs;
-use crate::web::{Endpoint, Viewer};
+use crate::web::{Endpoint, Viewer, WebResult};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tab {
@@ -46,16 +43,16 @@ pub struct EndpointHeader {
 }
 
 impl EndpointHeader {
-    pub async fn load(app: &App, viewer: &Viewer, endpoint: &Endpoint, tab: Tab) -> Result<Self> {
-        let subject = Subject::load(app, viewer, endpoint, UnixMs::now()).await?;
-        Ok(Self::new(viewer, endpoint, &subject, tab, ""))
+    pub async fn load(viewer: &Viewer, endpoint: &Endpoint, tab: Tab) -> WebResult<Self> {
+        let snapshot = endpoint.snapshot(UnixMs::now()).await?;
+        Ok(Self::new(viewer, endpoint, &snapshot, tab, ""))
     }
 
     /// The tabs that show a range keep `query`, so that the range survives a change of tab.
     pub(super) fn new(
         viewer: &Viewer,
         endpoint: &Endpoint,
-        subject: &Subject,
+        snapshot: &EndpointSnapshot,
         tab: Tab,
         query: &str,
     ) -> Self {
@@ -66,8 +63,8 @@ impl EndpointHeader {
         };
         Self {
             name: endpoint.name.clone(),
-            description: subject.description(),
-            status: subject.status(),
+            description: snapshot.description(),
+            status: snapshot.status(),
             tab,
             tabs: tabs.map(link).collect(),
         }

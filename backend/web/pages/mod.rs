@@ -11,17 +11,13 @@ mod endpoints;
 mod export;
 mod frame;
 mod header;
-mod notes;
-mod pulse;
 mod replicas;
-mod roster;
 mod scope;
 mod screen;
-mod service;
 mod shell;
 mod sorting;
-mod status;
-mod subject;
+mod status_badge;
+mod status_page;
 mod view;
 
 use utoipa_axum::routes;
@@ -29,7 +25,7 @@ use utoipa_axum::routes;
 pub use header::{EndpointHeader, Tab};
 pub use screen::Screen;
 pub use shell::{Link, Shell};
-pub use subject::Subject;
+pub use status_badge::status_badge;
 pub use view::View;
 
 use super::{Access, Routes};
@@ -38,13 +34,9 @@ pub fn routes() -> Routes {
     Routes::new()
         .get("/assets/{version}/{file}", Access::Anyone, assets::serve)
         .get("/", Access::Viewer, screen::endpoints)
-        .get("/status", Access::Viewer, service::page)
+        .get("/status", Access::Viewer, status_page::page)
         .get("/endpoints/{name}", Access::Shared, screen::activity)
         .get("/endpoints/{name}/replicas", Access::Shared, screen::replicas)
         .get("/endpoints/{name}/export", Access::Shared, export::page)
-        .api(Access::Viewer, routes!(roster::list_endpoints))
         .api(Access::Shared, routes!(activity::file::chart_file))
-        .api(Access::Shared, routes!(notes::list_notes))
-        .api(Access::Admin, routes!(notes::add_note))
-        .api(Access::Admin, routes!(notes::remove_note))
 }

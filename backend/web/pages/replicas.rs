@@ -4,19 +4,18 @@ use std::collections::HashMap;
 
 use askama::Template;
 
-use super::activity::{Card, Dealer, Events, Nothing, Tables, find_panel};
+use super::activity::{Card, CardBuilder, Events, Nothing, Tables, find_panel};
 use super::frame::framed;
 use super::scope::Scope;
 use super::screen::Content;
 use super::sorting::{Heading, Sorting};
-use super::status::State;
 use super::view::View;
 use super::{Shell, Tab};
-use crate::app::App;
 use crate::chart::{Given, column, gives};
-use crate::collect::TargetHealth;
 use crate::diagnose::median_of_others;
 use crate::query::{Group, signals_of};
+use crate::service::TargetHealth;
+use crate::service::status::State;
 use crate::text::Unit;
 use crate::web::{Endpoint, WebResult};
 
@@ -85,9 +84,9 @@ struct Cell {
     outlier: Option<(char, String)>,
 }
 
-pub async fn render(app: &App, shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
-    let view = &view.without(&["replica", "by", "compare", "panel"]);
-    let scope = Scope::load(app, shell, endpoint, view, Tab::Replicas, STEPS).await?;
+pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
+    let view = &View { replica: None, by: None, compare: None, panel: None, ..view.clone() };
+    let scope = Scope::load(shell, endpoint, view, Tab::Replicas, STEPS).await?;
     let given = scope.given();
     let panels = PANELS.iter().map(|id| find_panel(id, &[])).collect::<WebResult<Vec<_>>>()?;
     let signals = signals_of(&MEASURES.each_ref().map(|measure| column(measure.column)));
@@ -97,8 +96,8 @@ pub async fn render(app: &App, shell: &Shell, endpoint: &Endpoint, view: &View) 
         return framed(&scope, &tables.whole, &Nothing::new(&scope).render()?);
     }
     let events = Events::load(&scope, &tables.whole).await?;
-    let dealer = Dealer::new(&scope, &given, &tables, &events);
-    let cards = panels.into_iter().filter(|panel| dealer.shows(panel)).map(|panel| dealer.card(panel));
+    let builder = CardBuilder::new(&scope, &given, &tables, &events);
+    let cards = panels.into_iter().filter(|panel| builder.shows(panel)).map(|panel| builder.card(panel));
     let page = Replicas::new(&scope, &given, groups, cards.collect::<WebResult<_>>()?);
     framed(&scope, &tables.whole, &page.render()?)
 }
@@ -108,7 +107,7 @@ impl Replicas {
         let measures: Vec<&Measure> =
             MEASURES.iter().filter(|measure| gives(given, &column(measure.column))).collect();
         let live: HashMap<&str, &TargetHealth> = scope
-            .subject
+            .snapshot
             .live_replicas()
             .into_iter()
             .map(|replica| (replica.name.as_str(), replica))
@@ -125,7 +124,7 @@ impl Replicas {
         let unlisted = rows.len().saturating_sub(MAX_ROWS);
         rows.truncate(MAX_ROWS);
 
-        let href = |sort: &str| scope.href(&scope.view.with("sort", sort));
+        let href = |sort: &str| scope.href(&scope.view.sorted_by(sort));
         let named = [("Replica", "name"), ("Status", "status")]
             .map(|(label, key)| sorting.heading(label, key, false, href));
         let numeric =
@@ -164,8 +163,9 @@ impl Row {
             (None, _) if scope.follows && live.is_none() => (State::Idle, "Gone".to_owned()),
             _ => (State::Healthy, "Up".to_owned()),
         };
-        let href =
-            scope.href_in(Tab::Activity, &scope.view.without(&["sort", "hide"]).with("replica", &group.key));
+        let replica = Some(group.key.clone());
+        let view = View { replica, sort: None, offset: 0, hidden: Vec::new(), ..scope.view.clone() };
+        let href = scope.href_in(Tab::Activity, &view);
         Self { name: group.key.clone(), href, state, status, cells: Vec::new() }
     }
 }

@@ -1,73 +1,64 @@
-//! One look at one endpoint: who is looking, at which range, in which steps.
-
-use anyhow::Result;
+//! Everything that one rendering of an endpoint's page depends on: the viewer, the range and the step.
 
 use super::sorting::natural_order;
-use super::subject::Subject;
 use super::view::View;
 use super::{EndpointHeader, Shell, Tab};
-use crate::app::App;
 use crate::chart::Given;
-use crate::query::{Context, Params, Query, Table};
+use crate::query::{Context, Query, Table};
+use crate::service::TargetInfo;
+use crate::service::snapshot::EndpointSnapshot;
 use crate::signal::{Extent, Millis, Signal, Split, TimeRange, UnixMs};
-use crate::store::TargetInfo;
-use crate::web::{Endpoint, Mask, WebError, WebResult, data};
+use crate::web::{Endpoint, WebError, WebResult};
 
-/// About a step for every other pixel of a panel, with room for the two that a range cuts short.
+/// A panel has about one step for every two pixels, plus the two partial steps at the ends of the range.
 pub const PANEL_STEPS: u64 = 182;
 pub const LARGE_STEPS: u64 = 362;
-/// The most that a chart draws when the step is given.
+/// A chart draws at most this many steps when the viewer chooses the step.
 const MAX_STEPS: u64 = 1_500;
 
 /// A young endpoint's first view is the shortest of these that holds all of its data.
 const FIRST_VIEWS: [Millis; 2] = [Millis::minutes(5), Millis::minutes(15)];
 
 pub struct Scope<'a> {
-    pub app: &'a App,
     pub shell: &'a Shell,
     pub endpoint: &'a Endpoint,
     pub view: &'a View,
     pub tab: Tab,
-    pub subject: Subject,
-    pub mask: Mask,
+    pub snapshot: EndpointSnapshot,
     pub context: Context,
     /// Its steps are UTC's in every zone, so that a link shows everyone the same values.
     pub query: Query,
-    /// Whether the range ends now, and so moves on.
+    /// Whether the range ends now, so that the page follows new data.
     pub follows: bool,
 }
 
 impl<'a> Scope<'a> {
     pub async fn load(
-        app: &'a App,
         shell: &'a Shell,
         endpoint: &'a Endpoint,
         view: &'a View,
         tab: Tab,
-        most_steps: u64,
+        max_steps: u64,
     ) -> WebResult<Self> {
-        let params = Params { tz: Some(shell.zone_name().to_owned()), ..Params::from_query(&view.query()) };
-        let (query, context) = data::resolve(app, &shell.viewer, endpoint, &params).await?;
-        let subject = Subject::load(app, &shell.viewer, endpoint, context.now).await?;
-        let follows =
-            subject.is_scraped() && view.get("to").is_none_or(|to| to.trim().eq_ignore_ascii_case("now"));
-        let mask = endpoint.mask().await?;
-        let mut scope = Self { app, shell, endpoint, view, tab, subject, mask, context, query, follows };
-        scope.choose_steps(most_steps)?;
+        let (query, context) = endpoint.resolve(&view.params(shell.zone_name())).await?;
+        let snapshot = endpoint.snapshot(context.now).await?;
+        let follows = snapshot.is_scraped()
+            && view.to.as_deref().is_none_or(|to| to.trim().eq_ignore_ascii_case("now"));
+        let mut scope = Self { shell, endpoint, view, tab, snapshot, context, query, follows };
+        scope.choose_steps(max_steps)?;
         Ok(scope)
     }
 
-    fn choose_steps(&mut self, most_steps: u64) -> WebResult<()> {
-        let is_default =
-            ["from", "to"].iter().all(|key| self.view.get(key).is_none()) && self.context.limit.is_none();
+    fn choose_steps(&mut self, max_steps: u64) -> WebResult<()> {
+        let is_default = self.view.from.is_none() && self.view.to.is_none() && self.context.limit.is_none();
         if is_default {
             self.query.range = self.first_range();
         }
         self.query.zone = jiff::tz::TimeZone::UTC;
-        if self.view.get("step").is_none() {
+        if self.view.step.is_none() {
             let context =
                 Context { extent: self.context.extent.clone().map(with_slack), ..self.context.clone() };
-            self.query = self.query.clone().in_round_steps(most_steps, &context);
+            self.query = self.query.clone().in_round_steps(max_steps, &context);
         } else if self.query.step_count() > MAX_STEPS {
             return Err(WebError::bad_request(format_args!(
                 "a step of {} gives {} points, and a chart draws at most {MAX_STEPS}; leave step out, or use a wider one",
@@ -83,14 +74,14 @@ impl<'a> Scope<'a> {
             self.query.range = TimeRange::new(from.floor(*grid), to.ceil(*grid));
         }
         // The last hour stays an hour long, and its points hold still between one step and the next.
-        let slides = self.view.get("from").is_none_or(|from| from.to_lowercase().contains("now"));
+        let slides = self.view.from.as_deref().is_none_or(|from| from.to_lowercase().contains("now"));
         if self.follows && slides && self.query.range.length() - self.query.step >= length {
             self.query.range.from = self.query.range.from + self.query.step;
         }
         Ok(())
     }
 
-    /// The last hour, or as much of it as has data.
+    /// Returns the default range, which is the last hour or as much of it as has data.
     fn first_range(&self) -> TimeRange {
         let now = self.context.now;
         let oldest = self.context.extent.as_ref().map_or(now, |extent| extent.oldest);
@@ -112,15 +103,20 @@ impl<'a> Scope<'a> {
 
     /// The time of the newest data that this viewer may know of.
     pub fn newest(&self) -> Option<UnixMs> {
-        self.context.extent.as_ref().filter(|_| self.context.limit.is_none()).map(|extent| extent.newest)
+        self.context
+            .extent
+            .as_ref()
+            .filter(|_| self.endpoint.may_see(self.context.now))
+            .map(|extent| extent.newest)
     }
 
     pub fn header(&self) -> EndpointHeader {
-        let kept = self.view.only(&["from", "to", "tz", "model"]).to_string();
-        EndpointHeader::new(&self.shell.viewer, self.endpoint, &self.subject, self.tab, &kept)
+        let kept =
+            View { tz: self.view.tz.clone(), replica: None, ..self.view.range_and_filters() }.to_string();
+        EndpointHeader::new(&self.shell.viewer, self.endpoint, &self.snapshot, self.tab, &kept)
     }
 
-    /// This tab, in another state.
+    /// Returns the address of this tab with another view.
     pub fn href(&self, view: &View) -> String {
         self.href_in(self.tab, view)
     }
@@ -133,16 +129,16 @@ impl<'a> Scope<'a> {
         self.shell.link(&format!("{}{rest}{view}", self.endpoint.api_path()))
     }
 
-    /// The view with its range fixed as it is now.
+    /// Returns the view with its range fixed as it is now.
     pub fn frozen(&self) -> View {
-        self.view.during(self.range()).with("step", self.view.get("step").unwrap_or_default())
+        View { step: self.view.step.clone(), ..self.view.during(self.range()) }
     }
 
-    /// The targets that the range and the replica filter leave.
+    /// Returns the targets that match the range and the replica filter.
     pub fn targets(&self) -> Vec<&TargetInfo> {
-        match self.view.get("replica") {
-            Some(name) => self.subject.targets.iter().filter(|target| target.name == name).collect(),
-            None => self.subject.targets_in(self.range()),
+        match self.view.replica.as_deref() {
+            Some(name) => self.snapshot.targets.iter().filter(|target| target.name == name).collect(),
+            None => self.snapshot.targets_in(self.range()),
         }
     }
 
@@ -159,25 +155,17 @@ impl<'a> Scope<'a> {
         given
     }
 
-    /// The range, or one as long that ended `ago`. A replica's key is the name that the viewer may see.
-    pub async fn read(&self, signals: &[Signal], by: Option<Split>, ago: Millis) -> Result<Table> {
+    /// Reads the range, shifted `ago` into the past. The groups are in the natural order of their names.
+    pub async fn read(&self, signals: &[Signal], by: Option<Split>, ago: Millis) -> WebResult<Table> {
         let range = TimeRange::new(self.range().from - ago, self.range().to - ago);
         let query = Query { range, by, ..self.query.clone() };
-        let mut table = Table::read(&*self.app.history, self.endpoint.id, &query, signals).await?;
-        for group in &mut table.groups {
-            match by {
-                Some(Split::Replica) => group.key = self.mask.target(&group.key).to_owned(),
-                Some(Split::Model) => group.key = self.mask.text(&group.key),
-                Some(Split::Gpu) | None => {}
-            }
-        }
+        let mut table = self.endpoint.table(&query, signals).await?;
         table.groups.sort_by_cached_key(|group| natural_order(&group.key));
-        table.warnings.iter_mut().for_each(|warning| *warning = self.mask.text(warning));
         Ok(table)
     }
 }
 
-/// Scrapes waver, so a step only as wide as their interval would now and then hold none.
+/// Widens the scrape interval. Scrape times vary, so a step exactly that wide would sometimes be empty.
 fn with_slack(extent: Extent) -> Extent {
     let interval = extent.scrape_interval;
     let slack = if interval < Millis::MINUTE { Millis(interval.0 / 2) } else { Millis::ZERO };

@@ -1,12 +1,10 @@
 //! The pages that update by themselves. The first response and every live update come from `render`.
 
 use askama::Template;
-use axum::extract::{RawQuery, State};
 use axum::response::Html;
 
 use super::view::View;
-use super::{Shell, Tab, activity, endpoints, notes, replicas};
-use crate::app::App;
+use super::{Shell, Tab, activity, endpoints, replicas};
 use crate::signal::UnixMs;
 use crate::web::{Endpoint, WebResult, render};
 
@@ -36,11 +34,11 @@ struct Page {
 }
 
 impl Screen {
-    pub async fn render(&self, app: &App, shell: &Shell, view: &View) -> WebResult<Content> {
+    pub async fn render(&self, shell: &Shell, view: &View) -> WebResult<Content> {
         match self {
-            Self::Endpoints => endpoints::render(app, shell, view).await,
-            Self::Activity(endpoint) => activity::render(app, shell, endpoint, view).await,
-            Self::Replicas(endpoint) => replicas::render(app, shell, endpoint, view).await,
+            Self::Endpoints => endpoints::render(shell, view).await,
+            Self::Activity(endpoint) => activity::render(shell, endpoint, view).await,
+            Self::Replicas(endpoint) => replicas::render(shell, endpoint, view).await,
         }
     }
 
@@ -52,8 +50,8 @@ impl Screen {
         }
     }
 
-    async fn page(self, app: &App, shell: Shell, query: Option<String>) -> WebResult<Html<String>> {
-        let content = self.render(app, &shell, &View::parse(query.as_deref())).await?.html;
+    async fn page(self, shell: Shell, view: &View) -> WebResult<Html<String>> {
+        let content = self.render(&shell, view).await?.html;
         let endpoint = self.endpoint();
         let title = endpoint.map(|(endpoint, tab)| format!("{} · {}", endpoint.name, tab.label()));
         let writable = endpoint.filter(|_| shell.viewer.is_admin());
@@ -67,28 +65,14 @@ impl Screen {
     }
 }
 
-pub async fn endpoints(
-    State(app): State<App>,
-    shell: Shell,
-    RawQuery(query): RawQuery,
-) -> WebResult<Html<String>> {
-    Screen::Endpoints.page(&app, shell, query).await
+pub async fn endpoints(shell: Shell, view: View) -> WebResult<Html<String>> {
+    Screen::Endpoints.page(shell, &view).await
 }
 
-pub async fn activity(
-    State(app): State<App>,
-    shell: Shell,
-    endpoint: Endpoint,
-    RawQuery(query): RawQuery,
-) -> WebResult<Html<String>> {
-    Screen::Activity(endpoint).page(&app, shell, query).await
+pub async fn activity(shell: Shell, endpoint: Endpoint, view: View) -> WebResult<Html<String>> {
+    Screen::Activity(endpoint).page(shell, &view).await
 }
 
-pub async fn replicas(
-    State(app): State<App>,
-    shell: Shell,
-    endpoint: Endpoint,
-    RawQuery(query): RawQuery,
-) -> WebResult<Html<String>> {
-    Screen::Replicas(endpoint).page(&app, shell, query).await
+pub async fn replicas(shell: Shell, endpoint: Endpoint, view: View) -> WebResult<Html<String>> {
+    Screen::Replicas(endpoint).page(shell, &view).await
 }

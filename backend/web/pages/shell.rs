@@ -6,23 +6,23 @@ use axum_extra::extract::CookieJar;
 use jiff::tz::TimeZone;
 
 use super::assets;
-use crate::app::App;
 use crate::query::{Params, parse_zone};
+use crate::service::Service;
 use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::web::{Viewer, WebError, WebResult};
 
-/// Set by `zone.js`, since a browser does not say where it is.
+/// `zone.js` sets this cookie, because a browser does not send its time zone.
 const ZONE_COOKIE: &str = "inferscope_zone";
 
 #[derive(Clone)]
 pub struct Shell {
     pub viewer: Viewer,
-    /// The `tz` parameter's, or else `own_zone`.
+    /// The zone that the page shows. It is the one that `tz` names, or else `own_zone`.
     pub zone: TimeZone,
-    /// The browser's, or else UTC.
+    /// The browser's zone, or UTC if it is not known.
     pub own_zone: TimeZone,
     pub simulated: bool,
-    /// Trouble with the service itself.
+    /// Sentences about trouble with inferscope itself.
     pub notices: Vec<String>,
     path: String,
 }
@@ -41,10 +41,11 @@ impl Link {
 }
 
 impl Shell {
-    pub fn new(app: &App, viewer: &Viewer) -> Self {
-        // These may name files and addresses, which are no business of a stranger's.
-        let cannot_write = app.store.write_warning().filter(|_| viewer.may_view());
-        let config_error = app.config_error.lock().clone().filter(|_| viewer.is_admin());
+    pub fn new(viewer: &Viewer) -> Self {
+        let service = &viewer.site().service;
+        // These notices may name files and addresses, so they are not shown to everyone.
+        let cannot_write = service.write_warning().filter(|_| viewer.may_view());
+        let config_error = service.config_error().filter(|_| viewer.is_admin());
         let cannot_reload = config_error
             .map(|error| format!("The config file was not reloaded, so its old settings still run: {error}"));
         let notices = cannot_write.into_iter().chain(cannot_reload).collect();
@@ -52,7 +53,7 @@ impl Shell {
             viewer: viewer.clone(),
             zone: TimeZone::UTC,
             own_zone: TimeZone::UTC,
-            simulated: app.simulated,
+            simulated: service.is_simulated(),
             notices,
             path: String::new(),
         }
@@ -89,12 +90,12 @@ impl Shell {
         zone_name(&self.own_zone)
     }
 
-    /// `Dec 25, 14:02:10`
+    /// Writes a moment like `Dec 25, 14:02:10`.
     pub fn time(&self, moment: impl std::borrow::Borrow<UnixMs>) -> String {
         self.format(*moment.borrow(), "%b %-d, %H:%M:%S")
     }
 
-    /// `Dec 25, 13:00 – 14:00`, with the year and the seconds only where they tell something.
+    /// Writes a range like `Dec 25, 13:00 – 14:00`, with the year and the seconds only where they matter.
     pub fn range(&self, range: TimeRange) -> String {
         let same = |pattern, other| self.format(range.from, pattern) == self.format(other, pattern);
         let day = if same("%Y", range.to) && same("%Y", UnixMs::now()) { "%b %-d" } else { "%b %-d %Y" };
@@ -104,7 +105,18 @@ impl Shell {
         format!("{} – {}", self.format(range.from, &both), self.format(range.to, end))
     }
 
-    /// By a `strftime` pattern, in the page's zone.
+    /// Describes the time that a share link shows, either end of which may be open.
+    pub fn shared_range(&self, range: impl std::borrow::Borrow<Option<TimeRange>>) -> String {
+        let time = |moment| self.format(moment, "%b %-d %Y, %H:%M");
+        match *range.borrow() {
+            None => "All history, live".to_owned(),
+            Some(range) if range.to == UnixMs::CALENDAR.end => format!("From {} on, live", time(range.from)),
+            Some(range) if range.from == UnixMs::CALENDAR.start => format!("Until {}", time(range.to)),
+            Some(range) => self.range(range),
+        }
+    }
+
+    /// Writes a moment by a `strftime` pattern, in the page's zone.
     pub fn format(&self, moment: UnixMs, pattern: &str) -> String {
         moment.timestamp().to_zoned_datetime(self.zone.clone()).strftime(pattern).to_string()
     }
@@ -114,11 +126,11 @@ fn zone_name(zone: &TimeZone) -> &str {
     zone.iana_name().unwrap_or("UTC")
 }
 
-impl FromRequestParts<App> for Shell {
+impl FromRequestParts<Service> for Shell {
     type Rejection = WebError;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> WebResult<Self> {
-        let viewer = Viewer::from_request_parts(parts, app).await?;
+    async fn from_request_parts(parts: &mut Parts, service: &Service) -> WebResult<Self> {
+        let viewer = Viewer::from_request_parts(parts, service).await?;
         let cookies = CookieJar::from_headers(&parts.headers);
         let own_zone = cookies.get(ZONE_COOKIE).and_then(|cookie| parse_zone(cookie.value()).ok());
         let own_zone = own_zone.unwrap_or(TimeZone::UTC);
@@ -128,7 +140,7 @@ impl FromRequestParts<App> for Shell {
             zone: zone.unwrap_or_else(|| own_zone.clone()),
             own_zone,
             path: parts.uri.path().to_owned(),
-            ..Self::new(app, &viewer)
+            ..Self::new(&viewer)
         })
     }
 }

@@ -21,7 +21,7 @@ pub struct Heading {
 impl<'a> Sorting<'a> {
     /// Trouble first, unless the view says otherwise.
     pub fn of(view: &'a View) -> Self {
-        let sort = view.get("sort").unwrap_or("status");
+        let sort = view.sort.as_deref().unwrap_or("status");
         Self { key: sort.trim_start_matches('-'), descending: sort.starts_with('-') }
     }
 

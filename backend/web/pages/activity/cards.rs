@@ -8,19 +8,17 @@ use super::events::Events;
 use super::missing;
 use super::tables::Tables;
 use crate::chart::{Choices, Drawing, Form, Given, Material, Panel, SECTIONS, Scale, Shape, custom_panel};
+use crate::service::TargetInfo;
 use crate::signal::{Role, Signal, TimeRange};
-use crate::store::TargetInfo;
 use crate::text::counted;
 use crate::web::pages::scope::Scope;
-use crate::web::pages::{Link, Tab};
+use crate::web::pages::{Link, Tab, View};
 use crate::web::{WebError, WebResult, path_segment};
 
-/// The state that belongs to a panel that is opened large.
-const LARGE_KEYS: [&str; 4] = ["panel", "series", "scale", "as"];
 const MAX_CUSTOM_PANELS: usize = 60;
 
 /// Makes the cards of one page.
-pub struct Dealer<'a> {
+pub struct CardBuilder<'a> {
     pub scope: &'a Scope<'a>,
     pub given: &'a Given,
     tables: &'a Tables,
@@ -56,7 +54,7 @@ pub struct Large {
     rows: Vec<(String, Vec<String>)>,
 }
 
-impl<'a> Dealer<'a> {
+impl<'a> CardBuilder<'a> {
     pub fn new(scope: &'a Scope<'a>, given: &'a Given, tables: &'a Tables, events: &'a Events) -> Self {
         let targets = scope.targets();
         let (hosts, others): (Vec<&TargetInfo>, Vec<&TargetInfo>) =
@@ -93,7 +91,6 @@ impl<'a> Dealer<'a> {
     /// The panel as the view's state wants it, with the endpoint's events on it.
     pub fn drawing(&self, panel: &Panel, large: bool) -> WebResult<Drawing> {
         let (view, tables) = (self.scope.view, self.tables);
-        let own = |key| view.get(key).filter(|_| large);
         let material = Material {
             given: self.given,
             whole: &tables.whole,
@@ -102,11 +99,10 @@ impl<'a> Dealer<'a> {
             zone: &self.scope.shell.zone,
         };
         let choices =
-            Choices { series: own("series"), heatmap: is_choice(own("as"), "as", ["lines", "heatmap"])? };
+            Choices { series: view.series.as_deref().filter(|_| large), heatmap: large && view.heatmap };
         let mut drawing = panel.draw(&material, choices);
         let chart = &mut drawing.chart;
-        chart.scale =
-            if is_choice(own("scale"), "scale", ["linear", "log"])? { Scale::Log } else { Scale::Linear };
+        chart.scale = if large { view.scale } else { Scale::Linear };
         (chart.large, chart.can_hide) = (large, true);
         chart.lines.iter_mut().for_each(|line| line.hidden = view.hides(&panel.id, &line.label));
         self.events.annotate(chart, panel);
@@ -142,11 +138,16 @@ impl<'a> Dealer<'a> {
     fn card_of(&self, panel: &Panel, drawing: &Drawing) -> WebResult<Card> {
         let scope = self.scope;
         let large = drawing.chart.large;
-        let by =
-            if scope.tab == Tab::Replicas { "replica" } else { scope.view.get("by").unwrap_or_default() };
-        let opened = scope.view.without(&["sort"]).with("by", by).with("panel", &panel.id);
-        let file =
-            scope.frozen().without(&["panel", "sort"]).with("by", by).with("tz", scope.shell.zone_name());
+        let by = if scope.tab == Tab::Replicas { Some("replica".to_owned()) } else { scope.view.by.clone() };
+        let opened = View {
+            by: by.clone(),
+            panel: Some(panel.id.clone()),
+            sort: None,
+            offset: 0,
+            ..scope.view.clone()
+        };
+        let file = View { by, panel: None, sort: None, offset: 0, ..scope.frozen() }
+            .in_zone(scope.shell.zone_name());
         let message = self.message(panel, drawing);
         let description = message.clone().unwrap_or_else(|| drawing.chart.describe());
         Ok(Card {
@@ -168,8 +169,8 @@ impl<'a> Dealer<'a> {
 }
 
 impl Large {
-    pub fn new(dealer: &Dealer<'_>, panel: &Panel) -> WebResult<Self> {
-        let (scope, drawing) = (dealer.scope, dealer.drawing(panel, true)?);
+    pub fn new(builder: &CardBuilder<'_>, panel: &Panel) -> WebResult<Self> {
+        let (scope, drawing) = (builder.scope, builder.drawing(panel, true)?);
         let chart = &drawing.chart;
         let row = |(step, range): (usize, TimeRange)| {
             let values: Vec<Option<f64>> = chart.lines.iter().map(|line| *line.values.get(step)?).collect();
@@ -177,50 +178,38 @@ impl Large {
             values.iter().any(Option::is_some).then(|| (scope.shell.time(range.from), cells.collect()))
         };
         Ok(Self {
-            card: dealer.card_of(panel, &drawing)?,
-            back: format!(
-                "{}#panel-{}",
-                scope.href(&scope.view.without(&LARGE_KEYS)),
-                path_segment(&panel.id)
-            ),
+            card: builder.card_of(panel, &drawing)?,
+            back: format!("{}#panel-{}", scope.href(&scope.view.without_panel()), path_segment(&panel.id)),
             switches: switches(scope, panel, &drawing),
             columns: chart.lines.iter().map(|line| line.label.clone()).collect(),
-            rows: dealer.tables.whole.steps().enumerate().rev().filter_map(row).collect(),
+            rows: builder.tables.whole.steps().enumerate().rev().filter_map(row).collect(),
         })
     }
 }
 
 fn switches(scope: &Scope<'_>, panel: &Panel, drawing: &Drawing) -> Vec<(&'static str, Vec<Link>)> {
     let view = scope.view;
-    let pair = |key: &'static str, [off, on]: [&str; 2]| {
-        let is_on = view.get(key).is_some_and(|value| value.eq_ignore_ascii_case(on));
-        let link =
-            |label: &str, value: &str, current| Link::new(label, scope.href(&view.with(key, value)), current);
-        vec![link(off, "", !is_on), link(on, &on.to_lowercase(), is_on)]
-    };
+    let choice = |label: &str, changed: View| Link::new(label, scope.href(&changed), changed == *view);
     let mut switches = Vec::new();
     if let Some(shown) = drawing.split_series.as_ref().filter(|_| drawing.series.len() > 1) {
-        let link = |label: &String| Link::new(label, scope.href(&view.with("series", label)), label == shown);
+        let link = |label: &String| {
+            Link::new(
+                label,
+                scope.href(&View { series: Some(label.clone()), ..view.clone() }),
+                label == shown,
+            )
+        };
         switches.push(("Series", drawing.series.iter().map(link).collect()));
     }
     if panel.form == Form::Percentiles {
-        switches.push(("Drawn as", pair("as", ["Lines", "Heatmap"])));
+        let drawn = |label, heatmap| choice(label, View { heatmap, ..view.clone() });
+        switches.push(("Drawn as", vec![drawn("Lines", false), drawn("Heatmap", true)]));
     }
     if !matches!(drawing.chart.shape, Shape::Heatmap(_)) {
-        switches.push(("Scale", pair("scale", ["Linear", "Log"])));
+        let scaled = |label, scale| choice(label, View { scale, ..view.clone() });
+        switches.push(("Scale", vec![scaled("Linear", Scale::Linear), scaled("Log", Scale::Log)]));
     }
     switches
-}
-
-/// Whether a parameter with two choices has the second.
-fn is_choice(value: Option<&str>, key: &str, [off, on]: [&str; 2]) -> WebResult<bool> {
-    match value.map(|value| value.trim().to_lowercase()) {
-        Some(value) if value == on => Ok(true),
-        Some(value) if value != off => {
-            Err(WebError::bad_request(format_args!("{key} cannot be {value:?}; set it to {off} or {on}")))
-        }
-        _ => Ok(false),
-    }
 }
 
 /// A panel for each series that the config file asks for.

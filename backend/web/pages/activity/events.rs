@@ -1,13 +1,12 @@
 //! What happened in the range besides numbers: incidents, restarts and notes. And the objectives.
 
-use anyhow::Result;
-
 use crate::chart::{Chart, Mark, Panel, Span, Target, Tone, column};
 use crate::diagnose::{Incident, IncidentKind, Objective, Severity};
 use crate::query::Table;
+use crate::service::notes::Note;
 use crate::signal::{Millis, TimeRange, UnixMs};
-use crate::store::notes::Note;
 use crate::text::Unit;
+use crate::web::WebResult;
 use crate::web::pages::banners::{incident_href, tone_of};
 use crate::web::pages::scope::Scope;
 
@@ -44,22 +43,15 @@ pub struct Event {
 }
 
 impl Events {
-    pub async fn load(scope: &Scope<'_>, whole: &Table) -> Result<Self> {
-        let (store, id, range) = (&scope.app.store, scope.endpoint.id, scope.range());
+    pub async fn load(scope: &Scope<'_>, whole: &Table) -> WebResult<Self> {
+        let (endpoint, range) = (scope.endpoint, scope.range());
         let (mut incidents, mut notes, objectives) =
-            tokio::try_join!(store.incidents(id, range), store.notes(id, range), store.objectives(id))?;
+            tokio::try_join!(endpoint.incidents(range), endpoint.notes(range), endpoint.objectives())?;
         if let Some(replica) = &scope.query.replica {
             incidents.retain(|incident| incident.replicas.is_empty() || incident.replicas.contains(replica));
         }
-        // The figures of an incident that reaches outside a link's range are not the link's to show.
-        let is_inside = |span: TimeRange| {
-            scope.context.limit.is_none_or(|limit| limit.from <= span.from && span.to <= limit.to)
-        };
-        incidents.retain(|incident| is_inside(incident.span(scope.context.now)));
         let all = incidents.len() + notes.len();
-        let (mut incidents, mut notes) = (newest(&mut incidents), newest(&mut notes));
-        incidents.iter_mut().for_each(|incident| incident.summary = scope.mask.text(&incident.summary));
-        notes.iter_mut().for_each(|note| note.text = scope.mask.text(&note.text));
+        let (incidents, notes) = (newest(&mut incidents), newest(&mut notes));
 
         let (restarts, warm_ups) = restarts(whole);
         let shaded = incidents
@@ -99,15 +91,17 @@ impl Events {
 
 impl Event {
     fn of_incident(scope: &Scope<'_>, incident: &Incident) -> Self {
-        let replica = incident.replica().filter(|_| scope.subject.targets.len() > 1);
-        let replica = replica.map(|name| format!("{}: ", scope.mask.target(name))).unwrap_or_default();
+        let replica = incident.replica().filter(|_| scope.snapshot.targets.len() > 1);
+        let replica = replica.map(|name| format!("{name}: ")).unwrap_or_default();
         Self {
             at: incident.start,
             time: scope.shell.time(incident.start),
             tone: tone_of(incident),
             kind: incident.kind.title(),
             text: format!("{replica}{}", incident.summary),
-            zoom: scope.href(&scope.view.during(incident.surroundings(scope.context.now))),
+            zoom: scope.href(&scope.view.during(
+                incident.surroundings(scope.context.limit.map_or(scope.context.now, |limit| limit.to)),
+            )),
             details: Some(incident_href(scope, incident)),
             removal: None,
         }

@@ -1,12 +1,11 @@
 //! One chart as an SVG file that stands alone.
 
-use axum::extract::{Path, RawQuery, State};
+use axum::extract::Path;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 
-use super::cards::{Dealer, custom_panels, find_panel};
+use super::cards::{CardBuilder, custom_panels, find_panel};
 use super::{Events, Tables};
-use crate::app::App;
 use crate::query::Params;
 use crate::web::pages::scope::{LARGE_STEPS, Scope};
 use crate::web::pages::view::View;
@@ -34,33 +33,33 @@ use crate::web::{Endpoint, ErrorBody, WebError, WebResult};
     ),
 )]
 pub async fn chart_file(
-    State(app): State<App>,
     mut shell: Shell,
     endpoint: Endpoint,
     Path((_, file)): Path<(String, String)>,
-    RawQuery(query): RawQuery,
+    view: View,
 ) -> WebResult<Response> {
     let name = file.strip_suffix(".svg").ok_or_else(|| {
         WebError::not_found("charts are SVG files; end the address in .svg, as in charts/ttft.svg")
     })?;
-    let view = View::parse(query.as_deref());
     // As on every route of the API, and whatever the browser's own zone is.
-    if view.get("tz").is_none() {
+    if view.tz.is_none() {
         shell.zone = jiff::tz::TimeZone::UTC;
     }
-    let scope = Scope::load(&app, &shell, &endpoint, &view, Tab::Activity, LARGE_STEPS).await?;
+    let scope = Scope::load(&shell, &endpoint, &view, Tab::Activity, LARGE_STEPS).await?;
     let (given, custom) = (scope.given(), custom_panels(&scope));
     let panel = find_panel(name, &custom)?;
     let tables = Tables::read(&scope, &given, &[panel], &[]).await?;
     let events = Events::load(&scope, &tables.whole).await?;
-    let dealer = Dealer::new(&scope, &given, &tables, &events);
-    let drawing = dealer.drawing(panel, true)?;
+    let builder = CardBuilder::new(&scope, &given, &tables, &events);
+    let drawing = builder.drawing(panel, true)?;
 
     let simulated = shell.simulated.then(|| "Simulated data".to_owned());
-    let filters = ["replica", "model"].into_iter().filter_map(|key| view.get(key).map(str::to_owned));
+    let filters = [&view.replica, &view.model].into_iter().flatten().cloned();
     let range = format!("{} {}", shell.range(scope.range()), shell.zone_name());
-    let compared =
-        tables.earlier.as_ref().map(|(comparison, _)| format!("dotted: {}", comparison.label.to_lowercase()));
+    let compared = tables
+        .earlier
+        .as_ref()
+        .map(|(comparison, _)| format!("dotted: {}", comparison.label().to_lowercase()));
     let subtitle: Vec<String> = simulated
         .into_iter()
         .chain([range])
@@ -72,7 +71,7 @@ pub async fn chart_file(
     let svg = drawing.chart.to_svg_file(
         &title,
         &subtitle.join(" · "),
-        dealer.message(panel, &drawing).as_deref(),
+        builder.message(panel, &drawing).as_deref(),
     )?;
     Ok(([(CONTENT_TYPE, "image/svg+xml; charset=utf-8")], svg).into_response())
 }

@@ -7,6 +7,7 @@ use crate::chart::{Given, column, gives, observation_noun, observations_needed};
 use crate::query::{Group, signals_of};
 use crate::signal::Signal;
 use crate::text::{Unit, counted};
+use crate::web::pages::View;
 use crate::web::pages::scope::Scope;
 
 const MAX_HEADLINES: usize = 6;
@@ -99,7 +100,7 @@ pub fn headlines(scope: &Scope<'_>, given: &Given, tables: &Tables) -> Vec<Headl
         let (detail, is_thin) = figure.detail(whole);
         Headline {
             label: figure.label,
-            href: scope.href(&scope.view.with("panel", figure.panel)),
+            href: scope.href(&View { panel: Some(figure.panel.to_owned()), ..scope.view.clone() }),
             number: queued.map_or_else(
                 || number.to_owned(),
                 |queued| format!("{} / {}", tenths(now.unwrap_or(0.0)), tenths(queued)),
@@ -108,7 +109,7 @@ pub fn headlines(scope: &Scope<'_>, given: &Given, tables: &Tables) -> Vec<Headl
             detail,
             is_thin,
             change: tables.earlier.as_ref().map(|(comparison, earlier)| {
-                figure.change(now, value(&earlier.groups[0], figure.column), comparison.label)
+                figure.change(now, value(&earlier.groups[0], figure.column), comparison.label())
             }),
         }
     };

@@ -17,7 +17,7 @@ const NO_HOST: &str = "Not measured. Add node_exporter or cAdvisor as a target o
 pub fn explain(scope: &Scope<'_>, given: &Given, panels: &[Panel]) -> Vec<(String, String)> {
     // Exporters are targets of their own, so one replica alone never has their figures.
     let is_expected =
-        |panel: &&Panel| !(scope.view.get("replica").is_some() && panel.subject().is_some_and(is_hardware));
+        |panel: &&Panel| !(scope.view.replica.is_some() && panel.subject().is_some_and(is_hardware));
     let mut reasons: Vec<(String, String)> = Vec::new();
     for panel in panels.iter().filter(|panel| panel.is_missed(given)).filter(is_expected) {
         let reason = explain_panel(scope, given, panel);

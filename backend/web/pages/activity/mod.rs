@@ -11,7 +11,7 @@ mod tables;
 
 use askama::Template;
 
-pub use cards::{Card, Dealer, find_panel};
+pub use cards::{Card, CardBuilder, find_panel};
 pub use events::Events;
 pub use tables::Tables;
 
@@ -24,7 +24,6 @@ use super::scope::{LARGE_STEPS, PANEL_STEPS, Scope};
 use super::screen::Content;
 use super::view::View;
 use super::{Shell, Tab};
-use crate::app::App;
 use crate::chart::{Area, Panel, SECTIONS};
 use crate::web::{Endpoint, WebResult};
 
@@ -56,12 +55,12 @@ pub struct Nothing {
     newest: Option<String>,
 }
 
-pub async fn render(app: &App, shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
-    let steps = if view.get("panel").is_some() { LARGE_STEPS } else { PANEL_STEPS };
-    let scope = Scope::load(app, shell, endpoint, view, Tab::Activity, steps).await?;
+pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
+    let steps = if view.panel.is_some() { LARGE_STEPS } else { PANEL_STEPS };
+    let scope = Scope::load(shell, endpoint, view, Tab::Activity, steps).await?;
     let given = scope.given();
     let custom = cards::custom_panels(&scope);
-    let large = view.get("panel").map(|id| find_panel(id, &custom)).transpose()?;
+    let large = view.panel.as_deref().map(|id| find_panel(id, &custom)).transpose()?;
     let panels: Vec<&Panel> = match large {
         Some(panel) => vec![panel],
         None => SECTIONS.iter().flat_map(|section| &section.panels).chain(&custom).collect(),
@@ -69,16 +68,16 @@ pub async fn render(app: &App, shell: &Shell, endpoint: &Endpoint, view: &View) 
     let also = if large.is_some() { &[][..] } else { &*headline::SIGNALS };
     let tables = Tables::read(&scope, &given, &panels, also).await?;
     let events = Events::load(&scope, &tables.whole).await?;
-    let dealer = Dealer::new(&scope, &given, &tables, &events);
+    let builder = CardBuilder::new(&scope, &given, &tables, &events);
 
     let body = match large {
-        Some(panel) => Large::new(&dealer, panel)?.render()?,
-        None if !dealer.has_measurements() => Nothing::new(&scope).render()?,
+        Some(panel) => Large::new(&builder, panel)?.render()?,
+        None if !builder.has_measurements() => Nothing::new(&scope).render()?,
         None => Overview {
             headlines: headlines(&scope, &given, &tables),
             slowest: slowest::explain(&scope, &tables.whole),
-            inference: rows(&dealer, Area::Inference, &custom)?,
-            server: rows(&dealer, Area::Server, &[])?,
+            inference: rows(&builder, Area::Inference, &custom)?,
+            server: rows(&builder, Area::Server, &[])?,
             recent: recent_requests(&scope).await?,
             events: &events,
         }
@@ -87,15 +86,15 @@ pub async fn render(app: &App, shell: &Shell, endpoint: &Endpoint, view: &View) 
     framed(&scope, &tables.whole, &body)
 }
 
-fn rows(dealer: &Dealer<'_>, area: Area, custom: &[Panel]) -> WebResult<Vec<Row>> {
+fn rows(builder: &CardBuilder<'_>, area: Area, custom: &[Panel]) -> WebResult<Vec<Row>> {
     let sections = SECTIONS.iter().filter(|section| section.area == area);
     let sections =
         sections.map(|section| (section.title, section.panels.as_slice())).chain([("Custom series", custom)]);
     let mut rows = Vec::new();
     for (title, panels) in sections {
-        let shown = panels.iter().filter(|panel| dealer.shows(panel));
-        let cards = shown.map(|panel| dealer.card(panel)).collect::<WebResult<Vec<Card>>>()?;
-        let missing = missing::explain(dealer.scope, dealer.given, panels);
+        let shown = panels.iter().filter(|panel| builder.shows(panel));
+        let cards = shown.map(|panel| builder.card(panel)).collect::<WebResult<Vec<Card>>>()?;
+        let missing = missing::explain(builder.scope, builder.given, panels);
         if !cards.is_empty() || !missing.is_empty() {
             rows.push(Row { title, cards, missing });
         }
@@ -105,19 +104,19 @@ fn rows(dealer: &Dealer<'_>, area: Area, custom: &[Panel]) -> WebResult<Vec<Row>
 
 impl Nothing {
     pub fn new(scope: &Scope<'_>) -> Self {
-        let has_answered = scope.subject.targets.iter().any(|target| target.facts.dialect.is_some());
+        let has_answered = scope.snapshot.targets.iter().any(|target| target.facts.dialect.is_some());
         let (title, text) = match scope.newest() {
             Some(newest) if has_answered => {
                 let text = format!(
                     "Nothing was measured then. The newest scrape is from {}.",
                     scope.shell.time(newest)
                 );
-                let latest = scope.view.without(&["from", "to", "step", "replica", "model"]);
+                let latest = View { replica: None, model: None, ..scope.view.with_default_range() };
                 let newest = (latest != *scope.view).then(|| scope.href(&latest));
                 return Self { title: "No data in this range", text, newest };
             }
             _ if scope.context.limit.is_some() => ("No data in this range", "Nothing was measured then."),
-            _ if scope.subject.is_scraped() => (
+            _ if scope.snapshot.is_scraped() => (
                 "Waiting for data",
                 "Charts appear here by themselves as soon as a target answers with its metrics.",
             ),

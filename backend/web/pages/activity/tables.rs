@@ -6,9 +6,9 @@ use crate::chart::{Form, Given, Panel};
 use crate::query::Table;
 use crate::signal::{GpuFacts, Millis, Role, Signal, Split};
 use crate::web::WebResult;
-use crate::web::pages::controls::Comparison;
 use crate::web::pages::scope::Scope;
 use crate::web::pages::sorting::natural_order;
+use crate::web::pages::view::EarlierPeriod;
 use crate::web::pages::{Tab, banners};
 
 /// With more, a line for each is read only for a panel that is opened large, so that a fleet's
@@ -20,7 +20,7 @@ const ALWAYS: [Signal; 3] = [Signal::Up, Signal::Restarts, Signal::RequestsCompl
 
 pub struct Tables {
     pub whole: Table,
-    pub earlier: Option<(Comparison, Table)>,
+    pub earlier: Option<(EarlierPeriod, Table)>,
     /// By replica or by model.
     pub split: Option<Table>,
     /// Its keys are labels.
@@ -52,8 +52,9 @@ impl Tables {
                 Ok(None)
             }
         };
-        let comparison = Comparison::of(scope)?;
-        let ago = comparison.map(|comparison| comparison.ago(scope));
+        // Under a link with a range there is no comparison, because the other period lies outside it.
+        let comparison = scope.view.compare.filter(|_| scope.context.limit.is_none());
+        let ago = comparison.map(|comparison| comparison.shift(scope.range(), scope.query.step));
         let by = if scope.tab == Tab::Replicas {
             Some(Split::Replica)
         } else {

@@ -1,16 +1,15 @@
 //! An endpoint's last few minutes, whatever range is in view.
 
-use anyhow::Result;
-
+use super::{EndpointReader, ServiceResult};
 use crate::chart::column;
-use crate::query::{Group, Query, Table};
-use crate::signal::{EndpointId, History, Millis, Signal, TimeRange, UnixMs};
+use crate::query::{Group, Query};
+use crate::signal::{Millis, Signal, TimeRange, UnixMs};
 
 pub const STEP: Millis = Millis::seconds(30);
 
-/// "Just now" is two minutes, which is also how long an engine stays cold at the least.
+/// A restart or an idle spell counts as recent for two minutes, which is the shortest warm-up.
 const RECENT_STEPS: usize = 4;
-/// Five minutes, since a platform may report each minute a few minutes late.
+/// The status looks back five minutes, because a platform may report each minute a few minutes late.
 pub const STATUS_STEPS: usize = 10;
 
 /// Any of these above zero means that there is work.
@@ -21,28 +20,27 @@ pub const STATUS_SIGNALS: [Signal; 9] = {
     [Up, Restarts, MixedReplicas, Asleep, RequestsArrived, RequestsCompleted, OutputTokens, Running, Queued]
 };
 
-pub struct Pulse {
+pub struct RecentActivity {
     steps: usize,
     pub group: Group,
 }
 
-impl Pulse {
-    /// `signals` must include `STATUS_SIGNALS`.
-    pub async fn read(
-        history: &dyn History,
-        endpoint: EndpointId,
+impl EndpointReader {
+    /// Reads the last `steps` steps of `STEP`. `signals` must include `STATUS_SIGNALS`.
+    pub async fn recent_activity(
+        &self,
         now: UnixMs,
         steps: usize,
         signals: &[Signal],
-    ) -> Result<Self> {
+    ) -> ServiceResult<RecentActivity> {
         let to = now.floor(STEP) + STEP;
         let query = Query::new(TimeRange::new(to - STEP * steps as i64, to), STEP);
-        let mut table = Table::read(history, endpoint, &query, signals).await?;
-        Ok(Self { steps, group: table.groups.swap_remove(0) })
+        Ok(RecentActivity { steps, group: self.table(&query, signals).await?.groups.swap_remove(0) })
     }
+}
 
-    /// The last five minutes.
-    pub fn lately(&self) -> Group {
+impl RecentActivity {
+    pub fn last_five_minutes(&self) -> Group {
         self.group.slice(self.steps.saturating_sub(STATUS_STEPS)..self.steps)
     }
 
@@ -58,7 +56,7 @@ impl Pulse {
         self.recent("asleep").next() == Some(1.0)
     }
 
-    /// Idle is a measurement too: an endpoint that reports no load at all is not called idle.
+    /// An endpoint is idle only if its load was measured and was zero.
     pub fn is_idle(&self) -> bool {
         let measured = WORK.iter().flat_map(|name| self.latest(name, STATUS_STEPS).take(RECENT_STEPS));
         measured.reduce(f64::max) == Some(0.0)
@@ -68,7 +66,7 @@ impl Pulse {
         self.latest(name, RECENT_STEPS)
     }
 
-    /// What was measured in so many of the last steps, newest first.
+    /// Returns a column's measured values in the last `steps` steps, newest first.
     fn latest(&self, name: &str, steps: usize) -> impl Iterator<Item = f64> + use<> {
         self.group.values(&column(name)).into_iter().rev().take(steps).flatten()
     }

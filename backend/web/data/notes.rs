@@ -1,18 +1,19 @@
 //! The routes that mark deploys and other events on the charts.
 
 use axum::Json;
-use axum::extract::{Path, RawQuery, State};
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::app::App;
-use crate::query::{Params, format_time, parse_time, parse_zone};
-use crate::signal::{TimeRange, UnixMs};
-use crate::store::notes::Note;
-use crate::web::{Endpoint, ErrorBody, JsonBody, Viewer, WebError, WebResult};
-
-pub const MAX_CHARACTERS: usize = 1000;
+use crate::config::non_blank;
+use crate::query::{Params, format_time, parse_time};
+use crate::service::Service;
+use crate::service::notes::Note;
+use crate::service::tables::zone_of;
+use crate::signal::UnixMs;
+use crate::web::{Endpoint, ErrorBody, JsonBody, WebResult};
 
 #[derive(Deserialize, ToSchema)]
 pub struct NewNote {
@@ -44,26 +45,9 @@ pub struct NoteList {
     notes: Vec<NoteBody>,
 }
 
-/// The parameters that say how times are read and written.
-struct Clock {
-    params: Params,
-    zone: jiff::tz::TimeZone,
-}
-
-impl Clock {
-    fn new(query: Option<String>) -> WebResult<Self> {
-        let params = Params::from_query(&query.unwrap_or_default());
-        let zone = parse_zone(params.tz.as_deref().filter(|name| !name.trim().is_empty()).unwrap_or("UTC"))?;
-        Ok(Self { params, zone })
-    }
-
-    fn read(&self, text: Option<&str>, otherwise: UnixMs) -> WebResult<UnixMs> {
-        let given = text.filter(|text| !text.trim().is_empty());
-        Ok(given.map_or(Ok(otherwise), |text| parse_time(text, &self.zone, UnixMs::now()))?)
-    }
-
-    fn body(&self, note: Note) -> NoteBody {
-        NoteBody { id: note.id, time: format_time(note.time, &self.zone), text: note.text }
+impl NoteBody {
+    fn new(note: Note, zone: &TimeZone) -> Self {
+        Self { id: note.id, time: format_time(note.time, zone), text: note.text }
     }
 }
 
@@ -84,23 +68,9 @@ impl Clock {
         (status = NOT_FOUND, body = ErrorBody, description = "No such endpoint"),
     ),
 )]
-pub async fn list_notes(
-    State(app): State<App>,
-    viewer: Viewer,
-    endpoint: Endpoint,
-    RawQuery(query): RawQuery,
-) -> WebResult<Json<NoteList>> {
-    let clock = Clock::new(query)?;
-    let from = clock.read(clock.params.from.as_deref(), UnixMs(i64::MIN))?;
-    let to = clock.read(clock.params.to.as_deref(), UnixMs(i64::MAX))?;
-    if from >= to {
-        return Err(WebError::bad_request("the range is backwards or empty: from must be before to"));
-    }
-    let limit = viewer.range_limit().unwrap_or(TimeRange::new(from, to));
-    let notes = app.store.notes(endpoint.id, TimeRange::new(from.max(limit.from), to.min(limit.to))).await?;
-    let mask = endpoint.mask().await?;
-    let notes = notes.into_iter().map(|note| clock.body(Note { text: mask.text(&note.text), ..note }));
-    Ok(Json(NoteList { notes: notes.collect() }))
+pub async fn list_notes(endpoint: Endpoint, params: Params) -> WebResult<Json<NoteList>> {
+    let (zone, notes) = (zone_of(&params)?, endpoint.notes(endpoint.listed_range(&params)?).await?);
+    Ok(Json(NoteList { notes: notes.into_iter().map(|note| NoteBody::new(note, &zone)).collect() }))
 }
 
 /// Marks a deploy or another event on the endpoint's charts.
@@ -120,27 +90,19 @@ pub async fn list_notes(
     ),
 )]
 pub async fn add_note(
-    State(app): State<App>,
+    State(service): State<Service>,
     endpoint: Endpoint,
-    RawQuery(query): RawQuery,
+    params: Params,
     JsonBody(new): JsonBody<NewNote>,
 ) -> WebResult<(StatusCode, Json<NoteBody>)> {
-    let clock = Clock::new(query)?;
+    let (zone, now) = (zone_of(&params)?, UnixMs::now());
     let typed = new.time.map(|time| match time {
         TypedTime::Text(text) => text,
         TypedTime::Seconds(seconds) => seconds.to_string(),
     });
-    let time = clock.read(typed.as_deref(), UnixMs::now())?;
-    let text = new.text.trim();
-    match text.chars().count() {
-        0 => Err(WebError::bad_request(
-            "a note's text cannot be empty; say what happened, such as \"Deployed v2\"",
-        )),
-        length if length > MAX_CHARACTERS => Err(WebError::bad_request(format_args!(
-            "a note has at most {MAX_CHARACTERS} characters, and this one has {length}; shorten it"
-        ))),
-        _ => Ok((StatusCode::CREATED, Json(clock.body(app.store.add_note(endpoint.id, time, text).await?)))),
-    }
+    let time = typed.as_deref().and_then(non_blank).map_or(Ok(now), |typed| parse_time(typed, &zone, now))?;
+    let note = service.add_note(&endpoint, time, &new.text).await?;
+    Ok((StatusCode::CREATED, Json(NoteBody::new(note, &zone))))
 }
 
 /// Removes a note.
@@ -158,12 +120,10 @@ pub async fn add_note(
     ),
 )]
 pub async fn remove_note(
-    State(app): State<App>,
+    State(service): State<Service>,
     endpoint: Endpoint,
     Path((_, id)): Path<(String, i64)>,
 ) -> WebResult<StatusCode> {
-    if app.store.remove_note(endpoint.id, id).await? {
-        return Ok(StatusCode::NO_CONTENT);
-    }
-    Err(WebError::not_found(format_args!("this endpoint has no note {id}; list its notes for their ids")))
+    service.remove_note(&endpoint, id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -5,21 +5,20 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use anyhow::Context;
-use axum::http::StatusCode;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use tokio::sync::Semaphore;
 
+use super::{ServiceError, ServiceResult};
 use crate::store::access::{PasswordHash, User};
-use crate::web::{WebError, WebResult};
 
-const TRIES_A_MINUTE_PER_NAME: NonZeroU32 = NonZeroU32::new(10).unwrap();
-/// Higher, since an office shares one address.
-const TRIES_A_MINUTE_PER_CLIENT: NonZeroU32 = NonZeroU32::new(60).unwrap();
-const HASHES_AT_ONCE: usize = 2;
+const MAX_TRIES_A_MINUTE_PER_NAME: NonZeroU32 = NonZeroU32::new(10).unwrap();
+/// This limit is higher, because a whole office may share one address.
+const MAX_TRIES_A_MINUTE_PER_CLIENT: NonZeroU32 = NonZeroU32::new(60).unwrap();
+const MAX_CONCURRENT_HASHES: usize = 2;
 
 pub struct Passwords {
     by_client: DefaultKeyedRateLimiter<IpAddr>,
-    /// Not by name alone, which would let anyone lock a colleague out.
+    /// The name alone is not the key, because anyone could then lock a colleague out.
     by_client_and_name: DefaultKeyedRateLimiter<(IpAddr, u64)>,
     hashing: Arc<Semaphore>,
 }
@@ -27,16 +26,16 @@ pub struct Passwords {
 impl Default for Passwords {
     fn default() -> Self {
         Self {
-            by_client: RateLimiter::keyed(Quota::per_minute(TRIES_A_MINUTE_PER_CLIENT)),
-            by_client_and_name: RateLimiter::keyed(Quota::per_minute(TRIES_A_MINUTE_PER_NAME)),
-            hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)),
+            by_client: RateLimiter::keyed(Quota::per_minute(MAX_TRIES_A_MINUTE_PER_CLIENT)),
+            by_client_and_name: RateLimiter::keyed(Quota::per_minute(MAX_TRIES_A_MINUTE_PER_NAME)),
+            hashing: Arc::new(Semaphore::new(MAX_CONCURRENT_HASHES)),
         }
     }
 }
 
 impl Passwords {
-    pub async fn hash(&self, password: String) -> WebResult<PasswordHash> {
-        self.off_thread(move || PasswordHash::new(&password)).await?.map_err(WebError::bad_request)
+    pub async fn hash(&self, password: String) -> ServiceResult<PasswordHash> {
+        self.off_thread(move || PasswordHash::new(&password)).await?.map_err(ServiceError::invalid)
     }
 
     /// `user` is the one that `name` belongs to, if any.
@@ -46,28 +45,30 @@ impl Passwords {
         name: &str,
         user: Option<&User>,
         password: String,
-    ) -> WebResult<bool> {
+    ) -> ServiceResult<bool> {
         self.count_try(network_of(client), name)?;
         let stored = user.map(|user| user.password.clone());
         self.off_thread(move || PasswordHash::verify(stored.as_ref(), &password)).await
     }
 
-    fn count_try(&self, client: IpAddr, name: &str) -> WebResult<()> {
+    fn count_try(&self, client: IpAddr, name: &str) -> ServiceResult<()> {
         self.by_client.retain_recent();
         self.by_client_and_name.retain_recent();
         let name = xxhash_rust::xxh3::xxh3_64(name.trim().to_ascii_lowercase().as_bytes());
         self.by_client
             .check_key(&client)
             .and_then(|()| self.by_client_and_name.check_key(&(client, name)))
-            .map_err(|_| {
-                WebError::new(StatusCode::TOO_MANY_REQUESTS, "too many tries; wait a minute and try again")
-            })
+            .map_err(|_| ServiceError::Busy("too many tries; wait a minute and try again".to_owned()))
     }
 
-    async fn off_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> WebResult<T> {
-        let turn = self.hashing.clone().acquire_owned().await.context("hashing has stopped")?;
-        // The turn moves into the work, which goes on even if its client hangs up.
-        let (outcome, _) = tokio::task::spawn_blocking(|| (work(), turn)).await.context("hashing failed")?;
+    async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> ServiceResult<T> {
+        let permit = self.hashing.clone().acquire_owned().await.context("hashing has stopped")?;
+        // The work holds the permit, because it goes on even if its client hangs up.
+        let (outcome, _) =
+            tokio::task::spawn_blocking(|| (work(), permit)).await.context("hashing failed")?;
         Ok(outcome)
     }
 }

@@ -5,11 +5,11 @@ use axum::extract::State;
 use axum::response::Html;
 
 use super::Shell;
-use super::status::State as Health;
-use crate::app::App;
-use crate::collect::TargetHealth;
+use crate::service::Service;
+use crate::service::TargetHealth;
+use crate::service::health::DatabaseStatus;
+use crate::service::status::{State as Health, Status};
 use crate::signal::UnixMs;
-use crate::store::Status;
 use crate::text::sentence;
 use crate::text::{Unit, counted, span, thousands};
 use crate::web::{WebResult, endpoint_path, render};
@@ -43,11 +43,11 @@ struct Target {
     error: Option<String>,
 }
 
-pub async fn page(State(app): State<App>, shell: Shell) -> WebResult<Html<String>> {
-    let (status, now) = (app.store.status().await?, UnixMs::now());
+pub async fn page(State(service): State<Service>, shell: Shell) -> WebResult<Html<String>> {
+    let (status, now) = (service.database_status().await?, UnixMs::now());
     let mut targets = Vec::new();
-    for endpoint in app.store.endpoints().await? {
-        let live = app.collector.health(&endpoint.name).into_iter().flat_map(|health| health.targets);
+    for endpoint in service.readers().await? {
+        let live = endpoint.health().into_iter().flat_map(|health| health.targets);
         targets.extend(live.map(|target| Target::new(&shell, &endpoint.name, target, now)));
     }
     targets.sort_by_key(|target| target.health);
@@ -55,7 +55,7 @@ pub async fn page(State(app): State<App>, shell: Shell) -> WebResult<Html<String
     targets.truncate(MAX_TARGETS);
     let kept = &status.retention;
     render(&ServicePage {
-        figures: figures(&app, &shell, &status, now),
+        figures: figures(&service, &shell, &status, now),
         retention: [
             ("Every scrape", span(kept.scrapes.0)),
             ("Minutes", span(kept.minutes.0)),
@@ -63,15 +63,20 @@ pub async fn page(State(app): State<App>, shell: Shell) -> WebResult<Html<String
             ("Size limit", Unit::Bytes.format(kept.max_size_bytes() as f64)),
         ],
         deletion_paused_until: status.deletion_paused_until,
-        is_remote: app.remote,
+        is_remote: service.has_remote_history(),
         targets,
         unlisted,
         shell,
     })
 }
 
-fn figures(app: &App, shell: &Shell, status: &Status, now: UnixMs) -> [(&'static str, String, String); 4] {
-    let totals = app.collector.totals();
+fn figures(
+    service: &Service,
+    shell: &Shell,
+    status: &DatabaseStatus,
+    now: UnixMs,
+) -> [(&'static str, String, String); 4] {
+    let totals = service.scrape_totals();
     let growth =
         if status.growth_bytes_per_day.is_some() { "a day, lately" } else { "known after a few hours" };
     let (age, oldest) = match status.oldest {
@@ -100,13 +105,7 @@ fn figures(app: &App, shell: &Shell, status: &Status, now: UnixMs) -> [(&'static
 
 impl Target {
     fn new(shell: &Shell, endpoint: &str, target: TargetHealth, now: UnixMs) -> Self {
-        let (health, word) = match (target.up, &target.problem) {
-            _ if target.paused => (Health::Idle, "Paused"),
-            (None, _) => (Health::Starting, "Waiting"),
-            (Some(false), _) => (Health::Down, "Down"),
-            (Some(true), Some(_)) => (Health::Degraded, "Up"),
-            (Some(true), None) => (Health::Healthy, "Up"),
-        };
+        let Status { state: health, label: word, .. } = Status::of_target(&target);
         Self {
             endpoint: endpoint.to_owned(),
             href: shell.link(&endpoint_path(endpoint)),

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
+use super::{ServiceError, ServiceResult};
 use crate::collect;
 use crate::config::{Source, TargetSpec};
 use crate::dialect::{self, Report};
-use crate::web::{WebError, WebResult};
 
 /// What one scrape of a target found, as `inferscope check` would say it.
 #[derive(Default, Serialize, utoipa::ToSchema)]
@@ -43,12 +43,21 @@ impl Trial {
         }
     }
 
+    /// Tries a target that an admin has typed. One that gives no metrics is refused unless `even_if_down`.
+    pub async fn run_for_new(target: &TargetSpec, even_if_down: bool) -> ServiceResult<Self> {
+        require_allowed_address(target).await?;
+        match Self::run(target).await {
+            Self { error: Some(error), .. } if !even_if_down => Err(ServiceError::TargetDown(error)),
+            trial => Ok(trial),
+        }
+    }
+
     pub fn engine(&self) -> &str {
         self.dialect.as_deref().map_or("", dialect::title)
     }
 }
 
 /// The collector applies the same rule at every scrape; this only makes the refusal come at once.
-pub async fn require_allowed_address(target: &TargetSpec) -> WebResult<()> {
-    collect::refuse_link_local(&target.url).await.map_err(WebError::bad_request)
+pub(super) async fn require_allowed_address(target: &TargetSpec) -> ServiceResult<()> {
+    collect::refuse_link_local(&target.url).await.map_err(ServiceError::invalid)
 }

@@ -1,9 +1,8 @@
 //! An endpoint's status in one word, with its reason.
 
-use askama::Template;
 use serde::Serialize;
 
-use super::pulse::Pulse;
+use super::recent_activity::RecentActivity;
 use crate::collect::{EndpointHealth, TargetHealth};
 use crate::diagnose::{Incident, Severity};
 use crate::text::counted;
@@ -22,60 +21,70 @@ pub enum State {
 impl State {
     pub const ALL: [Self; 5] = [Self::Down, Self::Degraded, Self::Starting, Self::Healthy, Self::Idle];
 
+    /// Returns the name that the API gives.
     pub fn name(self) -> &'static str {
-        self.words().0
+        match self {
+            Self::Down => "down",
+            Self::Degraded => "degraded",
+            Self::Starting => "starting",
+            Self::Healthy => "healthy",
+            Self::Idle => "idle",
+        }
     }
 
     pub fn label(self) -> &'static str {
-        self.words().1
-    }
-
-    pub fn tone(self) -> &'static str {
-        self.words().2
+        match self {
+            Self::Down => "Down",
+            Self::Degraded => "Degraded",
+            Self::Starting => "Starting",
+            Self::Healthy => "Healthy",
+            Self::Idle => "Idle",
+        }
     }
 
     pub fn is_trouble(self) -> bool {
         matches!(self, Self::Down | Self::Degraded)
     }
-
-    fn words(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Self::Down => ("down", "Down", "bad"),
-            Self::Degraded => ("degraded", "Degraded", "warn"),
-            Self::Starting => ("starting", "Starting", "info"),
-            Self::Healthy => ("healthy", "Healthy", "good"),
-            Self::Idle => ("idle", "Idle", "plain"),
-        }
-    }
 }
 
-/// Shown, it is the badge.
-#[derive(Clone, Debug, Template)]
-#[template(path = "status_badge.html")]
+#[derive(Clone, Debug)]
 pub struct Status {
     pub state: State,
-    /// The state's own word, or a closer one such as "Paused".
+    /// The state's own label, or a more exact one such as "Paused".
     pub label: &'static str,
     pub reason: String,
 }
 
-/// What a status is judged from.
-pub struct Signs<'a> {
+/// The facts that an endpoint's status is worked out from.
+pub(super) struct StatusInputs<'a> {
     pub health: &'a EndpointHealth,
     pub replicas: &'a [&'a TargetHealth],
-    /// The most severe first.
+    /// The most severe incident comes first.
     pub open_incidents: &'a [Incident],
-    pub pulse: &'a Pulse,
+    pub recent: &'a RecentActivity,
 }
 
 impl Status {
-    pub fn judge(signs: &Signs<'_>) -> Self {
-        let reachability = Self::of_targets(signs.health, signs.replicas);
-        reachability.or_else(|| Self::of_trouble(signs)).unwrap_or_else(|| Self::of_traffic(signs))
+    pub(super) fn judge(inputs: &StatusInputs<'_>) -> Self {
+        let reachability = Self::of_targets(inputs.health, inputs.replicas);
+        reachability.or_else(|| Self::of_trouble(inputs)).unwrap_or_else(|| Self::of_traffic(inputs))
     }
 
-    /// Nothing is wrong, and nothing is expected either.
-    pub fn resting(label: &'static str, reason: &str) -> Self {
+    /// Returns the status of one target, from its latest scrape.
+    pub fn of_target(target: &TargetHealth) -> Self {
+        let (state, label) = match (target.up, &target.problem) {
+            _ if target.paused => (State::Idle, "Paused"),
+            (None, _) => (State::Starting, "Waiting"),
+            (Some(false), _) => (State::Down, "Down"),
+            (Some(true), Some(_)) => (State::Degraded, "Up"),
+            (Some(true), None) => (State::Healthy, "Up"),
+        };
+        let reason = target.problem.as_ref().map(|problem| problem.message.clone()).unwrap_or_default();
+        Self { state, label, reason }
+    }
+
+    /// Makes the status of an endpoint that has nothing wrong, but from which no traffic is expected.
+    pub(super) fn idle(label: &'static str, reason: &str) -> Self {
         Self { state: State::Idle, label, reason: reason.to_owned() }
     }
 
@@ -85,14 +94,14 @@ impl Status {
 
     fn of_targets(health: &EndpointHealth, replicas: &[&TargetHealth]) -> Option<Self> {
         if health.paused || (replicas.is_empty() && health.targets.iter().any(|target| target.paused)) {
-            return Some(Self::resting("Paused", "Scraping is paused"));
+            return Some(Self::idle("Paused", "Scraping is paused"));
         }
         let count = |up| replicas.iter().filter(|replica| replica.up == Some(up)).count();
         let problem = replicas.iter().find_map(|replica| replica.problem.as_ref());
         let cause = problem.map_or("No replica answers", |problem| &problem.message);
         match (count(true), count(false), &health.discovery_error) {
             (0, 0, _) if health.scaled_to_zero && replicas.is_empty() => {
-                Some(Self::resting("Scaled to zero", "Scaled to zero: discovery finds no replica"))
+                Some(Self::idle("Scaled to zero", "Scaled to zero: discovery finds no replica"))
             }
             (0, 0, Some(error)) => Some(Self::new(State::Down, format!("No replica is known: {error}"))),
             (0, 0, None) => Some(Self::new(State::Starting, "Waiting for the first scrape")),
@@ -105,22 +114,22 @@ impl Status {
         }
     }
 
-    fn of_trouble(signs: &Signs<'_>) -> Option<Self> {
-        let incident = signs.open_incidents.iter().find(|incident| incident.severity > Severity::Info);
+    fn of_trouble(inputs: &StatusInputs<'_>) -> Option<Self> {
+        let incident = inputs.open_incidents.iter().find(|incident| incident.severity > Severity::Info);
         let mixed = "One URL answers from several replicas, so its counts are withheld";
         let reason = incident.map(|incident| incident.summary.as_str());
         reason
-            .or(signs.pulse.has_mixed_replicas().then_some(mixed))
+            .or(inputs.recent.has_mixed_replicas().then_some(mixed))
             .map(|reason| Self::new(State::Degraded, reason))
     }
 
-    fn of_traffic(Signs { replicas, pulse, .. }: &Signs<'_>) -> Self {
+    fn of_traffic(StatusInputs { replicas, recent, .. }: &StatusInputs<'_>) -> Self {
         // One restart in a large fleet leaves the fleet warm.
-        if pulse.restarts() * 2.0 >= replicas.len().max(1) as f64 {
+        if recent.restarts() * 2.0 >= replicas.len().max(1) as f64 {
             Self::new(State::Starting, "Warming up after a restart")
-        } else if pulse.is_asleep() {
-            Self::resting("Asleep", "The engine has been put to sleep")
-        } else if pulse.is_idle() {
+        } else if recent.is_asleep() {
+            Self::idle("Asleep", "The engine has been put to sleep")
+        } else if recent.is_idle() {
             Self::new(State::Idle, "No requests just now")
         } else {
             Self::new(State::Healthy, "Serving requests")
