@@ -1,4 +1,4 @@
-//! Ranges and round ticks.
+//! Chooses the range of an axis and its round ticks.
 
 use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
@@ -9,8 +9,10 @@ use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::text::Unit;
 
 /// Values past this are drawn at the edge, which keeps the arithmetic on ticks finite.
-const LARGEST: f64 = 1e30;
+const MAX_VALUE: f64 = 1e30;
 const MAX_DECADES: f64 = 8.0;
+/// Powers of ten are not round in minutes or hours, so a logarithmic axis of seconds goes on with these.
+const LONG_DURATION_TICKS: [f64; 4] = [600.0, 3600.0, 21_600.0, 86_400.0];
 
 #[derive(Clone, Debug)]
 pub(super) struct Axis {
@@ -27,13 +29,13 @@ pub(super) struct Tick {
 }
 
 impl Axis {
-    /// From zero, or below it if the data go there, to a round value above `highest`.
+    /// Makes an axis from zero, or lower if the data go there, to a round value above `highest`.
     pub fn linear(lowest: f64, highest: f64, unit: Unit, intervals: u32) -> Self {
-        let lowest = lowest.clamp(-LARGEST, 0.0);
+        let lowest = lowest.clamp(-MAX_VALUE, 0.0);
         let highest = match unit {
-            Unit::Ratio | Unit::Count => highest.clamp(1.0, LARGEST),
-            _ if highest - lowest < 1.0 / LARGEST => 1.0,
-            _ => highest.clamp(0.0, LARGEST),
+            Unit::Ratio | Unit::Count => highest.clamp(1.0, MAX_VALUE),
+            _ if highest - lowest < 1.0 / MAX_VALUE => 1.0,
+            _ => highest.clamp(0.0, MAX_VALUE),
         };
         let divisor = unit.divisor(highest.max(-lowest));
         let wanted = (highest - lowest) / f64::from(intervals);
@@ -49,16 +51,25 @@ impl Axis {
         Self { low: f64::from(first) * step, high: f64::from(last) * step, scale: Scale::Linear, ticks }
     }
 
-    /// Whole powers of ten around the positive values from `lowest` to `highest`.
-    pub fn log(lowest: f64, highest: f64, unit: Unit) -> Self {
-        let exponent = |value: f64| value.clamp(1.0 / LARGEST, LARGEST).log10();
+    /// Makes a logarithmic axis around the positive values from `lowest` to `highest`.
+    pub fn log(lowest: f64, highest: f64, unit: Unit, intervals: u32) -> Self {
+        let exponent = |value: f64| value.clamp(1.0 / MAX_VALUE, MAX_VALUE).log10();
         let last = exponent(highest).ceil();
         let first = exponent(lowest).floor().clamp(last - MAX_DECADES, last - 1.0);
-        let multiples: &[f64] = if last - first <= 3.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
-        let (low, high) = (10_f64.powf(first), 10_f64.powf(last));
-        let values = (first as i32..last as i32)
-            .flat_map(|power| multiples.iter().map(move |multiple| multiple * 10_f64.powi(power)));
-        let ticks = values.chain([high]).map(|value| Tick::of(value, unit)).collect();
+        let has_room = (last - first) * 3.0 <= f64::from(intervals + 1);
+        let multiples: &[f64] = if has_room { &[1.0, 2.0, 5.0] } else { &[1.0] };
+        let mut values: Vec<f64> = (first as i32..last as i32)
+            .flat_map(|power| multiples.iter().map(move |multiple| multiple * 10_f64.powi(power)))
+            .chain([10_f64.powf(last)])
+            .collect();
+        let long_ticks = LONG_DURATION_TICKS.iter().position(|&tick| highest <= tick);
+        if let Some(top) = long_ticks.filter(|_| unit == Unit::Seconds && highest > 100.0 && first <= 2.0) {
+            values.retain(|&value| value <= 100.0);
+            values.extend(&LONG_DURATION_TICKS[..=top]);
+        }
+        let (low, high) = (values[0], values[values.len() - 1]);
+        let stride = if values.len() > intervals as usize + 3 { 2 } else { 1 };
+        let ticks = values.into_iter().step_by(stride).map(|value| Tick::of(value, unit)).collect();
         Self { low, high, scale: Scale::Log, ticks }
     }
 

@@ -19,7 +19,7 @@ pub(super) const HEIGHT: i32 = 560;
 /// Shares of the plot's width and height, from its lower left corner.
 pub(super) type Point = (f64, f64);
 
-/// Draws into one path. Its colour and stroke are the template's business.
+/// Draws into one path. The template sets its colour and stroke.
 pub(super) struct Pen<'a> {
     area: DrawingArea<PathData<'a>, Cartesian2d<RangedCoordf64, RangedCoordf64>>,
 }

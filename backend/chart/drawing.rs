@@ -1,25 +1,28 @@
-//! A panel and its tables become a chart, with the words that go with it.
+//! Builds a panel's chart from its tables, together with the remarks that go under its title.
 
 use std::borrow::Cow;
 
 use jiff::tz::TimeZone;
 
-use super::cadence::skipped_steps;
-use super::panel::{Form, Given, Panel, Trace};
-use super::{Certainty, Chart, Line, Shape, Stroke, crowd};
+use super::gaps::skipped_steps;
+use super::panel::{Form, Given, Panel, Summary, Trace};
+use super::{Certainty, Chart, Line, Shape, Stroke, outliers};
 use crate::query::{Group, Table};
 use crate::signal::{Millis, Signal, Value};
 use crate::text::span;
+
+/// The timings that exist only for requests that generate tokens.
+const DECODING: [Signal; 4] = [Signal::Itl, Signal::ItlPerToken, Signal::Tpot, Signal::DecodeTime];
 
 /// What a panel is drawn from. The tables have the same steps.
 #[derive(Clone, Copy)]
 pub struct Material<'a> {
     pub given: &'a Given,
-    /// Without a split.
+    /// The endpoint as a whole, without a split.
     pub whole: &'a Table,
-    /// The period compared with.
+    /// The comparison period.
     pub earlier: Option<&'a Table>,
-    /// Its groups' keys are their labels.
+    /// A group for each replica, model or GPU. Each group's key is the label of its line.
     pub split: Option<&'a Table>,
     pub zone: &'a TimeZone,
 }
@@ -39,7 +42,7 @@ pub struct Drawing {
     pub message: Option<&'static str>,
     /// Every series that the panel has here.
     pub series: Vec<String>,
-    /// The one that a split shows.
+    /// The series that a split chart shows.
     pub split_series: Option<String>,
 }
 
@@ -47,8 +50,8 @@ impl Panel {
     pub fn draw(&self, material: &Material<'_>, choices: Choices<'_>) -> Drawing {
         let whole = &material.whole.groups[0];
         let signals = self.signals();
-        let drawer = Drawer { panel: self, signals: &signals, step: material.whole.step, window: 1 };
-        let traces = drawer.traces(material.given, whole);
+        let builder = ChartBuilder { panel: self, signals: &signals, step: material.whole.step, window: 1 };
+        let traces = builder.traces(material.given, whole);
         let mut drawing = Drawing {
             chart: Chart::over_time(&material.whole.edges, material.zone.clone(), self.unit),
             remarks: Vec::new(),
@@ -56,50 +59,62 @@ impl Panel {
             series: traces.iter().map(|trace| trace.label.clone()).collect(),
             split_series: None,
         };
-        let lead = traces.iter().find(|trace| Some(trace.label.as_str()) == choices.series);
-        let lead =
-            lead.or_else(|| traces.iter().find(|trace| trace.percentile == Some(0.95))).or(traces.first());
-        let Some(lead) = lead else {
+        let main = traces.iter().find(|trace| Some(trace.label.as_str()) == choices.series);
+        let main =
+            main.or_else(|| traces.iter().find(|trace| trace.percentile == Some(0.95))).or(traces.first());
+        let Some(main) = main else {
             return Drawing { message: Some("No data in this range"), ..drawing };
         };
         let split =
-            material.split.filter(|split| split.groups.iter().any(|group| source(group, lead).is_some()));
+            material.split.filter(|split| split.groups.iter().any(|group| source(group, main).is_some()));
         match split {
             _ if choices.heatmap && self.form == Form::Percentiles => {
-                drawer.heatmap(&mut drawing, &traces, whole)
+                builder.heatmap(&mut drawing, &traces, whole)
             }
-            Some(split) => drawer.split(&mut drawing, lead, &split.groups),
+            Some(split) => builder.split(&mut drawing, main, &split.groups),
             None => {
-                drawer.whole(&mut drawing, &traces, whole, material.earlier.map(|table| &table.groups[0]))
+                builder.whole(&mut drawing, &traces, whole, material.earlier.map(|table| &table.groups[0]))
             }
         }
+        if split.is_some() && drawing.split_series.is_none() {
+            drawing.remarks.push("a heatmap cannot be split, so it shows all together".to_owned());
+        }
+        if material.earlier.is_some() && !drawing.chart.is_compared() {
+            let can_compare = drawing.chart.shape == Shape::Lines && drawing.split_series.is_none();
+            let reason = if can_compare {
+                "no earlier data to compare with"
+            } else {
+                "this chart shows no comparison"
+            };
+            drawing.remarks.insert(0, reason.to_owned());
+        }
         drawing.remarks.extend(self.remarks(&drawing.chart, whole));
-        drawing.message = message(&drawing.chart, lead, whole);
+        drawing.message = message(&drawing.chart, main, whole);
         drawing
     }
 
     fn remarks(&self, chart: &Chart, whole: &Group) -> Vec<String> {
-        let asides = self.asides.iter().filter_map(|(words, column, unit)| {
+        let summaries = self.summaries.iter().filter_map(|Summary { text, column }| {
             let value = whole.overall(column).filter(|&value| value > 0.0)?;
-            Some(format!("{words} {}", unit.format(value)).trim_start().to_owned())
+            Some(text.replace("{}", &column.unit().format(value)))
         });
         let is_thin = |line: &Line| (0..line.values.len()).any(|step| line.is_thin(step));
         let is_faint = chart.shape == Shape::Lines && chart.lines.iter().any(is_thin);
-        asides.chain(is_faint.then(|| "faint where requests are few".to_owned())).collect()
+        summaries.chain(is_faint.then(|| "faint lines rest on few requests".to_owned())).collect()
     }
 }
 
 #[derive(Clone, Copy)]
-struct Drawer<'a> {
+struct ChartBuilder<'a> {
     panel: &'a Panel,
     signals: &'a [Signal],
     step: Millis,
-    /// In steps.
+    /// The length of the rolling window, in steps.
     window: usize,
 }
 
-impl Drawer<'_> {
-    /// A distribution shows its mean only where the source gives no buckets to take percentiles from.
+impl ChartBuilder<'_> {
+    /// A histogram shows its mean only where the source gives no buckets to take percentiles from.
     fn traces(&self, given: &Given, whole: &Group) -> Vec<Trace> {
         let mut traces = self.panel.traces_for(given, whole);
         if self.panel.form == Form::StackedMeans {
@@ -132,19 +147,19 @@ impl Drawer<'_> {
     }
 
     fn whole(self, drawing: &mut Drawing, traces: &[Trace], whole: &Group, earlier: Option<&Group>) {
-        let drawer = self.with_window_for(whole, &traces[0], drawing);
+        let builder = self.with_window_for(whole, &traces[0], drawing);
         drawing.chart.shape = match self.panel.form {
             Form::Stacked | Form::StackedMeans => Shape::Stacked,
             Form::Bars | Form::BarsOfParts(..) => Shape::Bars,
             _ => Shape::Lines,
         };
         if drawing.chart.shape == Shape::Bars {
-            drawing.remarks.push(format!("per {}", span(self.step)));
+            drawing.remarks.push(format!("counted every {}", span(self.step)));
         }
-        let (whole, earlier) = (drawer.rolled(whole), earlier.map(|earlier| drawer.rolled(earlier)));
+        let (whole, earlier) = (builder.rolled(whole), earlier.map(|earlier| builder.rolled(earlier)));
         let line = |trace: &Trace| Line {
             earlier: earlier.as_ref().map(|earlier| trace.values(earlier)),
-            ..drawer.line(&trace.label, trace, &whole)
+            ..builder.line(&trace.label, trace, &whole)
         };
         drawing.chart.lines = traces.iter().map(line).collect();
         let mut solid = drawing.chart.lines.iter_mut().filter(|line| line.stroke == Stroke::Solid);
@@ -153,31 +168,31 @@ impl Drawer<'_> {
         }
     }
 
-    fn split(self, drawing: &mut Drawing, lead: &Trace, groups: &[Group]) {
+    fn split(self, drawing: &mut Drawing, main: &Trace, groups: &[Group]) {
         if matches!(self.panel.form, Form::Bars | Form::BarsOfParts(..)) {
-            drawing.remarks.push(format!("per {}", span(self.step)));
+            drawing.remarks.push(format!("counted every {}", span(self.step)));
         }
-        // One window for all, or their lines could not be compared.
-        let mut measured: Vec<&Group> = groups.iter().filter(|group| source(group, lead).is_some()).collect();
+        // All groups get the same window, so that their lines can be compared.
+        let mut measured: Vec<&Group> = groups.iter().filter(|group| source(group, main).is_some()).collect();
         let middle = measured.len() / 2;
         let observations =
-            |group: &&Group| observations(group, lead).into_iter().fold(0, u64::saturating_add);
+            |group: &&Group| observations(group, main).into_iter().fold(0, u64::saturating_add);
         measured.sort_by_cached_key(observations);
-        let drawer = self.with_window_for(measured[middle], lead, drawing);
-        let lines = groups.iter().map(|group| drawer.line(&group.key, lead, &drawer.rolled(group)));
-        drawing.chart.lines = crowd::arrange(lines.collect());
+        let builder = self.with_window_for(measured[middle], main, drawing);
+        let lines = groups.iter().map(|group| builder.line(&group.key, main, &builder.rolled(group)));
+        drawing.chart.lines = outliers::arrange(lines.collect());
         if drawing.series.len() > 1 {
-            drawing.remarks.push(lead.label.clone());
+            drawing.remarks.push(main.label.clone());
         }
-        drawing.split_series = Some(lead.label.clone());
+        drawing.split_series = Some(main.label.clone());
     }
 
     fn heatmap(self, drawing: &mut Drawing, traces: &[Trace], whole: &Group) {
         let steps = source(whole, &traces[0]).map_or(&[][..], |signal| whole.raw(signal));
-        let distributions = steps.iter().map(|step| step.as_ref()?.as_histogram().cloned());
-        drawing.chart.shape = Shape::Heatmap(distributions.collect());
+        let histograms = steps.iter().map(|step| step.as_ref()?.as_histogram().cloned());
+        drawing.chart.shape = Shape::Heatmap(histograms.collect());
         drawing.chart.lines = traces.iter().map(|trace| self.line(&trace.label, trace, whole)).collect();
-        drawing.remarks.push(format!("how many fall in each bucket, per {}", span(self.step)));
+        drawing.remarks.push(format!("darker cells hold more, counted every {}", span(self.step)));
     }
 
     fn with_window_for(self, group: &Group, trace: &Trace, drawing: &mut Drawing) -> Self {
@@ -222,14 +237,14 @@ fn percentile_line(label: &str, trace: &Trace, group: &Group, signal: Signal, fr
     Line { certainty: Some(certainty), ..Line::new(label, trace.colour, estimates) }
 }
 
-/// With fewer, not even one observation lies above the percentile: 20 for p95, 100 for p99.
+/// Gives the fewest observations for which one lies above the percentile: 20 for p95, 100 for p99.
 pub fn observations_needed(fraction: f64) -> u64 {
     (1.0 / (1.0 - fraction)).round() as u64
 }
 
-/// What a distribution has one observation for.
+/// Names what one observation of the histogram is.
 pub fn observation_noun(signal: Signal) -> &'static str {
-    if matches!(signal, Signal::Itl | Signal::ItlPerToken) { "token gap" } else { "request" }
+    if matches!(signal, Signal::Itl | Signal::ItlPerToken) { "measurement" } else { "request" }
 }
 
 /// The signal that a trace's values come from here, if it was measured at all.
@@ -242,20 +257,27 @@ fn observations(group: &Group, trace: &Trace) -> Vec<u64> {
     steps.iter().flatten().filter_map(Value::as_histogram).map(|step| step.count()).collect()
 }
 
-fn message(chart: &Chart, lead: &Trace, whole: &Group) -> Option<&'static str> {
+fn message(chart: &Chart, main: &Trace, whole: &Group) -> Option<&'static str> {
     let is_mixed = || {
         whole
             .raw_overall(Signal::MixedReplicas)
             .and_then(Value::as_gauge)
             .is_some_and(|mixed| mixed.highest > 0.0)
     };
+    let total = |signal| Some(whole.raw_overall(signal)?.as_counter()?.increase);
+    let has_served = total(Signal::RequestsCompleted) > Some(0.0);
+    let is_about_decoding = main.column.signals().iter().any(|signal| DECODING.contains(signal));
     if !chart.is_empty() {
         let values = || chart.lines.iter().flat_map(|line| line.values.iter().flatten());
         (chart.shape == Shape::Bars && values().all(|&value| value == 0.0)).then_some("None in this range")
-    } else if source(whole, lead).is_some() {
+    } else if is_about_decoding && has_served && total(Signal::OutputTokens) == Some(0.0) {
+        Some("This model generates no tokens")
+    } else if source(whole, main).is_some() && has_served {
+        Some("The engine measured this for none of the requests in this range")
+    } else if source(whole, main).is_some() {
         Some("No requests in this range")
     } else if is_mixed() {
-        Some("Withheld: one URL answers from several replicas")
+        Some("Not shown, because one URL answers from several replicas")
     } else {
         Some("Not measured in this range")
     }

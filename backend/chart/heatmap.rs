@@ -1,4 +1,4 @@
-//! A distribution over time: the darker a cell, the more observations its bucket held.
+//! Draws a histogram over time. The darker a cell, the more observations its bucket held.
 
 use super::Colour;
 use super::axis::Axis;
@@ -12,7 +12,7 @@ const SHADES: [f32; 7] = [0.12, 0.24, 0.38, 0.53, 0.68, 0.84, 1.0];
 
 /// The values that the axis must hold. The open-ended buckets at either end get some room too.
 pub(super) fn extent(steps: &[Option<Histogram>]) -> impl Iterator<Item = f64> {
-    let buckets = steps.iter().flatten().flat_map(|distribution| &distribution.buckets);
+    let buckets = steps.iter().flatten().flat_map(|histogram| &histogram.buckets);
     buckets.flat_map(|bucket| {
         let low = if bucket.low > 0.0 { bucket.low } else { bucket.high / 2.0 };
         let high = if bucket.high.is_finite() { bucket.high } else { bucket.low * 2.0 };
@@ -23,7 +23,7 @@ pub(super) fn extent(steps: &[Option<Histogram>]) -> impl Iterator<Item = f64> {
 pub(super) fn layers(steps: &[Option<Histogram>], y: &Axis) -> Vec<Layer> {
     let columns: Vec<[u64; ROWS]> = steps.iter().map(|step| column(step.as_ref(), y)).collect();
     let most = columns.iter().flatten().copied().max().unwrap_or(0) as f64;
-    // By the square root, or the tail would vanish beside the busiest bucket.
+    // The square root keeps the tail visible beside the busiest bucket.
     let shade = |count: u64| ((count as f64 / most).sqrt() * SHADES.len() as f64).ceil() as usize;
     let corner = |step: usize, row: usize| (step as f64 / steps.len() as f64, row as f64 / ROWS as f64);
 
@@ -45,10 +45,10 @@ pub(super) fn layers(steps: &[Option<Histogram>], y: &Axis) -> Vec<Layer> {
     cells.into_iter().zip(SHADES).filter(|(cells, _)| !cells.is_empty()).map(layer).collect()
 }
 
-fn column(distribution: Option<&Histogram>, y: &Axis) -> [u64; ROWS] {
+fn column(histogram: Option<&Histogram>, y: &Axis) -> [u64; ROWS] {
     let row = |value: f64| (y.share(value) * ROWS as f64).round() as usize;
     let mut counts = [0_u64; ROWS];
-    for bucket in distribution.iter().flat_map(|distribution| &distribution.buckets) {
+    for bucket in histogram.iter().flat_map(|histogram| &histogram.buckets) {
         let first = row(bucket.low).min(ROWS - 1);
         for count in &mut counts[first..row(bucket.high).max(first + 1)] {
             *count = count.saturating_add(bucket.count);

@@ -1,4 +1,4 @@
-//! A chart's lines, as paths in the order that they are painted.
+//! Turns a chart's lines into paths, in the order in which they are painted.
 
 use super::axis::Axis;
 use super::canvas::{Pen, Point, path};
@@ -23,7 +23,7 @@ pub(super) enum Paint {
     /// A percentile from too few requests.
     Thin,
     ThinDots,
-    /// The period compared with.
+    /// The same series in the comparison period.
     Earlier,
     Fill(f32),
 }
@@ -44,19 +44,19 @@ impl Paint {
     }
 }
 
-/// The lower and upper edge of a line's stretch of a stack, at each step.
-pub(super) type Stratum = Vec<Option<(f64, f64)>>;
+/// The lower and upper edge of a filled area at each step.
+pub(super) type Band = Vec<Option<(f64, f64)>>;
 
-/// Piles up the lines that are shown.
-pub(super) fn strata(chart: &Chart) -> Vec<(&Line, Stratum)> {
+/// Stacks the visible lines on top of each other.
+pub(super) fn stacked_bands(chart: &Chart) -> Vec<(&Line, Band)> {
     let mut floor = vec![0.0; chart.xs.len()];
-    let mut stratum = |line: &Line| -> Stratum {
+    let mut band = |line: &Line| -> Band {
         let raise = |(floor, value): (&mut f64, &Option<f64>)| {
             value.map(|value| (std::mem::replace(floor, *floor + value), *floor))
         };
         floor.iter_mut().zip(&line.values).map(raise).collect()
     };
-    chart.lines.iter().filter(|line| !line.hidden).map(|line| (line, stratum(line))).collect()
+    chart.lines.iter().filter(|line| !line.hidden).map(|line| (line, band(line))).collect()
 }
 
 pub(super) fn layers(chart: &Chart, x: &Axis, y: &Axis) -> Vec<Layer> {
@@ -72,12 +72,14 @@ pub(super) fn layers(chart: &Chart, x: &Axis, y: &Axis) -> Vec<Layer> {
             .filter(|line| !line.hidden)
             .flat_map(|line| painter(line).line())
             .collect(),
-        Shape::Stacked => {
-            strata(chart).into_iter().rev().flat_map(|(line, stratum)| painter(line).area(&stratum)).collect()
-        }
+        Shape::Stacked => stacked_bands(chart)
+            .into_iter()
+            .rev()
+            .flat_map(|(line, band)| painter(line).area(&band))
+            .collect(),
         Shape::Bars => {
-            let strata = strata(chart).into_iter().enumerate().rev();
-            strata.flat_map(|(level, (line, stratum))| painter(line).bars(&stratum, level == 0)).collect()
+            let stacked_bands = stacked_bands(chart).into_iter().enumerate().rev();
+            stacked_bands.flat_map(|(level, (line, band))| painter(line).bars(&band, level == 0)).collect()
         }
     }
 }
@@ -98,40 +100,40 @@ impl Painter<'_> {
         if let Some(spread) = &line.spread {
             self.fill(spread, 0.2);
         } else if line.stroke == Stroke::Filled {
-            let down: Stratum = line.values.iter().map(|value| value.map(|value| (0.0, value))).collect();
+            let down: Band = line.values.iter().map(|value| value.map(|value| (0.0, value))).collect();
             self.fill(&down, 0.08);
         }
-        let firm = |(step, value): (usize, &Option<f64>)| value.filter(|_| !line.is_thin(step));
-        let firm: Vec<Option<f64>> = line.values.iter().enumerate().map(firm).collect();
-        if firm == line.values {
+        let reliable = |(step, value): (usize, &Option<f64>)| value.filter(|_| !line.is_thin(step));
+        let reliable: Vec<Option<f64>> = line.values.iter().enumerate().map(reliable).collect();
+        if reliable == line.values {
             self.stroke(
-                &firm,
+                &reliable,
                 if line.stroke == Stroke::Dashed { Paint::Dashed } else { Paint::Line },
                 Paint::Dots,
             );
         } else {
             self.stroke(&line.values, Paint::Thin, Paint::ThinDots);
-            let stretches = self.points(&firm).into_iter().filter(|run| run.len() > 1);
+            let stretches = self.points(&reliable).into_iter().filter(|run| run.len() > 1);
             self.add(Paint::Line, |pen| stretches.for_each(|run| pen.line(run)));
         }
         if line.stroke == Stroke::Dotted {
-            let points = self.points(&firm);
+            let points = self.points(&reliable);
             self.add(Paint::Dots, |pen| points.concat().into_iter().for_each(|at| pen.dot(at)));
         }
         self.layers
     }
 
-    fn area(mut self, stratum: &Stratum) -> Vec<Layer> {
-        self.fill(stratum, 0.26);
-        let top: Vec<Option<f64>> = stratum.iter().map(|edges| edges.map(|(_, high)| high)).collect();
+    fn area(mut self, band: &Band) -> Vec<Layer> {
+        self.fill(band, 0.26);
+        let top: Vec<Option<f64>> = band.iter().map(|edges| edges.map(|(_, high)| high)).collect();
         self.stroke(&top, Paint::Line, Paint::Dots);
         self.layers
     }
 
-    fn bars(mut self, stratum: &Stratum, is_lowest: bool) -> Vec<Layer> {
+    fn bars(mut self, band: &Band, is_lowest: bool) -> Vec<Layer> {
         if is_lowest {
             // A measured zero is a line along the axis, so that it differs from a gap.
-            let zero: Vec<Option<f64>> = stratum.iter().map(|edges| edges.map(|_| 0.0)).collect();
+            let zero: Vec<Option<f64>> = band.iter().map(|edges| edges.map(|_| 0.0)).collect();
             self.stroke(&zero, Paint::Thin, Paint::ThinDots);
             self.layers.iter_mut().for_each(|layer| layer.colour = Colour::Grey);
         }
@@ -141,19 +143,19 @@ impl Painter<'_> {
             let bottom = self.y.share(low);
             Some(((x - half, bottom), (x + half, self.y.share(high).max(bottom + MIN_BAR))))
         };
-        let bars: Vec<(Point, Point)> = self.xs.iter().zip(stratum).filter_map(bar).collect();
+        let bars: Vec<(Point, Point)> = self.xs.iter().zip(band).filter_map(bar).collect();
         self.add(Paint::Fill(0.9), |pen| bars.into_iter().for_each(|(from, to)| pen.rectangle(from, to)));
         self.layers
     }
 
-    /// One line for each unbroken run of values, and a dot for a value that stands alone.
+    /// Draws one line for each unbroken run of values, and a dot for a value that stands alone.
     fn stroke(&mut self, values: &[Option<f64>], paint: Paint, lone: Paint) {
         let (dots, lines): (Vec<_>, Vec<_>) = self.points(values).into_iter().partition(|run| run.len() == 1);
         self.add(paint, |pen| lines.into_iter().for_each(|run| pen.line(run)));
         self.add(lone, |pen| dots.concat().into_iter().for_each(|at| pen.dot(at)));
     }
 
-    fn fill(&mut self, stratum: &[Option<(f64, f64)>], opacity: f32) {
+    fn fill(&mut self, band: &[Option<(f64, f64)>], opacity: f32) {
         let outline = |run: Vec<(f64, (f64, f64))>| -> Vec<Point> {
             let top = run.iter().map(|&(x, (_, high))| (x, self.y.share(high)));
             let mut bottom: Vec<Point> =
@@ -163,7 +165,7 @@ impl Painter<'_> {
             }
             top.chain(bottom).collect()
         };
-        let outlines: Vec<Vec<Point>> = self.runs(stratum).into_iter().map(outline).collect();
+        let outlines: Vec<Vec<Point>> = self.runs(band).into_iter().map(outline).collect();
         self.add(Paint::Fill(opacity), |pen| outlines.into_iter().for_each(|outline| pen.polygon(outline)));
     }
 

@@ -58,33 +58,42 @@ impl Chart {
         .render()
     }
 
-    /// The chart in words, for those who cannot see it.
+    /// Describes the chart in words, for screen readers.
     pub fn describe(&self) -> String {
         let describe = |line: &Line| {
-            let values = || line.values.iter().flatten().copied();
+            let measured =
+                || line.values.iter().enumerate().filter_map(|(step, value)| Some((step, (*value)?)));
+            let by_value = |one: &(usize, f64), other: &(usize, f64)| one.1.total_cmp(&other.1);
             let [lowest, highest, last] =
-                [values().reduce(f64::min)?, values().reduce(f64::max)?, values().next_back()?]
-                    .map(|value| self.unit.format(value));
+                [measured().min_by(by_value)?, measured().max_by(by_value)?, measured().next_back()?]
+                    .map(|(step, _)| line.text_at(step, |value| self.unit.format(value)).unwrap_or_default());
             Some(format!("{} runs between {lowest} and {highest}, and ends at {last}.", line.label))
         };
         self.lines.iter().filter(|line| !line.hidden).filter_map(describe).collect::<Vec<_>>().join(" ")
     }
 
-    /// A line's latest value or, for bars, its total.
+    /// Gives a line's latest value or, for bars, its total.
     fn legend_value(&self, line: &Line) -> String {
         if self.shape == Shape::Bars {
             let total = line.values.iter().flatten().copied().reduce(|total, value| total + value);
-            return total.map_or_else(|| "–".to_owned(), |total| format!("{} total", self.unit.brief(total)));
+            return total
+                .map_or_else(|| "–".to_owned(), |total| format!("{} in total", self.unit.brief(total)));
         }
         if matches!(self.x, XAxis::Quantity(_)) {
             return String::new();
         }
         // A value from long before the chart's end would pass for a current one.
-        let latest = line.values.iter().rev().take(line.values.len() / 10 + 2).flatten().next();
-        latest.map_or_else(|| "–".to_owned(), |&value| self.unit.brief(value))
+        let mut recent = (0..line.values.len()).rev().take(line.values.len() / 10 + 2);
+        let latest = recent.find_map(|step| line.text_at(step, |value| self.unit.brief(value)));
+        latest.unwrap_or_else(|| "–".to_owned())
     }
 
-    /// Flows the legend into rows. With no font at hand, widths are generous guesses.
+    /// Whether the legend's values are those at the end of the range.
+    fn shows_latest(&self) -> bool {
+        matches!(self.x, XAxis::Time { .. }) && matches!(self.shape, Shape::Lines | Shape::Stacked)
+    }
+
+    /// Flows the legend into rows. No font is at hand, so the widths are generous estimates.
     fn file_legend(&self) -> Vec<LegendEntry<'_>> {
         let (mut x, mut y) = (FILE_MARGIN, FILE_LEGEND_TOP);
         let shown = self.lines.iter().filter(|line| !line.hidden && !self.is_heatmap());
@@ -101,7 +110,8 @@ impl Chart {
         shown.map(place).collect()
     }
 
-    fn is_compared(&self) -> bool {
+    /// Whether the comparison period is drawn.
+    pub fn is_compared(&self) -> bool {
         self.shape == Shape::Lines
             && self.lines.iter().any(|line| line.earlier.iter().flatten().any(Option::is_some))
     }

@@ -4,29 +4,48 @@
 //! holds only numbers and labels. `plot` and `markup` turn that into SVG.
 
 mod axis;
-mod cadence;
 mod canvas;
-mod crowd;
 mod drawing;
+mod gaps;
 mod heatmap;
 mod layers;
 mod markup;
 mod model;
+mod outliers;
 mod panel;
 mod panels;
 mod plot;
+mod scale;
 mod sparkline;
+mod timeline;
 
-pub use crowd::median;
 pub use drawing::{Choices, Drawing, Material, observation_noun, observations_needed};
 pub use model::{Certainty, Chart, Colour, Line, Mark, Scale, Shape, Span, Stroke, Target, Tone};
+pub use outliers::median;
 pub use panel::{Form, Given, Panel, gives};
 pub use panels::{Area, SECTIONS, Section, custom_panel};
 pub use sparkline::sparkline;
+pub use timeline::{Timeline, TimelineEntry};
 
-use crate::query::Column;
+use crate::query::{Column, Group};
 
-/// A column whose name the code itself spells.
+/// Finds a column whose name is written in the code.
 pub fn column(name: &str) -> Column {
     Column::named(name).expect("the code names only columns that exist")
+}
+
+/// Formats a column's value for the whole range, or gives a dash if it was not measured. A percentile
+/// that lies past the histogram's last bucket reads "over 60 s", since no more is known about it.
+pub fn overall_text(group: &Group, column: &Column) -> String {
+    match exceeded_edge(group, column) {
+        Some(edge) => format!("over {}", column.unit().format(edge)),
+        None => column.unit().format_or_dash(group.overall(column)),
+    }
+}
+
+/// If the column is a percentile that lies past the histogram's last bucket, gives that bucket's edge.
+pub fn exceeded_edge(group: &Group, column: &Column) -> Option<f64> {
+    let (percentile, suffix) = column.name().rsplit_once('_')?;
+    let bound = |side: &str| group.overall(&Column::named(&format!("{percentile}_{side}_{suffix}")).ok()?);
+    bound("low").filter(|_| bound("high").is_none() && group.overall(column).is_some())
 }

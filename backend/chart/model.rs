@@ -13,7 +13,9 @@ pub struct Chart {
     pub unit: Unit,
     pub scale: Scale,
     pub shape: Shape,
-    /// A large chart has more ticks.
+    /// The top of the y axis, where a peak is cut off so that it does not flatten the other values.
+    pub ceiling: Option<f64>,
+    /// A large chart has more ticks, and writes its events' names above the plot.
     pub large: bool,
     /// Whether the page can hide a line when its entry in the legend is pressed.
     pub can_hide: bool,
@@ -46,7 +48,7 @@ pub enum Shape {
     Stacked,
     /// Events in each step, stacked in the same way.
     Bars,
-    /// A distribution for each step. The lines then only feed the tooltip.
+    /// A histogram for each step. The lines then only feed the tooltip.
     Heatmap(Vec<Option<Histogram>>),
 }
 
@@ -57,7 +59,7 @@ impl Chart {
         Self::new(XAxis::Time { edges: edges.to_vec(), zone }, middles, unit)
     }
 
-    /// Against another quantity, whose ascending values are `xs`.
+    /// Makes a chart against another quantity, whose ascending values are `xs`.
     pub fn against(x_unit: Unit, xs: Vec<f64>, unit: Unit) -> Self {
         Self::new(XAxis::Quantity(x_unit), xs, unit)
     }
@@ -68,6 +70,7 @@ impl Chart {
             xs,
             unit,
             scale: Scale::Linear,
+            ceiling: None,
             shape: Shape::Lines,
             large: false,
             can_hide: false,
@@ -125,6 +128,18 @@ impl Line {
         self.values.iter().all(Option::is_none)
     }
 
+    /// If the percentile at this step lies past the histogram's last bucket, gives that bucket's edge.
+    pub fn exceeded_edge(&self, step: usize) -> Option<f64> {
+        let certainty = self.certainty.as_ref()?;
+        (*certainty.lows.get(step)?).filter(|_| certainty.highs.get(step) == Some(&None))
+    }
+
+    /// Formats the value at this step, or gives `None` for a gap.
+    pub fn text_at(&self, step: usize, format: impl Fn(f64) -> String) -> Option<String> {
+        let value = (*self.values.get(step)?)?;
+        Some(self.exceeded_edge(step).map_or_else(|| format(value), |edge| format!("over {}", format(edge))))
+    }
+
     /// Whether the value at this step rests on too few observations.
     pub fn is_thin(&self, step: usize) -> bool {
         let thin =
@@ -149,14 +164,15 @@ pub struct Certainty {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stroke {
     Solid,
-    /// With a wash of its colour down to the axis.
+    /// The area under the line is tinted too.
     Filled,
     Dashed,
-    /// A dot at each value too.
+    /// The line has a dot at each value.
     Dotted,
 }
 
-/// Told apart by lightness as well as hue. `chart.css` holds the dark theme's shades.
+/// The colours differ in lightness as well as hue, for colour-blind readers.
+/// `chart.css` holds the dark theme's shades.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Colour {
     Indigo,
@@ -172,7 +188,7 @@ pub enum Colour {
 }
 
 impl Colour {
-    /// For lines that have no meaning of their own, such as replicas. Red and grey do have one.
+    /// The colours for replicas, models and GPUs. Red is kept for errors and grey for references.
     pub const CYCLE: [Self; 8] =
         [Self::Indigo, Self::Teal, Self::Amber, Self::Pink, Self::Sky, Self::Olive, Self::Plum, Self::Brown];
 
@@ -200,7 +216,8 @@ impl Colour {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The variants are in the order of their severity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tone {
     Plain,
     Info,
@@ -246,7 +263,7 @@ impl Span {
     }
 }
 
-/// An upright line at one place on the x axis.
+/// A vertical line at one place on the x axis.
 #[derive(Clone, Debug)]
 pub struct Mark {
     pub x: f64,
@@ -260,7 +277,7 @@ impl Mark {
     }
 }
 
-/// A level line, such as an objective's limit.
+/// A horizontal line, such as an objective's limit.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub y: f64,
@@ -278,7 +295,7 @@ pub(super) fn printable(text: &str) -> String {
     text.replace(|letter: char| letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}'), " ")
 }
 
-/// At most so many characters, the last of them an ellipsis if any were cut.
+/// Cuts the text to `most` characters, the last of which is then an ellipsis.
 pub(super) fn shortened(text: &str, most: usize) -> String {
     match text.chars().nth(most) {
         Some(_) => text.chars().take(most.saturating_sub(1)).chain(['…']).collect(),

@@ -13,23 +13,31 @@ pub type Given = BTreeSet<Signal>;
 
 #[derive(Clone, Debug)]
 pub struct Panel {
-    /// Its name in addresses, which must never change.
+    /// The panel's name in addresses. It must never change.
     pub id: String,
     pub title: String,
     /// One sentence, shown on demand.
     pub help: &'static str,
+    /// The unit of the panel's first column.
     pub unit: Unit,
     pub form: Form,
     pub traces: Vec<Trace>,
-    /// Figures for the line under the title: the words before one, its column, and its unit.
-    pub asides: Vec<(&'static str, Column, Unit)>,
+    pub summaries: Vec<Summary>,
     pub when: When,
+}
+
+/// A figure for the whole range, which stands under the panel's title.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    /// The words, with `{}` in the place of the value.
+    pub text: &'static str,
+    pub column: Column,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     Lines,
-    /// Of a distribution, over a rolling window.
+    /// The percentiles of a histogram, over a rolling window.
     Percentiles,
     /// Means over a rolling window, stacked.
     StackedMeans,
@@ -39,7 +47,7 @@ pub enum Form {
     BarsOfParts(Signal, &'static str),
     /// A line for each GPU.
     PerGpu,
-    /// The first trace that is measured: a counter's rate, or else a gauge's level.
+    /// The first trace that is measured: a counter's rate, or else a gauge's value.
     Custom,
 }
 
@@ -49,7 +57,7 @@ pub struct Trace {
     pub colour: Colour,
     pub stroke: Stroke,
     pub column: Column,
-    /// Taken from `column`.
+    /// A column whose value is subtracted from `column`'s.
     pub minus: Option<Column>,
     /// Which percentile `column` is, as a fraction.
     pub percentile: Option<f64>,
@@ -59,13 +67,13 @@ pub struct Trace {
 /// Conditions for being shown, besides having a source.
 #[derive(Clone, Debug, Default)]
 pub struct When {
-    /// Its absence needs no explanation.
+    /// The page need not explain why the panel is missing.
     optional: bool,
-    /// Only if something in the range is above zero.
+    /// It is shown only if a value in the range is above zero.
     used: bool,
-    /// Only where a source gives all of these.
+    /// It is shown only if the sources give all of these columns.
     with: Vec<Column>,
-    /// Only where none gives any of these.
+    /// It is shown only if the sources give none of these columns.
     without: Vec<Column>,
 }
 
@@ -153,22 +161,24 @@ impl Trace {
 }
 
 impl Panel {
-    pub fn new(id: &str, title: &str, unit: Unit, help: &'static str) -> Self {
+    pub fn new(id: &str, title: &str, help: &'static str) -> Self {
         let (id, title) = (id.to_owned(), title.to_owned());
         Self {
             id,
             title,
             help,
-            unit,
+            unit: Unit::Count,
             form: Form::Lines,
             traces: Vec::new(),
-            asides: Vec::new(),
+            summaries: Vec::new(),
             when: When::default(),
         }
     }
 
     pub fn draws(self, form: Form, traces: impl IntoIterator<Item = Trace>) -> Self {
-        Self { form, traces: traces.into_iter().collect(), ..self }
+        let traces: Vec<Trace> = traces.into_iter().collect();
+        let unit = traces.first().map_or(self.unit, |trace| trace.column.unit());
+        Self { form, traces, unit, ..self }
     }
 
     pub fn lines(self, traces: impl IntoIterator<Item = Trace>) -> Self {
@@ -187,9 +197,9 @@ impl Panel {
         )
     }
 
-    /// Of the distribution whose columns start with the panel's id.
+    /// Draws the percentiles of the histogram whose columns start with the panel's id.
     pub fn percentiles(self) -> Self {
-        let suffix = if self.unit == Unit::Seconds { "s" } else { "tokens" };
+        let suffix = if Column::named(&format!("{}_mean_s", self.id)).is_ok() { "s" } else { "tokens" };
         let trace = |label: &str, colour, percentile| Trace {
             percentile,
             ..Trace::new(label, colour, &format!("{}_{label}_{suffix}", self.id))
@@ -203,8 +213,8 @@ impl Panel {
         self.draws(Form::Percentiles, traces)
     }
 
-    pub fn aside(mut self, words: &'static str, name: &str, unit: Unit) -> Self {
-        self.asides.push((words, column(name), unit));
+    pub fn summary(mut self, text: &'static str, name: &str) -> Self {
+        self.summaries.push(Summary { text, column: column(name) });
         self
     }
 
@@ -220,10 +230,13 @@ impl Panel {
         }
     }
 
-    /// What must be read to draw it.
+    /// Gives the signals that must be read to draw the panel.
     pub fn signals(&self) -> Vec<Signal> {
-        let columns =
-            self.traces.iter().flat_map(Trace::columns).chain(self.asides.iter().map(|aside| &aside.1));
+        let columns = self
+            .traces
+            .iter()
+            .flat_map(Trace::columns)
+            .chain(self.summaries.iter().map(|summary| &summary.column));
         signals_of(columns).into_iter().chain(self.subject()).collect()
     }
 
@@ -241,7 +254,7 @@ impl Panel {
         !self.when.optional && self.when.allows(given) && !self.is_given(given)
     }
 
-    /// Whether it has earned a place among the others for this range.
+    /// Whether the panel is shown for this range.
     pub fn is_wanted(&self, group: &Group) -> bool {
         !self.when.used || self.traces.iter().any(|trace| trace.is_used(group))
     }

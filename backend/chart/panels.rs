@@ -6,7 +6,7 @@ use super::Colour::{Amber, Grey, Indigo, Pink, Red, Sky, Teal};
 use super::panel::{Form, Panel, Trace, When};
 use crate::query::Column;
 use crate::signal::Signal;
-use crate::text::Unit::{self, *};
+use crate::text::Unit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Area {
@@ -37,22 +37,22 @@ pub static SECTIONS: LazyLock<Vec<Section>> = LazyLock::new(|| {
 #[rustfmt::skip]
 fn latency() -> Vec<Panel> {
     vec![
-        Panel::new("ttft", "Time to first token", Seconds,
-            "From a request's arrival to its first output token: the wait in the queue plus prefill.")
+        Panel::new("ttft", "Time to first token",
+            "Time to first token (TTFT) runs from a request's arrival to its first output token, so it is the wait in the queue plus the time to read the prompt.")
             .percentiles(),
-        Panel::new("itl", "Inter-token latency", Seconds,
-            "The gap between one piece of output and the next, which is how smooth streaming feels.")
+        Panel::new("itl", "Inter-token latency",
+            "Inter-token latency (ITL) is the time between one piece of output and the next, which decides how smooth streaming feels.")
             .percentiles(),
-        Panel::new("e2e", "End-to-end latency", Seconds,
+        Panel::new("e2e", "End-to-end latency",
             "From a request's arrival to its last token, so it also grows with the length of the answer.")
             .percentiles(),
-        Panel::new("queue_time", "Queue time", Seconds,
+        Panel::new("queue_time", "Queue time",
             "How long requests waited before the engine began work on them.")
             .percentiles(),
-        Panel::new("tpot", "Time per output token", Seconds,
+        Panel::new("tpot", "Time per output token",
             "Each request's decode time divided by its tokens after the first.")
             .percentiles(),
-        Panel::new("time_split", "Where the time goes", Seconds,
+        Panel::new("time_split", "Where the time goes",
             "Mean end-to-end latency, split into waiting, reading the prompt and writing the answer.")
             .when(When::with("e2e_mean_s"))
             .draws(Form::StackedMeans, [
@@ -74,10 +74,10 @@ fn latency() -> Vec<Panel> {
 #[rustfmt::skip]
 fn throughput() -> Vec<Panel> {
     vec![
-        Panel::new("requests", "Requests per second", PerSecond,
-            "Requests arriving, whether or not the engine keeps up with them.")
-            .line("Arriving", "qps"),
-        Panel::new("tokens", "Token throughput", TokensPerSecond,
+        Panel::new("requests", "Requests per second",
+            "While more requests arrive than complete, a queue is building.")
+            .lines([Trace::new("Arriving", Indigo, "qps"), Trace::new("Completing", Teal, "completed_per_s")]),
+        Panel::new("tokens", "Token throughput",
             "Decode is output; prefill is prompt that was computed; cache hit is prompt that did not have to be.")
             .lines([
                 Trace::new("Decode", Indigo, "output_tokens_per_s"),
@@ -92,33 +92,30 @@ fn throughput() -> Vec<Panel> {
 #[rustfmt::skip]
 fn load() -> Vec<Panel> {
     vec![
-        Panel::new("activity", "Request activity", PerSecond,
-            "While more requests arrive than complete, a queue is building.")
-            .lines([Trace::new("Arriving", Indigo, "qps"), Trace::new("Completing", Teal, "completed_per_s")]),
-        Panel::new("load", "Running and queued", Count,
+        Panel::new("load", "Running and queued",
             "Requests being worked on, and requests waiting for a slot or for memory.")
-            .aside("queue peaked at", "queued_max", Count)
+            .summary("the longest queue was {}", "queued_max")
             .lines([
                 Trace::new("Running", Indigo, "running"),
                 Trace::new("Queued", Amber, "queued"),
                 Trace::new("Paused", Pink, "paused"),
             ]),
-        Panel::new("concurrency", "Provisioned concurrency", Count,
+        Panel::new("concurrency", "Provisioned concurrency",
             "How many requests the platform has made room for at once.")
             .when(When::given())
             .line("Provisioned", "provisioned_concurrency"),
-        Panel::new("errors", "Errors", Count,
+        Panel::new("errors", "Errors",
             "Replies that failed through the server's fault (5xx) or the client's (4xx).")
             .draws(Form::Bars, [
                 Trace::new("5xx", Red, "requests_5xx"),
                 Trace::new("4xx", Amber, "requests_4xx"),
                 Trace::new("Cancelled", Grey, "requests_cancelled").when(When::used()),
             ]),
-        Panel::new("idle", "Idle share", Ratio,
+        Panel::new("idle", "Idle share",
             "The share of the time in which the engine had nothing to do.")
             .when(When::given())
             .line("Idle", "idle_ratio"),
-        Panel::new("tool_parses", "Tool-call parsing", Count,
+        Panel::new("tool_parses", "Tool-call parsing",
             "What came of reading tool calls out of the model's output.")
             .when(When::given())
             .draws(Form::Bars, [
@@ -133,32 +130,32 @@ fn load() -> Vec<Panel> {
 #[rustfmt::skip]
 fn cache() -> Vec<Panel> {
     vec![
-        Panel::new("kv_cache", "KV cache usage", Ratio,
+        Panel::new("kv_cache", "KV cache usage",
             "How full the memory for requests' context is; near 100%, requests queue or are preempted.")
-            .aside("capacity", "kv_cache_capacity_tokens", Tokens)
-            .aside("", "kv_cache_bytes", Bytes)
+            .summary("holds {}", "kv_cache_capacity_tokens")
+            .summary("{}", "kv_cache_bytes")
             .lines([
                 Trace::new("Mean", Indigo, "kv_cache_usage"),
                 Trace::new("Peak", Grey, "kv_cache_usage_max").dashed(),
             ]),
-        Panel::new("kv_cache_bytes", "KV cache size", Bytes,
+        Panel::new("kv_cache_bytes", "KV cache size",
             "The memory that holds requests' context.")
             .when(When::without(&["kv_cache_usage"]))
             .line("Size", "kv_cache_bytes"),
-        Panel::new("preemptions", "Preemptions", Count,
+        Panel::new("preemptions", "Preemptions",
             "Requests put back in the queue for lack of KV cache, which SGLang calls retractions.")
             .draws(Form::Bars, [Trace::new("Preempted", Amber, "preemptions")]),
-        Panel::new("retracted", "Retracted requests", Count,
+        Panel::new("retracted", "Retracted requests",
             "The engine's own gauge of the requests that it lately put back in the queue.")
             .when(When::used())
             .line("Engine-reported", "reported_retracted"),
-        Panel::new("cache_hit", "Prefix cache hit rate", Ratio,
+        Panel::new("cache_hit", "Prefix cache hit rate",
             "The share of prompt tokens that were found in the cache instead of being computed.")
             .lines([
                 Trace::new("Hit rate", Teal, "cache_hit_ratio").when(When::with("cached_tokens")),
                 Trace::new("Engine-reported", Grey, "reported_cache_hit_ratio").dashed(),
             ]),
-        Panel::new("cache_sources", "Cached tokens by source", TokensPerSecond,
+        Panel::new("cache_sources", "Cached tokens by source",
             "Where cached prompt tokens came from; the further from the GPU, the slower they load.")
             .when(When::given())
             .draws(Form::Stacked, [
@@ -172,11 +169,11 @@ fn cache() -> Vec<Panel> {
 #[rustfmt::skip]
 fn speculation() -> Vec<Panel> {
     vec![
-        Panel::new("speculation", "Draft tokens accepted per step", Tokens,
+        Panel::new("speculation", "Draft tokens accepted per step",
             "Tokens gained at each step over plain decoding; under about 0.3, drafting seldom pays.")
             .when(When::used())
             .line("Accepted", "spec_accepted_per_step"),
-        Panel::new("spec_acceptance", "Acceptance rate", Ratio,
+        Panel::new("spec_acceptance", "Acceptance rate",
             "The share of drafted tokens that the model kept.")
             .when(When::used())
             .line("Accepted", "spec_acceptance_ratio"),
@@ -186,19 +183,19 @@ fn speculation() -> Vec<Panel> {
 #[rustfmt::skip]
 fn shape() -> Vec<Panel> {
     vec![
-        Panel::new("prompt_length", "Prompt length", Tokens,
+        Panel::new("prompt_length", "Prompt length",
             "Tokens in each prompt, cached ones included.")
             .when(When::given())
             .percentiles(),
-        Panel::new("uncached_prompt_length", "Uncached prompt length", Tokens,
+        Panel::new("uncached_prompt_length", "Uncached prompt length",
             "The tokens of each prompt that had to be computed, which is what prefill time follows.")
             .when(When::given())
             .percentiles(),
-        Panel::new("output_length", "Output length", Tokens,
+        Panel::new("output_length", "Output length",
             "Tokens in each answer, which is what decode time follows.")
             .when(When::given())
             .percentiles(),
-        Panel::new("finish_reasons", "Finish reasons", Count,
+        Panel::new("finish_reasons", "Finish reasons",
             "Why requests ended, in the engine's words; \"length\" means that the answer was cut off.")
             .when(When::given())
             .draws(Form::BarsOfParts(Signal::FinishReasons, "finished_"), []),
@@ -208,25 +205,25 @@ fn shape() -> Vec<Panel> {
 #[rustfmt::skip]
 fn host() -> Vec<Panel> {
     vec![
-        Panel::new("cpu", "CPU", Ratio,
+        Panel::new("cpu", "CPU",
             "The share of the processors that is in use; a busy CPU can keep a GPU waiting.")
             .when(When::given())
-            .aside("mean", "cpu_cores", Cores)
+            .summary("{} on average", "cpu_cores")
             .line("In use", "cpu_usage"),
-        Panel::new("cpu_cores", "CPU", Cores,
+        Panel::new("cpu_cores", "CPU",
             "Processor cores in use, by the engine's own process where no host or container is measured.")
             .when(When::without(&["cpu_usage"]).explained())
             .line("In use", "cpu_cores"),
-        Panel::new("memory", "Memory", Ratio,
+        Panel::new("memory", "Memory",
             "The share of main memory that is in use.")
             .when(When::given())
-            .aside("mean", "memory_bytes", Bytes)
+            .summary("{} on average", "memory_bytes")
             .line("In use", "memory_usage"),
-        Panel::new("memory_bytes", "Memory", Bytes,
+        Panel::new("memory_bytes", "Memory",
             "Main memory in use, by the engine's own process where no host or container is measured.")
             .when(When::without(&["memory_usage"]).explained())
             .line("In use", "memory_bytes"),
-        Panel::new("replicas", "Replicas up", Count,
+        Panel::new("replicas", "Replicas up",
             "Replicas that answered their scrapes; a fraction means that one came or went within the step.")
             .when(When::given())
             .line("Up", "replicas"),
@@ -236,34 +233,34 @@ fn host() -> Vec<Panel> {
 #[rustfmt::skip]
 fn gpus() -> Vec<Panel> {
     vec![
-        Panel::new("gpu_utilization", "GPU utilisation", Ratio,
+        Panel::new("gpu_utilization", "GPU utilisation",
             "The share of the time in which a kernel ran; 100% does not mean that there is no headroom.")
             .per_gpu("gpu_utilization"),
-        Panel::new("gpu_memory", "GPU memory", Ratio,
+        Panel::new("gpu_memory", "GPU memory",
             "Most engines reserve this at start, so KV cache usage says more about how full they are.")
             .when(When::given())
-            .aside("in all", "gpu_memory_bytes", Bytes)
+            .summary("the GPUs use {} together", "gpu_memory_bytes")
             .per_gpu("gpu_memory_usage"),
-        Panel::new("gpu_memory_bytes", "GPU memory", Bytes,
+        Panel::new("gpu_memory_bytes", "GPU memory",
             "Most engines reserve this at start, so KV cache usage says more about how full they are.")
             .when(When::without(&["gpu_memory_usage"]).explained())
             .per_gpu("gpu_memory_bytes"),
-        Panel::new("gpu_temperature", "GPU temperature", Celsius,
+        Panel::new("gpu_temperature", "GPU temperature",
             "A GPU that gets too hot lowers its clock.")
-            .aside("peak", "gpu_temperature_max_c", Celsius)
+            .summary("the highest was {}", "gpu_temperature_max_c")
             .per_gpu("gpu_temperature_c"),
-        Panel::new("gpu_power", "GPU power", Watts,
+        Panel::new("gpu_power", "GPU power",
             "What each board draws.")
-            .aside("in all", "gpu_power_w", Watts)
+            .summary("the GPUs draw {} together", "gpu_power_w")
             .per_gpu("gpu_power_w"),
-        Panel::new("gpu_clock", "GPU clock", Megahertz,
+        Panel::new("gpu_clock", "GPU clock",
             "A clock that drops under load means throttling, and one slow GPU holds back its whole replica.")
             .per_gpu("gpu_clock_mhz"),
-        Panel::new("efficiency", "Output tokens per joule", TokensPerJoule,
+        Panel::new("efficiency", "Output tokens per joule",
             "Output tokens for each joule that the GPUs draw; fuller batches raise it.")
             .when(When::given())
             .line("Output", "output_tokens_per_joule"),
-        Panel::new("gpu_throttling", "GPU throttling", Ratio,
+        Panel::new("gpu_throttling", "GPU throttling",
             "The share of the time for which the worst GPU was slowed; a power cap at full load is ordinary.")
             .when(When::given())
             .lines([
@@ -271,10 +268,10 @@ fn gpus() -> Vec<Panel> {
                 Trace::new("Hardware", Amber, "gpu_throttled_hardware"),
                 Trace::new("Power cap", Sky, "gpu_throttled_power_cap"),
             ]),
-        Panel::new("gpu_faults", "GPU faults", Count,
+        Panel::new("gpu_faults", "GPU faults",
             "Driver errors (XID) and memory errors (ECC); an uncorrected one calls for draining the node.")
             .when(When::given())
-            .aside("last XID", "gpu_last_xid", Count)
+            .summary("the last driver error was XID {}", "gpu_last_xid")
             .draws(Form::Bars, [
                 Trace::new("XID", Red, "gpu_xid_events"),
                 Trace::new("ECC uncorrected", Amber, "gpu_ecc_uncorrected"),
@@ -286,17 +283,19 @@ fn gpus() -> Vec<Panel> {
 /// The panel of a series that the config file asks for, under the unit written there.
 pub fn custom_panel(name: &str, typed_unit: &str) -> Option<Panel> {
     let id = format!("custom_{name}");
-    let (unit, said) = match typed_unit.trim().to_lowercase().as_str() {
-        "s" | "second" | "seconds" => (Seconds, ""),
-        "ratio" | "share" => (Ratio, ""),
-        "b" | "byte" | "bytes" => (Bytes, ""),
+    let (unit, unit_name) = match typed_unit.trim().to_lowercase().as_str() {
+        "s" | "second" | "seconds" => (Unit::Seconds, ""),
+        "ratio" | "share" => (Unit::Ratio, ""),
+        "b" | "byte" | "bytes" => (Unit::Bytes, ""),
         _ => (Unit::Number, typed_unit.trim()),
     };
-    let level = Trace::of(if said.is_empty() { "Mean" } else { said }, Indigo, Column::named(&id).ok()?);
-    let rate =
-        Trace::of(format!("{said} per second").trim(), Indigo, Column::named(&format!("{id}_per_s")).ok()?);
-    Some(
-        Panel::new(&id, name, unit, "A series that the config file asks for.")
-            .draws(Form::Custom, [rate, level]),
-    )
+    let gauge =
+        Trace::of(if unit_name.is_empty() { "Mean" } else { unit_name }, Indigo, Column::named(&id).ok()?);
+    let rate = Trace::of(
+        format!("{unit_name} per second").trim(),
+        Indigo,
+        Column::named(&format!("{id}_per_s")).ok()?,
+    );
+    let panel = Panel::new(&id, name, "A series that the target's settings ask for.");
+    Some(Panel { unit, ..panel.draws(Form::Custom, [rate, gauge]) })
 }

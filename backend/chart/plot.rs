@@ -6,17 +6,19 @@
 use askama::Template;
 
 use super::axis::Axis;
-use super::layers::{Layer, layers, strata};
+use super::layers::{Layer, layers, stacked_bands};
 use super::model::{XAxis, shortened};
+use super::scale::MIN_LOG_SECONDS;
 use super::{Chart, Scale, Shape, Tone, canvas, heatmap};
 use crate::signal::TimeRange;
+use crate::text::Unit;
 
 /// With more marks than this, each is a notch instead of a line across the plot.
 const MAX_FULL_MARKS: usize = 10;
 /// A target far above the data would flatten them, so the axis stretches only this far for one.
-const TARGET_REACH: f64 = 5.0;
+const TARGET_MAX_STRETCH: f64 = 5.0;
 /// How many times a line's own height the scale grows to hold the period that it is compared with.
-const EARLIER_REACH: f64 = 2.0;
+const EARLIER_MAX_STRETCH: f64 = 2.0;
 
 #[derive(Template)]
 #[template(path = "chart/plot.svg")]
@@ -28,6 +30,8 @@ pub(super) struct Plot {
     /// Each target's height as a percentage, with its label.
     targets: Vec<(f64, String)>,
     notches: bool,
+    /// The place of a peak that is cut off, as a percentage of the width.
+    cut_peak: Option<f64>,
 }
 
 /// A span or, with no width, a mark. Places are percentages of the plot's width.
@@ -50,6 +54,7 @@ impl Plot {
             annotations: annotations(chart, &x),
             targets: targets.map(|target| (percent(1.0 - y.share(target.y)), target.label.clone())).collect(),
             notches: chart.marks.len() > MAX_FULL_MARKS,
+            cut_peak: chart.cut_peak().map(|peak| percent(x.share(peak.x))),
             x,
             y,
         }
@@ -59,7 +64,7 @@ impl Plot {
         self.y.ticks.iter().map(|tick| (percent(1.0 - self.y.share(tick.value)), tick.label.as_str()))
     }
 
-    /// A label at the very end would stick out of the card.
+    /// Leaves out a tick at the very end, whose label would stick out of the card.
     fn x_ticks(&self) -> impl Iterator<Item = (f64, &str)> {
         let ticks = self.x.ticks.iter().map(|tick| (percent(self.x.share(tick.value)), tick.label.as_str()));
         ticks.filter(|(place, _)| *place < 97.0)
@@ -70,7 +75,7 @@ impl Plot {
     }
 }
 
-fn percent(share: f64) -> f64 {
+pub(super) fn percent(share: f64) -> f64 {
     (share * 10_000.0).round() / 100.0
 }
 
@@ -93,23 +98,28 @@ fn x_axis(chart: &Chart) -> Axis {
 fn y_axis(chart: &Chart) -> Axis {
     let mut values = plotted_values(chart);
     values.retain(|value| value.is_finite());
-    let reach = values.iter().copied().fold(0.0, f64::max) * TARGET_REACH;
+    let reach = values.iter().copied().fold(0.0, f64::max) * TARGET_MAX_STRETCH;
     values.extend(chart.targets.iter().map(|target| target.y * 1.1).filter(|&y| y <= reach));
 
-    let highest = values.iter().copied().fold(0.0, f64::max);
+    let highest = values.iter().copied().fold(0.0, f64::max).min(chart.ceiling.unwrap_or(f64::MAX));
+    let intervals = if chart.large { 8 } else { 4 };
     if (chart.scale == Scale::Log || matches!(chart.shape, Shape::Heatmap(_))) && highest > 0.0 {
         let lowest = values.into_iter().filter(|&value| value > 0.0).fold(highest, f64::min);
-        return Axis::log(lowest, highest, chart.unit);
+        let floor = if chart.unit == Unit::Seconds { MIN_LOG_SECONDS.min(highest / 10.0) } else { 0.0 };
+        return Axis::log(lowest.max(floor), highest, chart.unit, intervals);
     }
-    Axis::linear(values.into_iter().fold(0.0, f64::min), highest, chart.unit, if chart.large { 8 } else { 4 })
+    Axis::linear(values.into_iter().fold(0.0, f64::min), highest, chart.unit, intervals)
 }
 
 fn plotted_values(chart: &Chart) -> Vec<f64> {
     match &chart.shape {
         Shape::Heatmap(steps) => heatmap::extent(steps).collect(),
-        Shape::Stacked | Shape::Bars => {
-            strata(chart).into_iter().flat_map(|(_, stratum)| stratum).flatten().map(|(_, top)| top).collect()
-        }
+        Shape::Stacked | Shape::Bars => stacked_bands(chart)
+            .into_iter()
+            .flat_map(|(_, band)| band)
+            .flatten()
+            .map(|(_, top)| top)
+            .collect(),
         Shape::Lines => {
             let shown = chart.lines.iter().filter(|line| !line.hidden);
             let values = shown.flat_map(|line| {
@@ -117,8 +127,8 @@ fn plotted_values(chart: &Chart) -> Vec<f64> {
                 // An earlier spike may leave the plot, rather than flatten the present.
                 let reach = line.values.iter().flatten().copied().reduce(f64::max).filter(|most| *most > 0.0);
                 let earlier = line.earlier.iter().flatten().flatten();
-                let earlier =
-                    earlier.map(move |value| value.min(reach.map_or(*value, |most| most * EARLIER_REACH)));
+                let earlier = earlier
+                    .map(move |value| value.min(reach.map_or(*value, |most| most * EARLIER_MAX_STRETCH)));
                 line.values.iter().flatten().copied().chain(earlier).chain(spread)
             });
             values.collect()
@@ -141,20 +151,33 @@ fn annotations(chart: &Chart, x: &Axis) -> Vec<Annotation> {
         .map(|span| annotation(span.from, Some(span.to), span.tone, &span.label))
         .chain(marks.map(|mark| annotation(mark.x, None, mark.tone, &mark.label)))
         .collect();
-    // The worst and latest trouble has the first claim on the room for captions, and plain shading the last.
+    // The most severe and most recent events get their captions first, and plain shading last.
     all.sort_by(|one, other| {
         let rank = |it: &Annotation| {
             (it.tone != Tone::Bad, it.tone == Tone::Plain, (it.tone == Tone::Plain) == it.width.is_some())
         };
         rank(one).cmp(&rank(other)).then(other.left.total_cmp(&one.left))
     });
-    add_captions(&mut all, chart.large);
+    // Small charts against time stand under the timeline of events, which names them once for all.
+    match chart.x {
+        XAxis::Time { .. } if !chart.large => {}
+        XAxis::Time { .. } => add_captions(&mut all, WIDE_CAPTIONS),
+        XAxis::Quantity(_) => add_captions(&mut all, PHONE_CAPTIONS),
+    }
     all
 }
 
-/// Gives a caption to each annotation whose words would touch no earlier one's, even on a phone.
-fn add_captions(annotations: &mut [Annotation], large: bool) {
-    let (most_letters, percent_a_letter) = if large { (32, 0.9) } else { (16, 2.3) };
+struct CaptionSize {
+    most_letters: usize,
+    /// The width of a letter, as a percentage of the narrowest plot on which the captions are shown.
+    percent_a_letter: f64,
+}
+
+const WIDE_CAPTIONS: CaptionSize = CaptionSize { most_letters: 32, percent_a_letter: 0.9 };
+const PHONE_CAPTIONS: CaptionSize = CaptionSize { most_letters: 16, percent_a_letter: 2.3 };
+
+/// Gives a caption to each annotation whose words would touch no earlier caption.
+fn add_captions(annotations: &mut [Annotation], CaptionSize { most_letters, percent_a_letter }: CaptionSize) {
     let mut taken: Vec<(f64, f64)> = Vec::new();
     for annotation in annotations {
         let caption = shortened(annotation.label.split(": ").next().unwrap_or_default(), most_letters);

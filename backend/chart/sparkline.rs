@@ -1,9 +1,9 @@
-//! A line small enough for a table cell, with no axes.
+//! Draws a line that is small enough for a table cell and has no axes.
 
 use askama::Template;
 
 use super::axis::Axis;
-use super::cadence::skipped_steps;
+use super::gaps::skipped_steps;
 use super::layers::{Layer, layers};
 use super::{Chart, Colour, Line, Scale, Stroke, canvas};
 use crate::query::{Column, Group};

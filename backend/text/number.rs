@@ -3,7 +3,7 @@
 use super::Unit;
 use crate::signal::Millis;
 
-/// Two or three significant digits, more for a large count: `0.27`, `3.1`, `28`, `1,204`.
+/// Formats a number with two or three significant digits, or more for a large count: `0.27`, `3.1`, `28`, `1,204`.
 pub fn number(value: f64) -> String {
     let decimals = match value.abs() {
         _ if value >= 10.0 => return thousands(value.round() as u64),
@@ -17,10 +17,11 @@ pub fn number(value: f64) -> String {
 
 fn trimmed(value: f64, decimals: usize) -> String {
     let text = format!("{value:.decimals$}");
-    if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').to_owned() }
+    let text = if decimals == 0 { &text } else { text.trim_end_matches('0').trim_end_matches('.') };
+    if text == "-0" { "0" } else { text }.to_owned()
 }
 
-/// Keeps the digits that matter at either end: `0.4%`, `31%`, `99.95%`.
+/// Formats a share, with more digits near 0% and 100%: `0.4%`, `31%`, `99.95%`.
 pub fn percent(share: f64) -> String {
     let from_an_end = share.abs().min((1.0 - share).abs());
     let decimals = match from_an_end {
@@ -45,13 +46,13 @@ pub fn span(length: Millis) -> String {
     }
 }
 
-/// `1 request`, `3 requests`.
+/// Formats a quantity that may be fractional, with its noun: `1 request`, `2.5 requests`.
 pub fn count(value: f64, noun: &str) -> String {
     let figure = number(value);
     format!("{figure} {noun}{}", if figure == "1" { "" } else { "s" })
 }
 
-/// An exact count with its thousands marked: `286,134`.
+/// Formats an exact count with its thousands marked: `286,134`.
 pub fn thousands(count: u64) -> String {
     let digits = count.to_string();
     let mut text = String::new();
@@ -64,7 +65,7 @@ pub fn thousands(count: u64) -> String {
     text
 }
 
-/// `1 replica`, `1,200 replicas`.
+/// Formats an exact count with its noun: `1 replica`, `1,200 replicas`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
 }

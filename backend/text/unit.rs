@@ -7,7 +7,7 @@ pub enum Unit {
     Seconds,
     /// A share from 0 to 1.
     Ratio,
-    /// Whole things, so an axis has whole ticks.
+    /// A number of whole things, such as requests. Its axis has whole ticks.
     Count,
     Number,
     /// Requests a second.
@@ -57,18 +57,31 @@ const TIME: [Magnitude; 5] = [
 ];
 
 impl Unit {
-    /// Three significant digits and the unit.
+    /// Formats a value with three significant digits and its unit.
     pub fn format(self, value: f64) -> String {
         self.brief(value) + self.tail()
     }
 
-    /// A dash stands for what was not measured.
+    /// Formats a value as its number and its unit, for a headline that sets them in different sizes.
+    pub fn format_apart(self, value: f64) -> (String, String) {
+        let suffix = self.magnitude(significant(value, 3)).suffix;
+        // The `k` of `1.2k` belongs to the number.
+        let unit = if suffix.starts_with([' ', '%']) { suffix } else { "" };
+        let brief = self.brief(value);
+        (brief.trim_end_matches(unit).to_owned(), format!("{unit}{}", self.tail()).trim().to_owned())
+    }
+
+    /// Formats a value, or gives a dash if it was not measured.
     pub fn format_or_dash(self, value: Option<f64>) -> String {
         value.map_or_else(|| "–".to_owned(), |value| self.format(value))
     }
 
-    /// Without `tok/s` and the like, for where a heading already says it.
+    /// Formats a value without `tok/s` and the like, for places where a heading names the unit.
     pub fn brief(self, value: f64) -> String {
+        if self == Self::Count && value > 0.0 && value < 1.0 {
+            // A mean queue of 0.0043 requests says no more than that it was almost always empty.
+            return if value < 0.1 { "< 0.1".to_owned() } else { significant(value, 1).to_string() };
+        }
         let Magnitude { divisor, suffix, .. } = self.magnitude(significant(value, 3));
         match significant(value / divisor, 3) {
             // Below 0.1, show two significant digits so that the label fits.
@@ -86,16 +99,17 @@ impl Unit {
         format!("{}{suffix}{}", super::number(value / divisor), self.tail())
     }
 
-    /// The magnitudes and the tail as JSON, for the page's script.
+    /// Describes the unit as JSON, so that the page's script formats values in the same way.
     pub fn describe(self) -> String {
         serde_json::json!([
             self.magnitudes().iter().map(|one| (one.from, one.divisor, one.suffix)).collect::<Vec<_>>(),
-            self.tail()
+            self.tail(),
+            self == Self::Count
         ])
         .to_string()
     }
 
-    /// What a value of this size is counted in, so that ticks are round in that.
+    /// Gives the size of the unit in which such a value is shown, so that an axis can have round ticks in it.
     pub fn divisor(self, value: f64) -> f64 {
         self.magnitude(value).divisor
     }
@@ -130,7 +144,7 @@ impl Unit {
     }
 }
 
-/// Rounds to so many significant digits, in a way that prints without a trail of nines.
+/// Rounds to a number of significant digits, so that the result prints without trailing nines.
 pub fn significant(value: f64, digits: i32) -> f64 {
     if !value.is_normal() {
         return 0.0;

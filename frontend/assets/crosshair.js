@@ -2,7 +2,7 @@
 
 import { element, find, findAll } from "./dom.js";
 import { brief } from "./format.js";
-import { heightOf, readPlot, stepAt } from "./plot.js";
+import { heightOf, readPlot, stepAt, textAt } from "./plot.js";
 import { showTooltip, tooltip } from "./tooltip.js";
 
 /**
@@ -52,8 +52,8 @@ function draw(area, at) {
   }
   overlay?.replaceChildren(...marks);
   // The stylesheet lays this over the legend's own value, so nothing moves.
-  for (const { key, values } of plot.edges.length ? plot.series : []) {
-    find("b", key)?.setAttribute("data-pointed", Number.isNaN(values[step]) ? "–" : brief(values[step], plot.unit));
+  for (const series of plot.edges.length ? plot.series : []) {
+    find("b", series.key)?.setAttribute("data-pointed", textAt(series, step, (value) => brief(value, plot.unit)));
   }
 }
 

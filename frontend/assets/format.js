@@ -3,15 +3,17 @@
 import { find } from "./dom.js";
 
 /**
- * From `Unit::describe`: each magnitude's threshold, divisor and suffix, then what follows them all.
- * @typedef {[[number, number, string][], string]} Unit
+ * From `Unit::describe`: each magnitude's threshold, divisor and suffix, the text that follows them all,
+ * and whether the unit counts whole things.
+ * @typedef {[[number, number, string][], string, boolean]} Unit
  */
 
 /**
  * @param {number} value
  * @param {Unit} unit
  */
-export function brief(value, [magnitudes]) {
+export function brief(value, [magnitudes, , isCount]) {
+  if (isCount && value > 0 && value < 1) return value < 0.1 ? "< 0.1" : String(Number(value.toPrecision(1)));
   const size = Math.abs(Number(value.toPrecision(3)));
   const [, divisor, suffix] = magnitudes.findLast(([from]) => size >= from) ?? magnitudes[0];
   const scaled = value / divisor;
@@ -38,23 +40,23 @@ function fields(ms, month) {
   const two = "2-digit";
   const format =
     formats.get(timeZone + month) ??
-    new Intl.DateTimeFormat("en-US", { timeZone, year: "numeric", month, day: two, hour: two, minute: two, second: two, hourCycle: "h23" });
+    new Intl.DateTimeFormat("en-US", { timeZone, year: "numeric", month, day: two, hour: two, minute: two, second: two, hourCycle: "h23", timeZoneName: "short" });
   formats.set(timeZone + month, format);
   return Object.fromEntries(format.formatToParts(ms).map(({ type, value }) => [type, value]));
 }
 
 /**
- * `Dec 25, 14:02:00 – 14:02:30`
+ * `Dec 25, 14:02:00 – 14:02:30 UTC`
  * @param {number} from
  * @param {number} to
  */
 export function formatStep(from, to) {
   const withSeconds = from % 60_000 || to % 60_000;
   const [start, end] = [from, to].map((ms) => {
-    const { month, day, hour, minute, second } = fields(ms, "short");
-    return { day: `${month} ${Number(day)}, `, clock: `${hour}:${minute}${withSeconds ? `:${second}` : ""}` };
+    const { month, day, hour, minute, second, timeZoneName } = fields(ms, "short");
+    return { timeZoneName, day: `${month} ${Number(day)}, `, clock: `${hour}:${minute}${withSeconds ? `:${second}` : ""}` };
   });
-  return `${start.day}${start.clock} – ${end.day === start.day ? "" : end.day}${end.clock}`;
+  return `${start.day}${start.clock} – ${end.day === start.day ? "" : end.day}${end.clock} ${end.timeZoneName}`;
 }
 
 /**

@@ -10,6 +10,7 @@ const RETRY_MS = { first: 500, longest: 30_000 };
 const SILENCE_MS = 30_000;
 /** Figures that change faster than this cannot be read. */
 const MIN_REDRAW_GAP_MS = 500;
+const STATE_LABELS = { connecting: "Connecting", live: "Live", polling: "Polling", offline: "Reconnecting", paused: "Paused. Press Esc to resume" };
 
 /** @type {WebSocket | undefined} */
 let socket;
@@ -99,7 +100,8 @@ function receive(edits) {
 
 function redraw() {
   timers.redraw = isDrawn ? 0 : setTimeout(redraw, MIN_REDRAW_GAP_MS);
-  if (isDrawn || isHeld()) return;
+  if (isDrawn) return;
+  if (isHeld()) return showState();
   isDrawn = true;
   showView(parse(html));
 }
@@ -117,13 +119,14 @@ function showState() {
   const [view, indicator] = [find("#view"), find("#live-state")];
   if (!view || !indicator || document.hidden) return;
   const age = Number(view.dataset.age) + Math.floor((Date.now() - shownAt) / 1000);
-  const isStale = age > Number(view.dataset.staleAfter);
-  const word = { connecting: "Connecting", live: "Live", polling: "Polling", offline: "Reconnecting" }[state];
+  const shown = isHeld() && state !== "offline" ? "paused" : state;
+  const isStale = shown !== "paused" && age > Number(view.dataset.staleAfter);
+  const word = STATE_LABELS[shown];
   const text = isStale ? `${state === "offline" ? word : "Stale"}: data ${ago(age)} old` : word;
   if (indicator.textContent !== text) indicator.textContent = text;
-  indicator.dataset.state = isStale && state !== "offline" ? "stale" : state;
+  indicator.dataset.state = isStale && state !== "offline" ? "stale" : shown;
   // The whole page carries the service's own notices, and one of them may say why.
-  if (isStale && !wasStale && state === "live" && !isHeld()) refresh();
+  if (isStale && !wasStale && state === "live") refresh();
   wasStale = isStale;
 }
 

@@ -7,3 +7,5 @@ import "./gestures.js";
 import "./legend.js";
 import "./notes.js";
 import "./export.js";
+import "./sections.js";
+import "./duration.js";

@@ -51,7 +51,8 @@ function updateAttributes(old, fresh) {
     if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
-    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+    // The viewer decides which menus and sections are open.
+    if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
 }
 
@@ -80,8 +81,8 @@ function updateChildren(old, fresh) {
     if (match) update(match, child);
   }
   while (next) {
-    const spare = next;
+    const unwanted = next;
     next = next.nextSibling;
-    spare.remove();
+    unwanted.remove();
   }
 }

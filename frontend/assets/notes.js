@@ -2,7 +2,7 @@
 
 import { announce, find, on } from "./dom.js";
 import { formatInstant, formatTyped } from "./format.js";
-import { refresh } from "./navigation.js";
+import { send } from "./navigation.js";
 
 const dialog = /** @type {HTMLDialogElement | null} */ (find("#note-dialog"));
 
@@ -28,22 +28,6 @@ export function openNoteDialog(ms) {
   offered = { text: input("time").value, instant: formatInstant(ms - (ms % 1000)) };
   showProblem("");
   dialog?.showModal();
-}
-
-/**
- * @param {string} address
- * @param {RequestInit} request
- * @returns {Promise<string>} what went wrong, if anything did
- */
-async function send(address, request) {
-  try {
-    const response = await fetch(address, { ...request, headers: { "content-type": "application/json" } });
-    if (!response.ok) return (await response.json()).error;
-    await refresh();
-    return "";
-  } catch {
-    return "inferscope cannot be reached; try again when it is back.";
-  }
 }
 
 on("click", "[data-note]", () => {

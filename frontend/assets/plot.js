@@ -80,6 +80,18 @@ export function stepAt({ places }, share) {
 }
 
 /**
+ * Writes a series' value at one step. A percentile past the last bucket reads "over 60 s".
+ * @param {Series} series
+ * @param {number} step
+ * @param {(value: number) => string} format
+ */
+export function textAt({ key: { dataset }, values }, step, format) {
+  if (Number.isNaN(values[step])) return "–";
+  const isUnbounded = dataset.counts && Number.isNaN(numbers(dataset.highs)[step]);
+  return isUnbounded ? `over ${format(numbers(dataset.lows)[step])}` : format(values[step]);
+}
+
+/**
  * How far up the plot a value lies, from 0 to 1.
  * @param {Plot} plot
  * @param {number} value

@@ -2,7 +2,7 @@
 
 import { element, find, findAll } from "./dom.js";
 import { brief, format, formatStep } from "./format.js";
-import { numbers } from "./plot.js";
+import { numbers, textAt } from "./plot.js";
 
 /** @typedef {import("./plot.js").Plot} Plot */
 
@@ -40,11 +40,11 @@ export function showTooltip(plot, step, actions) {
  * @param {import("./plot.js").Series} series
  * @param {number} step
  */
-function row({ unit }, { key, label, values }, step) {
+function row({ unit }, series, step) {
+  const { key, label } = series;
   const [low, high, earlier] = [key.dataset.lows, key.dataset.highs, key.dataset.earlier].map((list) => numbers(list)[step] ?? NaN);
-  const bounds = Number.isNaN(high) ? `at least ${brief(low, unit)}` : `${brief(low, unit)} – ${brief(high, unit)}`;
-  const details = [Number.isNaN(low) ? "" : bounds, Number.isNaN(earlier) ? "" : `was ${brief(earlier, unit)}`];
-  const cells = [element("span", "", label), " ", element("b", "", format(values[step], unit)), " "];
+  const details = [Number.isNaN(low + high) ? "" : `${brief(low, unit)} – ${brief(high, unit)}`, Number.isNaN(earlier) ? "" : `was ${brief(earlier, unit)}`];
+  const cells = [element("span", "", label), " ", element("b", "", textAt(series, step, (value) => format(value, unit))), " "];
   return element("div", key.className, ...cells, element("small", "", details.filter(Boolean).join(", ")));
 }
 

@@ -1,6 +1,6 @@
-/** Tells the server the browser's time zone, since the server writes every time on the page. */
+/** Tells the server the browser's time zone, since the server writes every time on the page, and lists the other zones. */
 
-import { find } from "./dom.js";
+import { find, on } from "./dom.js";
 import { go } from "./navigation.js";
 
 const YEAR_S = 365 * 24 * 3600;
@@ -17,3 +17,8 @@ if (!isKnown()) {
     else if (find(".tabs")) location.reload();
   }
 }
+
+// The list is filled here, because it would make every page much larger.
+on("focusin", "[list=zones]", () => {
+  find("#zones")?.replaceChildren(...Intl.supportedValuesOf("timeZone").map((name) => new Option(name)));
+});

@@ -43,6 +43,8 @@ fn numbers_read_as_people_write_them() {
         (Unit::Seconds, 600.0, "10 min"),
         (Unit::TokensPerSecond, 1200.0, "1.2k tok/s"),
         (Unit::Count, 999_999.0, "1M"),
+        (Unit::Count, 0.0043, "< 0.1"),
+        (Unit::Seconds, 200.0, "3.33 min"),
         (Unit::Ratio, 0.636, "63.6%"),
         (Unit::Ratio, 0.0, "0%"),
         (Unit::Bytes, 80.0 * 1024.0 * 1024.0 * 1024.0, "80 GiB"),
@@ -64,6 +66,34 @@ fn axes_start_at_zero_and_have_round_ticks() {
     let mut log = by_minute(Unit::Seconds, &[Some(0.002), Some(0.0), Some(40.0)]);
     log.scale = Scale::Log;
     assert_eq!(ticks(&log, "ticks"), ["1 ms", "10 ms", "100 ms", "1 s", "10 s", "100 s"]);
+}
+
+#[test]
+fn one_spike_does_not_flatten_a_latency_chart() {
+    let mut values = [Some(0.1); 20];
+    let mut steady = by_minute(Unit::Seconds, &values);
+    steady.fit_scale();
+    assert_eq!((steady.scale, steady.scale_remark()), (Scale::Linear, None));
+
+    values[7] = Some(150.0);
+    let mut lines = by_minute(Unit::Seconds, &values);
+    lines.fit_scale();
+    assert_eq!(lines.scale_remark().unwrap(), "logarithmic scale");
+    assert_eq!(ticks(&lines, "ticks"), ["100 ms", "1 s", "10 s", "100 s", "10 min"]);
+
+    let mut stacked = by_minute(Unit::Seconds, &values);
+    stacked.shape = Shape::Stacked;
+    stacked.fit_scale();
+    assert_eq!(stacked.scale_remark().unwrap(), "the peak of 2.5 min is cut off");
+    assert_eq!(ticks(&stacked, "ticks"), ["0", "100 ms", "200 ms", "300 ms"]);
+}
+
+#[test]
+fn a_percentile_past_the_last_bucket_reads_as_over_its_edge() {
+    let mut chart = by_minute(Unit::Seconds, &[Some(1.0), Some(200.0)]);
+    let (lows, highs) = (vec![Some(0.5), Some(60.0)], vec![Some(2.0), None]);
+    chart.lines[0].certainty = Some(Certainty { lows, highs, ..Certainty::default() });
+    assert!(texts(&svg(&chart)).contains(&"line  over 60 s".to_owned()));
 }
 
 #[test]

@@ -7,10 +7,11 @@ use crate::signal::{Millis, Signal, Value};
 
 /// Nothing is scraped more seldom than this, so a longer hole is a gap however regular it is.
 const MAX_INTERVAL: Millis = Millis::minutes(15);
-/// Holes belong to one rhythm when no more than this many readings lie between them.
+/// Empty steps count as regular when no more than this many readings lie between them.
 const MAX_READINGS_BETWEEN: usize = 2;
 
-/// The steps without a reading of the signal that recur in a rhythm, and in which no scrape failed.
+/// Marks the empty steps that recur regularly and hold no failed scrape. A line passes over these.
+/// It looks at the steps themselves, because one range can hold periods with different scrape intervals.
 pub(super) fn skipped_steps(group: &Group, signal: Signal, step: Millis) -> Vec<bool> {
     let series = group.parts(signal).next().map_or(&[][..], |(_, steps)| steps);
     let has_failed = |hole: &Range<usize>| {
@@ -31,7 +32,7 @@ pub(super) fn skipped_steps(group: &Group, signal: Signal, step: Millis) -> Vec<
     skipped
 }
 
-/// Runs of empty steps that have a reading on both sides.
+/// Finds the runs of empty steps that have a reading on both sides.
 fn inner_holes(series: &[Option<Value>]) -> Vec<Range<usize>> {
     let read: Vec<usize> =
         series.iter().enumerate().filter(|(_, value)| value.is_some()).map(|(step, _)| step).collect();
