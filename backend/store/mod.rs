@@ -18,6 +18,7 @@ pub mod notes;
 mod open;
 mod queue;
 mod read;
+mod requests;
 mod retention;
 mod row;
 pub mod spool;
@@ -48,6 +49,7 @@ use crate::signal::{
     Append, EndpointId, Extent, Facts, Frame, History, Origin, Read, Registration, Sink, TargetId, UnixMs,
 };
 use open::Database;
+use requests::RequestWriter;
 use writer::Writer;
 
 /// How soon a server notices what another process has written.
@@ -79,6 +81,7 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     database: Database,
     writer: Writer,
+    requests: RequestWriter,
     retention: Retention,
     watchers: Mutex<HashMap<EndpointId, watch::Sender<()>>>,
     /// By their hash.
@@ -92,6 +95,7 @@ impl Store {
         let store = Self(Arc::new(Shared {
             database: Database::open(folder, &open).await?,
             writer: Writer::default(),
+            requests: RequestWriter::default(),
             retention: if let Open::Server(retention) = &open {
                 retention.clone()
             } else {
@@ -104,6 +108,7 @@ impl Store {
         }));
         if open.writes() {
             store.0.tasks.spawn(store.clone().keep_writing());
+            store.0.tasks.spawn(store.clone().keep_writing_requests());
         }
         if let Open::Server(_) = open {
             store.0.tasks.spawn(store.clone().watch_other_processes());

@@ -175,9 +175,10 @@ async fn check_version(connection: &mut SqliteConnection, file: &Path) -> Result
     Ok(applied.len() == MIGRATIONS.iter().count())
 }
 
-/// Leaves out the chunks: they can be many gigabytes, and a damaged one costs only its own window.
+/// Leaves out the chunks and request records. They can be many gigabytes, and a damaged row costs only its own data.
 async fn check_pages(connection: &mut SqliteConnection) -> Result<()> {
-    for table in table_names(connection).await?.iter().filter(|table| *table != "chunks") {
+    let is_small = |table: &&String| !matches!(table.as_str(), "chunks" | "request_blocks" | "request_totals");
+    for table in table_names(connection).await?.iter().filter(is_small) {
         let verdict: String = sqlx::query_scalar("SELECT * FROM pragma_quick_check(?)")
             .bind(table)
             .fetch_one(&mut *connection)

@@ -5,6 +5,7 @@ mod diagnosis;
 mod pages;
 mod query;
 mod release;
+mod requests;
 mod scale;
 mod sources;
 mod store;

@@ -177,8 +177,10 @@ impl Store {
     pub async fn apply_retention(&self, retention: &Retention, now: UnixMs) -> Result<()> {
         if self.clock_is_steady(now).await? {
             self.expire(retention, now).await?;
+            self.expire_requests(retention, now).await?;
         }
-        self.enforce_cap(retention.max_size_bytes()).await?;
+        let request_bytes = self.enforce_request_cap(retention).await?;
+        self.enforce_cap(retention.max_size_bytes().saturating_add(request_bytes)).await?;
         self.return_free_space().await?;
         self.note_size(now).await
     }

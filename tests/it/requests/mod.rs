@@ -1,0 +1,10 @@
+//! Single requests: reading replies and spans, the tap, storage, the routes and the tab.
+
+mod replies;
+mod spans;
+mod storage;
+
+/// A reply of a real Ollama 0.24.0, or the request that led to it.
+fn ollama(file: &str) -> Vec<u8> {
+    std::fs::read(crate::support::repository().join("tests/replies/ollama").join(file)).unwrap()
+}
