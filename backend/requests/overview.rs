@@ -15,6 +15,19 @@ pub struct Dot {
     pub outcome: Outcome,
 }
 
+impl Dot {
+    /// It is `None` if the request has no value of that measure.
+    pub fn of<Name>(record: &RequestRecord<Name>, measure: Field) -> Option<Self> {
+        Some(Self {
+            id: record.id,
+            time: record.time,
+            seconds: measure.number(record)? as f32,
+            prompt_tokens: record.prompt_tokens.map(|tokens| tokens as u32),
+            outcome: record.outcome,
+        })
+    }
+}
+
 /// Each is the value of one of the requests, found by nearest rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Percentiles {
@@ -52,6 +65,17 @@ pub struct Overview {
     pub dots: Vec<Dot>,
 }
 
+impl Overview {
+    pub fn percentiles(&self, field: Field) -> Option<Percentiles> {
+        match field {
+            Field::Ttft => self.ttft,
+            Field::Tpot => self.tpot,
+            Field::E2e => self.e2e,
+            _ => None,
+        }
+    }
+}
+
 pub struct OverviewBuilder {
     measure: Field,
     totals: Totals,
@@ -84,13 +108,7 @@ impl OverviewBuilder {
                 None => _ = self.clients.insert(client.to_owned(), totals),
             }
         }
-        self.dots.extend(self.measure.number(record).map(|seconds| Dot {
-            id: record.id,
-            time: record.time,
-            seconds: seconds as f32,
-            prompt_tokens: record.prompt_tokens.map(|tokens| tokens as u32),
-            outcome: record.outcome,
-        }));
+        self.dots.extend(Dot::of(record, self.measure));
     }
 
     pub fn finish(mut self) -> Overview {

@@ -1,7 +1,6 @@
 //! The record of one request. It has the same shape whatever made it, and holds no text.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -83,19 +82,16 @@ impl RequestId {
     pub fn random() -> Self {
         Self(rand::random())
     }
+
+    /// Enough of the id to tell apart the requests that arrived in one millisecond.
+    pub fn short(self) -> u16 {
+        self.0 as u16
+    }
 }
 
 impl fmt::Display for RequestId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{:016x}", self.0)
-    }
-}
-
-impl FromStr for RequestId {
-    type Err = std::num::ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        u64::from_str_radix(text, 16).map(Self)
     }
 }
 
