@@ -20,6 +20,7 @@ pub mod input;
 pub mod net;
 pub mod query;
 pub mod remote;
+pub mod requests;
 pub mod retry;
 pub mod service;
 pub mod signal;

@@ -59,7 +59,8 @@ impl Api {
     pub fn error_body(path: &str, status: u16, message: &str) -> Value {
         if path.contains("/v1/messages") {
             json!({"type": "error", "error": {"type": "api_error", "message": message}})
-        } else if path.starts_with("/api/") && !path.starts_with("/api/v0/") && !path.starts_with("/api/v1/") {
+        } else if path.starts_with("/api/") && !path.starts_with("/api/v0/") && !path.starts_with("/api/v1/")
+        {
             json!({"error": message})
         } else {
             let kind = if status < 500 { "invalid_request_error" } else { "server_error" };

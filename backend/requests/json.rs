@@ -158,7 +158,8 @@ impl Scanner {
     }
 
     fn read_literal(&mut self, bytes: &[u8], visit: &mut impl FnMut(&[u8], Scalar<'_>)) -> usize {
-        let end = bytes.iter().position(|byte| matches!(byte, b',' | b'}' | b']') || byte.is_ascii_whitespace());
+        let end =
+            bytes.iter().position(|byte| matches!(byte, b',' | b'}' | b']') || byte.is_ascii_whitespace());
         self.keep(&bytes[..end.unwrap_or(bytes.len())]);
         let Some(end) = end else { return bytes.len() };
         self.state = State::BetweenTokens;

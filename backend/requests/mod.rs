@@ -19,6 +19,8 @@ pub use overview::{Dot, Overview, OverviewBuilder, Percentiles};
 pub use record::{Outcome, RequestId, RequestRecord, Source, short_name};
 pub use reply::{Ending, Piece, Reply, ReplyReader};
 pub use request::{RequestReader, with_usage_requested};
-pub use spans::{Encoding, ExportError, LayerFilter, MAX_EXPORT_BYTES, MAX_REQUEST_SPANS, RequestSpan, read_export};
 pub use selection::{Cursor, Field, Filter, Page, PageBuilder, Sort};
+pub use spans::{
+    Encoding, ExportError, LayerFilter, MAX_EXPORT_BYTES, MAX_REQUEST_SPANS, RequestSpan, read_export,
+};
 pub use totals::{QUARTER_HOUR, Totals, TotalsKey, TotalsSource};

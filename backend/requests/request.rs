@@ -49,7 +49,8 @@ pub fn with_usage_requested(body: &[u8]) -> Option<Vec<u8>> {
         let start = body.trim_ascii_end().strip_suffix(b"}")?;
         return Some([start, br#","stream_options":{"include_usage":true}}"#].concat());
     };
-    let mut options = serde_json::from_str::<Option<Map<String, Value>>>(given.get()).ok()?.unwrap_or_default();
+    let mut options =
+        serde_json::from_str::<Option<Map<String, Value>>>(given.get()).ok()?.unwrap_or_default();
     options.insert("include_usage".to_owned(), true.into());
     // The raw value borrows from the body, so its address gives its place there.
     let start = given.get().as_ptr().addr() - body.as_ptr().addr();

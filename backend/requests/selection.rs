@@ -135,9 +135,9 @@ impl FromStr for Sort {
         let text = text.trim();
         let name = text.trim_start_matches(['-', '+']);
         let field = Field::named(name).with_context(|| {
-                let names = Field::ALL.map(|(_, name)| name).join(", ");
-                format!("requests have no field {name:?} to sort by; choose one of {names}")
-            })?;
+            let names = Field::ALL.map(|(_, name)| name).join(", ");
+            format!("requests have no field {name:?} to sort by; choose one of {names}")
+        })?;
         Ok(Self { field, descending: text.starts_with('-') })
     }
 }
@@ -166,9 +166,11 @@ impl Filter {
         let is = |wanted: &Option<String>, name| wanted.is_none() || wanted.as_deref() == name;
         self.outcome.is_none_or(|outcome| outcome == record.outcome)
             && self.source.is_none_or(|source| source == record.source)
-            && (is(&self.model, record.model) || is(&self.model, record.model.and_then(|model| model.strip_suffix(":latest"))))
+            && (is(&self.model, record.model)
+                || is(&self.model, record.model.and_then(|model| model.strip_suffix(":latest"))))
             && is(&self.replica, record.replica)
-            && (self.clients.is_empty() || self.clients.iter().any(|client| Some(client.as_str()) == record.client))
+            && (self.clients.is_empty()
+                || self.clients.iter().any(|client| Some(client.as_str()) == record.client))
             && (self.bounds.iter())
                 .all(|(field, bounds)| field.number(record).is_some_and(|value| bounds.contains(&value)))
     }
@@ -184,7 +186,8 @@ struct Place<Text> {
 
 impl<'a> Place<&'a str> {
     fn of<Name: AsRef<str>>(record: &'a RequestRecord<Name>, field: Field) -> Self {
-        let value = field.number(record).map(SortValue::Number).or_else(|| field.text(record).map(SortValue::Text));
+        let value =
+            field.number(record).map(SortValue::Number).or_else(|| field.text(record).map(SortValue::Text));
         Self { value, time: record.time, id: record.id.0 }
     }
 
@@ -289,7 +292,8 @@ impl PageBuilder {
 
     fn trim(&mut self) {
         let sort = self.sort;
-        self.kept.sort_by(|one, other| Place::of(one, sort.field).compare(&Place::of(other, sort.field), sort));
+        self.kept
+            .sort_by(|one, other| Place::of(one, sort.field).compare(&Place::of(other, sort.field), sort));
         self.kept.truncate(self.limit);
         self.last_needed = self.kept.last().map(|last| Cursor::after(last, sort.field));
     }

@@ -28,6 +28,9 @@ pub struct Facts {
     pub models: BTreeSet<String>,
     /// Every signal that the target has given.
     pub signals: BTreeSet<Signal>,
+    /// Those of `signals` that the tap measured because the target does not give them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub tap_signals: BTreeSet<Signal>,
     /// By the `part` of their series.
     pub gpus: BTreeMap<String, GpuFacts>,
     /// The unit of each custom series, by its name.

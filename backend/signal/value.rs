@@ -57,6 +57,25 @@ pub struct Bucket {
     pub count: u64,
 }
 
+impl Bucket {
+    /// One observation that was measured exactly, between two numbers of `digits` significant digits.
+    /// With three digits the bucket is at most 1% wide.
+    pub fn around(value: f64, digits: i32) -> Self {
+        /// Anything smaller shares one bucket.
+        const MIN_EDGE: f64 = 1e-6;
+        if value <= MIN_EDGE {
+            return Self { low: 0.0, high: if value == 0.0 { 0.0 } else { MIN_EDGE }, count: 1 };
+        }
+        // A power of ten closes the decade below it.
+        let exponent = value.log10().ceil() as i32 - digits;
+        let unit = 10_f64.powi(exponent.abs());
+        let edge = |steps: f64| if exponent < 0 { steps / unit } else { steps * unit };
+        let nearest = if exponent < 0 { value * unit } else { value / unit }.round();
+        let steps = if value <= edge(nearest) { nearest } else { nearest + 1.0 };
+        Self { low: edge(steps - 1.0), high: edge(steps), count: 1 }
+    }
+}
+
 /// Observations known only by their buckets and their sum.
 ///
 /// Only occupied buckets are held, each with both of its edges, ordered by `(low, high)`. So

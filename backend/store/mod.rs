@@ -108,7 +108,10 @@ impl Store {
         }));
         if open.writes() {
             store.0.tasks.spawn(store.clone().keep_writing());
-            store.0.tasks.spawn(store.clone().keep_writing_requests());
+            let writing = store.clone();
+            store.0.tasks.spawn(crate::health::supervise("request writer", move || {
+                writing.clone().keep_writing_requests()
+            }));
         }
         if let Open::Server(_) = open {
             store.0.tasks.spawn(store.clone().watch_other_processes());

@@ -177,7 +177,8 @@ async fn check_version(connection: &mut SqliteConnection, file: &Path) -> Result
 
 /// Leaves out the chunks and request records. They can be many gigabytes, and a damaged row costs only its own data.
 async fn check_pages(connection: &mut SqliteConnection) -> Result<()> {
-    let is_small = |table: &&String| !matches!(table.as_str(), "chunks" | "request_blocks" | "request_totals");
+    let is_small =
+        |table: &&String| !matches!(table.as_str(), "chunks" | "request_blocks" | "request_totals");
     for table in table_names(connection).await?.iter().filter(is_small) {
         let verdict: String = sqlx::query_scalar("SELECT * FROM pragma_quick_check(?)")
             .bind(table)

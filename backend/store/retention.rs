@@ -38,7 +38,14 @@ impl Retention {
 impl Default for Retention {
     fn default() -> Self {
         let [scrapes, minutes, hours] = [DEFAULT_SCRAPES, DEFAULT_MINUTES, DEFAULT_HOURS].map(TypedDuration);
-        Self { scrapes, minutes, hours, max_size: DEFAULT_MAX_SIZE, requests: TypedDuration(DEFAULT_REQUESTS), requests_max_size: DEFAULT_REQUESTS_MAX_SIZE }
+        Self {
+            scrapes,
+            minutes,
+            hours,
+            max_size: DEFAULT_MAX_SIZE,
+            requests: TypedDuration(DEFAULT_REQUESTS),
+            requests_max_size: DEFAULT_REQUESTS_MAX_SIZE,
+        }
     }
 }
 
@@ -66,7 +73,10 @@ impl TryFrom<Typed> for Retention {
         let max_size = typed.max_size.unwrap_or(DEFAULT_MAX_SIZE);
         let requests_max_size = typed.requests_max_size.unwrap_or(DEFAULT_REQUESTS_MAX_SIZE);
         for (key, size) in [("max_size", max_size), ("requests_max_size", requests_max_size)] {
-            ensure!(size >= SMALLEST_MAX_SIZE, "a `{key}` of {size} holds nothing; write one like \"10 GiB\"");
+            ensure!(
+                size >= SMALLEST_MAX_SIZE,
+                "a `{key}` of {size} holds nothing; write one like \"10 GiB\""
+            );
         }
         let settle = |index: usize, default: Millis| {
             let at_least = given[..=index].iter().flatten().fold(default, |kept, finer| kept.max(*finer));
@@ -77,7 +87,9 @@ impl TryFrom<Typed> for Retention {
             minutes: settle(1, DEFAULT_MINUTES),
             hours: settle(2, DEFAULT_HOURS),
             max_size,
-            requests: typed.requests.unwrap_or(TypedDuration(settle(2, DEFAULT_HOURS).0.min(DEFAULT_REQUESTS))),
+            requests: typed
+                .requests
+                .unwrap_or(TypedDuration(settle(2, DEFAULT_HOURS).0.min(DEFAULT_REQUESTS))),
             requests_max_size,
         })
     }

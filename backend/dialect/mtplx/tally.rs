@@ -6,9 +6,6 @@ use super::wire::{Ending, Message, Row, TOOL_OUTCOMES};
 use crate::signal::Signal::{self, *};
 use crate::signal::{Bucket, CounterDelta, Histogram, Label, Millis, SeriesKey, Value};
 
-/// Anything shorter shares one bucket.
-const SMALLEST_EDGE: f64 = 1e-6;
-
 /// What the server itself totals over its lifetime.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Totals {
@@ -124,7 +121,7 @@ impl Tally {
                 self.accepted_tokens += row.accepted_tokens.unwrap_or_default();
                 for ((_, measure), distribution) in OBSERVED.iter().zip(&mut self.observed) {
                     if let Some(value) = measure(row) {
-                        distribution.add_bucket(narrow_bucket(value));
+                        distribution.add_bucket(Bucket::around(value, 3));
                         distribution.sum = distribution.sum.map(|sum| sum + value);
                     }
                 }
@@ -167,18 +164,4 @@ impl Tally {
             .chain(observed)
             .map(|(signal, value)| (SeriesKey { model: model.clone(), ..SeriesKey::whole(signal) }, value))
     }
-}
-
-/// The bucket between two numbers of three significant digits, so at most 1% wide.
-fn narrow_bucket(value: f64) -> Bucket {
-    if value <= SMALLEST_EDGE {
-        return Bucket { low: 0.0, high: if value == 0.0 { 0.0 } else { SMALLEST_EDGE }, count: 1 };
-    }
-    // A power of ten closes the decade below it.
-    let exponent = value.log10().ceil() as i32 - 3;
-    let unit = 10_f64.powi(exponent.abs());
-    let edge = |steps: f64| if exponent < 0 { steps / unit } else { steps * unit };
-    let nearest = if exponent < 0 { value * unit } else { value / unit }.round();
-    let steps = if value <= edge(nearest) { nearest } else { nearest + 1.0 };
-    Bucket { low: edge(steps - 1.0), high: edge(steps), count: 1 }
 }

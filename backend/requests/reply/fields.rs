@@ -126,8 +126,12 @@ impl Reported {
         match path {
             // Some servers repeat the field as a zero in their last event.
             b"usage.input_tokens" if self.prompt_tokens.is_some() && value.is("0") => {}
-            b"usage.prompt_tokens" | b"usage.input_tokens" | b"prompt_eval_count" => self.prompt_tokens = count(),
-            b"usage.completion_tokens" | b"usage.output_tokens" | b"eval_count" => event.output_tokens = count(),
+            b"usage.prompt_tokens" | b"usage.input_tokens" | b"prompt_eval_count" => {
+                self.prompt_tokens = count()
+            }
+            b"usage.completion_tokens" | b"usage.output_tokens" | b"eval_count" => {
+                event.output_tokens = count()
+            }
             b"usage.prompt_tokens_details.cached_tokens"
             | b"usage.input_tokens_details.cached_tokens"
             | b"prompt_eval_cached_count" => self.cached_tokens = count(),
@@ -181,7 +185,8 @@ impl Reported {
 
     /// Ollama gives no queue time, but what its three parts leave of its total is the wait for a slot.
     pub fn queue_s(&self) -> Option<f64> {
-        let unexplained = || Some(self.total_s? - self.load_s.unwrap_or_default() - self.prefill_s? - self.decode_s?);
+        let unexplained =
+            || Some(self.total_s? - self.load_s.unwrap_or_default() - self.prefill_s? - self.decode_s?);
         self.queue_s.or_else(|| unexplained().map(|rest| rest.max(0.0)))
     }
 }

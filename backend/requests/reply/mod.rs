@@ -129,7 +129,8 @@ impl ReplyReader {
         if self.framing == Framing::Events {
             return self.read_line(bytes, at);
         }
-        let end = self.scanner.scan(bytes, &mut |path, value| self.reported.read(&mut self.event, path, value));
+        let end =
+            self.scanner.scan(bytes, &mut |path, value| self.reported.read(&mut self.event, path, value));
         if end.is_some() {
             self.is_stream |= self.event.has_successor;
             self.event.is_last |= !self.is_stream;
@@ -189,7 +190,9 @@ impl ReplyReader {
             (Outcome::Ok, Ending::HungUp) if self.is_stream && self.has_finished() => Outcome::Ok,
             (Outcome::Ok, Ending::HungUp) => Outcome::Cancelled,
             (Outcome::Ok, Ending::Broken) => Outcome::Error,
-            (Outcome::Ok, Ending::Complete) if self.awaits_last_event && !self.has_finished() => Outcome::Error,
+            (Outcome::Ok, Ending::Complete) if self.awaits_last_event && !self.has_finished() => {
+                Outcome::Error
+            }
             (of_status, _) => of_status,
         }
     }
@@ -245,7 +248,11 @@ impl ReplyReader {
     }
 
     fn unfinished_piece(&self, length: usize) -> Piece {
-        if self.is_inside_event && !self.is_answer() { Piece::Undecided(length) } else { Piece::Answer(length) }
+        if self.is_inside_event && !self.is_answer() {
+            Piece::Undecided(length)
+        } else {
+            Piece::Answer(length)
+        }
     }
 
     fn end_event(&mut self, at: Duration) {
@@ -260,7 +267,8 @@ impl ReplyReader {
             self.first_output.get_or_insert(at);
             self.last_output = Some(at);
         }
-        self.awaits_last_event |= self.is_stream && (event.is_stream_part || event.has_successor || event.has_output);
+        self.awaits_last_event |=
+            self.is_stream && (event.is_stream_part || event.has_successor || event.has_output);
         if event.is_last {
             self.completed.get_or_insert(at);
         }

@@ -85,7 +85,9 @@ pub fn read(export: &[u8], keep: &mut impl FnMut(&Resource, &Span) -> Result) ->
 
 fn read_span(json: &JsonSpan<'_>) -> Result<Span> {
     let number = |raw: Option<&RawValue>| raw.and_then(|raw| unquoted(raw).parse::<u64>().ok());
-    let is = |raw: Option<&RawValue>, code, name| number(raw) == Some(code) || raw.is_some_and(|raw| unquoted(raw) == name);
+    let is = |raw: Option<&RawValue>, code, name| {
+        number(raw) == Some(code) || raw.is_some_and(|raw| unquoted(raw) == name)
+    };
     let mut span = Span::default();
     span.set_trace_id(&id_bytes(&json.trace_id));
     span.set_span_id(&id_bytes(&json.span_id));
@@ -93,7 +95,8 @@ fn read_span(json: &JsonSpan<'_>) -> Result<Span> {
     span.start_ns = number(json.start_time_unix_nano).unwrap_or_default();
     span.end_ns = number(json.end_time_unix_nano).unwrap_or_default();
     span.is_client = is(json.kind, CLIENT_KIND, "SPAN_KIND_CLIENT");
-    span.has_error_status = is(json.status.as_ref().and_then(|status| status.code), ERROR_STATUS, "STATUS_CODE_ERROR");
+    span.has_error_status =
+        is(json.status.as_ref().and_then(|status| status.code), ERROR_STATUS, "STATUS_CODE_ERROR");
     read_attributes(&json.attributes, |key, value| span.set(key, value))?;
     Ok(span)
 }

@@ -71,7 +71,9 @@ fn read_value(message: &[u8], enters_array: bool) -> Result<AttributeValue<'_>> 
     for_each_field(message, |number, field| {
         match (number, field) {
             (1, Field::Bytes(bytes)) => value = Some(AttributeValue::Text(text(bytes))),
-            (2, Field::Varint(flag)) => value = Some(AttributeValue::Text(if flag == 0 { "false" } else { "true" })),
+            (2, Field::Varint(flag)) => {
+                value = Some(AttributeValue::Text(if flag == 0 { "false" } else { "true" }))
+            }
             (3, Field::Varint(number)) => value = Some(AttributeValue::Number(number.cast_signed() as f64)),
             (4, Field::Fixed64(bits)) => value = Some(AttributeValue::Number(f64::from_bits(bits))),
             (5, Field::Bytes(array)) if enters_array => for_each_message(array, 1, |element| {

@@ -122,7 +122,9 @@ impl Span {
             "llm_request" => SpanName::LlmRequest,
             "http-request" => SpanName::HttpRequest,
             "generate" => SpanName::Generate,
-            _ if name.get(..11).is_some_and(|start| start.eq_ignore_ascii_case("prefill Req")) => SpanName::PrefillHalf,
+            _ if name.get(..11).is_some_and(|start| start.eq_ignore_ascii_case("prefill Req")) => {
+                SpanName::PrefillHalf
+            }
             _ => SpanName::Other,
         };
     }
@@ -135,18 +137,28 @@ impl Span {
         self.has_engine_latency |= matches!(key, "gen_ai.latency.e2e" | "gen_ai.latency.time_to_first_token");
         self.has_gen_ai_usage |= key.starts_with("gen_ai.usage.");
         match key {
-            "gen_ai.latency.time_to_first_token" | "gen_ai.response.time_to_first_chunk" => self.ttft_s = time(),
+            "gen_ai.latency.time_to_first_token" | "gen_ai.response.time_to_first_chunk" => {
+                self.ttft_s = time()
+            }
             "ttft_ms" => self.ttft_s = value.number().and_then(|time| seconds(time / 1000.0)),
             "gen_ai.latency.e2e" => self.e2e_s = time(),
             "gen_ai.latency.time_in_queue" => self.queue_s = time(),
             "gen_ai.latency.time_in_model_prefill" => self.prefill_s = time(),
             "gen_ai.latency.time_in_model_decode" => self.decode_s = time(),
-            "gen_ai.usage.prompt_tokens" | "gen_ai.usage.input_tokens" | "input_tokens" => self.prompt_tokens = count(),
-            "gen_ai.usage.completion_tokens" | "gen_ai.usage.output_tokens" | "output_tokens" => self.output_tokens = count(),
-            "gen_ai.usage.cached_tokens" | "gen_ai.usage.cache_read.input_tokens" => self.cached_tokens = count(),
+            "gen_ai.usage.prompt_tokens" | "gen_ai.usage.input_tokens" | "input_tokens" => {
+                self.prompt_tokens = count()
+            }
+            "gen_ai.usage.completion_tokens" | "gen_ai.usage.output_tokens" | "output_tokens" => {
+                self.output_tokens = count()
+            }
+            "gen_ai.usage.cached_tokens" | "gen_ai.usage.cache_read.input_tokens" => {
+                self.cached_tokens = count()
+            }
             "gen_ai.request.model" | "model" => self.request_model = value.name(),
             "gen_ai.response.model" => self.response_model = value.name(),
-            "gen_ai.response.finish_reasons" | "finish_reason" => self.finish_reason = value.first_finish_reason(),
+            "gen_ai.response.finish_reasons" | "finish_reason" => {
+                self.finish_reason = value.first_finish_reason()
+            }
             "gen_ai.operation.name" => {
                 let calls = ["chat", "text_completion", "completion", "generate_content", "embeddings"];
                 self.calls_model = Some(matches!(value, AttributeValue::Text(name) if calls.contains(&name)));
@@ -178,7 +190,11 @@ impl Span {
         let reason = self.finish_reason.as_deref();
         match self.status.map(Outcome::of_status) {
             _ if self.is_cancelled || matches!(reason, Some("abort" | "cancelled")) => Outcome::Cancelled,
-            Some(Outcome::Ok) | None if self.has_error_status || self.has_error_type || reason == Some("error") => Outcome::Error,
+            Some(Outcome::Ok) | None
+                if self.has_error_status || self.has_error_type || reason == Some("error") =>
+            {
+                Outcome::Error
+            }
             of_status => of_status.unwrap_or(Outcome::Ok),
         }
     }
@@ -203,7 +219,11 @@ impl Span {
             prompt_tokens: self.prompt_tokens,
             cached_tokens: self.cached_tokens,
             output_tokens: self.output_tokens,
-            ..RequestRecord::new(UnixMs((self.start_ns / 1_000_000).cast_signed()), Source::Trace, self.outcome())
+            ..RequestRecord::new(
+                UnixMs((self.start_ns / 1_000_000).cast_signed()),
+                Source::Trace,
+                self.outcome(),
+            )
         };
         // One trace can hold many requests, as an agent's does, and their prompts tell them apart.
         let request_key = hash(self.trace_hash, self.prompt_tokens.unwrap_or_default());

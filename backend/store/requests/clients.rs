@@ -7,7 +7,9 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use sqlx::SqliteConnection;
 
-use crate::requests::{ClientHasher, MAX_CLIENTS_PER_DAY, MAX_MODELS_PER_DAY, OTHER, Source, TotalsKey, TotalsSource};
+use crate::requests::{
+    ClientHasher, MAX_CLIENTS_PER_DAY, MAX_MODELS_PER_DAY, OTHER, Source, TotalsKey, TotalsSource,
+};
 use crate::signal::{EndpointId, Label, Millis, UnixMs};
 use crate::store::Store;
 
@@ -30,7 +32,9 @@ impl Store {
     /// With `None`, the client is shown by its id again.
     pub async fn name_client(&self, client: &str, name: Option<&str>) -> Result<()> {
         let statement = match name {
-            Some(name) => sqlx::query("INSERT OR REPLACE INTO client_names VALUES (?, ?)").bind(client).bind(name),
+            Some(name) => {
+                sqlx::query("INSERT OR REPLACE INTO client_names VALUES (?, ?)").bind(client).bind(name)
+            }
             None => sqlx::query("DELETE FROM client_names WHERE client = ?").bind(client),
         };
         statement.execute(self.writer()?).await.map_err(|error| self.explain(error.into()))?;
@@ -50,7 +54,11 @@ struct Day {
 
 impl DailyLimits {
     /// Replaces a client or model that is past its day's limit with `OTHER`.
-    pub async fn apply(&mut self, connection: &mut SqliteConnection, mut key: TotalsKey) -> Result<TotalsKey> {
+    pub async fn apply(
+        &mut self,
+        connection: &mut SqliteConnection,
+        mut key: TotalsKey,
+    ) -> Result<TotalsKey> {
         // A load test or a probe names itself, and is always told apart.
         if matches!(key.source, TotalsSource::Records(Source::Bench | Source::Probe)) {
             return Ok(key);

@@ -5,7 +5,9 @@ use futures_util::{StreamExt, stream};
 use sqlx::{FromRow, Row, SqliteConnection};
 
 use super::block;
-use crate::requests::{Cursor, Filter, Page, PageBuilder, RequestRecord, Sort, Totals, TotalsKey, TotalsSource};
+use crate::requests::{
+    Cursor, Filter, Page, PageBuilder, RequestRecord, Sort, Totals, TotalsKey, TotalsSource,
+};
 use crate::signal::{EndpointId, Millis, TimeRange, UnixMs};
 use crate::store::Store;
 
@@ -135,19 +137,29 @@ impl Store {
 
     /// When the endpoint's newest record arrived. Records dated more than an hour after `now` are ignored.
     pub async fn newest_request(&self, endpoint: EndpointId, now: UnixMs) -> Result<Option<UnixMs>> {
-        let query = sqlx::query_scalar("SELECT max(last_ms) FROM request_blocks WHERE endpoint = ? AND last_ms <= ?");
-        let newest: Option<i64> = query.bind(endpoint.0).bind((now + Millis::HOUR).0).fetch_one(self.readers()).await?;
+        let query =
+            sqlx::query_scalar("SELECT max(last_ms) FROM request_blocks WHERE endpoint = ? AND last_ms <= ?");
+        let newest: Option<i64> =
+            query.bind(endpoint.0).bind((now + Millis::HOUR).0).fetch_one(self.readers()).await?;
         Ok(newest.map(UnixMs))
     }
 
     /// The totals of the quarter-hours that start in the range, in the order of their keys.
-    pub async fn request_totals(&self, endpoint: EndpointId, range: TimeRange) -> Result<Vec<(TotalsKey, Totals)>> {
+    pub async fn request_totals(
+        &self,
+        endpoint: EndpointId,
+        range: TimeRange,
+    ) -> Result<Vec<(TotalsKey, Totals)>> {
         let sql = "SELECT * FROM request_totals WHERE endpoint = ? AND quarter_ms >= ? AND quarter_ms < ?";
         self.read_totals(sql, endpoint, range).await
     }
 
     /// The same totals added up over time. Each key has the first quarter-hour in which it occurs.
-    pub async fn summed_request_totals(&self, endpoint: EndpointId, range: TimeRange) -> Result<Vec<(TotalsKey, Totals)>> {
+    pub async fn summed_request_totals(
+        &self,
+        endpoint: EndpointId,
+        range: TimeRange,
+    ) -> Result<Vec<(TotalsKey, Totals)>> {
         let sql = "SELECT min(quarter_ms) AS quarter_ms, source, client, model, sum(requests) AS requests,
                 sum(errors) AS errors, sum(rejected) AS rejected, sum(cancelled) AS cancelled,
                 sum(prompt_tokens) AS prompt_tokens, sum(cached_tokens) AS cached_tokens,
@@ -156,11 +168,25 @@ impl Store {
         self.read_totals(sql, endpoint, range).await
     }
 
-    async fn read_totals(&self, sql: &'static str, endpoint: EndpointId, range: TimeRange) -> Result<Vec<(TotalsKey, Totals)>> {
+    async fn read_totals(
+        &self,
+        sql: &'static str,
+        endpoint: EndpointId,
+        range: TimeRange,
+    ) -> Result<Vec<(TotalsKey, Totals)>> {
         let query = sqlx::query_as(sql).bind(endpoint.0).bind(range.from.0).bind(range.to.0);
         let rows: Vec<TotalsRow> = query.fetch_all(self.readers()).await?;
         let split = |row: TotalsRow| {
-            let TotalsRow { requests, errors, rejected, cancelled, prompt_tokens, cached_tokens, output_tokens, .. } = row;
+            let TotalsRow {
+                requests,
+                errors,
+                rejected,
+                cancelled,
+                prompt_tokens,
+                cached_tokens,
+                output_tokens,
+                ..
+            } = row;
             let key = TotalsKey {
                 endpoint,
                 quarter: UnixMs(row.quarter_ms),
@@ -168,7 +194,10 @@ impl Store {
                 client: row.client.into(),
                 model: row.model.into(),
             };
-            Some((key, Totals { requests, errors, rejected, cancelled, prompt_tokens, cached_tokens, output_tokens }))
+            Some((
+                key,
+                Totals { requests, errors, rejected, cancelled, prompt_tokens, cached_tokens, output_tokens },
+            ))
         };
         Ok(rows.into_iter().filter_map(split).collect())
     }

@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use super::block;
 use super::clients::DailyLimits;
 use super::read::block_spans;
+use crate::health::{Check, Reason};
 use crate::requests::{QUARTER_HOUR, RequestRecord, Totals, TotalsKey, TotalsSource};
 use crate::signal::{EndpointId, Millis, TimeRange, UnixMs};
 use crate::store::Store;
@@ -85,17 +86,15 @@ impl Store {
     }
 
     pub(in crate::store) async fn keep_writing_requests(self) {
-        let (writer, closing) = (&self.0.requests, &self.0.closing);
-        let mut is_failing = false;
+        let (writer, closing, check) = (&self.0.requests, &self.0.closing, Check::default());
         while closing.run_until_cancelled(writer.wake.notified()).await.is_some() {
-            closing.run_until_cancelled(tokio::time::sleep(if is_failing { RETRY_AFTER } else { GATHER_FOR })).await;
-            let outcome = self.write_queued_requests().await;
-            match (&outcome, is_failing) {
-                (Err(error), false) => tracing::error!("request records cannot be stored: {error:#}"),
-                (Ok(()), true) => tracing::info!("request records are being stored again"),
-                _ => {}
-            }
-            is_failing = outcome.is_err();
+            let pause = if check.reason().is_some() { RETRY_AFTER } else { GATHER_FOR };
+            closing.run_until_cancelled(tokio::time::sleep(pause)).await;
+            check.set(self.write_queued_requests().await.err().map(|error| Reason {
+                code: "requests_not_stored",
+                summary: "Request records cannot be stored.".to_owned(),
+                detail: format!("Request records cannot be stored: {error:#}. Requests still pass, and the first 100,000 records are kept until they can be."),
+            }));
         }
         if let Err(error) = self.write_queued_requests().await {
             tracing::warn!("the last request records could not be stored: {error:#}");
@@ -111,7 +110,10 @@ impl Store {
             let count = unwritten.min(MAX_RECORDS_PER_COMMIT);
             let batch = {
                 let mut queue = writer.queue.lock();
-                Queue { records: queue.records.drain(..count).collect(), totals: std::mem::take(&mut queue.totals) }
+                Queue {
+                    records: queue.records.drain(..count).collect(),
+                    totals: std::mem::take(&mut queue.totals),
+                }
             };
             if batch.records.is_empty() && batch.totals.is_empty() {
                 return Ok(());
@@ -173,11 +175,13 @@ async fn remove_repeats(
     endpoint: EndpointId,
     records: &mut Vec<RequestRecord>,
 ) -> Result<()> {
-    let times: Vec<_> = records.iter().filter(|record| record.source.can_repeat()).map(|record| record.time).collect();
+    let times: Vec<_> =
+        records.iter().filter(|record| record.source.can_repeat()).map(|record| record.time).collect();
     let Some((first, last)) = times.first().zip(times.last()) else { return Ok(()) };
     let mut new: HashSet<_> = records.iter().map(|record| record.id).collect();
     for span in block_spans(connection, endpoint, TimeRange::new(*first, *last + Millis(1))).await? {
-        if times.get(times.partition_point(|time| *time < span.first)).is_some_and(|time| *time <= span.last) {
+        if times.get(times.partition_point(|time| *time < span.first)).is_some_and(|time| *time <= span.last)
+        {
             let query = sqlx::query_scalar("SELECT data FROM request_blocks WHERE id = ?").bind(span.id);
             let data: Vec<u8> = query.fetch_one(&mut *connection).await?;
             // A damaged block must not keep new records from being stored. Reading it reports the damage.
@@ -206,7 +210,8 @@ async fn append_to_blocks(
     .fetch_optional(&mut *connection)
     .await?;
     let mut records = Vec::new();
-    let mut id = newest.and_then(|(id, data)| block::decode(&data, |old| records.push(old.owned())).ok().map(|()| id));
+    let mut id =
+        newest.and_then(|(id, data)| block::decode(&data, |old| records.push(old.owned())).ok().map(|()| id));
     records.reverse();
     records.extend(new);
     let mut rest = records.as_slice();

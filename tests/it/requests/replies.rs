@@ -95,13 +95,19 @@ fn the_first_token_is_the_first_content_reasoning_or_tool_call() {
 #[test]
 fn real_ollama_replies_give_their_counts_and_times() {
     let chat = read_whole(200, LINES, ollama("chat-stream.ndjson"));
-    assert_eq!((chat.outcome, chat.ttft_s, tokens(&chat)), (Outcome::Ok, Some(1.0), [Some(13), None, Some(12)]));
+    assert_eq!(
+        (chat.outcome, chat.ttft_s, tokens(&chat)),
+        (Outcome::Ok, Some(1.0), [Some(13), None, Some(12)])
+    );
     let parts = [chat.load_time_s, chat.prefill_time_s, chat.decode_time_s];
     assert_eq!(parts, [Some(0.975_337_18), Some(0.092_747_354), Some(0.509_633_7)]);
     assert!((chat.queue_time_s.unwrap() - 0.006_329_798).abs() < 1e-9);
 
     let whole = read_whole(200, JSON, ollama("generate.json"));
-    assert_eq!((whole.outcome, whole.ttft_s, tokens(&whole)), (Outcome::Ok, None, [Some(16), None, Some(12)]));
+    assert_eq!(
+        (whole.outcome, whole.ttft_s, tokens(&whole)),
+        (Outcome::Ok, None, [Some(16), None, Some(12)])
+    );
     let without_usage = read_whole(200, EVENTS, ollama("v1-chat-stream-nousage.sse"));
     assert_eq!((without_usage.outcome, tokens(&without_usage)), (Outcome::Ok, [None; 3]));
     assert_eq!(read_whole(404, JSON, ollama("chat-404.json")).outcome, Outcome::Rejected);
@@ -109,7 +115,8 @@ fn real_ollama_replies_give_their_counts_and_times() {
 
 #[test]
 fn a_whole_reply_has_a_first_token_only_if_the_server_timed_it() {
-    let reply = |more: &str| read_whole(200, JSON, format!(r#"{{"choices":[{{"index":0,"text":"x"}}]{more}}}"#));
+    let reply =
+        |more: &str| read_whole(200, JSON, format!(r#"{{"choices":[{{"index":0,"text":"x"}}]{more}}}"#));
     assert_eq!((reply("").outcome, reply("").ttft_s), (Outcome::Ok, None));
     assert_eq!(reply(r#","stats":{"time_to_first_token":0.25}"#).ttft_s, Some(0.25));
     assert_eq!(reply(r#","metrics":{"time_to_first_token_ms":250,"queue_time_ms":500}"#).ttft_s, Some(0.75));
@@ -120,9 +127,11 @@ fn a_whole_reply_has_a_first_token_only_if_the_server_timed_it() {
 #[test]
 fn a_stream_that_fails_or_stops_early_is_not_ok() {
     let start = || CHAT.split_inclusive("\n\n").take(3);
-    for (ending, outcome) in
-        [(Ending::HungUp, Outcome::Cancelled), (Ending::Broken, Outcome::Error), (Ending::Complete, Outcome::Error)]
-    {
+    for (ending, outcome) in [
+        (Ending::HungUp, Outcome::Cancelled),
+        (Ending::Broken, Outcome::Error),
+        (Ending::Complete, Outcome::Error),
+    ] {
         let record = read_timed(EVENTS, start(), ending);
         assert_eq!((record.outcome, record.ttft_s, tokens(&record)), (outcome, Some(3.0), [None; 3]));
     }
@@ -132,7 +141,11 @@ fn a_stream_that_fails_or_stops_early_is_not_ok() {
         "event: error\ndata: oops\n\ndata: [DONE]\n\n",
         "error: {\"code\":500}\n\ndata: [DONE]\n\n",
     ] {
-        assert_eq!(read_timed(EVENTS, start().chain([error]), Ending::Complete).outcome, Outcome::Error, "{error}");
+        assert_eq!(
+            read_timed(EVENTS, start().chain([error]), Ending::Complete).outcome,
+            Outcome::Error,
+            "{error}"
+        );
     }
     let lines = "{\"response\":\"a\",\"done\":false}\n{\"error\":\"runner stopped\"}\n";
     assert_eq!(read_whole(200, LINES, lines).outcome, Outcome::Error);
@@ -176,7 +189,9 @@ fn bodies() -> Vec<(&'static str, Vec<u8>)> {
         (EVENTS, ollama("v1-chat-stream-usage.sse")),
     ];
     for line_end in ["\n", "\r\n", "\r"] {
-        bodies.extend([CHAT, MESSAGES, RESPONSES].map(|body| (EVENTS, body.replace('\n', line_end).into_bytes())));
+        bodies.extend(
+            [CHAT, MESSAGES, RESPONSES].map(|body| (EVENTS, body.replace('\n', line_end).into_bytes())),
+        );
     }
     bodies
 }
@@ -196,7 +211,8 @@ fn every_split_in_two_and_single_bytes_read_the_same() {
 #[test]
 fn only_the_usage_event_is_left_out() {
     for line_end in ["\n", "\r\n"] {
-        let without: String = CHAT.split_inclusive("\n\n").filter(|event| !event.contains("prompt_tokens")).collect();
+        let without: String =
+            CHAT.split_inclusive("\n\n").filter(|event| !event.contains("prompt_tokens")).collect();
         let (_, shown) = read_split(EVENTS, &[CHAT.replace('\n', line_end).as_bytes()]);
         assert_eq!(String::from_utf8(shown).unwrap(), without.replace('\n', line_end));
     }

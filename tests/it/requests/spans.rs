@@ -30,7 +30,9 @@ fn any_value(value: &Value) -> AnyValue {
     let value = match value {
         Value::String(text) => any_value::Value::StringValue(text.clone()),
         Value::Bool(flag) => any_value::Value::BoolValue(*flag),
-        Value::Array(items) => any_value::Value::ArrayValue(ArrayValue { values: items.iter().map(any_value).collect() }),
+        Value::Array(items) => {
+            any_value::Value::ArrayValue(ArrayValue { values: items.iter().map(any_value).collect() })
+        }
         number if number.is_i64() => any_value::Value::IntValue(number.as_i64().unwrap()),
         number => any_value::Value::DoubleValue(number.as_f64().unwrap()),
     };
@@ -38,7 +40,11 @@ fn any_value(value: &Value) -> AnyValue {
 }
 
 pub fn attributes(object: &Value) -> Vec<KeyValue> {
-    let pair = |(key, value): (&String, &Value)| KeyValue { key: key.clone(), value: Some(any_value(value)), ..Default::default() };
+    let pair = |(key, value): (&String, &Value)| KeyValue {
+        key: key.clone(),
+        value: Some(any_value(value)),
+        ..Default::default()
+    };
     object.as_object().unwrap().iter().map(pair).collect()
 }
 
@@ -56,10 +62,15 @@ pub fn span(trace: u8, name: &str, values: &Value) -> Span {
 }
 
 pub fn export(service: &str, spans: Vec<Span>) -> ExportTraceServiceRequest {
-    let resource = Resource { attributes: attributes(&json!({"service.name": service})), ..Resource::default() };
+    let resource =
+        Resource { attributes: attributes(&json!({"service.name": service})), ..Resource::default() };
     let scope_spans = vec![ScopeSpans { spans, ..ScopeSpans::default() }];
     ExportTraceServiceRequest {
-        resource_spans: vec![ResourceSpans { resource: Some(resource), scope_spans, ..ResourceSpans::default() }],
+        resource_spans: vec![ResourceSpans {
+            resource: Some(resource),
+            scope_spans,
+            ..ResourceSpans::default()
+        }],
     }
 }
 
@@ -97,7 +108,11 @@ fn each_engines_request_span_is_read_in_its_own_units() {
         let [record] = &records(vec![span(1, name, &values)])[..] else { panic!("{name} gave no record") };
         assert_eq!((record.time, record.outcome), (UnixMs(START_MS as i64), Outcome::Ok), "{name}");
         assert_eq!((record.ttft_s, record.e2e_s), (Some(0.25), Some(2.0)), "{name}");
-        assert_eq!([record.prompt_tokens, record.cached_tokens, record.output_tokens], [Some(90), cached, Some(7)], "{name}");
+        assert_eq!(
+            [record.prompt_tokens, record.cached_tokens, record.output_tokens],
+            [Some(90), cached, Some(7)],
+            "{name}"
+        );
         assert_eq!((record.model.as_deref(), record.finish_reason.as_deref()), (model, reason), "{name}");
     }
 }
@@ -114,7 +129,11 @@ fn a_request_that_several_layers_traced_counts_once() {
         span(1, "http-request", &tokens),
         span(2, "prefill Req ab", &engine),
         span(3, "decode Req ab", &engine),
-        span(4, "invoke_agent", &json!({"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.input_tokens": 30})),
+        span(
+            4,
+            "invoke_agent",
+            &json!({"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.input_tokens": 30}),
+        ),
         span(4, "chat", &call(10)),
         span(4, "chat", &call(20)),
         span(5, "Load weights", &json!({})),
@@ -128,8 +147,15 @@ fn a_spans_error_decides_its_outcome() {
     let failed = Some(Status { code: 2, message: "any text".to_owned() });
     let found = records(vec![
         Span { status: failed.clone(), ..span(1, "chat", &json!({"gen_ai.operation.name": "chat"})) },
-        Span { status: failed, ..span(2, "chat", &json!({"gen_ai.operation.name": "chat", "error.type": "429"})) },
-        span(3, "chat", &json!({"gen_ai.operation.name": "chat", "gen_ai.response.finish_reasons": ["abort"]})),
+        Span {
+            status: failed,
+            ..span(2, "chat", &json!({"gen_ai.operation.name": "chat", "error.type": "429"}))
+        },
+        span(
+            3,
+            "chat",
+            &json!({"gen_ai.operation.name": "chat", "gen_ai.response.finish_reasons": ["abort"]}),
+        ),
     ]);
     let outcomes: Vec<_> = found.iter().map(|record| record.outcome).collect();
     assert_eq!(outcomes, [Outcome::Error, Outcome::Rejected, Outcome::Cancelled]);
@@ -137,7 +163,10 @@ fn a_spans_error_decides_its_outcome() {
 
 #[test]
 fn an_export_that_is_cut_anywhere_is_refused_or_gives_a_part_of_its_requests() {
-    let body = real_exports().into_iter().find(|body| (1..4).contains(&read_export(body, Encoding::Protobuf).unwrap().len())).unwrap();
+    let body = real_exports()
+        .into_iter()
+        .find(|body| (1..4).contains(&read_export(body, Encoding::Protobuf).unwrap().len()))
+        .unwrap();
     let whole = read_export(&body, Encoding::Protobuf).unwrap();
     for length in 0..body.len() {
         match read_export(&body[..length], Encoding::Protobuf) {
