@@ -7,9 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::output;
+use super::scraping::ConfigFile;
 use crate::collect::recording::{BadLine, Reader, Scrape};
 use crate::collect::replay::{Opening, Replayed};
-use crate::config::EndpointName;
+use crate::config::{EndpointName, read_toml};
+use crate::diagnose::Thresholds;
 use crate::service::Service;
 use crate::signal::TimeRange;
 use crate::store::Open;
@@ -29,6 +31,9 @@ pub struct Arguments {
     /// Recordings, as `inferscope record` writes them
     #[arg(value_name = "FILE", required_unless_present = "prometheus", conflicts_with = "prometheus")]
     files: Vec<PathBuf>,
+    /// A config file whose [incidents] thresholds the imports are judged by [default: the built-in ones]
+    #[arg(long, env = "INFERSCOPE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
     #[command(flatten)]
     data: super::DataFolder,
     #[command(flatten)]
@@ -38,7 +43,8 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments) -> Result<()> {
     // Every file is tried first, so that a misspelt name leaves nothing half done.
     let recordings = arguments.files.iter().map(|path| Recording::open(path)).collect::<Result<_>>()?;
-    let command = async |service: &Service| import(service, &arguments, recordings).await;
+    let config: ConfigFile = arguments.config.as_deref().map(read_toml).transpose()?.unwrap_or_default();
+    let command = async |service: &Service| import(service, &arguments, recordings, &config.incidents).await;
     Service::with_data_folder(&arguments.data.path()?, Open::Writer, command).await
 }
 
@@ -46,6 +52,7 @@ async fn import(
     service: &Service,
     Arguments { name, server, .. }: &Arguments,
     recordings: Vec<(Opening, Recording)>,
+    thresholds: &Thresholds,
 ) -> Result<()> {
     let mut is_changed = false;
     if server.is_given() {
@@ -62,7 +69,7 @@ async fn import(
     for (opening, recording) in recordings {
         is_changed |= recording.import(opening, service, name).await? > 0;
     }
-    let incidents = service.finish_import(name).await?;
+    let incidents = service.finish_import(name, thresholds).await?;
     if is_changed {
         let incidents = counted(incidents.len() as u64, "incident");
         output::line(format_args!(

@@ -1,27 +1,27 @@
-//! All of one endpoint's rules. It finds the same incidents however its input is cut into tables.
+//! Runs all of one endpoint's rules. It finds the same incidents however its input is cut into tables.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::attainment::Tally;
-use super::ledger::{Changes, Ledger, Subject};
+use super::lifecycle::{Changes, Condition, IncidentTracker};
 use super::minute::Minute;
 use super::reading::Reading;
-use super::replica::{self, ReplicaRules};
-use super::rolling::{Moment, Pace, median_of_others};
-use super::rules::gpu::{Gpu, GpuFault, GpuReading, GpuScene};
-use super::rules::imbalance::{Imbalance, Peers, Share};
+use super::replica::{self, ReplicaRules, ReplicaStep};
+use super::rolling::{LastRead, Streak, Tick, median_of_others};
+use super::rules::gpu::{Gpu, GpuFault, GpuInput, GpuReading};
+use super::rules::imbalance::PeerGroups;
 use super::rules::regression::Regression;
 use super::rules::slo_burn::SloBurn;
 use super::rules::threshold::Breach;
-use super::{IncidentKind, Objective, Roster, ThresholdRule, Thresholds};
+use super::series::Series;
+use super::{IncidentKind, Objective, Resolution, ThresholdRule, Thresholds, Topology, topology};
 use crate::query::{Group, Table};
 use crate::signal::{Millis, Signal, TimeRange, UnixMs};
 
-/// A replica or GPU that goes unread for this long, while the rest are read, has been taken away.
-const GONE_AFTER_MINUTES: u32 = 5;
-const GONE_AFTER: Millis = Millis::minutes(GONE_AFTER_MINUTES as i64);
+/// Incidents that are judged on requests end when the endpoint has had none for this long.
+const IDLE_AFTER: Millis = Millis::minutes(5);
 
 /// What an endpoint is judged by.
 pub struct Criteria<'a> {
@@ -30,6 +30,8 @@ pub struct Criteria<'a> {
     pub scrape_interval: Millis,
     pub objectives: &'a [Objective],
     pub rules: &'a [ThresholdRule],
+    /// In these periods, only outages, restarts, stalls and GPU faults are looked for.
+    pub load_tests: &'a [TimeRange],
 }
 
 impl Criteria<'_> {
@@ -37,9 +39,14 @@ impl Criteria<'_> {
         !self.thresholds.ignore.contains(&kind)
     }
 
-    /// The signals that `Tables::minutes` needs.
+    /// A test's last requests are counted by the first scrape after it, so that scrape belongs to it.
+    pub(super) fn is_load_tested(&self, step: TimeRange) -> bool {
+        self.load_tests.iter().any(|test| test.from < step.to && step.from - self.scrape_interval < test.to)
+    }
+
+    /// Returns the signals that `Tables::minutes` needs.
     pub fn minute_signals(&self) -> Vec<Signal> {
-        let mut signals = [Minute::SIGNALS, Tally::SIGNALS].concat();
+        let mut signals = [Minute::SIGNALS, Tally::SIGNALS, &[Signal::Running]].concat();
         signals.extend(self.objectives.iter().filter_map(|objective| objective.measure.latency()));
         signals.extend(self.rules.iter().flat_map(|rule| rule.column.signals()));
         signals.sort_unstable();
@@ -50,9 +57,9 @@ impl Criteria<'_> {
 
 /// One stretch of an endpoint's history.
 pub struct Tables {
-    /// By replica, in steps that divide a minute.
+    /// Each replica, in steps that divide a minute.
     pub replicas: Table,
-    /// By GPU, in the same steps.
+    /// Each GPU, in the same steps.
     pub gpus: Option<Table>,
     /// The whole endpoint, for each minute that ends in the stretch.
     pub minutes: Option<Table>,
@@ -63,53 +70,69 @@ impl Tables {
     pub const GPU_SIGNALS: &[Signal] = &GpuReading::SIGNALS;
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// One GPU in one step.
+struct GpuStep<'a> {
+    uuid: &'a str,
+    gpu: &'a topology::Gpu,
+    reading: GpuReading,
+}
+
+/// The whole endpoint in one minute.
+struct EndpointMinute<'a> {
+    tick: Tick,
+    whole: &'a Group,
+    /// The minute's place among the steps of `whole`.
+    index: usize,
+}
+
+impl EndpointMinute<'_> {
+    /// Says whether the endpoint was measured, and had no work.
+    fn is_idle(&self) -> bool {
+        let series = |signal| Series::of(self.whole, signal);
+        let counts = [Signal::RequestsArrived, Signal::RequestsCompleted, Signal::OutputTokens];
+        let counts = counts.map(|signal| series(signal).increase(self.index));
+        let levels = [Signal::Running, Signal::Queued].map(|signal| series(signal).mean(self.index));
+        counts.into_iter().chain(levels).flatten().reduce(f64::max) == Some(0.0)
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Detector {
-    ledger: Ledger,
-    replicas: BTreeMap<String, ReplicaRules>,
-    gpus: BTreeMap<String, Gpu>,
-    minutes: Pace,
-    /// Minutes with data since the last gap.
-    minutes_watched: u32,
-    regression: Regression,
-    /// By the objective's or rule's own text.
-    burns: BTreeMap<String, SloBurn>,
-    breaches: BTreeMap<String, Breach>,
+    pub(super) incidents: IncidentTracker,
+    pub(super) replicas: BTreeMap<String, ReplicaRules>,
+    pub(super) gpus: BTreeMap<String, Gpu>,
+    /// The targets that were being scraped when `follow_targets` was last called.
+    pub(super) listed: BTreeMap<String, super::ListedTarget>,
+    minutes: LastRead,
+    /// The number of minutes with data since the last gap.
+    pub(super) minutes_watched: u32,
+    idle: Streak,
+    pub(super) regression: Regression,
+    /// The key is the objective's text.
+    pub(super) burns: BTreeMap<String, SloBurn>,
+    /// The key is the rule's text.
+    pub(super) breaches: BTreeMap<String, Breach>,
 }
 
 impl Detector {
-    /// `salt` keeps its incidents' ids apart from any other detector's.
+    /// `salt` makes its incidents' ids differ from any other detector's.
     pub fn new(salt: String) -> Self {
-        Self {
-            ledger: Ledger::new(salt),
-            replicas: BTreeMap::new(),
-            gpus: BTreeMap::new(),
-            minutes: Pace::default(),
-            minutes_watched: 0,
-            regression: Regression::default(),
-            burns: BTreeMap::new(),
-            breaches: BTreeMap::new(),
-        }
+        Self { incidents: IncidentTracker::new(salt), ..Self::default() }
     }
 
     pub fn take_changes(&mut self) -> Changes {
-        self.ledger.take_changes()
-    }
-
-    /// Ends every open incident, for an endpoint of which nothing is scraped any more.
-    pub fn dismiss_all(&mut self, at: UnixMs) {
-        self.ledger.dismiss(|_, _| true, at);
-        self.replicas.clear();
+        self.incidents.take_changes()
     }
 
     /// Judges the stretch that follows the last one.
-    pub fn advance(&mut self, tables: &Tables, roster: &Roster, criteria: &Criteria<'_>) {
+    pub fn advance(&mut self, tables: &Tables, topology: &Topology, criteria: &Criteria<'_>) {
         self.drop_unwanted(criteria, tables.replicas.range().from);
         let replicas: Vec<_> = (tables.replicas.groups.iter())
-            .filter_map(|group| Some((roster.replicas.get_key_value(&group.key)?, Reading::reader(group))))
+            .filter_map(|group| Some((topology.replicas.get_key_value(&group.key)?, Reading::reader(group))))
             .collect();
         let gpus: Vec<_> = (tables.gpus.iter().flat_map(|table| &table.groups))
-            .filter_map(|group| Some((roster.gpus.get_key_value(&group.key)?, GpuReading::reader(group))))
+            .filter_map(|group| Some((topology.gpus.get_key_value(&group.key)?, GpuReading::reader(group))))
             .collect();
         let whole = tables.minutes.as_ref().and_then(|table| table.groups.first());
         let rule_values: Vec<_> = whole
@@ -119,83 +142,84 @@ impl Detector {
         let mut minutes = tables.minutes.iter().flat_map(Table::steps).enumerate().peekable();
 
         for (index, step) in tables.replicas.steps().enumerate() {
-            let readings: Vec<_> = gpus.iter().filter_map(|(gpu, read)| Some((*gpu, read(index)?))).collect();
-            self.judge_gpus(step, &readings, criteria);
-            for (replica, read) in &replicas {
-                if let Some(reading) = read(index) {
-                    let rules = entry(&mut self.replicas, replica.0);
-                    rules.observe(*replica, step, &reading, criteria, &mut self.ledger);
+            let gpus: Vec<_> = (gpus.iter())
+                .filter_map(|((uuid, gpu), read)| Some(GpuStep { uuid, gpu, reading: read(index)? }))
+                .collect();
+            self.judge_gpus(step, &gpus, criteria);
+            let some_replica_has_room =
+                self.replicas.len() > 1 && self.replicas.values().any(ReplicaRules::has_room);
+            for ((name, replica), read) in &replicas {
+                if let Some(reading) = &read(index) {
+                    let seen = ReplicaStep { name, replica, step, reading, some_replica_has_room };
+                    entry(&mut self.replicas, name).observe(&seen, criteria, &mut self.incidents);
                 }
             }
             if let Some(((index, minute), whole)) =
                 minutes.next_if(|(_, minute)| minute.to <= step.to).zip(whole)
                 && let Some(scrapes) = Minute::scrapes(whole, index)
             {
-                let moment = self.minutes.moment(minute, scrapes);
-                self.judge_imbalance(&moment, roster, criteria);
-                self.judge_endpoint(&moment, (whole, index), &rule_values, roster, criteria);
-                self.drop_departed(&moment);
+                let period = whole.period(Signal::Up).unwrap_or_default();
+                let minute =
+                    EndpointMinute { tick: self.minutes.tick(minute, scrapes, period), whole, index };
+                self.judge_imbalance(&minute.tick, topology, criteria);
+                if !criteria.is_load_tested(minute.tick.step()) {
+                    self.notice_idleness(&minute);
+                    self.judge_regression(&minute, topology, criteria);
+                    self.judge_objectives(&minute, criteria);
+                    self.judge_threshold_rules(&minute, &rule_values, criteria);
+                }
+                self.drop_departed(&minute.tick);
             }
         }
     }
 
-    fn judge_gpus(
-        &mut self,
-        step: TimeRange,
-        readings: &[((&String, &super::roster::Gpu), GpuReading)],
-        criteria: &Criteria<'_>,
-    ) {
+    fn judge_gpus(&mut self, step: TimeRange, gpus: &[GpuStep<'_>], criteria: &Criteria<'_>) {
         let mut clocks: BTreeMap<&str, Vec<f64>> = BTreeMap::new();
-        for ((_, gpu), reading) in readings {
+        for GpuStep { gpu, reading, .. } in gpus {
             if let Some((peers, clock)) = gpu.peer_group.as_deref().zip(reading.busy_clock_mhz()) {
                 clocks.entry(peers).or_default().push(clock);
             }
         }
         clocks.values_mut().for_each(|clocks| clocks.sort_by(f64::total_cmp));
-        for ((uuid, gpu), reading) in readings.iter().filter(|_| criteria.reports(IncidentKind::Gpu)) {
+        for GpuStep { uuid, gpu, reading } in gpus.iter().filter(|_| criteria.reports(IncidentKind::Gpu)) {
             let peers = gpu.peer_group.as_deref().and_then(|peers| clocks.get(peers));
             let peers_clock_mhz =
                 peers.zip(reading.busy_clock_mhz()).and_then(|(all, own)| median_of_others(all, own));
-            let scene = GpuScene {
+            let input = GpuInput {
                 reading,
                 label: &gpu.label,
                 uuid,
                 peers_clock_mhz,
                 thresholds: criteria.thresholds,
             };
-            for (fault, verdict) in entry(&mut self.gpus, uuid).observe(step, &scene) {
-                let subject = Subject {
+            for (fault, verdict) in entry(&mut self.gpus, uuid).observe(step, &input) {
+                let condition = Condition {
                     kind: IncidentKind::Gpu,
-                    // A hot machine is one incident, but each XID needs action of its own.
-                    case: if fault == GpuFault::Xid { uuid } else { &gpu.target },
+                    // A hot machine is one incident, but each GPU's XID needs action of its own.
+                    group: if fault == GpuFault::Xid { uuid } else { &gpu.target },
                     member: &[uuid, " ", fault.name()].concat(),
                     target: Some(&gpu.target),
                     replicas: Some(&gpu.replicas),
                 };
-                self.ledger.enter(&subject, verdict, &[], step);
+                self.incidents.record(&condition, verdict, &[], step);
             }
         }
     }
 
-    fn judge_imbalance(&mut self, minute: &Moment, roster: &Roster, criteria: &Criteria<'_>) {
-        let mut seen = Vec::new();
-        let mut alike: BTreeMap<_, Vec<Share>> = BTreeMap::new();
-        for (name, rules) in &mut self.replicas {
-            let Some((share, replica)) = rules.imbalance.take_minute().zip(roster.replicas.get(name)) else {
-                continue;
-            };
-            let likeness = Imbalance::is_in_rotation(&share).then(|| (&replica.models, share.likeness()));
-            likeness.into_iter().for_each(|likeness| alike.entry(likeness).or_default().push(share));
-            seen.push((name, rules, replica.engine, share, likeness));
-        }
-        let peers: BTreeMap<_, _> =
-            alike.into_iter().map(|(like, shares)| (like, Peers::of(&shares))).collect();
-        for (name, rules, engine, share, likeness) in seen {
-            let own = likeness.and_then(|likeness| Some((share, peers.get(&likeness)?)));
-            let verdict = rules.imbalance.judge(minute, own, engine, criteria.thresholds);
+    fn judge_imbalance(&mut self, minute: &Tick, topology: &Topology, criteria: &Criteria<'_>) {
+        let seen: Vec<_> = (self.replicas.iter_mut())
+            .filter_map(|(name, rules)| {
+                let load = rules.imbalance.take_minute()?;
+                Some((name, rules, topology.replicas.get(name)?, load))
+            })
+            .collect();
+        let groups = PeerGroups::of(seen.iter().map(|(_, _, replica, load)| (*replica, load)));
+        for (name, rules, replica, load) in seen {
+            let peers = groups.peers_of(replica, &load);
+            let verdict = rules.imbalance.judge(minute, &load, peers, replica.engine, criteria.thresholds);
             if criteria.reports(IncidentKind::Imbalance) {
-                self.ledger.enter(
-                    &replica::subject(IncidentKind::Imbalance, name),
+                self.incidents.record(
+                    &replica::condition(IncidentKind::Imbalance, name),
                     verdict,
                     &[],
                     minute.step(),
@@ -204,83 +228,90 @@ impl Detector {
         }
     }
 
-    fn judge_endpoint(
+    /// Without requests, the rules that judge requests could never clear their incidents.
+    fn notice_idleness(&mut self, minute: &EndpointMinute<'_>) {
+        use IncidentKind as Kind;
+        self.idle.track(&minute.tick, minute.is_idle());
+        let Some(since) = self.idle_since(minute, IDLE_AFTER) else { return };
+        let needs_requests =
+            |kind| matches!(kind, Kind::CacheCollapse | Kind::Speculation | Kind::Regression);
+        self.incidents.clear_where(|kind, _, _| needs_requests(kind), since, Resolution::Idle);
+        self.replicas.values_mut().for_each(ReplicaRules::forget_dips);
+        self.regression.interrupt();
+    }
+
+    fn idle_since(&self, minute: &EndpointMinute<'_>, at_least: Millis) -> Option<UnixMs> {
+        self.idle.since().filter(|since| minute.tick.end - *since >= at_least)
+    }
+
+    fn judge_regression(
         &mut self,
-        moment: &Moment,
-        (whole, index): (&Group, usize),
-        rule_values: &[Vec<Option<f64>>],
-        roster: &Roster,
+        minute: &EndpointMinute<'_>,
+        topology: &Topology,
         criteria: &Criteria<'_>,
     ) {
-        let (step, thresholds) = (moment.step(), criteria.thresholds);
-        if let Some(minute) =
-            Minute::read(whole, index, step).filter(|_| criteria.reports(IncidentKind::Regression))
-        {
-            let subject = endpoint_subject(IncidentKind::Regression, "");
-            let disturbed = self.ledger.is_explained(&subject);
-            let verdict = self.regression.observe(&minute, disturbed, roster.engine(), thresholds);
-            self.ledger.enter(&subject, verdict, &[], step);
+        let (step, condition) = (minute.tick.step(), endpoint_condition(IncidentKind::Regression, ""));
+        let minute = Minute::read(minute.whole, minute.index, step);
+        let Some(minute) = minute.filter(|_| criteria.reports(IncidentKind::Regression)) else { return };
+        if minute.restarts > 0.0 && minute.restarts >= topology.replicas.len() as f64 {
+            self.incidents.clear(&condition, step.from, step.from, Resolution::Restarted);
+            self.regression.interrupt();
         }
+        let is_explained = self.incidents.is_explained(&condition);
+        let verdict = self.regression.observe(&minute, is_explained, topology.engine(), criteria.thresholds);
+        self.incidents.record(&condition, verdict, &[], step);
+    }
+
+    fn judge_objectives(&mut self, minute: &EndpointMinute<'_>, criteria: &Criteria<'_>) {
+        let step = minute.tick.step();
         for objective in criteria.objectives.iter().filter(|_| criteria.reports(IncidentKind::SloBurn)) {
-            let (Some(tally), name) = (Tally::of(objective, whole, index), objective.to_string()) else {
-                continue;
-            };
-            let verdict = entry(&mut self.burns, &name).observe(step, objective, tally, thresholds);
-            self.ledger.enter(&endpoint_subject(IncidentKind::SloBurn, &name), verdict, &[], step);
+            let Some(tally) = Tally::of(objective, minute.whole, minute.index) else { continue };
+            let name = objective.to_string();
+            let verdict =
+                entry(&mut self.burns, &name).observe(&minute.tick, objective, tally, criteria.thresholds);
+            self.incidents.record(&endpoint_condition(IncidentKind::SloBurn, &name), verdict, &[], step);
         }
-        let is_whole = Minute::is_whole(whole, index, criteria.scrape_interval);
-        for (rule, values) in criteria.rules.iter().zip(rule_values) {
-            // A total over more or less than a minute misleads, and a few seconds are no minute's streak.
+    }
+
+    /// `values` holds each rule's column, with a value for each minute of the stretch.
+    fn judge_threshold_rules(
+        &mut self,
+        minute: &EndpointMinute<'_>,
+        values: &[Vec<Option<f64>>],
+        criteria: &Criteria<'_>,
+    ) {
+        let step = minute.tick.step();
+        let is_whole = Minute::is_whole(minute.whole, minute.index, criteria.scrape_interval);
+        for (rule, values) in
+            criteria.rules.iter().zip(values).filter(|_| criteria.reports(IncidentKind::Threshold))
+        {
+            // A total over more or less than a minute would mislead. So would the few seconds of a
+            // minute that follow a gap.
             if (rule.column.is_total() && is_whole == Some(false))
-                || (moment.after_gap && is_whole != Some(true))
+                || (minute.tick.after_gap && is_whole != Some(true))
             {
                 continue;
             }
-            let (Some(&Some(value)), name) = (values.get(index), rule.to_string()) else { continue };
-            let verdict = entry(&mut self.breaches, &name).observe(step, rule, value);
-            self.ledger.enter(&endpoint_subject(IncidentKind::Threshold, &name), verdict, &[], step);
+            let name = rule.to_string();
+            let condition = endpoint_condition(IncidentKind::Threshold, &name);
+            if let Some(&Some(value)) = values.get(minute.index) {
+                let verdict = entry(&mut self.breaches, &name).observe(&minute.tick, rule, value);
+                self.incidents.record(&condition, verdict, &[], step);
+            } else if let Some(since) = self.idle_since(minute, rule.time_to_clear())
+                && self.incidents.is_open(&condition)
+            {
+                self.incidents.clear(&condition, since, step.from, Resolution::Idle);
+                self.breaches.remove(&name);
+            }
         }
-    }
-
-    /// Missing data close no incident, but a replica that has scaled away must not hold one open.
-    fn drop_departed(&mut self, minute: &Moment) {
-        self.minutes_watched = if minute.after_gap { 0 } else { self.minutes_watched.saturating_add(1) };
-        self.ledger.tidy(minute.at);
-        if self.minutes_watched < GONE_AFTER_MINUTES {
-            return;
-        }
-        let last_seen = |pace: &Pace| pace.last().filter(|_| pace.is_overdue(minute.at, GONE_AFTER));
-        let ledger = &mut self.ledger;
-        self.replicas.retain(|name, rules| {
-            let gone = last_seen(&rules.pace);
-            gone.inspect(|last| ledger.dismiss(|_, member| member == name, *last)).is_none()
-        });
-        self.gpus.retain(|uuid, gpu| {
-            let is_ours = |_, member: &str| member.rsplit_once(' ').is_some_and(|(gpu, _)| gpu == uuid);
-            last_seen(&gpu.pace).inspect(|last| ledger.dismiss(is_ours, *last)).is_none()
-        });
-    }
-
-    /// Ends the incidents of kinds now ignored, and of objectives and rules that were removed.
-    fn drop_unwanted(&mut self, criteria: &Criteria<'_>, now: UnixMs) {
-        self.burns
-            .retain(|name, _| criteria.objectives.iter().any(|objective| objective.to_string() == *name));
-        self.breaches.retain(|name, _| criteria.rules.iter().any(|rule| rule.to_string() == *name));
-        let is_unwanted = |kind, member: &str| match kind {
-            _ if !criteria.reports(kind) => true,
-            IncidentKind::SloBurn => !self.burns.contains_key(member),
-            IncidentKind::Threshold => !self.breaches.contains_key(member),
-            _ => false,
-        };
-        self.ledger.dismiss(is_unwanted, now);
     }
 }
 
-fn endpoint_subject(kind: IncidentKind, name: &str) -> Subject<'_> {
-    Subject { kind, case: name, member: name, target: None, replicas: None }
+fn endpoint_condition(kind: IncidentKind, name: &str) -> Condition<'_> {
+    Condition { kind, group: name, member: name, target: None, replicas: None }
 }
 
-/// `BTreeMap::entry`, without copying a key that is already there.
+/// Works like `BTreeMap::entry`, but does not copy a key that is already there.
 fn entry<'a, T: Default>(map: &'a mut BTreeMap<String, T>, key: &str) -> &'a mut T {
     if map.contains_key(key) {
         return map.get_mut(key).expect("it was just found");

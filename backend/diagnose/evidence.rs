@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::signal::UnixMs;
+use crate::signal::{TimeRange, UnixMs};
 use crate::text;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,11 @@ impl Evidence {
         self.with(name, value.into().map(Figure::Time))
     }
 
+    /// Names the time that the figures are for, where that is only a part of the incident.
+    pub fn period(self, period: TimeRange) -> Self {
+        self.time("figures_from", period.from).time("figures_to", period.to)
+    }
+
     fn with(mut self, name: &str, figure: Option<Figure>) -> Self {
         self.0.extend(figure.map(|figure| (name.to_owned(), figure)));
         self
@@ -46,7 +51,7 @@ impl Evidence {
         self.0.iter().map(|(name, figure)| (name.clone(), plain(figure))).collect()
     }
 
-    /// Labels and values for people: `wait_s` and 0.25 become "Wait" and "250 ms".
+    /// Returns labels and values for people to read: `wait_s` and 0.25 become "Wait" and "250 ms".
     pub fn readable(&self, write_time: impl Fn(UnixMs) -> String) -> Vec<(String, String)> {
         let read = |(name, figure): &(String, Figure)| match figure {
             Figure::Number(number) => read_number(name, *number),

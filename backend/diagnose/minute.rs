@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::rolling::{Fraction, Pace, ratio, sums};
+use super::rolling::{Fraction, LastRead, ratio, sums};
 use super::rules::errors::Outcomes;
 use super::series::Series;
 use super::{Incident, IncidentKind, Thresholds};
@@ -99,6 +99,8 @@ pub type Likeness = (Option<i16>, Option<i16>);
 #[derive(Clone, Debug)]
 pub struct Minute<'a> {
     pub step: TimeRange,
+    /// The scrape period.
+    pub period: Millis,
     pub traffic: Traffic,
     pub restarts: f64,
     pub queued: f64,
@@ -166,6 +168,7 @@ impl<'a> Minute<'a> {
         let per_token = [Signal::Tpot, Signal::ItlPerToken, Signal::Itl].into_iter().find_map(latency);
         (seconds > 0.0).then(|| Self {
             step,
+            period: whole.period(Signal::Up).unwrap_or_default(),
             traffic,
             restarts: total(Signal::Restarts),
             queued: series(Signal::Queued).mean(index).unwrap_or(0.0),
@@ -189,21 +192,21 @@ pub fn mean_of(distribution: &Histogram) -> Fraction {
 
 /// Tells which minutes show the server as it normally is: not after a gap, and not cold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Settling {
-    pace: Pace,
+    last_read: LastRead,
     restarted: Option<UnixMs>,
     completed_since: f64,
 }
 
 impl Settling {
     pub fn admits(&mut self, minute: &Minute<'_>, thresholds: &Thresholds) -> bool {
-        let after_gap = self.pace.moment(minute.step, 1).after_gap;
+        let after_gap = self.last_read.tick(minute.step, 1, minute.period).after_gap;
         if minute.restarts > 0.0 && minute.restarts >= COLD_SHARE * minute.traffic.replicas().unwrap_or(1.0) {
             (self.restarted, self.completed_since) = (Some(minute.step.to), 0.0);
         }
-        let limits = &thresholds.restart;
         let is_cold = self.restarted.is_some_and(|restarted| {
-            minute.step.from - restarted < limits.cold_for || self.completed_since < limits.cold_requests
+            thresholds.restart.is_cold(minute.step.from - restarted, self.completed_since)
         });
         self.completed_since += minute.traffic.requests;
         !after_gap && !is_cold && minute.traffic.requests > 0.0
@@ -218,7 +221,7 @@ pub fn settled_minutes<'a>(
     thresholds: &Thresholds,
 ) -> Vec<Minute<'a>> {
     let spoilt: Vec<TimeRange> = (incidents.iter().filter(|incident| spoiling.contains(&incident.kind)))
-        .map(|incident| incident.span(table.range().to))
+        .flat_map(|incident| incident.spans(table.range().to))
         .map(|span| TimeRange::new(span.from, span.to + AFTERMATH))
         .collect();
     let mut settling = Settling::default();

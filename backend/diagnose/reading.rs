@@ -2,18 +2,22 @@
 
 use super::series::Series;
 use crate::query::Group;
-use crate::signal::{Failure, GaugeStats, Histogram, Signal};
+use crate::signal::{Failure, GaugeStats, Histogram, Millis, Signal};
 
-const FAILURES: [Failure; 5] =
-    [Failure::Dns, Failure::Connection, Failure::Tls, Failure::ServerError, Failure::Timeout];
+/// If a step has failures of several kinds, the first of these is its failure.
+const FAILURES: [Failure; 6] =
+    [Failure::Dns, Failure::Connection, Failure::Tls, Failure::ServerError, Failure::Timeout, Failure::Setup];
 
 /// Counts are increases. `None` means "not measured", which no rule takes for zero.
 #[derive(Clone, Debug)]
 pub struct Reading<'a> {
     pub scrapes: u64,
     pub answered: u64,
-    /// A failure that speaks of an outage. A fault of the set-up, such as a 401, is not one.
+    /// The scrape period.
+    pub period: Millis,
     pub failure: Option<Failure>,
+    /// The time that the step's increases cover.
+    pub covered: Option<Millis>,
     pub restarts: f64,
     pub mixed: bool,
     pub asleep: bool,
@@ -28,6 +32,8 @@ pub struct Reading<'a> {
     pub arrived: Option<f64>,
     pub completed: Option<f64>,
     pub server_errors: Option<f64>,
+    /// The server errors that were refusals for overload.
+    pub refused: Option<f64>,
     pub client_errors: Option<f64>,
     pub errors_among_completed: Option<f64>,
     pub finished_in_error: Option<f64>,
@@ -40,6 +46,10 @@ pub struct Reading<'a> {
     pub prompt_lengths: Option<&'a Histogram>,
     pub uncached_lengths: Option<&'a Histogram>,
     pub prefill_times: Option<&'a Histogram>,
+    pub decode_times: Option<&'a Histogram>,
+    pub queue_times: Option<&'a Histogram>,
+    /// The times between a request's tokens, in whichever form the engine gives them.
+    pub token_times: Option<&'a Histogram>,
 
     pub drafts: Option<f64>,
     pub accepted_tokens: Option<f64>,
@@ -62,6 +72,7 @@ impl<'a> Reading<'a> {
         Signal::RequestsArrived,
         Signal::RequestsCompleted,
         Signal::Requests5xx,
+        Signal::RequestsRefused,
         Signal::Requests4xx,
         Signal::ErrorsAmongCompleted,
         Signal::FinishReasons,
@@ -73,6 +84,11 @@ impl<'a> Reading<'a> {
         Signal::PromptLength,
         Signal::UncachedPromptLength,
         Signal::PrefillTime,
+        Signal::DecodeTime,
+        Signal::QueueTime,
+        Signal::Itl,
+        Signal::ItlPerToken,
+        Signal::Tpot,
         Signal::SpecDrafts,
         Signal::SpecAcceptedTokens,
         Signal::ReportedSpecAcceptedPerStep,
@@ -84,20 +100,24 @@ impl<'a> Reading<'a> {
         Self::SIGNALS.iter().for_each(|signal| found[*signal as usize] = Series::of(group, *signal));
         let failures = FAILURES.map(|failure| Series::named(group, Signal::FailedScrapes, failure.name()));
         let finished_in_error = Series::named(group, Signal::FinishReasons, "error");
+        let period =
+            group.period(Signal::Up).max(group.period(Signal::RequestsCompleted)).unwrap_or_default();
         move |step| {
             let series = |signal: Signal| found[signal as usize];
             let increase = |signal| series(signal).increase(step);
             let level = |signal| series(signal).level(step);
             let (scrapes, answered) = match level(Signal::Up) {
                 Some(up) => (up.readings, up.sum.round() as u64),
-                // A platform's minute bears its own time, and so may fall between our scrapes.
+                // A platform's minute has its own timestamp, and so may fall between our scrapes.
                 None => increase(Signal::RequestsCompleted).map(|_| (0, 0))?,
             };
             let failed = |index: &usize| failures[*index].increase(step).is_some_and(|count| count > 0.0);
             Some(Self {
                 scrapes,
                 answered,
+                period,
                 failure: (0..FAILURES.len()).find(failed).map(|index| FAILURES[index]),
+                covered: series(Signal::RequestsCompleted).count(step).map(|count| count.covered),
                 restarts: increase(Signal::Restarts).unwrap_or(0.0),
                 mixed: level(Signal::MixedReplicas).is_some_and(|mixed| mixed.highest > 0.0),
                 asleep: level(Signal::Asleep).is_some_and(|asleep| asleep.highest > 0.0),
@@ -110,6 +130,7 @@ impl<'a> Reading<'a> {
                 arrived: increase(Signal::RequestsArrived),
                 completed: increase(Signal::RequestsCompleted),
                 server_errors: increase(Signal::Requests5xx),
+                refused: increase(Signal::RequestsRefused),
                 client_errors: increase(Signal::Requests4xx),
                 errors_among_completed: increase(Signal::ErrorsAmongCompleted),
                 finished_in_error: finished_in_error.increase(step),
@@ -121,6 +142,11 @@ impl<'a> Reading<'a> {
                 prompt_lengths: series(Signal::PromptLength).distribution(step),
                 uncached_lengths: series(Signal::UncachedPromptLength).distribution(step),
                 prefill_times: series(Signal::PrefillTime).distribution(step),
+                decode_times: series(Signal::DecodeTime).distribution(step),
+                queue_times: series(Signal::QueueTime).distribution(step),
+                token_times: [Signal::Itl, Signal::ItlPerToken, Signal::Tpot]
+                    .into_iter()
+                    .find_map(|signal| series(signal).distribution(step)),
                 drafts: increase(Signal::SpecDrafts),
                 accepted_tokens: increase(Signal::SpecAcceptedTokens),
                 reported_accepted_per_step: series(Signal::ReportedSpecAcceptedPerStep).mean(step),
@@ -132,24 +158,24 @@ impl<'a> Reading<'a> {
         self.answered > 0 || self.completed.is_some()
     }
 
-    /// Running and queued together, by the given reading of each.
+    /// Returns the running and queued requests together. `pick` chooses a figure of each gauge.
     pub fn in_flight(&self, pick: impl Fn(&GaugeStats) -> f64) -> Option<f64> {
         [self.running, self.queued].iter().flatten().map(pick).reduce(|sum, gauge| sum + gauge)
     }
 
-    /// The mean number that wait for capacity, and not for an adapter or a remote cache.
+    /// Returns the mean number of requests that wait for capacity, and not for an adapter or a remote cache.
     pub fn waiting(&self) -> Option<f64> {
         let deferred = self.deferred.map_or(0.0, |deferred| deferred.mean());
         self.queued.map(|queued| (queued.mean() - deferred).max(0.0))
     }
 
-    /// Requests that ended. llama.cpp counts none, but adds a request's output when it ends, which
+    /// Returns the number of requests that ended. llama.cpp counts none, but adds a request's output when it ends, which
     /// shows at least one.
     pub fn finished(&self) -> f64 {
         self.completed.unwrap_or(if self.output_tokens > Some(0.0) { 1.0 } else { 0.0 })
     }
 
-    /// Whether any counter of work rose; `None` if none was measured.
+    /// Says whether any counter of work rose. Returns `None` if none was measured.
     pub fn worked(&self) -> Option<bool> {
         let counters =
             [self.progress, self.output_tokens, self.prompt_tokens, self.prefill_tokens, self.completed];

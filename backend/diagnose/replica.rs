@@ -1,12 +1,12 @@
-//! One replica's rules, run in the order in which they explain each other.
+//! Runs one replica's rules, in the order in which they explain each other.
 
 use std::slice;
 
 use serde::{Deserialize, Serialize};
 
-use super::ledger::{Ledger, Subject};
+use super::lifecycle::{Condition, IncidentTracker};
 use super::reading::Reading;
-use super::rolling::Pace;
+use super::rolling::{LastRead, Tick};
 use super::rules::cache_collapse::CacheCollapse;
 use super::rules::down::Down;
 use super::rules::errors::Errors;
@@ -17,16 +17,19 @@ use super::rules::restart::Restart;
 use super::rules::saturation::Saturation;
 use super::rules::speculation::Speculation;
 use super::rules::stall::Stall;
-use super::rules::{Scene, Verdict};
-use super::{Criteria, IncidentKind, roster};
-use crate::signal::TimeRange;
+use super::rules::{RuleInput, Verdict};
+use super::{Criteria, IncidentKind, Resolution, topology};
+use crate::signal::{TimeRange, UnixMs};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ReplicaRules {
-    /// Of all scrapes, answered or not.
-    pub pace: Pace,
+    /// This follows all scrapes, whether or not they were answered.
+    pub last_read: LastRead,
+    /// This follows only the scrapes that gave numbers.
+    answers: LastRead,
+    was_load_tested: bool,
     pub imbalance: Imbalance,
-    answers: Pace,
     down: Down,
     mixed: MixedReplicas,
     restart: Restart,
@@ -38,74 +41,181 @@ pub struct ReplicaRules {
     speculation: Speculation,
 }
 
-pub fn subject(kind: IncidentKind, replica: &String) -> Subject<'_> {
+pub fn condition(kind: IncidentKind, replica: &String) -> Condition<'_> {
     use IncidentKind::*;
-    // These befall one process. The others come from traffic or flags, which a fleet shares.
-    let case = if matches!(kind, Down | Restart | Stall | MixedReplicas) { replica } else { "" };
-    Subject { kind, case, member: replica, target: Some(replica), replicas: Some(slice::from_ref(replica)) }
+    // These kinds happen to one process. The others come from traffic or flags, which a fleet shares.
+    let group = if matches!(kind, Down | Restart | Stall | MixedReplicas) { replica } else { "" };
+    Condition {
+        kind,
+        group,
+        member: replica,
+        target: Some(replica),
+        replicas: Some(slice::from_ref(replica)),
+    }
 }
 
-/// Enters one replica's verdicts of one step.
-struct Clerk<'a> {
+/// One replica in one step.
+pub struct ReplicaStep<'a> {
+    pub name: &'a String,
+    pub replica: &'a topology::Replica,
+    pub step: TimeRange,
+    pub reading: &'a Reading<'a>,
+    /// Some replica of the endpoint had no queue when it was last read.
+    pub some_replica_has_room: bool,
+}
+
+/// Passes one replica's verdicts of one step to the incident tracker.
+struct VerdictRecorder<'a> {
     replica: &'a String,
     step: TimeRange,
     criteria: &'a Criteria<'a>,
-    ledger: &'a mut Ledger,
+    incidents: &'a mut IncidentTracker,
     suspects: Vec<IncidentKind>,
 }
 
-impl Clerk<'_> {
-    /// The rule is told whether its incident is open. Gives whether its condition is true just now.
-    fn judge(&mut self, kind: IncidentKind, rule: impl FnOnce(bool) -> Verdict) -> bool {
-        let subject = subject(kind, self.replica);
-        let verdict = rule(self.ledger.is_open(&subject));
+impl VerdictRecorder<'_> {
+    fn is_open(&self, kind: IncidentKind) -> bool {
+        self.incidents.is_open(&condition(kind, self.replica))
+    }
+
+    /// Returns whether the verdict says that the condition is true just now.
+    fn record(&mut self, kind: IncidentKind, verdict: Verdict) -> bool {
         let holds = matches!(verdict, Verdict::Suspect | Verdict::Fires(_));
         if self.criteria.reports(kind) {
-            self.ledger.enter(&subject, verdict, &self.suspects, self.step);
+            self.incidents.record(&condition(kind, self.replica), verdict, &self.suspects, self.step);
             self.suspects.extend(holds.then_some(kind));
         }
         holds
     }
+
+    fn clear(&mut self, kind: IncidentKind, since: UnixMs, resolution: Resolution) {
+        self.incidents.clear(&condition(kind, self.replica), since, self.step.from, resolution);
+    }
 }
 
 impl ReplicaRules {
+    /// The kinds that describe how a running process serves its requests.
+    const SERVING_KINDS: [IncidentKind; 6] = {
+        use IncidentKind::*;
+        [Imbalance, KvPressure, Saturation, Errors, CacheCollapse, Speculation]
+    };
+
     pub fn observe(
         &mut self,
-        (name, replica): (&String, &roster::Replica),
-        step: TimeRange,
-        reading: &Reading<'_>,
+        seen: &ReplicaStep<'_>,
         criteria: &Criteria<'_>,
-        ledger: &mut Ledger,
+        incidents: &mut IncidentTracker,
     ) {
-        let thresholds = criteria.thresholds;
-        let mut clerk = Clerk { replica: name, step, criteria, ledger, suspects: Vec::new() };
-        let scene = |moment, cold| Scene { moment, reading, engine: replica.engine, cold, thresholds };
+        use IncidentKind as Kind;
+        let (step, reading, thresholds) = (seen.step, seen.reading, criteria.thresholds);
+        let recorder =
+            &mut VerdictRecorder { replica: seen.name, step, criteria, incidents, suspects: Vec::new() };
+        let input = |tick| RuleInput { tick, reading, engine: seen.replica.engine, cold: false, thresholds };
         if reading.scrapes > 0 {
-            let scene = scene(self.pace.moment(step, reading.scrapes), false);
-            clerk.judge(IncidentKind::Down, |_| self.down.observe(&scene));
+            let verdict = self.down.observe(
+                &input(self.last_read.tick(step, reading.scrapes, reading.period)),
+                recorder.is_open(Kind::Down),
+            );
+            if let Some(since) = verdict.critical_since().filter(|_| criteria.reports(Kind::Down)) {
+                recorder.clear(Kind::Stall, since, Resolution::Superseded);
+                self.end_serving_incidents(recorder, since, Resolution::Superseded);
+            }
+            recorder.record(Kind::Down, verdict);
         }
         if !reading.has_numbers() {
             return;
         }
 
-        let mut scene = scene(self.answers.moment(step, reading.answered.max(1)), false);
-        clerk.judge(IncidentKind::MixedReplicas, |_| self.mixed.observe(&scene));
-        clerk.judge(IncidentKind::Restart, |open| self.restart.observe(&scene, open));
+        let previous_answer = self.answers.at();
+        let mut input = input(self.answers.tick(step, reading.answered.max(1), reading.period));
+        recorder.record(Kind::MixedReplicas, self.mixed.observe(&input));
+        let verdict = self.restart.observe(&input, recorder.is_open(Kind::Restart));
+        recorder.record(Kind::Restart, verdict);
         if reading.mixed {
             return;
         }
-        scene.cold = self.restart.is_cold(step.from, thresholds);
-        let stalled =
-            clerk.judge(IncidentKind::Stall, |open| self.stall.observe(&scene, replica.steps_show, open));
-        self.imbalance.observe(&scene);
-        if self.imbalance.is_suspected() && criteria.reports(IncidentKind::Imbalance) {
-            clerk.suspects.push(IncidentKind::Imbalance);
+        if reading.restarts > 0.0 {
+            let since = previous_answer.map_or(step.from, |previous| step.from.min(previous + step.length()));
+            recorder.clear(Kind::Stall, since, Resolution::Restarted);
+            self.end_serving_incidents(recorder, since, Resolution::Restarted);
         }
-        clerk.judge(IncidentKind::KvPressure, |_| self.kv_pressure.observe(&scene));
-        let excused = stalled || reading.asleep || criteria.is_batch;
-        clerk.judge(IncidentKind::Saturation, |_| self.saturation.observe(&scene, excused));
-        clerk.judge(IncidentKind::Errors, |open| self.errors.observe(&scene, open));
-        clerk.judge(IncidentKind::CacheCollapse, |_| self.cache_collapse.observe(&scene));
-        clerk.judge(IncidentKind::Speculation, |_| self.speculation.observe(&scene));
+        input.cold = self.restart.is_cold(step.from, thresholds);
+        let verdict = self.stall.observe(&input, seen.replica.steps_show, recorder.is_open(Kind::Stall));
+        if let Some(since) = verdict.critical_since().filter(|_| recorder.is_open(Kind::Saturation)) {
+            recorder.clear(Kind::Saturation, since, Resolution::Superseded);
+            self.saturation.interrupt();
+        }
+        let is_stalled = recorder.record(Kind::Stall, verdict);
+
+        // The rules below see a load test as a gap, so it neither fires them nor enters their baselines.
+        let is_load_tested = criteria.is_load_tested(step);
+        let after_load_test = std::mem::replace(&mut self.was_load_tested, is_load_tested);
+        if !is_load_tested {
+            input.tick = Tick { after_gap: input.tick.after_gap || after_load_test, ..input.tick };
+            self.observe_serving(&input, recorder, is_stalled, seen.some_replica_has_room);
+        }
+    }
+
+    fn observe_serving(
+        &mut self,
+        input: &RuleInput<'_>,
+        recorder: &mut VerdictRecorder<'_>,
+        is_stalled: bool,
+        some_replica_has_room: bool,
+    ) {
+        use IncidentKind as Kind;
+        let saturation = match input.reading.asleep || recorder.criteria.is_batch {
+            true => {
+                self.saturation.interrupt();
+                Verdict::Clears(input.tick.at)
+            }
+            false => self.saturation.observe(input, is_stalled, recorder.is_open(Kind::Saturation)),
+        };
+        // A queue that is worth an incident does not wait for its cause to last. It brings the cause forward.
+        let is_saturated = matches!(saturation, Verdict::Fires(_));
+        let is_starting = self.restart.is_starting(input.tick.at, input.thresholds);
+        self.imbalance.observe(input, is_starting, is_saturated && self.saturation.has_long_waits());
+        // Imbalance is judged once a minute, so it may not have seen a young queue yet.
+        let may_be_uneven = some_replica_has_room && self.saturation.is_early(input.thresholds);
+        if (self.imbalance.is_suspected() || may_be_uneven) && recorder.criteria.reports(Kind::Imbalance) {
+            recorder.suspects.push(Kind::Imbalance);
+        }
+        let verdict = self.kv_pressure.observe(input, is_saturated, recorder.is_open(Kind::KvPressure));
+        recorder.record(Kind::KvPressure, verdict);
+        recorder.record(Kind::Saturation, saturation);
+        let verdict = self.errors.observe(input, recorder.is_open(Kind::Errors));
+        recorder.record(Kind::Errors, verdict);
+        recorder.record(Kind::CacheCollapse, self.cache_collapse.observe(input));
+        recorder.record(Kind::Speculation, self.speculation.observe(input));
+    }
+
+    /// Ends what was open on a process that has stopped. The baselines are kept for the next process.
+    fn end_serving_incidents(&mut self, recorder: &mut VerdictRecorder<'_>, since: UnixMs, why: Resolution) {
+        Self::SERVING_KINDS.into_iter().for_each(|kind| recorder.clear(kind, since, why));
+        self.forget_serving_conditions();
+    }
+
+    fn forget_serving_conditions(&mut self) {
+        (self.imbalance, self.kv_pressure, self.errors) = Default::default();
+        self.saturation.interrupt();
+        self.forget_dips();
+    }
+
+    /// Makes the rules that judge a ratio start again, because their incidents were ended for them.
+    pub fn forget_dips(&mut self) {
+        self.cache_collapse.0.interrupt();
+        self.speculation.0.interrupt();
+    }
+
+    /// Makes every rule start again when scraping resumes, because their incidents were ended for them.
+    pub fn forget_conditions(&mut self) {
+        self.forget_serving_conditions();
+        self.down.interrupt();
+        self.stall.interrupt();
+        self.mixed = MixedReplicas::default();
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.saturation.has_no_queue()
     }
 }

@@ -1,64 +1,68 @@
-//! The little that a rule remembers, so that it never has to read a window again.
+//! Streaks and running sums. The rules keep these so that they never have to read old data again.
 
 use std::collections::VecDeque;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::signal::{Millis, TimeRange, UnixMs};
+use crate::signal::{Millis, TimeRange, UnixMs, is_gap};
 
-/// No duration is believed on fewer scrapes.
+/// A condition has lasted only if at least this many scrapes showed it.
 pub const MIN_SCRAPES: u64 = 3;
 
 /// A step that holds data.
 #[derive(Clone, Copy, Debug)]
-pub struct Moment {
+pub struct Tick {
     pub at: UnixMs,
     pub end: UnixMs,
-    /// The time that its readings stand for: since the ones before, unless a gap lies between.
+    /// The time that its readings stand for. That is the time since the previous readings, or after a gap
+    /// the step's own length.
     pub elapsed: Millis,
     pub scrapes: u64,
+    pub period: Millis,
     /// Nothing is known of the time just before, and its counts may cover hours.
     pub after_gap: bool,
 }
 
-impl Moment {
+impl Tick {
     pub fn step(&self) -> TimeRange {
         TimeRange::new(self.at, self.end)
     }
 }
 
-/// Learns how often something is read, to tell a gap from a long interval.
+/// Remembers when something was last read, to turn its steps into ticks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Pace {
+#[serde(default)]
+pub struct LastRead {
     last: Option<UnixMs>,
-    spacing: Millis,
+    /// The scrape period of that reading.
+    period: Millis,
 }
 
-impl Pace {
-    const MIN_GAP: Millis = Millis::seconds(20);
-
-    pub fn last(&self) -> Option<UnixMs> {
+impl LastRead {
+    pub fn at(&self) -> Option<UnixMs> {
         self.last
     }
 
-    /// Whether several readings in a row have failed to come, over at least `span`.
+    /// Says whether a gap has followed the last reading, and has lasted for more than `span`.
     pub fn is_overdue(&self, now: UnixMs, span: Millis) -> bool {
-        self.last.is_some_and(|last| now - last > span.max(self.spacing * 3))
+        self.last.is_some_and(|last| now - last > span && is_gap(now - last, self.period))
     }
 
-    pub fn moment(&mut self, step: TimeRange, scrapes: u64) -> Moment {
-        let TimeRange { from: at, to: end } = step;
-        let width = end - at;
+    /// `period` is the scrape period of the step's readings.
+    pub fn tick(&mut self, step: TimeRange, scrapes: u64, period: Millis) -> Tick {
+        let (TimeRange { from: at, to: end }, width) = (step, step.length());
         let since = self.last.replace(at).map(|last| at - last);
-        let usual = std::mem::replace(&mut self.spacing, since.unwrap_or(width));
-        let elapsed = since.filter(|since| *since <= (usual.max(width) * 3).max(Self::MIN_GAP));
-        Moment { at, end, elapsed: elapsed.unwrap_or(width), scrapes, after_gap: elapsed.is_none() }
+        // Readings cannot be seen to be closer together than the steps that hold them.
+        let period = std::mem::replace(&mut self.period, period).max(period).max(width);
+        let elapsed = since.filter(|since| !is_gap(*since, period));
+        Tick { at, end, elapsed: elapsed.unwrap_or(width), scrapes, period, after_gap: elapsed.is_none() }
     }
 }
 
-/// For how long something has been true without a break or a gap.
+/// Measures how long something has been true without a break or a gap.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Streak {
     since: Option<UnixMs>,
     length: Millis,
@@ -66,13 +70,13 @@ pub struct Streak {
 }
 
 impl Streak {
-    pub fn track(&mut self, moment: &Moment, holds: bool) {
-        if !holds || moment.after_gap {
+    pub fn track(&mut self, tick: &Tick, holds: bool) {
+        if !holds || tick.after_gap {
             *self = Self::default();
         }
         if holds {
-            self.length = moment.at - *self.since.get_or_insert(moment.at);
-            self.scrapes += moment.scrapes;
+            self.length = tick.at - *self.since.get_or_insert(tick.at);
+            self.scrapes += tick.scrapes;
         }
     }
 
@@ -80,7 +84,7 @@ impl Streak {
         self.since
     }
 
-    /// From its first reading to its latest.
+    /// Returns the time from its first reading to its latest.
     pub fn length(&self) -> Millis {
         self.length
     }
@@ -89,7 +93,7 @@ impl Streak {
         self.scrapes
     }
 
-    /// Its start, once it has lasted that long.
+    /// Returns its start, once it has lasted that long.
     pub fn lasted(&self, span: Millis) -> Option<UnixMs> {
         self.since.filter(|_| self.length >= span && self.scrapes >= MIN_SCRAPES)
     }
@@ -106,14 +110,14 @@ impl<T: Copy + Default + AddAssign> Window<T> {
 
     /// Adds the value, and forgets what is older than `span`. A span too short for three scrapes is
     /// stretched to hold them.
-    pub fn add(&mut self, moment: &Moment, span: Millis, value: T) {
-        let span = span.max(moment.elapsed * MIN_SCRAPES as i64);
-        while self.slots.front().is_some_and(|(start, _)| moment.end - *start > span) {
+    pub fn add(&mut self, tick: &Tick, span: Millis, value: T) {
+        let span = span.max(tick.elapsed * MIN_SCRAPES as i64);
+        while self.slots.front().is_some_and(|(start, _)| tick.end - *start > span) {
             self.slots.pop_front();
         }
         match self.slots.back_mut() {
-            Some((start, sum)) if (moment.at - *start) * Self::SLOTS < span => *sum += value,
-            _ => self.slots.push_back((moment.at, value)),
+            Some((start, sum)) if (tick.at - *start) * Self::SLOTS < span => *sum += value,
+            _ => self.slots.push_back((tick.at, value)),
         }
     }
 
@@ -123,7 +127,7 @@ impl<T: Copy + Default + AddAssign> Window<T> {
         total
     }
 
-    /// The start of the oldest slot that passes the test.
+    /// Returns the start of the oldest slot that passes the test.
     pub fn first(&self, test: impl Fn(&T) -> bool) -> Option<UnixMs> {
         self.slots.iter().find(|(_, sum)| test(sum)).map(|(start, _)| *start)
     }
@@ -133,11 +137,45 @@ impl<T: Copy + Default + AddAssign> Window<T> {
     }
 }
 
+/// Sums over a spell, from its start to the last step in which its condition held.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SpellTotals<T: Default> {
+    pub since: UnixMs,
+    pub until: UnixMs,
+    pub totals: T,
+    /// The sums after `until`. They join the totals if the condition holds again.
+    later: T,
+}
+
+impl<T: Copy + Default + AddAssign> SpellTotals<T> {
+    pub fn new(since: UnixMs) -> Self {
+        Self { since, until: since, totals: T::default(), later: T::default() }
+    }
+
+    /// Starts with what the window holds of the time from `since` to the end of `now`.
+    pub fn from_window(since: UnixMs, now: &Tick, window: &Window<T>) -> Self {
+        let first = window.slots.partition_point(|(start, _)| *start <= since).saturating_sub(1);
+        let mut spell = Self::new(since);
+        window.slots.range(first..).for_each(|(_, sum)| spell.add(now, *sum, true));
+        spell
+    }
+
+    pub fn add(&mut self, tick: &Tick, value: T, holds: bool) {
+        self.later += value;
+        if holds {
+            self.totals += std::mem::take(&mut self.later);
+            self.until = tick.end;
+        }
+    }
+}
+
 /// Declares a struct of sums, which adds and scales field by field.
 macro_rules! sums {
     ($(#[$doc:meta])* $visibility:vis struct $name:ident { $($(#[$field_doc:meta])* $field:ident,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+        #[serde(default)]
         $visibility struct $name { $($(#[$field_doc])* $visibility $field: f64,)* }
 
         impl std::ops::AddAssign for $name {
@@ -157,12 +195,12 @@ macro_rules! sums {
 pub(super) use sums;
 
 sums! {
-    /// A share or a mean in the making.
+    /// The two sums from which a share, a mean or a rate is worked out.
     pub struct Fraction { part, whole, }
 }
 
 impl Fraction {
-    /// One term of a weighted mean; nothing where the value was not measured.
+    /// Makes one term of a weighted mean. A value that was not measured adds nothing.
     pub fn weighted(value: Option<f64>, weight: f64) -> Self {
         value.map_or_else(Self::default, |value| Self { part: value * weight, whole: weight })
     }

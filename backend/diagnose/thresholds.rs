@@ -10,6 +10,10 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Millis, D::Err
     TypedDuration::deserialize(deserializer).map(|typed| typed.0)
 }
 
+fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Millis>, D::Error> {
+    duration(deserializer).map(Some)
+}
+
 fn share<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
     match f64::deserialize(deserializer)? {
         share if share > 0.0 && share <= 1.0 => Ok(share),
@@ -45,6 +49,7 @@ tables! {
     Down {
         after: Millis = Millis::seconds(30), "duration";
         timeouts_after: Millis = Millis::minutes(2), "duration";
+        first_answer_after: Millis = Millis::minutes(15), "duration";
     }
     Restart {
         cold_for: Millis = Millis::minutes(2), "duration";
@@ -59,7 +64,7 @@ tables! {
         unseen_progress_after: Millis = Millis::minutes(10), "duration";
     }
     Saturation {
-        after: Millis = Millis::minutes(2), "duration";
+        after: Option<Millis> = None, "some_duration";
         queued_ratio: f64 = 0.9, "share";
         wait: Millis = Millis::SECOND, "duration";
         clear_after: Millis = Millis::minutes(3), "duration";

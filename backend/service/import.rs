@@ -4,7 +4,7 @@ use super::{Service, ServiceResult};
 use crate::collect::recording::Scrape;
 use crate::collect::replay::{Opening, Replayed};
 use crate::config::EndpointName;
-use crate::diagnose::Incident;
+use crate::diagnose::{Incident, Thresholds};
 use crate::signal::{Origin, TimeRange, UnixMs};
 use crate::{remote, watch};
 
@@ -29,10 +29,15 @@ impl Service {
     }
 
     /// Packs what was imported, and returns the incidents in all of the endpoint's imports.
-    pub async fn finish_import(&self, endpoint: &EndpointName) -> ServiceResult<Vec<Incident>> {
+    pub async fn finish_import(
+        &self,
+        endpoint: &EndpointName,
+        thresholds: &Thresholds,
+    ) -> ServiceResult<Vec<Incident>> {
         let store = &self.app.store;
         store.compact().await?;
-        Ok(watch::diagnose_imports(store, store.ensure_endpoint(endpoint.as_str()).await?.id).await?)
+        Ok(watch::diagnose_imports(store, store.ensure_endpoint(endpoint.as_str()).await?.id, thresholds)
+            .await?)
     }
 
     /// Whether inferscope scraped any target of the endpoint during that time.

@@ -1,7 +1,7 @@
 //! An endpoint's incidents.
 
 use super::{EndpointReader, Service, ServiceError, ServiceResult};
-use crate::diagnose::{Acknowledgement, Evidence, Incident, explain_xid};
+use crate::diagnose::{Acknowledgement, Evidence, Incident, Spell, explain_xid};
 use crate::query::Params;
 use crate::signal::{Millis, Signal, Split, TimeRange, UnixMs, Value};
 
@@ -13,7 +13,8 @@ impl EndpointReader {
             return Ok(Vec::new());
         }
         let stored = self.app().store.incidents(self.id, range).await?;
-        Ok(stored.into_iter().map(|incident| self.visible_incident(incident)).collect())
+        let visible = stored.into_iter().map(|incident| self.visible_incident(incident));
+        Ok(visible.filter(|incident| !incident.spells.is_empty()).collect())
     }
 
     /// Returns the incidents that `from`, `to` and `replica` select, oldest first.
@@ -72,7 +73,8 @@ impl EndpointReader {
         let mask = &self.mask;
         incident.replicas.iter_mut().for_each(|name| *name = mask.target(name).to_owned());
         let symptoms = incident.symptoms.iter_mut().map(|symptom| &mut symptom.summary);
-        for text in [&mut incident.summary, &mut incident.remedy].into_iter().chain(symptoms) {
+        let spells = incident.spells.iter_mut().map(|spell| &mut spell.summary);
+        for text in [&mut incident.summary, &mut incident.remedy].into_iter().chain(symptoms).chain(spells) {
             *text = mask.text(text);
         }
         let acknowledged = incident.acknowledged.take().filter(|seen| self.may_see(seen.at));
@@ -88,17 +90,29 @@ fn within(incident: Incident, limit: TimeRange, now: UnixMs) -> Incident {
     let reach = match (began_before, ended_after) {
         (false, false) => return incident,
         (true, false) => "began before the range of this link",
-        (false, true) => "was still open at the end of this link's range",
-        (true, true) => "lasted for the whole range of this link",
+        (false, true) => "reaches past the end of this link's range",
+        (true, true) => "reaches past both ends of this link's range",
     };
+    let summary = format!("This incident {reach}, so its figures are not shown.");
+    let cut = |spell: &Spell| {
+        let is_inside = spell.start < limit.to && spell.end.is_none_or(|end| end > limit.from);
+        let end = spell.end.filter(|end| *end <= limit.to);
+        is_inside.then(|| Spell { start: spell.start.max(limit.from), end, summary: summary.clone() })
+    };
+    let spells: Vec<Spell> = incident.spells.iter().filter_map(cut).collect();
+    // Whether the incident reopened after the range is not the link's to show.
+    let end = spells.last().map_or(Some(limit.from), |last| last.end);
     // Every field is named, so that a new field cannot be passed on without a decision.
     Incident {
         kind: incident.kind,
         severity: incident.severity,
-        start: incident.start.max(limit.from),
-        end: incident.end.filter(|_| !ended_after),
+        start: spells.first().map_or(limit.from, |first| first.start),
+        end,
+        spells,
+        recovering: false,
+        resolution: incident.resolution.filter(|_| !ended_after),
         replicas: incident.replica().map(str::to_owned).into_iter().collect(),
-        summary: format!("This incident {reach}, so its figures are not shown."),
+        summary,
         evidence: Evidence::default(),
         remedy: "Ask for a link whose range covers the whole incident.".to_owned(),
         symptoms: Vec::new(),

@@ -2,17 +2,19 @@
 
 use anyhow::Result;
 
-use crate::diagnose::{Criteria, Detector, Roster, Tables, Thresholds};
+use crate::diagnose::{Criteria, Detector, Tables, Thresholds, Topology};
 use crate::query::{Query, Table};
 use crate::signal::{EndpointId, Extent, History, Millis, Origin, Signal, Split, TimeRange, UnixMs, Value};
 use crate::store::{EndpointInfo, Store, TargetInfo};
 
 /// The most steps of replicas and GPUs that are in memory at once.
 const MAX_CELLS: usize = 6000;
-/// Further behind than this, the scrape interval may have changed, or there may be nothing to read.
+/// If more than this is left to judge, its scrapes are counted first, since their interval may have
+/// changed or there may be none.
 const SURVEY_FROM: Millis = Millis::minutes(10);
 
-/// `(scrapes a minute, step)`: about a scrape a step, so that cost follows the data.
+/// Each entry is the least number of scrapes a minute for a step, and that step. A step then holds about
+/// one scrape, so the cost of diagnosis follows the amount of data.
 const STEPS: [(u64, Millis); 4] =
     [(20, Millis::seconds(2)), (9, Millis::seconds(5)), (3, Millis::seconds(10)), (2, Millis::seconds(30))];
 
@@ -20,13 +22,13 @@ fn step_for(scrapes_a_minute: u64) -> Millis {
     STEPS.iter().find(|(least, _)| scrapes_a_minute >= *least).map_or(Millis::MINUTE, |(_, step)| *step)
 }
 
-/// The step that a live endpoint is judged in.
+/// Returns the step that a live endpoint is judged in.
 pub fn usual_step(extent: &Extent) -> Millis {
     step_for((60.0 / extent.scrape_interval.as_seconds()).round() as u64)
 }
 
 /// Where to read an endpoint, and what to judge it by.
-pub struct Brief<'a> {
+pub struct DiagnosisInput<'a> {
     pub store: &'a Store,
     pub history: &'a dyn History,
     pub endpoint: &'a EndpointInfo,
@@ -48,7 +50,7 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// Starts no earlier than every scrape is still kept.
+    /// Starts at `from`, or later if retention has already merged the scrapes of that time.
     pub fn new(endpoint: EndpointId, origin: Origin, from: UnixMs, extent: &Extent) -> Self {
         let fine_since = extent.coarse_before.last().map_or(extent.oldest, |(before, _)| *before);
         Self {
@@ -58,42 +60,47 @@ impl Diagnosis {
     }
 
     /// After an error it can be called again, and goes on from the last whole stretch.
-    pub async fn advance(&mut self, brief: &Brief<'_>, until: UnixMs) -> Result<()> {
-        let id = brief.endpoint.id;
+    pub async fn advance(&mut self, input: &DiagnosisInput<'_>, until: UnixMs) -> Result<()> {
+        let id = input.endpoint.id;
         let (objectives, rules) =
-            (brief.store.objectives(id).await?, brief.store.policies_in_force(id).await?);
-        let is_batch = brief.thresholds.batch_endpoints.contains(&brief.endpoint.name);
+            (input.store.objectives(id).await?, input.store.policies_in_force(id).await?);
+        let is_batch = input.thresholds.batch_endpoints.contains(&input.endpoint.name);
+        let unjudged =
+            TimeRange::new(self.judged_until - input.extent.scrape_interval - Millis::MINUTE, until);
+        let load_tests = input.store.load_test_periods(id, unjudged).await?;
         let criteria = Criteria {
-            thresholds: brief.thresholds,
+            thresholds: input.thresholds,
             is_batch,
-            scrape_interval: brief.extent.scrape_interval,
+            scrape_interval: input.extent.scrape_interval,
             objectives: &objectives,
             rules: &rules,
+            load_tests: &load_tests,
         };
         let is_current = |target: &&TargetInfo| {
             target.last_seen.is_none_or(|last| last >= self.judged_until - Millis::HOUR)
         };
-        let targets: Vec<_> = brief
+        let targets: Vec<_> = input
             .targets
             .iter()
             .filter(is_current)
             .map(|target| (target.name.as_str(), &*target.facts))
             .collect();
-        let roster = Roster::new(&targets);
+        let topology = Topology::new(&targets);
 
         while self.judged_until < until {
             let behind = TimeRange::new(self.judged_until, until);
             let stretches = match behind.length() < SURVEY_FROM {
-                true => vec![(behind, Some(usual_step(brief.extent)))],
-                false => survey(brief, behind).await?,
+                true => vec![(behind, Some(usual_step(input.extent)))],
+                false => survey(input, behind).await?,
             };
             for (stretch, step) in stretches {
                 while let Some(step) = step.filter(|_| self.judged_until < stretch.to) {
-                    let steps = (MAX_CELLS / roster.size().max(1)).max(3) as i64;
+                    let steps = (MAX_CELLS / topology.size().max(1)).max(3) as i64;
                     let to = (self.judged_until + step * steps).floor(step).min(stretch.to);
                     let tables =
-                        read(brief, TimeRange::new(self.judged_until, to), step, &roster, &criteria).await?;
-                    self.detector.advance(&tables, &roster, &criteria);
+                        read(input, TimeRange::new(self.judged_until, to), step, &topology, &criteria)
+                            .await?;
+                    self.detector.advance(&tables, &topology, &criteria);
                     self.judged_until = to;
                     tokio::task::yield_now().await;
                 }
@@ -105,18 +112,18 @@ impl Diagnosis {
 }
 
 async fn read(
-    brief: &Brief<'_>,
+    input: &DiagnosisInput<'_>,
     range: TimeRange,
     step: Millis,
-    roster: &Roster,
+    topology: &Topology,
     criteria: &Criteria<'_>,
 ) -> Result<Tables> {
     let table = async |range, step, by, signals: &[Signal]| {
-        Table::read(brief.history, brief.endpoint.id, &Query { by, ..Query::new(range, step) }, signals).await
+        Table::read(input.history, input.endpoint.id, &Query { by, ..Query::new(range, step) }, signals).await
     };
     let replicas = table(range, step, Some(Split::Replica), Tables::REPLICA_SIGNALS).await?;
     let mut tables = Tables { replicas, gpus: None, minutes: None };
-    if roster.has_gpus() {
+    if topology.has_gpus() {
         tables.gpus = Some(table(range, step, Some(Split::Gpu), Tables::GPU_SIGNALS).await?);
     }
     let ended = TimeRange::new(range.from.floor(Millis::MINUTE), range.to.floor(Millis::MINUTE));
@@ -127,16 +134,16 @@ async fn read(
 }
 
 /// Cuts the start of the range into stretches, each with the step that suits it, or none if it is empty.
-async fn survey(brief: &Brief<'_>, range: TimeRange) -> Result<Vec<(TimeRange, Option<Millis>)>> {
-    let empty_until = first_day_with_data(brief, range).await?;
+async fn survey(input: &DiagnosisInput<'_>, range: TimeRange) -> Result<Vec<(TimeRange, Option<Millis>)>> {
+    let empty_until = first_day_with_data(input, range).await?;
     if empty_until > range.from {
         return Ok(vec![(TimeRange::new(range.from, empty_until), None)]);
     }
-    let hours = (MAX_CELLS / brief.targets.len().max(1) / 10).clamp(1, 24) as i64;
+    let hours = (MAX_CELLS / input.targets.len().max(1) / 10).clamp(1, 24) as i64;
     let range =
         TimeRange::new(range.from, range.to.min(range.from.floor(Millis::HOUR) + Millis::hours(hours)));
     let query = Query { by: Some(Split::Replica), ..Query::new(range, Millis::MINUTE) };
-    let table = Table::read(brief.history, brief.endpoint.id, &query, &[Signal::Up]).await?;
+    let table = Table::read(input.history, input.endpoint.id, &query, &[Signal::Up]).await?;
     let scrapes = |index: usize| {
         let levels = table.groups.iter().filter_map(|group| group.raw(Signal::Up).get(index)?.as_ref());
         levels.filter_map(Value::as_gauge).map(|up| up.readings).max().unwrap_or(0)
@@ -163,8 +170,8 @@ async fn survey(brief: &Brief<'_>, range: TimeRange) -> Result<Vec<(TimeRange, O
     Ok(stretches)
 }
 
-/// Where data may begin, by a look at a few hundred wide steps. Recordings can lie years apart.
-async fn first_day_with_data(brief: &Brief<'_>, range: TimeRange) -> Result<UnixMs> {
+/// Finds where the data may begin, by reading a few hundred wide steps. Recordings can lie years apart.
+async fn first_day_with_data(input: &DiagnosisInput<'_>, range: TimeRange) -> Result<UnixMs> {
     if range.length() <= Millis::days(30) {
         return Ok(range.from);
     }
@@ -172,7 +179,7 @@ async fn first_day_with_data(brief: &Brief<'_>, range: TimeRange) -> Result<Unix
     loop {
         let step = Millis::days((range.length().0 / Millis::DAY.0 / 100).max(1));
         let table =
-            Table::read(brief.history, brief.endpoint.id, &Query::new(range, step), &[Signal::Up]).await?;
+            Table::read(input.history, input.endpoint.id, &Query::new(range, step), &[Signal::Up]).await?;
         let first =
             table.groups.first().and_then(|whole| whole.raw(Signal::Up).iter().position(Option::is_some));
         match first.and_then(|index| table.steps().nth(index)) {

@@ -1,45 +1,46 @@
 //! Follows an endpoint's scraped data, across our own restarts.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
-use super::diagnosis::{Brief, Diagnosis};
-use crate::diagnose::{Changes, Incident};
+use super::diagnosis::{Diagnosis, DiagnosisInput};
+use crate::diagnose::{Changes, Detector, Incident, ListedTarget, Resolution};
 use crate::signal::{EndpointId, Millis, Origin, UnixMs};
 use crate::store::Store;
 use crate::store::diagnosis::Progress;
 
-/// Changes whenever the rules' state changes shape, so that an old one is not misread.
-const STATE_VERSION: u8 = 1;
-/// What a restart has to read again, at most. Reading again finds the same.
+/// The rules' state is stored at least this often. After a crash, the time since is judged again, which
+/// gives the same incidents.
 const SAVE_EVERY: Millis = Millis::minutes(10);
 
-pub struct Follower {
+pub struct LiveDiagnosis {
     diagnosis: Diagnosis,
     saved_until: UnixMs,
-    /// Found, but not yet stored.
+    /// What has been found but not yet stored.
     unsaved: Changes,
 }
 
-impl Follower {
+impl LiveDiagnosis {
     /// Goes on from the stored progress, or starts at `from` if there is none that can be used.
-    pub async fn resume(brief: &Brief<'_>, from: UnixMs, now: UnixMs) -> Result<Self> {
-        let id = brief.endpoint.id;
-        let progress = brief.store.diagnosis_progress(id).await?;
+    pub async fn resume(input: &DiagnosisInput<'_>, from: UnixMs, now: UnixMs) -> Result<Self> {
+        let id = input.endpoint.id;
+        let progress = input.store.diagnosis_progress(id).await?;
         let mut unsaved = Changes::default();
         let diagnosis = match progress
             .as_ref()
             .map(|progress| (progress.judged_until, restore(progress, now)))
         {
             Some((_, Some(diagnosis))) => diagnosis,
-            None => Diagnosis::new(id, Origin::Scraped, from, brief.extent),
+            None => Diagnosis::new(id, Origin::Scraped, from, input.extent),
             Some((judged_until, None)) => {
                 // The rules no longer know of these. Any that still hold are found again.
                 let at = judged_until.min(now);
-                let open = brief.store.open_incidents().await?.into_iter().filter(|(owner, _)| *owner == id);
+                let open = input.store.open_incidents().await?.into_iter().filter(|(owner, _)| *owner == id);
                 let closed = |incident: Incident| Incident { end: Some(at.max(incident.start)), ..incident };
                 unsaved.incidents.extend(open.map(|(_, incident)| (incident.id.clone(), closed(incident))));
-                unsaved.turned = true;
-                Diagnosis::new(id, Origin::Scraped, at, brief.extent)
+                unsaved.state_changed = true;
+                Diagnosis::new(id, Origin::Scraped, at, input.extent)
             }
         };
         Ok(Self { saved_until: diagnosis.judged_until, diagnosis, unsaved })
@@ -49,21 +50,25 @@ impl Follower {
         self.diagnosis.judged_until
     }
 
-    /// The clock has been set back by more than is worth waiting out.
+    /// Says whether the clock has been set back too far to wait until it catches up.
     pub fn is_ahead_of(&self, now: UnixMs) -> bool {
         is_far_ahead(self.judged_until(), now)
     }
 
-    pub async fn advance(&mut self, brief: &Brief<'_>, until: UnixMs) -> Result<()> {
-        self.diagnosis.advance(brief, until).await
+    pub async fn advance(&mut self, input: &DiagnosisInput<'_>, until: UnixMs) -> Result<()> {
+        self.diagnosis.advance(input, until).await
     }
 
-    pub fn dismiss_all(&mut self) {
-        self.diagnosis.detector.dismiss_all(self.diagnosis.judged_until);
+    pub fn end_all(&mut self, resolution: Resolution) {
+        self.diagnosis.detector.end_all(self.diagnosis.judged_until, resolution);
+    }
+
+    pub fn follow_targets(&mut self, listed: &BTreeMap<String, ListedTarget>) {
+        self.diagnosis.detector.follow_targets(listed, self.diagnosis.judged_until);
     }
 
     /// Stores what has been found. The rules' state is larger, and is stored only when an incident
-    /// has turned, now and then, or if `with_state` says so.
+    /// has opened or closed, when `SAVE_EVERY` has passed, or if `with_state` is set.
     pub async fn save(
         &mut self,
         store: &Store,
@@ -71,15 +76,12 @@ impl Follower {
         announce: bool,
         with_state: bool,
     ) -> Result<()> {
-        self.unsaved.absorb(self.diagnosis.detector.take_changes());
+        self.unsaved.merge(self.diagnosis.detector.take_changes());
         let judged_until = self.judged_until();
         let behind = judged_until - self.saved_until;
         let progress =
-            match self.unsaved.turned || behind >= SAVE_EVERY || with_state && behind > Millis::ZERO {
-                true => {
-                    let state = postcard::to_extend(&self.diagnosis.detector, vec![STATE_VERSION])?;
-                    Some(Progress { judged_until, state })
-                }
+            match self.unsaved.state_changed || behind >= SAVE_EVERY || with_state && behind > Millis::ZERO {
+                true => Some(Progress { judged_until, state: self.diagnosis.detector.encode()? }),
                 false if self.unsaved.incidents.is_empty() => return Ok(()),
                 false => None,
             };
@@ -95,9 +97,11 @@ fn is_far_ahead(judged_until: UnixMs, now: UnixMs) -> bool {
 }
 
 fn restore(progress: &Progress, now: UnixMs) -> Option<Diagnosis> {
-    let state = progress
-        .state
-        .strip_prefix(&[STATE_VERSION])
-        .filter(|_| !is_far_ahead(progress.judged_until, now))?;
-    Some(Diagnosis { detector: postcard::from_bytes(state).ok()?, judged_until: progress.judged_until })
+    if is_far_ahead(progress.judged_until, now) {
+        return None;
+    }
+    let detector = Detector::decode(&progress.state).inspect_err(|error| {
+        tracing::warn!("the rules' stored state cannot be read, so they start afresh: {error:#}")
+    });
+    Some(Diagnosis { detector: detector.ok()?, judged_until: progress.judged_until })
 }

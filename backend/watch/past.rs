@@ -1,9 +1,9 @@
-//! Diagnosing a stored past in one go. It sends no alerts.
+//! Diagnoses stored data in one go. No alerts are sent for what it finds.
 
 use anyhow::{Context, Result};
 
-use super::diagnosis::{Brief, Diagnosis, targets_of, usual_step};
-use super::live::Follower;
+use super::diagnosis::{Diagnosis, DiagnosisInput, targets_of, usual_step};
+use super::live::LiveDiagnosis;
 use crate::diagnose::{Incident, Thresholds};
 use crate::signal::{EndpointId, History, Millis, Origin};
 use crate::store::{EndpointInfo, Store};
@@ -13,26 +13,29 @@ pub async fn catch_up(store: &Store, id: EndpointId) -> Result<()> {
     let Some(extent) = store.extent(id).await? else { return Ok(()) };
     let (endpoint, targets) = (&find(store, id).await?, &targets_of(store, id, Origin::Scraped).await?);
     let thresholds = &Thresholds::default();
-    let brief = Brief { store, history: store, endpoint, extent: &extent, targets, thresholds };
-    let mut follower = Follower::resume(&brief, extent.oldest, extent.newest).await?;
-    follower.advance(&brief, extent.newest.floor(usual_step(&extent))).await?;
-    follower.save(store, id, false, true).await
+    let input = DiagnosisInput { store, history: store, endpoint, extent: &extent, targets, thresholds };
+    let mut diagnosis = LiveDiagnosis::resume(&input, extent.oldest, extent.newest).await?;
+    diagnosis.advance(&input, extent.newest.floor(usual_step(&extent))).await?;
+    diagnosis.save(store, id, false, true).await
 }
 
 /// Judges all of an endpoint's imported data afresh, since a new recording may be a replica of the
 /// same hour. Gives the incidents, oldest first.
-pub async fn diagnose_imports(store: &Store, id: EndpointId) -> Result<Vec<Incident>> {
+pub async fn diagnose_imports(
+    store: &Store,
+    id: EndpointId,
+    thresholds: &Thresholds,
+) -> Result<Vec<Incident>> {
     let (endpoint, targets) = (&find(store, id).await?, &targets_of(store, id, Origin::Imported).await?);
     let first = targets.iter().filter_map(|target| target.first_seen).min();
     let last = targets.iter().filter_map(|target| target.last_seen).max();
     let (Some(extent), Some(first), Some(last)) = (store.extent(id).await?, first, last) else {
         return Ok(Vec::new());
     };
-    let thresholds = &Thresholds::default();
-    let brief = Brief { store, history: store, endpoint, extent: &extent, targets, thresholds };
+    let input = DiagnosisInput { store, history: store, endpoint, extent: &extent, targets, thresholds };
     let mut diagnosis = Diagnosis::new(id, Origin::Imported, first, &extent);
     let since = diagnosis.judged_until;
-    diagnosis.advance(&brief, last.floor(Millis::MINUTE) + Millis::MINUTE).await?;
+    diagnosis.advance(&input, last.floor(Millis::MINUTE) + Millis::MINUTE).await?;
 
     let mut incidents: Vec<Incident> = diagnosis.detector.take_changes().incidents.into_values().collect();
     incidents.sort_by_key(|incident| (incident.start, incident.kind));

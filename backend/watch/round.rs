@@ -1,15 +1,15 @@
-//! One look at every endpoint that is being scraped.
+//! One round of diagnosis, over every endpoint that is being scraped.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
-use super::diagnosis::{Brief, targets_of, usual_step};
-use super::live::Follower;
+use super::diagnosis::{DiagnosisInput, targets_of, usual_step};
+use super::live::LiveDiagnosis;
 use crate::app::App;
-use crate::collect::EndpointHealth;
-use crate::diagnose::Thresholds;
+use crate::collect::{EndpointHealth, TargetHealth};
+use crate::diagnose::{ListedTarget, Resolution, Thresholds};
 use crate::dialect::Profile;
 use crate::signal::{EndpointId, Millis, Origin, Sink, UnixMs};
 use crate::store::EndpointInfo;
@@ -23,19 +23,22 @@ const REMOTE_DELAY: Millis = Millis::seconds(20);
 
 /// The rules' state for each endpoint, between rounds.
 #[derive(Default)]
-pub struct Followers(HashMap<EndpointId, Follower>);
+pub struct Followers(HashMap<EndpointId, LiveDiagnosis>);
 
-/// How far an endpoint's data are complete.
-#[derive(Clone, Copy)]
+/// What the collector says about an endpoint's scrapes.
+#[derive(Clone, Default)]
 pub struct Settled {
+    /// Every scrape before this time has been stored.
     pub until: UnixMs,
-    /// It is paused, removed or scaled to zero, so no data will come to end an incident.
-    pub is_resting: bool,
+    /// Why no more data will come, if the endpoint is paused, removed or scaled to zero.
+    pub stopped: Option<Resolution>,
+    /// The targets by name, or `None` if they are not known.
+    pub targets: Option<BTreeMap<String, ListedTarget>>,
 }
 
 impl Settled {
     /// A scrape is stored under its start, however long it took, and the tracker may hold its counts
-    /// back until the next. So all is in only up to each target's latest scrape.
+    /// back until the next. So the data are complete only up to each target's latest scrape.
     fn of(health: &EndpointHealth, now: UnixMs) -> Self {
         let running = health.targets.iter().filter(|target| !target.paused);
         let is_paused = health.paused || (!health.targets.is_empty() && running.clone().next().is_none());
@@ -43,7 +46,17 @@ impl Settled {
             Some(delay) => now - delay,
             None => target.last_scrape.unwrap_or_default().max(now - MAX_WAIT),
         });
-        Self { until: each.min().unwrap_or(now).min(now), is_resting: is_paused || health.scaled_to_zero }
+        let listed = |target: &TargetHealth| {
+            let (url, is_paused, is_discovered) = (target.url.clone(), target.paused, target.discovered);
+            (target.name.clone(), ListedTarget { url, is_paused, is_discovered })
+        };
+        Self {
+            until: each.min().unwrap_or(now).min(now),
+            stopped: is_paused
+                .then_some(Resolution::Paused)
+                .or(health.scaled_to_zero.then_some(Resolution::Removed)),
+            targets: Some(health.targets.iter().map(listed).collect()),
+        }
     }
 }
 
@@ -51,20 +64,22 @@ impl Followers {
     pub async fn round(&mut self, app: &App, thresholds: &Thresholds, now: UnixMs) -> Result<()> {
         let visible = if app.remote { now - REMOTE_DELAY } else { now };
         let open = app.store.open_incidents().await?;
-        let settled = |endpoint: EndpointInfo| {
-            let settled = match app.collector.health(&endpoint.name) {
+        let with_status = |endpoint: EndpointInfo| {
+            let status = match app.collector.health(&endpoint.name) {
                 Some(health) => Settled::of(&health, now),
                 // A remote store that is silent about an endpoint may only be down.
                 None if app.remote || open.iter().all(|(id, _)| *id != endpoint.id) => return None,
-                None => Settled { until: now, is_resting: true },
+                None => Settled { until: now, stopped: Some(Resolution::Removed), targets: None },
             };
-            Some((endpoint, Settled { until: settled.until.min(visible), ..settled }))
+            // With a remote store, other collectors may scrape targets that this one does not list.
+            let targets = status.targets.filter(|_| !app.remote);
+            Some((endpoint, Settled { until: status.until.min(visible), stopped: status.stopped, targets }))
         };
-        let live: Vec<_> = app.store.endpoints().await?.into_iter().filter_map(settled).collect();
+        let live: Vec<_> = app.store.endpoints().await?.into_iter().filter_map(with_status).collect();
         self.0.retain(|id, _| live.iter().any(|(endpoint, _)| endpoint.id == *id));
         app.store.flush().await?;
-        for (endpoint, settled) in &live {
-            if let Err(error) = self.follow(app, thresholds, endpoint, *settled, now).await {
+        for (endpoint, status) in &live {
+            if let Err(error) = self.follow(app, thresholds, endpoint, status, now).await {
                 tracing::warn!("cannot look for incidents of {:?} just now: {error:#}", endpoint.name);
             }
         }
@@ -77,39 +92,42 @@ impl Followers {
         app: &App,
         thresholds: &Thresholds,
         endpoint: &EndpointInfo,
-        settled: Settled,
+        status: &Settled,
         now: UnixMs,
     ) -> Result<()> {
         let Some(extent) = app.history.extent(endpoint.id).await? else { return Ok(()) };
         let targets = targets_of(&app.store, endpoint.id, Origin::Scraped).await?;
         let (store, history) = (&app.store, &*app.history);
-        let brief = Brief { store, history, endpoint, extent: &extent, targets: &targets, thresholds };
-        if let Some(ahead) = self.0.get_mut(&endpoint.id).filter(|follower| follower.is_ahead_of(now)) {
+        let input =
+            DiagnosisInput { store, history, endpoint, extent: &extent, targets: &targets, thresholds };
+        if let Some(ahead) = self.0.get_mut(&endpoint.id).filter(|diagnosis| diagnosis.is_ahead_of(now)) {
             ahead.save(store, endpoint.id, true, true).await?;
             self.0.remove(&endpoint.id);
         }
-        let follower = match self.0.entry(endpoint.id) {
+        let diagnosis = match self.0.entry(endpoint.id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let first_seen =
                     targets.iter().filter_map(|target| target.first_seen).min().unwrap_or_default();
-                place.insert(Follower::resume(&brief, first_seen.max(now - FIRST_LOOK), now).await?)
+                place.insert(LiveDiagnosis::resume(&input, first_seen.max(now - FIRST_LOOK), now).await?)
             }
         };
         let step = usual_step(&extent);
-        let until = settled.until.min(extent.newest + step).floor(step);
-        if until > follower.judged_until() {
-            follower.advance(&brief, until).await?;
+        let until = status.until.min(extent.newest + step).floor(step);
+        if until > diagnosis.judged_until() {
+            diagnosis.advance(&input, until).await?;
         }
-        if settled.is_resting {
-            follower.dismiss_all();
+        if let Some(resolution) = status.stopped {
+            diagnosis.end_all(resolution);
+        } else if let Some(targets) = &status.targets {
+            diagnosis.follow_targets(targets);
         }
-        follower.save(store, endpoint.id, true, false).await
+        diagnosis.save(store, endpoint.id, true, false).await
     }
 
     pub async fn save_all(&mut self, app: &App) -> Result<()> {
-        for (endpoint, follower) in &mut self.0 {
-            follower.save(&app.store, *endpoint, true, true).await?;
+        for (endpoint, diagnosis) in &mut self.0 {
+            diagnosis.save(&app.store, *endpoint, true, true).await?;
         }
         Ok(())
     }

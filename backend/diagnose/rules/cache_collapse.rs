@@ -2,24 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::dip::{Change, Dip, Levels, Sample};
-use super::{Finding, Scene, Verdict, sentences};
-use crate::diagnose::{Evidence, Severity};
+use super::dip::{Change, Dip, Levels, Needed, Sample};
+use super::{Finding, RuleInput, Verdict, sentences};
+use crate::diagnose::summary::Summary;
+use crate::diagnose::{Evidence, Severity, Tense};
 use crate::signal::UnixMs;
 use crate::text;
 
-/// From here on, running requests push cached prefixes out.
+/// From this usage of the KV cache on, running requests push cached prefixes out.
 const EVICTING_USAGE: f64 = 0.9;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct CacheCollapse(Dip);
+pub struct CacheCollapse(pub Dip);
 
 impl CacheCollapse {
-    pub fn observe(&mut self, scene: &Scene<'_>) -> Verdict {
-        let Scene { moment, reading, .. } = scene;
-        let limits = &scene.thresholds.cache_collapse;
+    pub fn observe(&mut self, input: &RuleInput<'_>) -> Verdict {
+        let RuleInput { tick, reading, .. } = input;
+        let limits = &input.thresholds.cache_collapse;
         let tokens = reading.cached_tokens.zip(reading.prompt_tokens);
-        let Some((part, whole)) = tokens.filter(|_| !scene.cold && !moment.after_gap) else {
+        let Some((part, whole)) = tokens.filter(|_| !input.cold && !tick.after_gap) else {
             return Verdict::Quiet;
         };
         let sample = Sample { part, whole, samples: reading.finished(), ..Sample::default() };
@@ -30,43 +31,55 @@ impl CacheCollapse {
                 recovered_above: baseline * limits.clear_of_baseline,
             }
         };
-        match self.0.observe(moment, sample, (limits.after, limits.requests), levels) {
+        match self.0.observe(
+            tick,
+            sample,
+            Needed { duration: limits.after, samples: limits.requests },
+            levels,
+        ) {
             Some(Change::Low { since, now, baseline }) => {
-                Verdict::Fires(finding(scene, since, &now, baseline.unwrap_or_default()))
+                Verdict::Fires(finding(input, since, &now, baseline.unwrap_or_default()))
             }
+            Some(Change::Recovering(since)) => Verdict::Recovering(since),
             Some(Change::Recovered(since)) => Verdict::Clears(since),
             None => Verdict::Quiet,
         }
     }
 }
 
-fn finding(scene: &Scene<'_>, since: UnixMs, now: &Sample, baseline: f64) -> Finding {
+fn finding(input: &RuleInput<'_>, since: UnixMs, now: &Sample, baseline: f64) -> Finding {
     let share = now.value().unwrap_or_default();
-    let kv_usage = scene.reading.kv_usage.map(|usage| usage.mean());
-    let cause = match kv_usage >= Some(EVICTING_USAGE) {
-        true => "The KV cache is full, so prefixes are evicted before they are used again.",
-        false => {
-            "Look for something new at the head of the prompt, such as a timestamp, or for a router that no \
-             longer keeps a conversation on one replica."
+    let kv_usage = input.reading.kv_usage.map(|usage| usage.mean());
+    const TRAFFIC: &str = "Look for something new at the head of the prompt, such as a timestamp, or for a router \
+                           that no longer keeps a conversation on one replica.";
+    let flags = input.engine.remedies.prefix_cache_misses;
+    let remedy = match kv_usage >= Some(EVICTING_USAGE) {
+        true => {
+            sentences(["The KV cache is full, so prefixes are evicted before they are used again.", flags])
         }
+        // A cache that is turned off gives no hit at all, so the flags are the first thing to check.
+        false if now.part == 0.0 => sentences([flags, TRAFFIC]),
+        false => sentences([TRAFFIC, flags]),
     };
     Finding {
         since,
         severity: Severity::Warning,
         weight: now.samples,
-        summary: format!(
-            "The prefix cache serves {} of prompt tokens, down from {}, so each prompt takes {} times the \
-             prefill work.",
-            text::percent(share),
-            text::percent(baseline),
-            text::number((1.0 - share) / (1.0 - baseline).max(0.01))
-        ),
+        summary: Summary::new(|tense: Tense| {
+            format!(
+                "The prefix cache {} {} of prompt tokens, down from a usual {}. The rest {} to be computed.",
+                tense.pick("is serving", "served"),
+                text::percent(share),
+                text::percent(baseline),
+                tense.pick("has", "had")
+            )
+        }),
         evidence: Evidence::default()
             .number("cache_hit_ratio", share)
             .number("usual_cache_hit_ratio", baseline)
             .number("prefill_tokens_per_s", (now.whole - now.part) / now.seconds)
-            .number("requests", scene.reading.completed.map(|_| now.samples))
+            .number("requests", input.reading.completed.map(|_| now.samples))
             .number("kv_cache_usage", kv_usage),
-        remedy: sentences([cause, scene.engine.remedies.prefix_cache_misses]),
+        remedy,
     }
 }

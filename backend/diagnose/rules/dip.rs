@@ -1,16 +1,18 @@
-//! A ratio that stays below its own baseline: the common part of two rules.
+//! Finds a ratio that stays below its own baseline. The cache and speculation rules share this.
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnose::rolling::{MIN_SCRAPES, Moment, fading, ratio, sums};
+use crate::diagnose::rolling::{MIN_SCRAPES, Tick, fading, ratio, sums};
 use crate::signal::{Millis, UnixMs};
 
-/// Readings are judged a minute at a time, or longer until they hold this share of the samples needed.
-const STRETCH: Millis = Millis::MINUTE;
-const STRETCH_SAMPLES: f64 = 0.1;
-/// An idle night between two stretches is not time spent low.
+/// Readings are judged in stretches. A stretch holds this share of the duration and of the samples that
+/// the rule needs.
+const STRETCH_SHARE: f64 = 0.1;
+/// However long the rule's duration is, a stretch needs to last no longer than this.
+const USUAL_STRETCH: Millis = Millis::MINUTE;
+/// A stretch counts for no longer than this, so that an idle night is not time spent low.
 const MAX_STRETCH: Millis = Millis::minutes(5);
-/// After this long, a lower ratio is how things are.
+/// After this long, the lower ratio becomes the new baseline.
 const NEW_NORMAL_AFTER: Millis = Millis::DAY;
 
 sums! {
@@ -30,11 +32,25 @@ pub struct Levels {
 }
 
 pub enum Change {
-    Low { since: UnixMs, now: Sample, baseline: Option<f64> },
+    Low {
+        since: UnixMs,
+        now: Sample,
+        baseline: Option<f64>,
+    },
+    /// The ratio has not been low since then, but not for long enough to be sure.
+    Recovering(UnixMs),
     Recovered(UnixMs),
 }
 
+/// How much must be seen before a change is believed.
+#[derive(Clone, Copy)]
+pub struct Needed {
+    pub duration: Millis,
+    pub samples: f64,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Dip {
     stretch: Option<(UnixMs, Sample)>,
     baseline: Sample,
@@ -45,18 +61,24 @@ pub struct Dip {
 }
 
 impl Dip {
-    /// `needs` is the duration, and the samples, on which a change is believed.
+    /// Forgets a dip that was reported, but not the baseline.
+    pub fn interrupt(&mut self) {
+        if self.fired.is_some() {
+            (self.stretch, self.low) = (None, None);
+        }
+    }
+
     pub fn observe(
         &mut self,
-        moment: &Moment,
+        tick: &Tick,
         sample: Sample,
-        needs: (Millis, f64),
+        needed: Needed,
         levels: impl Fn(Option<f64>) -> Levels,
     ) -> Option<Change> {
-        let (start, stretch) = self.gather(moment, sample, needs.1)?;
+        let (start, stretch) = self.gather(tick, sample, needed)?;
         let suffices = |sample: &Sample| {
-            sample.seconds >= needs.0.as_seconds()
-                && sample.samples >= needs.1
+            sample.seconds >= needed.duration.as_seconds()
+                && sample.samples >= needed.samples
                 && sample.stretches >= MIN_SCRAPES as f64
         };
         let baseline = self.baseline.value().filter(|_| suffices(&self.baseline));
@@ -73,26 +95,30 @@ impl Dip {
             self.baseline += was_low.map(|(_, passing)| passing).unwrap_or_default();
         }
 
-        if baseline.is_some() && self.fired.is_some_and(|fired| moment.at - fired >= NEW_NORMAL_AFTER) {
+        if baseline.is_some() && self.fired.is_some_and(|fired| tick.at - fired >= NEW_NORMAL_AFTER) {
             *self = Self::default();
-            return Some(Change::Recovered(moment.at));
+            return Some(Change::Recovered(tick.at));
         }
         if let Some((since, now)) = self.low.filter(|(_, low)| suffices(low)) {
-            self.fired.get_or_insert(moment.at);
+            self.fired.get_or_insert(tick.at);
             return Some(Change::Low { since, now, baseline });
         }
-        let (since, _) = self.recovering.take_if(|(_, recovering)| suffices(recovering))?;
+        let Some((since, _)) = self.recovering.take_if(|(_, recovering)| suffices(recovering)) else {
+            return self.low.is_none().then_some(Change::Recovering(start));
+        };
         self.fired = None;
         Some(Change::Recovered(since))
     }
 
-    fn gather(&mut self, moment: &Moment, sample: Sample, samples: f64) -> Option<(UnixMs, Sample)> {
+    fn gather(&mut self, tick: &Tick, sample: Sample, needed: Needed) -> Option<(UnixMs, Sample)> {
         if self.stretch.is_none() && sample.whole <= 0.0 {
             return None;
         }
-        let (start, stretch) = self.stretch.get_or_insert((moment.at, Sample::default()));
-        *stretch += Sample { seconds: moment.elapsed.as_seconds(), ..sample };
-        if stretch.seconds < STRETCH.as_seconds() || stretch.samples < samples * STRETCH_SAMPLES {
+        let (start, stretch) = self.stretch.get_or_insert((tick.at, Sample::default()));
+        *stretch += Sample { seconds: tick.elapsed.as_seconds(), ..sample };
+        if stretch.seconds < USUAL_STRETCH.as_seconds().min(needed.duration.as_seconds() * STRETCH_SHARE)
+            || stretch.samples < needed.samples * STRETCH_SHARE
+        {
             return None;
         }
         let seconds = stretch.seconds.min(MAX_STRETCH.as_seconds());

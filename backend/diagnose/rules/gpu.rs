@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Verdict, xid};
-use crate::diagnose::rolling::{Fraction, MIN_SCRAPES, Moment, Pace, Streak, Window, fading, sums};
+use crate::diagnose::rolling::{Fraction, LastRead, MIN_SCRAPES, Streak, Tick, Window, fading, sums};
 use crate::diagnose::series::Series;
-use crate::diagnose::{Evidence, Severity, Thresholds};
+use crate::diagnose::summary::Summary;
+use crate::diagnose::{Evidence, Severity, Tense, Thresholds};
 use crate::query::Group;
 use crate::signal::{GaugeStats, Millis, Signal, TimeRange, UnixMs};
 use crate::text;
@@ -13,7 +14,7 @@ use crate::text;
 /// Below this utilisation a GPU may lower its clock by itself, as idle stages of a pipeline do.
 const BUSY: f64 = 0.7;
 const CLEAR_THROTTLED_RATIO: f64 = 0.01;
-/// The busy time on which the usual clock is believed.
+/// The usual clock is known once the GPU has been busy for this long.
 const USUAL_CLOCK_AFTER: Millis = Millis::minutes(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,12 +37,13 @@ impl GpuFault {
 /// What one GPU reported in one step.
 pub struct GpuReading {
     readings: u64,
+    period: Millis,
     utilization: Option<f64>,
     clock_mhz: Option<f64>,
     temperature_c: Option<f64>,
     power_w: Option<f64>,
     power_limit_w: Option<f64>,
-    /// Shares of the time.
+    /// This and the next two are the shares of the time for which the GPU was slowed for that reason.
     thermal: Option<f64>,
     hardware: Option<f64>,
     power_cap: Option<f64>,
@@ -67,10 +69,13 @@ impl GpuReading {
     pub fn reader(group: &Group) -> impl Fn(usize) -> Option<Self> {
         let all = Self::SIGNALS.map(|signal| Series::of(group, signal));
         let [utilization, clock, temperature, power, limit, thermal, hardware, cap, events, last_xid] = all;
+        let period =
+            Self::SIGNALS.iter().filter_map(|signal| group.period(*signal)).max().unwrap_or_default();
         move |step| {
             let level = all.iter().find_map(|series| series.level(step));
             Some(Self {
                 readings: level.map(|level| level.readings).or(events.count(step).map(|_| 1))?,
+                period,
                 utilization: utilization.mean(step),
                 clock_mhz: clock.mean(step),
                 temperature_c: temperature.level(step).map(|level| level.highest),
@@ -91,7 +96,7 @@ impl GpuReading {
 }
 
 /// What a GPU's rules are shown.
-pub struct GpuScene<'a> {
+pub struct GpuInput<'a> {
     pub reading: &'a GpuReading,
     pub label: &'a str,
     pub uuid: &'a str,
@@ -100,7 +105,7 @@ pub struct GpuScene<'a> {
     pub thresholds: &'a Thresholds,
 }
 
-impl GpuScene<'_> {
+impl GpuInput<'_> {
     fn evidence(&self, lead: Evidence) -> Evidence {
         lead.number("clock_mhz", self.reading.clock_mhz)
             .number("temperature_c", self.reading.temperature_c)
@@ -116,8 +121,9 @@ sums! {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Gpu {
-    pub pace: Pace,
+    pub last_read: LastRead,
     usual_clock_mhz: Fraction,
     slowed: Window<Slowed>,
     unthrottled: Streak,
@@ -129,33 +135,33 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn observe(&mut self, step: TimeRange, scene: &GpuScene<'_>) -> [(GpuFault, Verdict); 3] {
-        let moment = self.pace.moment(step, scene.reading.readings);
+    pub fn observe(&mut self, step: TimeRange, input: &GpuInput<'_>) -> [(GpuFault, Verdict); 3] {
+        let tick = self.last_read.tick(step, input.reading.readings, input.reading.period);
         [
-            (GpuFault::Xid, self.xid(&moment, scene)),
-            (GpuFault::Throttled, self.throttling(&moment, scene)),
-            (GpuFault::Straggler, self.straggling(&moment, scene)),
+            (GpuFault::Xid, self.xid(&tick, input)),
+            (GpuFault::Throttled, self.throttling(&tick, input)),
+            (GpuFault::Straggler, self.straggling(&tick, input)),
         ]
     }
 
-    fn xid(&mut self, moment: &Moment, scene: &GpuScene<'_>) -> Verdict {
-        let reading = scene.reading;
+    fn xid(&mut self, tick: &Tick, input: &GpuInput<'_>) -> Verdict {
+        let reading = input.reading;
         if let Some(codes) = reading.last_xid {
             // A step can hold both the old code and the new.
             self.xid_code = if codes.highest == self.xid_code { codes.lowest } else { codes.highest };
         }
         let happened = reading.xid_events > Some(0.0);
-        self.without_xid.track(moment, !happened);
+        self.without_xid.track(tick, !happened);
         if !happened {
-            return Verdict::clears_if(self.without_xid.lasted(scene.thresholds.gpu.clear_after));
+            return Verdict::clears_if(self.without_xid.lasted(input.thresholds.gpu.clear_after));
         }
         let code = (self.xid_code > 0.0).then_some(self.xid_code as u32);
-        let evidence = Evidence::default().text("gpu_uuid", scene.uuid);
-        Verdict::Fires(xid::finding(moment.at, scene.label, code, evidence))
+        let evidence = Evidence::default().text("gpu_uuid", input.uuid);
+        Verdict::Fires(xid::finding(tick.at, input.label, code, evidence))
     }
 
-    fn throttling(&mut self, moment: &Moment, scene: &GpuScene<'_>) -> Verdict {
-        let (reading, limits) = (scene.reading, &scene.thresholds.gpu);
+    fn throttling(&mut self, tick: &Tick, input: &GpuInput<'_>) -> Verdict {
+        let (reading, limits) = (input.reading, &input.thresholds.gpu);
         if reading.thermal.or(reading.hardware).or(reading.power_cap).is_none() {
             return Verdict::Quiet;
         }
@@ -166,55 +172,57 @@ impl Gpu {
         let power_cap =
             reading.power_cap.filter(|_| loss >= Some(limits.power_cap_clock_loss)).unwrap_or(0.0);
         let (thermal, hardware) = (reading.thermal.unwrap_or(0.0), reading.hardware.unwrap_or(0.0));
-        let (any, seconds) = (thermal.max(hardware).max(power_cap), moment.elapsed.as_seconds());
+        let (any, seconds) = (thermal.max(hardware).max(power_cap), tick.elapsed.as_seconds());
         let mut slowed = Slowed { thermal, hardware, power_cap, any, seconds: 1.0, readings: 0.0 } * seconds;
         slowed.readings = any * reading.readings as f64;
-        self.slowed.add(moment, limits.throttled_window, slowed);
+        self.slowed.add(tick, limits.throttled_window, slowed);
 
         self.unthrottled_share += Fraction { part: slowed.any, whole: seconds };
         let is_rare = self.unthrottled_share.part < CLEAR_THROTTLED_RATIO * limits.clear_after.as_seconds();
-        self.unthrottled.track(moment, is_rare);
+        self.unthrottled.track(tick, is_rare);
         let over_since = self.unthrottled.lasted(limits.clear_after);
         if !is_rare || over_since.is_some() {
             self.unthrottled_share = Fraction::default();
         }
         if any <= 0.0 {
-            self.usual_clock_mhz = self.usual_clock_mhz * fading(moment.elapsed);
+            self.usual_clock_mhz = self.usual_clock_mhz * fading(tick.elapsed);
             self.usual_clock_mhz += Fraction::weighted(reading.busy_clock_mhz(), seconds);
-            return Verdict::clears_if(over_since);
+            return Verdict::of_absence(&self.unthrottled, limits.clear_after);
         }
         let recent = self.slowed.total();
         let enough = limits.throttled_ratio * limits.throttled_window.as_seconds();
         match self.slowed.first(|slot| slot.any > 0.0) {
             Some(since) if recent.any >= enough && recent.readings >= MIN_SCRAPES as f64 => {
-                Verdict::Fires(throttled(scene, since, &recent, usual))
+                Verdict::Fires(throttled(input, since, &recent, usual))
             }
             _ => Verdict::Quiet,
         }
     }
 
-    fn straggling(&mut self, moment: &Moment, scene: &GpuScene<'_>) -> Verdict {
-        let limits = &scene.thresholds.gpu;
-        let Some(clock) = scene.reading.clock_mhz else { return Verdict::Quiet };
-        let compared = scene.reading.busy_clock_mhz().and(scene.peers_clock_mhz).filter(|peers| *peers > 0.0);
+    fn straggling(&mut self, tick: &Tick, input: &GpuInput<'_>) -> Verdict {
+        let limits = &input.thresholds.gpu;
+        let Some(clock) = input.reading.clock_mhz else { return Verdict::Quiet };
+        let compared = input.reading.busy_clock_mhz().and(input.peers_clock_mhz).filter(|peers| *peers > 0.0);
         let loss = compared.map_or(0.0, |peers| 1.0 - clock / peers);
-        self.lagging.track(moment, loss >= limits.straggler_clock_loss);
-        self.level.track(moment, loss <= limits.clear_clock_loss);
+        self.lagging.track(tick, loss >= limits.straggler_clock_loss);
+        self.level.track(tick, loss <= limits.clear_clock_loss);
         let Some((since, peers)) = self.lagging.lasted(limits.straggler_after).zip(compared) else {
-            return Verdict::clears_if(self.level.lasted(limits.clear_after));
+            return Verdict::of_absence(&self.level, limits.clear_after);
         };
         Verdict::Fires(Finding {
             since,
             severity: Severity::Warning,
             weight: loss,
-            summary: format!(
-                "{} runs at {} MHz under load, {} below its peers, and GPUs that share a model wait for the \
-                 slowest.",
-                scene.label,
-                text::number(clock),
-                text::percent(loss)
-            ),
-            evidence: scene.evidence(Evidence::default().number("clock_of_peers_mhz", peers)),
+            summary: Summary::new(|tense: Tense| {
+                format!(
+                    "{} {} {} MHz under load, {} below its peers. GPUs that share a model wait for the slowest.",
+                    input.label,
+                    tense.pick("runs at", "ran as slowly as"),
+                    text::number(clock),
+                    text::percent(loss)
+                )
+            }),
+            evidence: input.evidence(Evidence::default().number("clock_of_peers_mhz", peers)),
             remedy: "Check its cooling, its power limit and what else runs on it (`nvidia-smi`). If none \
                      explains it, drain the node."
                 .to_owned(),
@@ -222,7 +230,7 @@ impl Gpu {
     }
 }
 
-fn throttled(scene: &GpuScene<'_>, since: UnixMs, recent: &Slowed, usual_mhz: Option<f64>) -> Finding {
+fn throttled(input: &GpuInput<'_>, since: UnixMs, recent: &Slowed, usual_mhz: Option<f64>) -> Finding {
     let (reason, remedy) = if recent.thermal >= recent.hardware.max(recent.power_cap) {
         ("heat", "Check the airflow, the fans and the inlet temperature.")
     } else if recent.hardware >= recent.power_cap {
@@ -231,24 +239,33 @@ fn throttled(scene: &GpuScene<'_>, since: UnixMs, recent: &Slowed, usual_mhz: Op
         ("its power limit", "Review the power limit (`nvidia-smi -pl`).")
     };
     let share = recent.any / recent.seconds;
-    let clocks = scene.reading.clock_mhz.zip(usual_mhz).filter(|(now, usual)| now < usual);
+    let clocks = input.reading.clock_mhz.zip(usual_mhz).filter(|(now, usual)| now < usual);
     let lost = clocks
         .map(|(now, usual)| format!(", to {} MHz from a usual {}", text::number(now), text::number(usual)));
-    let heat = scene.reading.temperature_c.map(|degrees| format!(" It is at {} °C.", text::number(degrees)));
+    let window = text::span(input.thresholds.gpu.throttled_window);
+    let write = |tense: Tense| {
+        let heat = input
+            .reading
+            .temperature_c
+            .map(|degrees| format!(" It {} at {} °C.", tense.pick("is", "was"), text::number(degrees)));
+        format!(
+            "{} {} slowed by {reason} for {} of {} {window}{}.{}",
+            input.label,
+            tense.pick("is being", "was"),
+            text::percent(share),
+            tense.pick("the last", "its worst"),
+            lost.as_deref().unwrap_or_default(),
+            heat.unwrap_or_default()
+        )
+    };
     let evidence = Evidence::default().text("reason", reason).number("throttled_ratio", share);
     Finding {
         since,
         severity: Severity::Warning,
-        // Above any straggler's, since it names the reason.
+        // This outweighs any straggler's finding, since it names the reason.
         weight: 1.0 + share,
-        summary: format!(
-            "{} is slowed by {reason} {} of the time{}.{}",
-            scene.label,
-            text::percent(share),
-            lost.unwrap_or_default(),
-            heat.unwrap_or_default()
-        ),
-        evidence: scene.evidence(evidence.number("usual_clock_mhz", usual_mhz)),
+        summary: Summary::new(write),
+        evidence: input.evidence(evidence.number("usual_clock_mhz", usual_mhz)),
         remedy: remedy.to_owned(),
     }
 }

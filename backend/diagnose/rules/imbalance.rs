@@ -1,71 +1,139 @@
-//! One replica queues while a like one has room. Judged once a minute, on the minute's means.
+//! One replica queues while a similar one has room. This is judged once a minute, on the minute's means.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Scene, Verdict, sentences};
-use crate::diagnose::rolling::{Moment, Streak, median_of_others, sums};
-use crate::diagnose::{Evidence, Severity, Thresholds};
+use super::{Finding, RuleInput, Verdict, sentences};
+use crate::diagnose::rolling::{SpellTotals, Streak, Tick, median_of_others, sums};
+use crate::diagnose::summary::Summary;
+use crate::diagnose::topology::Replica;
+use crate::diagnose::{Evidence, Severity, Tense, Thresholds};
 use crate::dialect::Profile;
-use crate::signal::{GaugeStats, UnixMs};
+use crate::signal::{GaugeStats, Millis};
 use crate::text;
 
-/// Shares of the time with a queue.
-const QUEUES: f64 = 0.5;
-const HAS_ROOM: f64 = 0.1;
+/// A replica queues if it has a queue for this share of the time.
+const QUEUEING_SHARE: f64 = 0.5;
+/// A replica has room if it has a queue for no more than this share of the time.
+const ROOMY_SHARE: f64 = 0.1;
 /// Arrivals this much above the others' point to the router, and not to a slow replica.
 const UNEQUAL_ARRIVALS: f64 = 1.3;
+/// With fewer readings than this, one replica can seem the busiest by chance.
+const MIN_READINGS: f64 = 10.0;
+/// Long waits bring the verdict forward only if the replica is scraped at least this often.
+const MAX_INTERVAL_FOR_URGENCY: Millis = Millis::seconds(30);
 
 sums! {
-    /// Gauges are multiplied by the seconds they stand for.
-    struct Load { seconds, in_flight, waiting, queueing, arrived, finished, prefill_tokens, output_tokens, kv_capacity, }
-}
-
-/// A replica's means over a minute in which it was warm and in rotation.
-#[derive(Clone, Copy)]
-pub struct Share(Load);
-
-impl Share {
-    /// Only replicas that agree in this are compared: the same role where prefill and decode are
-    /// apart, and a KV cache of about the same size, which stands for the hardware.
-    pub fn likeness(&self) -> (bool, bool, i32) {
-        let decodes = self.0.output_tokens > 2.0 * self.0.finished;
-        (self.0.prefill_tokens > 0.0, decodes, (self.0.kv_capacity.max(1.0).ln() * 4.0).round() as i32)
+    /// While a minute is summed, gauges are multiplied by the seconds that they stand for.
+    struct Load {
+        seconds, in_flight, waiting, queueing, arrived, finished, prefill_tokens, output_tokens, kv_capacity,
+        readings,
+        /// The steps in which the queue was worth an incident for its long waits.
+        urgent_steps,
     }
 }
 
+/// A replica's means and rates over a minute in which it was warm.
+pub struct MinuteLoad {
+    means: Load,
+    readings: f64,
+}
+
+impl MinuteLoad {
+    /// A replica that is sent nothing but still holds requests is being drained, and is nobody's peer.
+    fn is_in_rotation(&self) -> bool {
+        self.means.arrived > 0.0
+    }
+
+    fn is_starved(&self) -> bool {
+        [self.means.arrived, self.means.in_flight, self.means.finished, self.means.output_tokens] == [0.0; 4]
+    }
+
+    fn pool<'a>(&self, replica: &'a Replica) -> Pool<'a> {
+        Pool { models: &replica.models, kv_size: (self.means.kv_capacity.max(1.0).ln() * 4.0).round() as i32 }
+    }
+
+    fn work(&self) -> Work {
+        let decodes = self.means.output_tokens > 2.0 * self.means.finished;
+        Work { prefills: self.means.prefill_tokens > 0.0, decodes }
+    }
+}
+
+/// Replicas are compared only within a pool. The size of the KV cache stands in for the hardware.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Pool<'a> {
+    models: &'a BTreeSet<String>,
+    /// The logarithm of the size, rounded so that sizes within about a quarter of each other agree.
+    kv_size: i32,
+}
+
+/// Replicas that have work are compared only if it is of the same kind.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Work {
+    prefills: bool,
+    decodes: bool,
+}
+
+/// The replicas that are compared with each other. Both lists are sorted.
+#[derive(Default)]
 pub struct Peers {
     in_flight: Vec<f64>,
     arrived: Vec<f64>,
     one_has_room: bool,
+    one_is_starved: bool,
 }
 
-impl Peers {
-    pub fn of(shares: &[Share]) -> Self {
-        let sorted = |pick: fn(&Load) -> f64| {
-            let mut values: Vec<f64> = shares.iter().map(|share| pick(&share.0)).collect();
-            values.sort_by(f64::total_cmp);
-            values
-        };
-        Self {
-            in_flight: sorted(|load| load.in_flight),
-            arrived: sorted(|load| load.arrived),
-            one_has_room: shares.iter().any(|share| share.0.queueing <= HAS_ROOM),
+pub struct PeerGroups<'a>(BTreeMap<(Pool<'a>, Work), Peers>);
+
+impl<'a> PeerGroups<'a> {
+    pub fn of<'b>(replicas: impl Iterator<Item = (&'a Replica, &'b MinuteLoad)>) -> Self {
+        let (mut groups, mut starved) = (BTreeMap::<_, Peers>::new(), BTreeSet::new());
+        for (replica, load) in replicas {
+            if load.is_starved() {
+                starved.insert(load.pool(replica));
+            } else if load.is_in_rotation() {
+                let peers = groups.entry((load.pool(replica), load.work())).or_default();
+                peers.in_flight.push(load.means.in_flight);
+                peers.arrived.push(load.means.arrived);
+                peers.one_has_room |= load.means.queueing <= ROOMY_SHARE;
+            }
         }
+        for ((pool, _), peers) in &mut groups {
+            peers.in_flight.sort_by(f64::total_cmp);
+            peers.arrived.sort_by(f64::total_cmp);
+            peers.one_is_starved = starved.contains(pool);
+        }
+        Self(groups)
+    }
+
+    pub fn peers_of(&self, replica: &'a Replica, load: &MinuteLoad) -> Option<&Peers> {
+        self.0.get(&(load.pool(replica), load.work())).filter(|_| load.is_in_rotation())
     }
 }
 
+sums! {
+    /// One replica against the others, summed over minutes. If one is starved, "others" means that one.
+    struct Compared { minutes, readings, in_flight, waiting, arrived, others_in_flight, others_arrived, }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Imbalance {
     minute: Load,
     overloaded: Streak,
     even: Streak,
+    spell: Option<SpellTotals<Compared>>,
+    has_fired: bool,
 }
 
 impl Imbalance {
-    pub fn observe(&mut self, scene: &Scene<'_>) {
-        let (reading, seconds) = (scene.reading, scene.moment.elapsed.as_seconds());
+    /// `is_starting` is true for `cold_for` after a restart. `is_urgent` means that waits are long.
+    pub fn observe(&mut self, input: &RuleInput<'_>, is_starting: bool, is_urgent: bool) {
+        let (reading, seconds) = (input.reading, input.tick.elapsed.as_seconds());
         let Some(in_flight) = reading.in_flight(GaugeStats::mean) else { return };
-        if scene.cold || scene.moment.after_gap || reading.asleep {
+        // A replica that the router forgot after a restart never completes the requests that make it warm.
+        if is_starting || (input.cold && in_flight > 0.0) || input.tick.after_gap || reading.asleep {
             return;
         }
         let waiting = reading.waiting().unwrap_or(0.0);
@@ -79,18 +147,16 @@ impl Imbalance {
             prefill_tokens: reading.prefill_tokens.unwrap_or(0.0),
             output_tokens: reading.output_tokens.unwrap_or(0.0),
             kv_capacity: reading.kv_capacity.unwrap_or(0.0) * seconds,
+            readings: input.tick.scrapes as f64,
+            urgent_steps: f64::from(is_urgent && input.tick.elapsed <= MAX_INTERVAL_FOR_URGENCY),
         };
     }
 
-    /// Ends the minute. `None` if nothing was seen of it, or nothing while warm.
-    pub fn take_minute(&mut self) -> Option<Share> {
+    /// Ends the minute. Returns `None` if nothing was seen of it while the replica was warm.
+    pub fn take_minute(&mut self) -> Option<MinuteLoad> {
         let minute = std::mem::take(&mut self.minute);
-        (minute.seconds > 0.0).then(|| Share(minute * (1.0 / minute.seconds)))
-    }
-
-    /// A replica that is sent nothing is being drained, and is nobody's peer.
-    pub fn is_in_rotation(share: &Share) -> bool {
-        share.0.arrived > 0.0
+        (minute.seconds > 0.0)
+            .then(|| MinuteLoad { means: minute * (1.0 / minute.seconds), readings: minute.readings })
     }
 
     pub fn is_suspected(&self) -> bool {
@@ -99,62 +165,106 @@ impl Imbalance {
 
     pub fn judge(
         &mut self,
-        minute: &Moment,
-        own: Option<(Share, &Peers)>,
+        minute: &Tick,
+        own: &MinuteLoad,
+        peers: Option<&Peers>,
         engine: &Profile,
         thresholds: &Thresholds,
     ) -> Verdict {
-        let limits = &thresholds.imbalance;
-        let compared = own.and_then(|(Share(load), peers)| {
-            Some((load, peers, median_of_others(&peers.in_flight, load.in_flight)?))
-        });
-        let is_overloaded = compared.is_some_and(|(load, peers, others)| {
+        let (limits, load) = (&thresholds.imbalance, &own.means);
+        let compared = peers.and_then(|peers| compare(own, peers));
+        let is_overloaded = compared.is_some_and(|Compared { others_in_flight: others, .. }| {
             load.in_flight >= (limits.times * others).max(others + limits.more_requests)
-                && load.queueing >= QUEUES
-                && peers.one_has_room
+                && load.queueing >= QUEUEING_SHARE
+                && peers.is_some_and(|peers| peers.one_has_room || peers.one_is_starved)
         });
         self.overloaded.track(minute, is_overloaded);
-        let is_even = compared.is_none_or(|(load, _, others)| {
+        let is_even = compared.is_none_or(|Compared { others_in_flight: others, .. }| {
             load.in_flight < limits.clear_times * others || load.in_flight < limits.more_requests
         });
         self.even.track(minute, is_even);
 
         // A streak is measured to the start of its latest minute.
-        let span = limits.after - minute.elapsed;
-        match self.overloaded.lasted(span).zip(compared) {
-            Some((since, (load, peers, others))) => {
-                Verdict::Fires(finding(since, &load, peers, others, engine))
-            }
-            None => Verdict::clears_if(self.even.lasted(span)),
-        }
+        let after = limits.after - minute.elapsed;
+        let Some((since, compared)) = self.overloaded.since().zip(compared) else {
+            (self.spell, self.has_fired) = (None, false);
+            return self.even.lasted(after).map_or(Verdict::Recovering(minute.at), Verdict::Clears);
+        };
+        self.spell.take_if(|spell| spell.since != since);
+        let spell = self.spell.get_or_insert_with(|| SpellTotals::new(since));
+        spell.add(minute, compared, true);
+        self.has_fired |= load.urgent_steps > 0.0
+            || (self.overloaded.lasted(after).is_some() && spell.totals.readings >= MIN_READINGS);
+        if self.has_fired { Verdict::Fires(finding(spell, engine)) } else { Verdict::Quiet }
     }
 }
 
-fn finding(since: UnixMs, load: &Load, peers: &Peers, others: f64, engine: &Profile) -> Finding {
-    let others_arrived = median_of_others(&peers.arrived, load.arrived).unwrap_or_default();
-    let rates = format!("{} requests/s against {}", text::number(load.arrived), text::number(others_arrived));
-    let (cause, remedy) = match load.arrived >= UNEQUAL_ARRIVALS * others_arrived {
-        true => ("It is sent more", "Have the router balance on outstanding requests."),
-        false => (
-            "It is sent no more, so it is slower",
+fn compare(own: &MinuteLoad, peers: &Peers) -> Option<Compared> {
+    let Load { in_flight, waiting, arrived, .. } = own.means;
+    let of_others =
+        |sorted: &[f64], own| if peers.one_is_starved { Some(0.0) } else { median_of_others(sorted, own) };
+    Some(Compared {
+        minutes: 1.0,
+        readings: own.readings,
+        in_flight,
+        waiting,
+        arrived,
+        others_in_flight: of_others(&peers.in_flight, in_flight)?,
+        others_arrived: of_others(&peers.arrived, arrived)?,
+    })
+}
+
+fn finding(spell: &SpellTotals<Compared>, engine: &Profile) -> Finding {
+    let mean = spell.totals * (1.0 / spell.totals.minutes);
+    let is_starved = mean.others_arrived == 0.0;
+    let is_sent_more = mean.arrived >= UNEQUAL_ARRIVALS * mean.others_arrived;
+    let write = |tense: Tense| {
+        let (holds, is) = (tense.pick("holds", "held"), tense.pick("is", "was"));
+        let own = format!(
+            "One replica {holds} {} on average and {}",
+            text::count(mean.in_flight, "request"),
+            tense.pick("queues", "queued")
+        );
+        if is_starved {
+            return format!("{own}, while another that {is} up {is} sent no requests at all.");
+        }
+        format!(
+            "{own}, while the others typically {} {}. {}: {} requests/s against {}.",
+            tense.pick("hold", "held"),
+            text::number(mean.others_in_flight),
+            if is_sent_more {
+                format!("It {is} sent more")
+            } else {
+                format!("It {is} sent no more, so it {is} slower")
+            },
+            text::number(mean.arrived),
+            text::number(mean.others_arrived)
+        )
+    };
+    let (cause, remedy) = match (is_starved, is_sent_more) {
+        (true, _) => (
+            "routing",
+            "Check the routing: the router's list of replicas, its health checks and any session affinity. \
+             The Replicas tab shows which replica gets nothing.",
+        ),
+        (false, true) => ("routing", "Have the router balance on outstanding requests."),
+        (false, false) => (
+            "slow replica",
             "Compare its GPUs and flags with the others', and have the router balance on outstanding requests.",
         ),
     };
     Finding {
-        since,
+        since: spell.since,
         severity: Severity::Warning,
-        weight: load.in_flight - others,
-        summary: format!(
-            "One replica holds {} and queues, while the others typically hold {}. {cause}: {rates}.",
-            text::count(load.in_flight, "request"),
-            text::number(others)
-        ),
+        weight: spell.totals.in_flight - spell.totals.others_in_flight,
+        summary: Summary::new(write),
         evidence: Evidence::default()
-            .number("in_flight", load.in_flight)
-            .number("in_flight_on_others", others)
-            .number("queued", load.waiting)
-            .number("arrived_per_s", load.arrived)
-            .number("arrived_on_others_per_s", others_arrived),
-        remedy: sentences([remedy, engine.remedies.uneven_ranks]),
+            .number("in_flight", mean.in_flight)
+            .number("in_flight_on_others", mean.others_in_flight)
+            .number("queued", mean.waiting)
+            .number("arrived_per_s", mean.arrived)
+            .number("arrived_on_others_per_s", mean.others_arrived)
+            .text("cause", cause),
+        remedy: sentences([remedy, if is_starved { "" } else { engine.remedies.uneven_ranks }]),
     }
 }

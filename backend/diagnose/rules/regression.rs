@@ -1,4 +1,4 @@
-//! The same work takes longer than it did. Each minute is set against earlier minutes of like traffic.
+//! The same work takes longer than it did. Each minute is compared with earlier minutes of similar traffic.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::{Finding, Verdict, sentences};
 use crate::diagnose::minute::{Latency, Likeness, Minute, Settling, Traffic, mean_of, reweighted};
 use crate::diagnose::rolling::MIN_SCRAPES;
-use crate::diagnose::{Evidence, Severity, Thresholds, thresholds};
+use crate::diagnose::summary::Summary;
+use crate::diagnose::{Evidence, Severity, Tense, Thresholds, thresholds};
 use crate::dialect::Profile;
 use crate::query::Spread;
-use crate::signal::{Histogram, Millis, UnixMs};
+use crate::signal::{Histogram, Millis, TimeRange, UnixMs};
 use crate::text;
 
 const JUDGED: [Latency; 2] = [Latency::Ttft, Latency::PerToken];
@@ -18,15 +19,20 @@ const JUDGED: [Latency; 2] = [Latency::Ttft, Latency::PerToken];
 const MIN_REQUESTS: f64 = 30.0;
 /// A burst can lift a mean by itself, so this share of the minutes must be slow.
 const SLOW_MINUTES: f64 = 0.8;
-/// That share means little among fewer, as when sparse scrapes give one measured minute in fifteen.
+/// That share is believed only if this many minutes were compared.
 const MIN_MINUTES: usize = 10;
 /// Work heavier than the baseline's by more than this is no longer the same work.
 const HEAVIER: f64 = 1.15;
+/// Counts that cover more than this can hide a burst, so their mean load does not predict their latency.
+const MAX_COVERED_S: f64 = 150.0;
+/// An incident is recovering once this many minutes in a row were not slow.
+const RECOVERING_MINUTES: usize = 3;
 const MAX_WINDOW: Millis = Millis::hours(2);
-/// After this long, the new speed is how things are.
+/// After this long, the new speed becomes the baseline.
 const NEW_NORMAL_AFTER: Millis = Millis::DAY;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 struct Work {
     traffic: Traffic,
     /// In the order of `JUDGED`.
@@ -34,11 +40,13 @@ struct Work {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Regression {
     settling: Settling,
-    /// With whether another incident disturbed it, which keeps it out of the baseline.
+    /// Each minute's start and work, and whether another incident keeps it out of the baseline.
     recent: VecDeque<(UnixMs, Work, bool)>,
-    /// Both are fed, and each day the younger replaces the older, which so holds one to two days.
+    /// Every minute goes into both baselines. Once a day `next_baseline` replaces `baseline`, which
+    /// therefore holds between one and two days.
     baseline: BTreeMap<Likeness, Work>,
     next_baseline: BTreeMap<Likeness, Work>,
     next_baseline_since: UnixMs,
@@ -47,6 +55,13 @@ pub struct Regression {
 }
 
 impl Regression {
+    /// Forgets the slow minutes of a regression that was reported, but not the baseline.
+    pub fn interrupt(&mut self) {
+        if self.fired.is_some() {
+            self.recent.clear();
+        }
+    }
+
     pub fn observe(
         &mut self,
         minute: &Minute<'_>,
@@ -59,7 +74,7 @@ impl Regression {
             *self = Self::default();
             return Verdict::Clears(now);
         }
-        if !self.settling.admits(minute, all) {
+        if !self.settling.admits(minute, all) || minute.traffic.seconds > MAX_COVERED_S {
             return Verdict::Quiet;
         }
         let latencies = JUDGED.map(|which| minute.latency(which).cloned().unwrap_or_default());
@@ -70,7 +85,7 @@ impl Regression {
         let measured: Vec<Slowdown> =
             (0..JUDGED.len()).filter_map(|index| matched.slowdown(index, limits)).collect();
         if let Some(slowdown) = measured.iter().find(|slowdown| matched.proves(slowdown, limits)) {
-            let finding = finding(slowdown, &matched.traffic(), engine);
+            let finding = finding(slowdown, now, &matched.traffic(), engine);
             // Slow minutes that another incident explains do not freeze the baseline.
             if !disturbed {
                 self.fired.get_or_insert(now);
@@ -83,13 +98,19 @@ impl Regression {
                 || slowdown.mean_s - slowdown.usual_s < least_rise(slowdown.index, limits) / 2.0
         };
         let last_slow = measured.iter().filter_map(|slowdown| slowdown.last_slow).max();
-        let mut starts = matched.0.iter().map(|(at, ..)| *at);
-        let since = starts.find(|at| Some(*at) > last_slow).filter(|_| measured.iter().all(recovered));
-        self.fired = self.fired.filter(|_| since.is_none());
-        Verdict::clears_if(since)
+        let starts = matched.0.iter().map(|(at, ..)| *at);
+        let fast_minutes: Vec<UnixMs> = starts.filter(|at| Some(*at) > last_slow).collect();
+        match fast_minutes.first() {
+            Some(since) if measured.iter().all(recovered) => {
+                self.fired = None;
+                Verdict::Clears(*since)
+            }
+            Some(since) if fast_minutes.len() >= RECOVERING_MINUTES => Verdict::Recovering(*since),
+            _ => Verdict::Quiet,
+        }
     }
 
-    /// Moves the minutes that the window can spare into the baseline.
+    /// Moves the minutes that the window no longer needs into the baseline.
     fn age(&mut self, now: UnixMs, limits: &thresholds::Regression) {
         let mut requests: f64 = self.recent.iter().map(|(_, work, _)| work.traffic.requests).sum();
         while let Some((at, oldest, _)) = self.recent.front() {
@@ -146,7 +167,7 @@ impl Regression {
 struct Matched<'a>(Vec<(UnixMs, &'a Work, &'a Work)>);
 
 struct Slowdown {
-    /// Into `JUDGED`.
+    /// The latency's place in `JUDGED`.
     index: usize,
     since: UnixMs,
     last_slow: Option<UnixMs>,
@@ -196,8 +217,8 @@ impl Matched<'_> {
                 || self.certain_p95s(slowdown.index).is_some_and(is_worse))
     }
 
-    /// The least that p95 can be now and the most that it can have been, so that a shift inside one
-    /// bucket counts for nothing.
+    /// Returns the least that p95 can be now and the most that it can have been before, so that a shift
+    /// inside one bucket is not taken for a change.
     fn certain_p95s(&self, index: usize) -> Option<(f64, f64)> {
         let count = |work: &Work| work.latencies[index].count() as f64;
         let now = reweighted(self.0.iter().map(|(_, work, _)| (&work.latencies[index], count(work))));
@@ -205,7 +226,7 @@ impl Matched<'_> {
         Some((Spread::of(&now).percentile(0.95)?.low, Spread::of(&usual).percentile(0.95)?.high?))
     }
 
-    /// Whether load, longer answers or fewer cache hits could explain it, within like minutes.
+    /// Says whether more load, longer answers or fewer cache hits could explain the slowdown.
     fn is_heavier(&self) -> bool {
         let mut usual = Traffic::default();
         for (_, work, known) in &self.0 {
@@ -223,18 +244,23 @@ fn least_rise(index: usize, limits: &thresholds::Regression) -> f64 {
     if JUDGED[index] == Latency::Ttft { limits.ttft_rise } else { limits.per_token_rise }.as_seconds()
 }
 
-fn finding(slowdown: &Slowdown, traffic: &Traffic, engine: &Profile) -> Finding {
+fn finding(slowdown: &Slowdown, now: UnixMs, traffic: &Traffic, engine: &Profile) -> Finding {
     let (which, times) = (JUDGED[slowdown.index], slowdown.mean_s / slowdown.usual_s);
     Finding {
         since: slowdown.since,
         severity: Severity::Warning,
         weight: times,
-        summary: format!(
-            "The mean {} is {}, against {} earlier at the same load and prompt length.",
-            which.title(),
-            text::seconds(slowdown.mean_s),
-            text::seconds(slowdown.usual_s)
-        ),
+        summary: Summary::new(|tense: Tense| {
+            format!(
+                "Over {} {}, the mean {} {} {}, against {} earlier at the same load and prompt length.",
+                tense.pick("the last", "the worst"),
+                text::span(now - slowdown.since),
+                which.title(),
+                tense.pick("is", "was"),
+                text::seconds(slowdown.mean_s),
+                text::seconds(slowdown.usual_s)
+            )
+        }),
         evidence: Evidence::default()
             .text("latency", which.title())
             .number("mean_s", slowdown.mean_s)
@@ -242,7 +268,8 @@ fn finding(slowdown: &Slowdown, traffic: &Traffic, engine: &Profile) -> Finding 
             .number("slowdown_times", times)
             .number("arrived_per_s", traffic.load())
             .number("mean_prompt_tokens", traffic.prompt_length())
-            .number("requests", traffic.requests),
+            .number("requests", traffic.requests)
+            .period(TimeRange::new(slowdown.since, now)),
         remedy: sentences([
             "Compare the version and flags with the last deploy's, or roll it back.",
             engine.remedies.slow_tokens,

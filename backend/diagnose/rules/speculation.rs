@@ -1,22 +1,22 @@
-//! Too few draft tokens are accepted for speculative decoding to pay. Advice, never an alert.
+//! Too few draft tokens are accepted for speculative decoding to pay. This is advice, and sends no alert.
 
 use serde::{Deserialize, Serialize};
 
-use super::dip::{Change, Dip, Levels, Sample};
-use super::{Finding, Scene, Verdict, sentences};
+use super::dip::{Change, Dip, Levels, Needed, Sample};
+use super::{Finding, RuleInput, Verdict, sentences};
 use crate::diagnose::reading::Reading;
-use crate::diagnose::{Evidence, Severity};
+use crate::diagnose::summary::Summary;
+use crate::diagnose::{Evidence, Severity, Tense};
 use crate::signal::UnixMs;
 use crate::text;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Speculation(Dip);
+pub struct Speculation(pub Dip);
 
 impl Speculation {
-    pub fn observe(&mut self, scene: &Scene<'_>) -> Verdict {
-        let limits = &scene.thresholds.speculation;
-        let Some((part, whole)) = accepted_and_steps(scene.reading).filter(|_| !scene.moment.after_gap)
-        else {
+    pub fn observe(&mut self, input: &RuleInput<'_>) -> Verdict {
+        let limits = &input.thresholds.speculation;
+        let Some((part, whole)) = accepted_and_steps(input.reading).filter(|_| !input.tick.after_gap) else {
             return Verdict::Quiet;
         };
         let sample = Sample { part, whole, samples: whole, ..Sample::default() };
@@ -27,10 +27,16 @@ impl Speculation {
                 recovered_above: limits.clear_accepted_per_step.max(baseline * limits.clear_of_baseline),
             }
         };
-        match self.0.observe(&scene.moment, sample, (limits.after, limits.steps), levels) {
+        match self.0.observe(
+            &input.tick,
+            sample,
+            Needed { duration: limits.after, samples: limits.steps },
+            levels,
+        ) {
             Some(Change::Low { since, now, baseline }) => {
-                Verdict::Fires(finding(scene, since, &now, baseline))
+                Verdict::Fires(finding(input, since, &now, baseline))
             }
+            Some(Change::Recovering(since)) => Verdict::Recovering(since),
             Some(Change::Recovered(since)) => Verdict::Clears(since),
             None => Verdict::Quiet,
         }
@@ -50,24 +56,27 @@ fn accepted_and_steps(reading: &Reading<'_>) -> Option<(f64, f64)> {
     }
 }
 
-fn finding(scene: &Scene<'_>, since: UnixMs, now: &Sample, baseline: Option<f64>) -> Finding {
+fn finding(input: &RuleInput<'_>, since: UnixMs, now: &Sample, baseline: Option<f64>) -> Finding {
     let accepted = now.value().unwrap_or_default();
     let before = baseline.map(|baseline| format!(", down from {}", text::number(baseline)));
-    let shorten = scene.engine.remedies.poor_speculation;
+    let shorten = input.engine.remedies.poor_speculation;
     Finding {
         since,
         severity: Severity::Info,
         weight: now.samples,
-        summary: format!(
-            "Only {} draft tokens are accepted per step{}, so drafting may cost more than it saves.",
-            text::number(accepted),
-            before.unwrap_or_default()
-        ),
+        summary: Summary::new(|tense: Tense| {
+            format!(
+                "Only {} draft tokens {} accepted per step{}. At that rate, drafting may cost more than it saves.",
+                text::number(accepted),
+                tense.pick("are", "were"),
+                before.as_deref().unwrap_or_default()
+            )
+        }),
         evidence: Evidence::default()
             .number("accepted_per_step", accepted)
             .number("usual_accepted_per_step", baseline)
             .number("steps", now.whole.round())
-            .number("running", scene.reading.running.map(|running| running.mean())),
+            .number("running", input.reading.running.map(|running| running.mean())),
         remedy: sentences([shorten, "Only a comparison with it on and off, at equal load, proves a gain."]),
     }
 }

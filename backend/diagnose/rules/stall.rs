@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Scene, Verdict, sentences};
+use super::{Finding, RuleInput, Verdict, sentences};
 use crate::diagnose::reading::Reading;
-use crate::diagnose::rolling::{Fraction, Moment, Streak};
-use crate::diagnose::{Evidence, Severity};
+use crate::diagnose::rolling::{Fraction, Streak, Tick};
+use crate::diagnose::summary::Summary;
+use crate::diagnose::{Evidence, Severity, Tense};
 use crate::signal::{GaugeStats, Millis, UnixMs};
 use crate::text;
 
@@ -13,8 +14,9 @@ const SUSPECT_AFTER: Millis = Millis::seconds(15);
 const WORKING_SCRAPES_TO_CLEAR: u64 = 2;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Stall {
-    /// Starts at the last scrape that showed work, if requests were in flight then.
+    /// This starts at the last scrape that showed work, if requests were in flight then.
     frozen: Streak,
     working: Streak,
     kv_usage: Option<f64>,
@@ -23,8 +25,8 @@ pub struct Stall {
 
 impl Stall {
     /// `steps_show` is whether any of the engine's counters moves while it generates.
-    pub fn observe(&mut self, scene: &Scene<'_>, steps_show: bool, open: bool) -> Verdict {
-        let Scene { moment, reading, .. } = scene;
+    pub fn observe(&mut self, input: &RuleInput<'_>, steps_show: bool, open: bool) -> Verdict {
+        let RuleInput { tick, reading, .. } = input;
         let kv_before = std::mem::replace(&mut self.kv_usage, reading.kv_usage.map(|usage| usage.highest));
         // During a long prefill, vLLM's only sign of life is its filling cache.
         let kv_rose = kv_before.zip(self.kv_usage).is_some_and(|(before, now)| now > before);
@@ -36,23 +38,23 @@ impl Stall {
         let worked = worked || kv_rose || reading.restarts > 0.0;
         let busy = in_flight > 0.0 && !reading.asleep;
         if !open {
-            self.prefill.observe(moment.at, reading);
+            self.prefill.observe(tick.at, reading);
         }
         if worked {
             self.frozen = Streak::default();
         }
         // Where a step holds several scrapes, the work may have been seen by the last of them.
-        let ambiguous = worked && moment.scrapes > 1;
-        self.frozen.track(moment, busy && !ambiguous);
+        let ambiguous = worked && tick.scrapes > 1;
+        self.frozen.track(tick, busy && !ambiguous);
         if worked || self.frozen.length() >= SUSPECT_AFTER {
-            self.working.track(&Moment { after_gap: false, ..*moment }, worked);
+            self.working.track(&Tick { after_gap: false, ..*tick }, worked);
         }
 
-        let wait = self.wait(scene, steps_show);
+        let wait = self.wait(input, steps_show);
         if let Some(since) = self.frozen.lasted(wait) {
-            Verdict::Fires(self.finding(scene, since, wait))
+            Verdict::Fires(self.finding(input, since, wait))
         } else if !busy || self.working.scrapes() >= WORKING_SCRAPES_TO_CLEAR && open {
-            Verdict::Clears(self.working.since().unwrap_or(moment.at))
+            Verdict::Clears(self.working.since().unwrap_or(tick.at))
         } else if steps_show && self.frozen.length() >= SUSPECT_AFTER {
             Verdict::Suspect
         } else {
@@ -60,32 +62,40 @@ impl Stall {
         }
     }
 
-    /// The longest that honest work could look like this.
-    fn wait(&self, scene: &Scene<'_>, steps_show: bool) -> Millis {
-        let limits = &scene.thresholds.stall;
+    /// Forgets the present freeze, but not how fast the engine is.
+    pub fn interrupt(&mut self) {
+        self.frozen = Streak::default();
+    }
+
+    /// Returns the longest time for which an engine that is working could show no progress.
+    fn wait(&self, input: &RuleInput<'_>, steps_show: bool) -> Millis {
+        let limits = &input.thresholds.stall;
         let mut wait = match self.prefill.longest_s() {
             _ if !steps_show => limits.unseen_progress_after,
             Some(longest) => limits.after.max(Millis::from_seconds_f64(limits.prefill_times * longest)),
             None => limits.unmeasured_after,
         };
-        if scene.engine.gauge_lag > Millis::ZERO {
-            wait = wait.max(limits.after + scene.engine.gauge_lag);
+        if input.engine.gauge_lag > Millis::ZERO {
+            wait = wait.max(limits.after + input.engine.gauge_lag);
         }
-        if scene.cold { wait * 2 } else { wait }
+        if input.cold { wait * 2 } else { wait }
     }
 
-    fn finding(&self, scene: &Scene<'_>, since: UnixMs, wait: Millis) -> Finding {
-        let (reading, length) = (scene.reading, self.frozen.length());
+    fn finding(&self, input: &RuleInput<'_>, since: UnixMs, wait: Millis) -> Finding {
+        let (reading, length) = (input.reading, self.frozen.length());
         let in_flight = reading.in_flight(GaugeStats::mean).unwrap_or_default();
         Finding {
             since,
             severity: Severity::Critical,
             weight: length.as_seconds(),
-            summary: format!(
-                "No token for {} with {} in flight, although the engine still answers scrapes.",
-                text::span(length),
-                text::count(in_flight, "request")
-            ),
+            summary: Summary::new(|tense: Tense| {
+                format!(
+                    "No token for {} with {} in flight, although the engine still {} scrapes.",
+                    text::span(length),
+                    text::count(in_flight, "request"),
+                    tense.pick("answers", "answered")
+                )
+            }),
             evidence: Evidence::default()
                 .number("time_without_progress_s", length.as_seconds())
                 .number("time_allowed_s", wait.as_seconds())
@@ -95,7 +105,7 @@ impl Stall {
                 .number("scrapes_answered", self.frozen.scrapes() as f64),
             remedy: sentences([
                 "Take the replica out of rotation, save its log and restart it.",
-                scene.engine.remedies.stalled,
+                input.engine.remedies.stalled,
             ]),
         }
     }
@@ -103,9 +113,10 @@ impl Stall {
 
 /// Prefill speed and prompt length over the last two hours that had traffic.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 struct Prefill {
     hour: UnixMs,
-    /// This hour's, then the one before.
+    /// Each array holds this hour's value, then that of the hour before.
     tokens_per_s: [Fraction; 2],
     longest_prompt: [f64; 2],
 }

@@ -7,17 +7,18 @@ use anyhow::{Context, Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Verdict};
-use crate::diagnose::rolling::{Pace, Streak};
-use crate::diagnose::{Evidence, Severity};
+use crate::diagnose::rolling::{LastRead, Streak, Tick};
+use crate::diagnose::summary::Summary;
+use crate::diagnose::{Evidence, Severity, Tense};
 use crate::input::parse_duration;
 use crate::query::Column;
-use crate::signal::{Millis, TimeRange};
+use crate::signal::Millis;
 use crate::text::{self, Unit};
 
 const EXAMPLE: &str = "write one like ttft_p95_s > 2 for 5m";
 const MAX_CHARACTERS: usize = 200;
 const MAX_DURATION: Millis = Millis::days(30);
-const MAX_CLEARING: Millis = Millis::minutes(5);
+const MAX_TIME_TO_CLEAR: Millis = Millis::minutes(5);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -30,6 +31,11 @@ pub struct ThresholdRule {
 }
 
 impl ThresholdRule {
+    /// Returns how long the rule must be false, or the endpoint idle, before its incident closes.
+    pub fn time_to_clear(&self) -> Millis {
+        self.duration.min(MAX_TIME_TO_CLEAR)
+    }
+
     fn holds(&self, value: f64) -> bool {
         if value == self.limit { self.or_equal } else { (value > self.limit) == self.above }
     }
@@ -98,32 +104,39 @@ impl From<ThresholdRule> for String {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Breach {
-    pace: Pace,
+    last_read: LastRead,
     breaching: Streak,
     within: Streak,
 }
 
 impl Breach {
-    /// Is shown each minute that has a value.
-    pub fn observe(&mut self, minute: TimeRange, rule: &ThresholdRule, value: f64) -> Verdict {
-        let moment = self.pace.moment(minute, 1);
-        self.breaching.track(&moment, rule.holds(value));
-        self.within.track(&moment, !rule.holds(value));
+    /// This is shown each minute that has a value.
+    pub fn observe(&mut self, tick: &Tick, rule: &ThresholdRule, value: f64) -> Verdict {
+        let minute = tick.step();
+        let tick = self.last_read.tick(minute, 1, tick.period);
+        self.breaching.track(&tick, rule.holds(value));
+        self.within.track(&tick, !rule.holds(value));
         let lasted = |streak: &Streak, span| streak.since().filter(|since| minute.to - *since >= span);
         let Some(since) = lasted(&self.breaching, rule.duration) else {
-            return Verdict::clears_if(lasted(&self.within, rule.duration.min(MAX_CLEARING)));
+            let recovering = self.within.since().map_or(Verdict::Quiet, Verdict::Recovering);
+            return lasted(&self.within, rule.time_to_clear()).map_or(recovering, Verdict::Clears);
         };
         let name = rule.column.name();
         Verdict::Fires(Finding {
             since,
             severity: Severity::Warning,
             weight: (value - rule.limit).abs(),
-            summary: format!(
-                "The rule \u{201c}{rule}\u{201d} holds: {name} reached {}.",
-                text::number(value)
-            ),
-            evidence: Evidence::default().number(name, value).number("limit", rule.limit),
+            summary: Summary::new(|tense: Tense| {
+                format!(
+                    "The rule \u{201c}{rule}\u{201d} {}: {name} was {} in {} minute.",
+                    tense.pick("holds", "held"),
+                    text::number(value),
+                    tense.pick("the last", "the worst")
+                )
+            }),
+            evidence: Evidence::default().number(name, value).number("limit", rule.limit).period(minute),
             remedy: "Open the charts for this time, and look for another incident that explains it."
                 .to_owned(),
         })

@@ -1,6 +1,7 @@
 //! NVIDIA's XID codes: what each means, and what to do about it.
 
 use super::Finding;
+use crate::diagnose::summary::Summary;
 use crate::diagnose::{Evidence, Severity};
 use crate::signal::UnixMs;
 
@@ -15,13 +16,13 @@ pub fn finding(since: UnixMs, gpu: &str, code: Option<u32>, evidence: Evidence) 
         since,
         severity,
         weight: 0.0,
-        summary: format!("{gpu} reported {name}: {meaning}."),
+        summary: Summary::of_event(format!("{gpu} reported {name}: {meaning}.")),
         evidence: evidence.number("xid", code.map(f64::from)),
         remedy: remedy.to_owned(),
     }
 }
 
-/// Its meaning, its severity and its remedy.
+/// Returns the code's meaning, its severity and its remedy.
 pub fn explain(code: Option<u32>) -> (&'static str, Severity, &'static str) {
     let critical = |meaning| (meaning, Severity::Critical, RESET_GPU);
     let engine_fault = |meaning| (meaning, Severity::Warning, RESTART_ENGINE);

@@ -4,15 +4,15 @@ use anyhow::Result;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Row, SqliteConnection};
 
-use crate::diagnose::{Acknowledgement, Changes, Incident};
+use crate::diagnose::{Acknowledgement, Changes, Incident, Resolution};
 use crate::signal::{EndpointId, TimeRange, UnixMs};
 use crate::store::Store;
 
-/// Stored with the incidents that it led to, so that a restart neither repeats nor loses one.
+/// The rules' state. It is stored with the incidents that it led to, so that a restart neither repeats nor loses one.
 #[derive(Clone, Debug)]
 pub struct Progress {
     pub judged_until: UnixMs,
-    /// Opaque to the store.
+    /// The store does not look inside this.
     pub state: Vec<u8>,
 }
 
@@ -22,11 +22,15 @@ pub(super) fn read_incident(row: &SqliteRow) -> Result<Incident> {
     let by = row.try_get("acknowledged_by")?;
     let at: Option<i64> = row.try_get("acknowledged_ms")?;
     incident.acknowledged = at.map(|at| Acknowledgement { at: UnixMs(at), by });
+    if incident.ends_when_acknowledged && incident.acknowledged.is_some() {
+        incident.resolution = Some(Resolution::Acknowledged);
+    }
+    incident.align_spells();
     Ok(incident)
 }
 
 impl Store {
-    /// Those that overlap the range, oldest first.
+    /// Returns the incidents that have a spell in the range or are recovering in it, oldest first.
     pub async fn incidents(&self, endpoint: EndpointId, range: TimeRange) -> Result<Vec<Incident>> {
         let rows = sqlx::query(
             "SELECT * FROM incidents
@@ -38,10 +42,18 @@ impl Store {
         .bind(range.to.0)
         .fetch_all(self.readers())
         .await?;
-        rows.iter().map(read_incident).collect()
+        let mut incidents = rows.iter().map(read_incident).collect::<Result<Vec<_>>>()?;
+        incidents.retain(|incident| {
+            let is_in_range = |span: TimeRange| span.overlaps(range) || range.contains(span.from);
+            let recovering_since =
+                incident.spells.last().and_then(|last| last.end).filter(|_| incident.recovering);
+            incident.spans(range.to).any(is_in_range)
+                || recovering_since.is_some_and(|since| since < range.to)
+        });
+        Ok(incidents)
     }
 
-    /// Of every endpoint, the most severe first. An imported recording that ends in the middle of
+    /// Returns every endpoint's open incidents, the most severe first. An imported recording that ends in the middle of
     /// an incident says nothing of the present, and is left out.
     pub async fn open_incidents(&self) -> Result<Vec<(EndpointId, Incident)>> {
         let rows = sqlx::query("SELECT * FROM incidents WHERE end_ms IS NULL AND NOT imported")
@@ -53,8 +65,8 @@ impl Store {
         Ok(open)
     }
 
-    /// The incident afterwards, or `None` if the endpoint has no such incident. The first
-    /// acknowledgement stands.
+    /// Returns the acknowledged incident, or `None` if the endpoint has no such incident. If it was already
+    /// acknowledged, the first acknowledgement is kept.
     pub async fn acknowledge_incident(
         &self,
         endpoint: EndpointId,
@@ -80,11 +92,12 @@ impl Store {
         row.as_ref().map(read_incident).transpose()
     }
 
-    /// Ends those that the receivers know to be firing, and makes their resolution due.
+    /// Ends the incidents that the receivers know to be firing, because their endpoint is being removed.
     pub async fn end_announced_incidents(&self, endpoint: EndpointId, at: UnixMs) -> Result<()> {
         let mut transaction = self.begin_write().await?;
         sqlx::query(
-            "UPDATE incidents SET end_ms = coalesce(end_ms, max(?2, start_ms)), alert_due = 1
+            "UPDATE incidents SET end_ms = coalesce(end_ms, max(?2, start_ms)), alert_due = 1,
+                 report = iif(end_ms IS NULL, json_set(report, '$.resolution', 'removed'), report)
              WHERE endpoint_id = ?1 AND announced IS NOT NULL",
         )
         .bind(endpoint.0)
@@ -166,7 +179,9 @@ async fn save(
     incident: &Incident,
     found: Found,
 ) -> Result<()> {
-    // An acknowledgement is of one opening; a later one needs attention again.
+    // An incident that reopens needs attention again, so it loses its acknowledgement. An alert is due
+    // when the incident has opened, closed or reopened, or when its severity has changed. The end of an
+    // incident that ends when acknowledged (?8) is set only by the acknowledgement.
     sqlx::query(
         "INSERT INTO incidents (id, endpoint_id, imported, start_ms, end_ms, report, alert_due)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)

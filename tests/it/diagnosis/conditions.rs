@@ -7,7 +7,7 @@ use inferscope::signal::{Failure, Millis};
 use super::script::{Scrape, Script, assert_span, found, found_in, kinds, none, only};
 
 /// Changes the scrapes between two seconds.
-fn during(from: i64, to: i64, change: impl Fn(&mut Scrape)) -> impl Fn(&mut Scrape) {
+pub fn during(from: i64, to: i64, change: impl Fn(&mut Scrape)) -> impl Fn(&mut Scrape) {
     move |scrape| {
         if scrape.during(from, to) {
             change(scrape);
@@ -15,11 +15,11 @@ fn during(from: i64, to: i64, change: impl Fn(&mut Scrape)) -> impl Fn(&mut Scra
     }
 }
 
-fn setting(from: i64, to: i64, values: &[(inferscope::signal::Signal, f64)]) -> impl Fn(&mut Scrape) {
+pub fn setting(from: i64, to: i64, values: &[(inferscope::signal::Signal, f64)]) -> impl Fn(&mut Scrape) {
     during(from, to, move |scrape| values.iter().for_each(|(signal, value)| _ = scrape.set(*signal, *value)))
 }
 
-fn failing(from: i64, to: i64, failure: Failure) -> impl Fn(&mut Scrape) {
+pub fn failing(from: i64, to: i64, failure: Failure) -> impl Fn(&mut Scrape) {
     during(from, to, move |scrape| scrape.fail(failure))
 }
 
@@ -27,11 +27,11 @@ fn frozen(from: i64, to: i64) -> impl Fn(&mut Scrape) {
     during(from, to, |scrape| _ = scrape.freeze())
 }
 
-fn restarts(seconds: &[i64]) -> impl Fn(&mut Scrape) {
+pub fn restarts(seconds: &[i64]) -> impl Fn(&mut Scrape) {
     move |scrape| _ = scrape.once(Restarts, "", f64::from(seconds.contains(&scrape.second)))
 }
 
-fn both(first: impl Fn(&mut Scrape), second: impl Fn(&mut Scrape)) -> impl Fn(&mut Scrape) {
+pub fn both(first: impl Fn(&mut Scrape), second: impl Fn(&mut Scrape)) -> impl Fn(&mut Scrape) {
     move |scrape| {
         first(scrape);
         second(scrape);
@@ -50,12 +50,27 @@ async fn down() {
     none(&found(4, failing(60, 90, Failure::Connection)).await, "failures that span 20 s");
     none(&found(4, failing(60, 70, Failure::Timeout)).await, "one timeout");
     none(&found(4, failing(60, 170, Failure::Timeout)).await, "a slow metrics route");
-    none(&found(6, failing(0, 360, Failure::Setup)).await, "a 401 or 404");
+    none(&found(6, failing(60, 110, Failure::Setup)).await, "a passing 401 or 404");
     none(&found(20, during(60, 900, Scrape::skip)).await, "a pause");
     let asleep = both(setting(30, 60, &[(Asleep, 1.0)]), failing(60, 200, Failure::Connection));
     none(&found(4, asleep).await, "a sleeping engine");
     let around_gap = both(failing(50, 920, Failure::Connection), during(70, 900, Scrape::skip));
     none(&found(17, around_gap).await, "two failures on each side of our own downtime");
+}
+
+#[tokio::test]
+async fn a_lasting_401_or_404_is_a_warning() {
+    let incidents = found(8, failing(0, 360, Failure::Setup)).await;
+    assert_span(only(&incidents, "down"), 0, Some(360), 0);
+    assert_eq!((incidents[0].severity, incidents[0].title()), (Severity::Warning, "Metrics cannot be read"));
+}
+
+#[tokio::test]
+async fn a_first_answer_may_take_15_minutes() {
+    none(&found(20, failing(0, 880, Failure::Connection)).await, "a model that takes long to load");
+    let incidents = found(20, failing(0, 1000, Failure::Connection)).await;
+    assert_span(only(&incidents, "down"), 0, Some(1000), 0);
+    assert!(incidents[0].summary.starts_with("No first answer"), "{}", incidents[0].summary);
 }
 
 #[tokio::test]
@@ -138,7 +153,8 @@ async fn saturation_names_its_limit_in_the_engines_own_flags() {
         ("sglang", 0.31, "slots", "--max-running-requests"),
         ("llamacpp", 0.31, "slots", "--parallel"),
         ("vllm", 0.92, "memory", "--gpu-memory-utilization"),
-        ("vllm", 0.85, "compute", "Add replicas"),
+        // Each of the four running requests holds a fifth of the cache, so a fifth request does not fit.
+        ("vllm", 0.85, "memory", "--gpu-memory-utilization"),
     ];
     for (dialect, usage, limit, flag) in cases {
         let overloaded =
@@ -147,14 +163,59 @@ async fn saturation_names_its_limit_in_the_engines_own_flags() {
         let incident = only(&incidents, "saturation");
         assert_span(incident, 60, Some(300), 0);
         assert_eq!(incident.evidence.to_json()["limit"], limit);
-        assert!(incident.summary.contains("3.1 requests/s arrive and 2.2 complete"), "{}", incident.summary);
+        assert!(
+            incident.summary.contains("3.1 requests/s arrived and 2.2 completed"),
+            "{}",
+            incident.summary
+        );
         assert!(incident.remedy.contains(flag), "{}", incident.remedy);
     }
 }
 
 #[tokio::test]
+async fn a_limit_is_named_only_on_evidence_for_it() {
+    let limit = async |change: &dyn Fn(&mut Scrape)| {
+        let incidents = found(8, both(setting(120, 420, &[(Queued, 80.0)]), during(120, 420, change))).await;
+        let incident = only(&incidents, "saturation");
+        let limit = incident.evidence.to_json()["limit"].as_str().unwrap().to_owned();
+        assert_eq!(incident.remedy.contains("Raise `--max-num-seqs`"), limit == "slots", "{incident:#?}");
+        limit
+    };
+    let running = |readings: &'static [f64]| {
+        move |scrape: &mut Scrape| {
+            _ = scrape.set(Running, readings[scrape.second as usize / 10 % readings.len()])
+        }
+    };
+    assert_eq!(limit(&running(&[3.0, 3.0, 2.0, 3.0, 1.0])).await, "slots");
+    assert_eq!(limit(&running(&[256.0, 251.0, 255.0, 248.0])).await, "slots");
+    assert_eq!(limit(&running(&[12.0, 31.0, 7.0, 22.0, 40.0, 16.0])).await, "unknown");
+
+    // Before the queue, four requests run and a token takes 20 ms.
+    let batch =
+        |token_s| move |scrape: &mut Scrape| _ = scrape.set(Running, 64.0).observe(Tpot, &[(2.0, token_s)]);
+    assert_eq!(limit(&batch(0.03)).await, "slots");
+    assert_eq!(limit(&batch(0.09)).await, "compute");
+    let long_prompts = |scrape: &mut Scrape| _ = scrape.serve(2.0, 20_000.0).observe(Tpot, &[(2.0, 0.1)]);
+    assert_eq!(limit(&long_prompts).await, "compute");
+    // Requests take 1.5 s at two a second, so three are in service, although the gauge never shows one.
+    let one_token = |scrape: &mut Scrape| {
+        scrape.set(Running, 0.0).observe(PrefillTime, &[(2.0, 1.5)]).observe(DecodeTime, &[(2.0, 0.0)]);
+    };
+    assert_eq!(limit(&one_token).await, "slots");
+}
+
+#[tokio::test]
+async fn long_waits_open_an_incident_after_45_seconds() {
+    // Two requests complete each second, so 30 in the queue wait for 15 s.
+    assert_span(only(&found(6, setting(60, 120, &[(Queued, 30.0)])).await, "saturation"), 60, Some(120), 0);
+    let full_cache = found(8, setting(60, 120, &[(Queued, 30.0), (KvCacheUsage, 0.99)])).await;
+    assert_span(only(&full_cache, "kv_pressure"), 60, Some(120), 0);
+    none(&found(6, setting(60, 160, &[(Queued, 16.0)])).await, "waits of 8 s for 100 s");
+}
+
+#[tokio::test]
 async fn what_is_not_saturation() {
-    none(&found(6, setting(60, 160, &[(Queued, 30.0)])).await, "a burst that drains");
+    none(&found(6, setting(60, 110, &[(Queued, 30.0)])).await, "a burst that drains");
     none(&found(6, setting(0, 360, &[(Queued, 1.0)])).await, "a wait of half a second");
     none(&found(6, setting(0, 360, &[(Queued, 9.0), (QueuedDeferred, 9.0)])).await, "deferred requests");
     let on_and_off = |scrape: &mut Scrape| _ = scrape.set(Queued, (scrape.second % 40) as f64);
@@ -273,6 +334,32 @@ async fn imbalance() {
     for (other, case) in unlike {
         assert_eq!(kinds(&fleet(&hot, other).await), ["saturation"], "{case}");
     }
+}
+
+#[tokio::test]
+async fn a_replica_that_is_sent_nothing_is_an_imbalance() {
+    for restarted in [&[][..], &[10]] {
+        let script = Script::new().await;
+        for name in ["a:1", "b:1", "c:1"] {
+            script.replica(name, 12, setting(180, 360, &[(Queued, 40.0)])).await;
+        }
+        let starved = during(0, 720, |scrape| _ = scrape.freeze().set(Running, 0.0));
+        script.replica("starved:1", 12, both(starved, restarts(restarted))).await;
+        let mut incidents = script.incidents().await;
+        incidents.retain(|incident| incident.severity > Severity::Info);
+        assert_span(only(&incidents, "imbalance"), 180, Some(360), 0);
+        assert!(incidents[0].remedy.contains("routing"), "{}", incidents[0].remedy);
+    }
+}
+
+#[tokio::test]
+async fn sparse_scrapes_give_no_imbalance_or_regression() {
+    let script = Script { spacing: Millis::minutes(10), ..Script::new().await };
+    let unlucky = setting(3000, 4800, &[(Running, 9.0), (Queued, 1.0)]);
+    let slow = || during(18_000, 30_000, |scrape| _ = scrape.observe(Ttft, &[(2.0, 0.45)]));
+    script.replica("a:1", 500, both(unlucky, slow())).await;
+    script.replica("b:1", 500, slow()).await;
+    none(&script.incidents().await, "three readings, and means over ten minutes");
 }
 
 #[tokio::test]

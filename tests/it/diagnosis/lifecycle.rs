@@ -2,12 +2,15 @@
 
 use inferscope::app::App;
 use inferscope::collect::Collector;
-use inferscope::diagnose::{Incident, IncidentKind, Measure, Objective, Severity, ThresholdRule, Thresholds};
+use inferscope::diagnose::{
+    Incident, IncidentKind, Measure, Objective, Resolution, Severity, ThresholdRule, Thresholds,
+};
 use inferscope::signal::Signal::*;
 use inferscope::signal::{Failure, Millis, Origin, UnixMs};
 use inferscope::store::diagnosis::Progress;
 use inferscope::watch::{Followers, Settled, catch_up};
 
+use super::conditions::failing;
 use super::script::{ALWAYS, ENDPOINT, Scrape, Script, assert_span, at, found, kinds, none, only};
 
 /// The watcher, on a clock that the test turns.
@@ -15,7 +18,7 @@ pub struct Live {
     pub script: Script,
     pub thresholds: Thresholds,
     app: App,
-    followers: Followers,
+    diagnoses: Followers,
 }
 
 impl Live {
@@ -23,22 +26,22 @@ impl Live {
         let script = Script { origin: Origin::Scraped, ..Script::new().await };
         let app =
             App::local(script.store.clone(), Collector::new(std::sync::Arc::new(script.store.clone()), None));
-        Self { script, thresholds: Thresholds::default(), app, followers: Followers::default() }
+        Self { script, thresholds: Thresholds::default(), app, diagnoses: Followers::default() }
     }
 
     pub async fn judge_until(&mut self, until: UnixMs) -> Vec<Incident> {
-        self.judge(Settled { until, is_resting: false }).await
+        self.judge(Settled { until, ..Default::default() }).await
     }
 
-    async fn judge(&mut self, settled: Settled) -> Vec<Incident> {
+    pub async fn judge(&mut self, status: Settled) -> Vec<Incident> {
         let endpoint = self.app.store.ensure_endpoint(ENDPOINT).await.unwrap();
-        self.followers.follow(&self.app, &self.thresholds, &endpoint, settled, settled.until).await.unwrap();
+        self.diagnoses.follow(&self.app, &self.thresholds, &endpoint, &status, status.until).await.unwrap();
         self.app.store.incidents(endpoint.id, ALWAYS).await.unwrap()
     }
 
     /// As after a `kill -9`: only what was stored remains.
-    fn crash(&mut self) {
-        self.followers = Followers::default();
+    pub fn crash(&mut self) {
+        self.diagnoses = Followers::default();
     }
 }
 
@@ -95,7 +98,9 @@ async fn missing_data_close_nothing() {
             0..300 | 3560.. => _ = scrape.set(Queued, f64::from(scrape.second < 300) * 10.0),
             _ => missing(scrape),
         });
-        assert_span(only(&incidents.await, "saturation"), 0, None, 10);
+        let mut incidents = incidents.await;
+        incidents.retain(|incident| incident.kind != IncidentKind::Down);
+        assert_span(only(&incidents, "saturation"), 0, None, 10);
     }
 }
 
@@ -136,9 +141,10 @@ async fn a_replica_that_scales_away_is_no_outage_and_holds_nothing_open() {
     assert_span(only(&script.incidents().await, "down"), 240, Some(290), 0);
 
     let mut live = Live::new().await;
-    live.script.replica("last:1", 2, |scrape| scrape.fail(Failure::Connection)).await;
+    live.script.replica("last:1", 2, failing(10, 120, Failure::Connection)).await;
     assert!(live.judge_until(at(120)).await[0].is_open());
-    assert!(!live.judge(Settled { until: at(130), is_resting: true }).await[0].is_open());
+    let scaled_to_zero = Settled { until: at(130), stopped: Some(Resolution::Removed), targets: None };
+    assert!(!live.judge(scaled_to_zero).await[0].is_open());
 }
 
 #[tokio::test]
@@ -166,7 +172,7 @@ async fn a_state_that_cannot_be_read_leaves_no_incident_open_for_ever() {
     let mut live = Live::new().await;
     live.script
         .replica("node:8000", 6, |scrape| {
-            if scrape.second < 120 {
+            if scrape.during(10, 120) {
                 scrape.fail(Failure::Connection)
             }
         })
@@ -176,7 +182,7 @@ async fn a_state_that_cannot_be_read_leaves_no_incident_open_for_ever() {
     let unknown = Progress { judged_until: at(120), state: vec![255; 9] };
     store.save_diagnosis(endpoint, &Default::default(), Some(&unknown), true).await.unwrap();
     live.crash();
-    assert_span(only(&live.judge_until(at(350)).await, "down"), 0, Some(120), 0);
+    assert_span(only(&live.judge_until(at(350)).await, "down"), 10, Some(120), 0);
 }
 
 #[tokio::test]

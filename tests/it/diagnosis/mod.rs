@@ -10,6 +10,8 @@ mod recordings;
 mod script;
 mod settings;
 mod simulated;
+mod spells;
+mod upgrade;
 
 #[test]
 #[ignore = "needs Node and Chromium"]

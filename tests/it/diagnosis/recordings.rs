@@ -5,11 +5,48 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Server, recording_path, run_ok};
+use crate::support::{Server, recording_path, repository, run_ok};
+
+pub fn millis(time: &Value) -> i64 {
+    time.as_str().unwrap().parse::<Timestamp>().unwrap().as_millisecond()
+}
 
 fn assert_near(time: &Value, expected_ms: i64) {
-    let found = time.as_str().unwrap().parse::<Timestamp>().unwrap().as_millisecond();
+    let found = millis(time);
     assert!((found - expected_ms).abs() <= 4000, "{time} is {} ms off", found - expected_ms);
+}
+
+#[tokio::test]
+async fn five_short_outages_are_five_spells() {
+    let data = TempDir::new().unwrap();
+    let case = repository().join("tests/cases/five-short-outages/0.jsonl.gz");
+    run_ok(data.path(), &["import", "chat", case.to_str().unwrap()]);
+    let reply = Server::start(data.path(), &["serve"]).json("/api/v1/endpoints/chat/incidents").await;
+    let [down] = &reply["incidents"].as_array().unwrap()[..] else { panic!("{reply:#}") };
+    let lengths = down["spells"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|spell| millis(&spell["end"]) - millis(&spell["start"]));
+    assert_eq!(lengths.collect::<Vec<_>>(), [50_000; 5], "{down:#}");
+    assert!(down["summary"].as_str().unwrap().starts_with("No answer for 50 s"), "{down:#}");
+}
+
+#[tokio::test]
+async fn too_few_slots_are_named_and_a_restart_ends_their_incident() {
+    let data = TempDir::new().unwrap();
+    run_ok(data.path(), &["import", "chat", &recording_path("vllm-slots")]);
+    let reply = Server::start(data.path(), &["serve"]).json("/api/v1/endpoints/chat/incidents").await;
+    let [queue, down, restart] = &reply["incidents"].as_array().unwrap()[..] else { panic!("{reply:#}") };
+    assert_eq!([&queue["kind"], &down["kind"], &restart["kind"]], ["saturation", "down", "restart"]);
+    assert!(queue["summary"].as_str().unwrap().contains("All 2 slots were busy"), "{queue:#}");
+    assert!(queue["remedy"].as_str().unwrap().starts_with("Raise `--max-num-seqs`"), "{queue:#}");
+    assert_near(&queue["start"], 1_798_520_278_314);
+    assert_near(&queue["end"], 1_798_520_537_842);
+    // The clients waited 60 s on average for their first tokens.
+    assert!((queue["evidence"]["wait_s"].as_f64().unwrap() - 60.0).abs() < 3.0, "{queue:#}");
+    assert_near(&down["start"], 1_798_520_549_842);
+    assert_near(&down["end"], 1_798_520_605_674);
 }
 
 #[tokio::test]

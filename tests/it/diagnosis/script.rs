@@ -203,8 +203,14 @@ impl Script {
     }
 
     pub async fn incidents(&self) -> Vec<Incident> {
-        diagnose_imports(&self.store, self.endpoint().await).await.unwrap()
+        diagnose_imports(&self.store, self.endpoint().await, &Default::default()).await.unwrap()
     }
+}
+
+/// Returns each spell's start and end, in seconds.
+pub fn spells(incident: &Incident) -> Vec<(i64, Option<i64>)> {
+    let second = |moment: UnixMs| (moment - START).0 / 1000;
+    incident.spells.iter().map(|spell| (second(spell.start), spell.end.map(second))).collect()
 }
 
 pub fn kinds(incidents: &[Incident]) -> Vec<&'static str> {

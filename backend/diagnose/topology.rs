@@ -1,4 +1,4 @@
-//! What the rules know of an endpoint besides its numbers.
+//! Which replicas and GPUs an endpoint has, and how they belong together.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,13 +7,13 @@ use crate::signal::{Facts, Role, Signal};
 
 /// The targets being judged.
 #[derive(Debug, Default)]
-pub struct Roster {
+pub struct Topology {
     pub(super) replicas: BTreeMap<String, Replica>,
     pub(super) gpus: BTreeMap<String, Gpu>,
 }
 
 #[derive(Debug)]
-pub(super) struct Replica {
+pub struct Replica {
     pub engine: &'static Profile,
     pub models: BTreeSet<String>,
     /// Whether any of its counters moves while it generates, and not only when a request ends.
@@ -27,36 +27,36 @@ pub(super) struct Gpu {
     pub target: String,
     /// GPUs are peers where this is the same. A slice of a board has none.
     pub peer_group: Option<String>,
-    /// Those that it may be serving.
+    /// The replicas that may be running on it.
     pub replicas: Vec<String>,
 }
 
-impl Roster {
+impl Topology {
     pub fn new(targets: &[(&str, &Facts)]) -> Self {
-        let mut roster = Self::default();
+        let mut topology = Self::default();
         let mut by_host: BTreeMap<&str, Vec<String>> = BTreeMap::new();
         for (name, facts) in targets.iter().filter(|(_, facts)| facts.role == Role::Replica) {
-            roster.replicas.insert((*name).to_owned(), Replica::of(facts));
+            topology.replicas.insert((*name).to_owned(), Replica::of(facts));
             by_host.entry(host_of(name)).or_default().push((*name).to_owned());
         }
-        let is_alone = roster.replicas.len() == 1;
+        let is_alone = topology.replicas.len() == 1;
         for (name, facts) in targets {
             for (part, gpu) in &facts.gpus {
                 let replicas = if is_alone || facts.role == Role::ThisHost {
-                    roster.replicas.keys().cloned().collect()
+                    topology.replicas.keys().cloned().collect()
                 } else {
                     by_host.get(host_of(name)).or(by_host.get(gpu.host.as_str())).cloned().unwrap_or_default()
                 };
                 let peer_group =
                     (!part.contains('/')).then(|| format!("{name} {} {}", gpu.host, gpu.product));
                 let gpu = Gpu { label: gpu.label.clone(), target: (*name).to_owned(), peer_group, replicas };
-                roster.gpus.insert(part.clone(), gpu);
+                topology.gpus.insert(part.clone(), gpu);
             }
         }
-        roster
+        topology
     }
 
-    /// How many replicas and GPUs it has.
+    /// Returns how many replicas and GPUs it has.
     pub fn size(&self) -> usize {
         self.replicas.len() + self.gpus.len()
     }
@@ -65,7 +65,7 @@ impl Roster {
         !self.gpus.is_empty()
     }
 
-    /// The engine to word an endpoint's remedies for.
+    /// Returns the engine whose flags the remedies for the whole endpoint should name.
     pub(super) fn engine(&self) -> &'static Profile {
         let mut engines = self.replicas.values().map(|replica| replica.engine);
         engines.find(|engine| engine.remedies != Remedies::GENERIC).unwrap_or(&Profile::GENERIC)
