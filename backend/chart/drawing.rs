@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use jiff::tz::TimeZone;
 
 use super::gaps::skipped_steps;
-use super::panel::{Form, Given, Panel, Summary, Trace};
+use super::panel::{AvailableSignals, Form, Panel, Summary, Trace};
 use super::{Certainty, Chart, Line, Shape, Stroke, outliers};
 use crate::query::{Group, Table};
 use crate::signal::{Millis, Signal, Value};
@@ -16,8 +16,8 @@ const DECODING: [Signal; 4] = [Signal::Itl, Signal::ItlPerToken, Signal::Tpot, S
 
 /// What a panel is drawn from. The tables have the same steps.
 #[derive(Clone, Copy)]
-pub struct Material<'a> {
-    pub given: &'a Given,
+pub struct PanelData<'a> {
+    pub available: &'a AvailableSignals,
     /// The endpoint as a whole, without a split.
     pub whole: &'a Table,
     /// The comparison period.
@@ -47,13 +47,13 @@ pub struct Drawing {
 }
 
 impl Panel {
-    pub fn draw(&self, material: &Material<'_>, choices: Choices<'_>) -> Drawing {
-        let whole = &material.whole.groups[0];
+    pub fn draw(&self, data: &PanelData<'_>, choices: Choices<'_>) -> Drawing {
+        let whole = &data.whole.groups[0];
         let signals = self.signals();
-        let builder = ChartBuilder { panel: self, signals: &signals, step: material.whole.step, window: 1 };
-        let traces = builder.traces(material.given, whole);
+        let builder = ChartBuilder { panel: self, signals: &signals, step: data.whole.step, window: 1 };
+        let traces = builder.traces(data.available, whole);
         let mut drawing = Drawing {
-            chart: Chart::over_time(&material.whole.edges, material.zone.clone(), self.unit),
+            chart: Chart::over_time(&data.whole.edges, data.zone.clone(), self.unit),
             remarks: Vec::new(),
             message: None,
             series: traces.iter().map(|trace| trace.label.clone()).collect(),
@@ -65,21 +65,18 @@ impl Panel {
         let Some(main) = main else {
             return Drawing { message: Some("No data in this range"), ..drawing };
         };
-        let split =
-            material.split.filter(|split| split.groups.iter().any(|group| source(group, main).is_some()));
+        let split = data.split.filter(|split| split.groups.iter().any(|group| source(group, main).is_some()));
         match split {
             _ if choices.heatmap && self.form == Form::Percentiles => {
                 builder.heatmap(&mut drawing, &traces, whole)
             }
             Some(split) => builder.split(&mut drawing, main, &split.groups),
-            None => {
-                builder.whole(&mut drawing, &traces, whole, material.earlier.map(|table| &table.groups[0]))
-            }
+            None => builder.whole(&mut drawing, &traces, whole, data.earlier.map(|table| &table.groups[0])),
         }
         if split.is_some() && drawing.split_series.is_none() {
             drawing.remarks.push("a heatmap cannot be split, so it shows all together".to_owned());
         }
-        if material.earlier.is_some() && !drawing.chart.is_compared() {
+        if data.earlier.is_some() && !drawing.chart.is_compared() {
             let can_compare = drawing.chart.shape == Shape::Lines && drawing.split_series.is_none();
             let reason = if can_compare {
                 "no earlier data to compare with"
@@ -115,8 +112,8 @@ struct ChartBuilder<'a> {
 
 impl ChartBuilder<'_> {
     /// A histogram shows its mean only where the source gives no buckets to take percentiles from.
-    fn traces(&self, given: &Given, whole: &Group) -> Vec<Trace> {
-        let mut traces = self.panel.traces_for(given, whole);
+    fn traces(&self, available: &AvailableSignals, whole: &Group) -> Vec<Trace> {
+        let mut traces = self.panel.traces_for(available, whole);
         if self.panel.form == Form::StackedMeans {
             // An engine may have a timing that it never fills. The other timings then stand in for it.
             let is_filled = |signal: &&Signal| {

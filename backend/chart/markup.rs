@@ -74,6 +74,9 @@ impl Chart {
 
     /// Gives a line's latest value or, for bars, its total.
     fn legend_value(&self, line: &Line) -> String {
+        if !self.has_legend_values {
+            return String::new();
+        }
         if self.shape == Shape::Bars {
             let total = line.values.iter().flatten().copied().reduce(|total, value| total + value);
             return total
@@ -90,7 +93,9 @@ impl Chart {
 
     /// Whether the legend's values are those at the end of the range.
     fn shows_latest(&self) -> bool {
-        matches!(self.x, XAxis::Time { .. }) && matches!(self.shape, Shape::Lines | Shape::Stacked)
+        self.has_legend_values
+            && matches!(self.x, XAxis::Time { .. })
+            && matches!(self.shape, Shape::Lines | Shape::Stacked)
     }
 
     /// Flows the legend into rows. No font is at hand, so the widths are generous estimates.

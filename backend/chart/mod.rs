@@ -19,11 +19,11 @@ mod scale;
 mod sparkline;
 mod timeline;
 
-pub use drawing::{Choices, Drawing, Material, observation_noun, observations_needed};
+pub use drawing::{Choices, Drawing, PanelData, observation_noun, observations_needed};
 pub use model::{Certainty, Chart, Colour, Line, Mark, Scale, Shape, Span, Stroke, Target, Tone};
 pub use outliers::median;
-pub use panel::{Form, Given, Panel, gives};
-pub use panels::{Area, SECTIONS, Section, custom_panel};
+pub use panel::{AvailableSignals, Form, Panel, has_column};
+pub use panels::{OVERVIEW, SECTIONS, Section, custom_panel};
 pub use sparkline::sparkline;
 pub use timeline::{Timeline, TimelineEntry};
 

@@ -19,6 +19,8 @@ pub struct Chart {
     pub large: bool,
     /// Whether the page can hide a line when its entry in the legend is pressed.
     pub can_hide: bool,
+    /// Whether the legend gives each line's latest value or total beside its name.
+    pub has_legend_values: bool,
     /// The length of the rolling window that each value covers, where that is more than its step.
     pub window: Option<String>,
     pub lines: Vec<Line>,
@@ -74,6 +76,7 @@ impl Chart {
             shape: Shape::Lines,
             large: false,
             can_hide: false,
+            has_legend_values: true,
             window: None,
             lines: Vec::new(),
             spans: Vec::new(),

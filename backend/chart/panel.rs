@@ -8,8 +8,8 @@ use crate::signal::Across;
 use crate::signal::Signal;
 use crate::text::Unit;
 
-/// Every signal that an endpoint's sources give.
-pub type Given = BTreeSet<Signal>;
+/// Every signal that an endpoint's targets report.
+pub type AvailableSignals = BTreeSet<Signal>;
 
 #[derive(Clone, Debug)]
 pub struct Panel {
@@ -78,20 +78,20 @@ pub struct When {
 }
 
 impl When {
-    pub fn given() -> Self {
+    pub fn available() -> Self {
         Self { optional: true, ..Self::default() }
     }
 
     pub fn used() -> Self {
-        Self { used: true, ..Self::given() }
+        Self { used: true, ..Self::available() }
     }
 
     pub fn with(name: &str) -> Self {
-        Self { with: vec![column(name)], ..Self::given() }
+        Self { with: vec![column(name)], ..Self::available() }
     }
 
     pub fn without(names: &[&str]) -> Self {
-        Self { without: names.iter().map(|name| column(name)).collect(), ..Self::given() }
+        Self { without: names.iter().map(|name| column(name)).collect(), ..Self::available() }
     }
 
     /// Where it has no source, the page says why.
@@ -99,14 +99,14 @@ impl When {
         Self { optional: false, ..self }
     }
 
-    fn allows(&self, given: &Given) -> bool {
-        self.with.iter().all(|column| gives(given, column))
-            && !self.without.iter().any(|column| gives(given, column))
+    fn allows(&self, available: &AvailableSignals) -> bool {
+        self.with.iter().all(|column| has_column(available, column))
+            && !self.without.iter().any(|column| has_column(available, column))
     }
 }
 
-pub fn gives(given: &Given, column: &Column) -> bool {
-    column.is_given_by(|signal| given.contains(&signal))
+pub fn has_column(available: &AvailableSignals, column: &Column) -> bool {
+    column.is_given_by(|signal| available.contains(&signal))
 }
 
 impl Trace {
@@ -151,8 +151,8 @@ impl Trace {
         std::iter::once(&self.column).chain(&self.minus)
     }
 
-    fn is_given(&self, given: &Given) -> bool {
-        self.when.allows(given) && self.columns().all(|column| gives(given, column))
+    fn is_available(&self, available: &AvailableSignals) -> bool {
+        self.when.allows(available) && self.columns().all(|column| has_column(available, column))
     }
 
     fn is_used(&self, group: &Group) -> bool {
@@ -241,17 +241,17 @@ impl Panel {
     }
 
     /// Whether these sources can ever fill it.
-    pub fn is_given(&self, given: &Given) -> bool {
+    pub fn is_available(&self, available: &AvailableSignals) -> bool {
         let has_source = match self.form {
-            Form::BarsOfParts(signal, _) => given.contains(&signal),
-            _ => self.traces.iter().any(|trace| trace.is_given(given)),
+            Form::BarsOfParts(signal, _) => available.contains(&signal),
+            _ => self.traces.iter().any(|trace| trace.is_available(available)),
         };
-        has_source && self.when.allows(given)
+        has_source && self.when.allows(available)
     }
 
     /// Whether these sources leave out something that a reader would look for.
-    pub fn is_missed(&self, given: &Given) -> bool {
-        !self.when.optional && self.when.allows(given) && !self.is_given(given)
+    pub fn is_missed(&self, available: &AvailableSignals) -> bool {
+        !self.when.optional && self.when.allows(available) && !self.is_available(available)
     }
 
     /// Whether the panel is shown for this range.
@@ -259,7 +259,7 @@ impl Panel {
         !self.when.used || self.traces.iter().any(|trace| trace.is_used(group))
     }
 
-    pub(super) fn traces_for(&self, given: &Given, group: &Group) -> Vec<Trace> {
+    pub(super) fn traces_for(&self, available: &AvailableSignals, group: &Group) -> Vec<Trace> {
         if let Form::BarsOfParts(signal, prefix) = self.form {
             let trace = |((part, _), colour): ((&crate::signal::Label, _), _)| {
                 let colour = if &**part == "error" { Colour::Red } else { colour };
@@ -283,7 +283,8 @@ impl Panel {
                 .cloned()
                 .collect();
         }
-        let shown = |trace: &&Trace| trace.is_given(given) && (!trace.when.used || trace.is_used(group));
+        let shown =
+            |trace: &&Trace| trace.is_available(available) && (!trace.when.used || trace.is_used(group));
         self.traces.iter().filter(shown).cloned().collect()
     }
 }

@@ -8,31 +8,30 @@ use crate::query::Column;
 use crate::signal::Signal;
 use crate::text::Unit;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Area {
-    Inference,
-    Server,
-}
-
 pub struct Section {
-    pub area: Area,
+    /// The section's name in the page's anchors.
+    pub id: &'static str,
     pub title: &'static str,
     pub panels: Vec<Panel>,
 }
 
 pub static SECTIONS: LazyLock<Vec<Section>> = LazyLock::new(|| {
-    let section = |area, title, panels| Section { area, title, panels };
+    let section = |id, title, panels| Section { id, title, panels };
     vec![
-        section(Area::Inference, "Latency", latency()),
-        section(Area::Inference, "Throughput", throughput()),
-        section(Area::Inference, "Request load", load()),
-        section(Area::Inference, "Cache", cache()),
-        section(Area::Inference, "Speculative decoding", speculation()),
-        section(Area::Inference, "Request shape", shape()),
-        section(Area::Server, "Host", host()),
-        section(Area::Server, "GPUs", gpus()),
+        section("latency", "Latency", latency()),
+        section("throughput", "Throughput", throughput()),
+        section("load", "Request load", load()),
+        section("cache", "Cache", cache()),
+        section("speculation", "Speculation", speculation()),
+        section("shape", "Request shape", shape()),
+        section("host", "Host", host()),
+        section("gpus", "GPUs", gpus()),
     ]
 });
+
+/// The panels of the first screen, which show latency, throughput and the queue. Of each group, the
+/// first one that the endpoint's sources can fill is shown.
+pub const OVERVIEW: [&[&str]; 3] = [&["ttft", "e2e"], &["requests", "tokens"], &["load"]];
 
 #[rustfmt::skip]
 fn latency() -> Vec<Panel> {
@@ -102,7 +101,7 @@ fn load() -> Vec<Panel> {
             ]),
         Panel::new("concurrency", "Provisioned concurrency",
             "How many requests the platform has made room for at once.")
-            .when(When::given())
+            .when(When::available())
             .line("Provisioned", "provisioned_concurrency"),
         Panel::new("errors", "Errors",
             "Replies that failed through the server's fault (5xx) or the client's (4xx).")
@@ -113,11 +112,11 @@ fn load() -> Vec<Panel> {
             ]),
         Panel::new("idle", "Idle share",
             "The share of the time in which the engine had nothing to do.")
-            .when(When::given())
+            .when(When::available())
             .line("Idle", "idle_ratio"),
         Panel::new("tool_parses", "Tool-call parsing",
             "What came of reading tool calls out of the model's output.")
-            .when(When::given())
+            .when(When::available())
             .draws(Form::Bars, [
                 Trace::new("Successful", Teal, "tool_parses_successful"),
                 Trace::new("Malformed", Red, "tool_parses_malformed"),
@@ -157,7 +156,7 @@ fn cache() -> Vec<Panel> {
             ]),
         Panel::new("cache_sources", "Cached tokens by source",
             "Where cached prompt tokens came from; the further from the GPU, the slower they load.")
-            .when(When::given())
+            .when(When::available())
             .draws(Form::Stacked, [
                 Trace::new("Device", Teal, "cached_tokens_device_per_s"),
                 Trace::new("Host", Sky, "cached_tokens_host_per_s"),
@@ -185,19 +184,19 @@ fn shape() -> Vec<Panel> {
     vec![
         Panel::new("prompt_length", "Prompt length",
             "Tokens in each prompt, cached ones included.")
-            .when(When::given())
+            .when(When::available())
             .percentiles(),
         Panel::new("uncached_prompt_length", "Uncached prompt length",
             "The tokens of each prompt that had to be computed, which is what prefill time follows.")
-            .when(When::given())
+            .when(When::available())
             .percentiles(),
         Panel::new("output_length", "Output length",
             "Tokens in each answer, which is what decode time follows.")
-            .when(When::given())
+            .when(When::available())
             .percentiles(),
         Panel::new("finish_reasons", "Finish reasons",
             "Why requests ended, in the engine's words; \"length\" means that the answer was cut off.")
-            .when(When::given())
+            .when(When::available())
             .draws(Form::BarsOfParts(Signal::FinishReasons, "finished_"), []),
     ]
 }
@@ -207,7 +206,7 @@ fn host() -> Vec<Panel> {
     vec![
         Panel::new("cpu", "CPU",
             "The share of the processors that is in use; a busy CPU can keep a GPU waiting.")
-            .when(When::given())
+            .when(When::available())
             .summary("{} on average", "cpu_cores")
             .line("In use", "cpu_usage"),
         Panel::new("cpu_cores", "CPU",
@@ -216,7 +215,7 @@ fn host() -> Vec<Panel> {
             .line("In use", "cpu_cores"),
         Panel::new("memory", "Memory",
             "The share of main memory that is in use.")
-            .when(When::given())
+            .when(When::available())
             .summary("{} on average", "memory_bytes")
             .line("In use", "memory_usage"),
         Panel::new("memory_bytes", "Memory",
@@ -225,7 +224,7 @@ fn host() -> Vec<Panel> {
             .line("In use", "memory_bytes"),
         Panel::new("replicas", "Replicas up",
             "Replicas that answered their scrapes; a fraction means that one came or went within the step.")
-            .when(When::given())
+            .when(When::available())
             .line("Up", "replicas"),
     ]
 }
@@ -238,7 +237,7 @@ fn gpus() -> Vec<Panel> {
             .per_gpu("gpu_utilization"),
         Panel::new("gpu_memory", "GPU memory",
             "Most engines reserve this at start, so KV cache usage says more about how full they are.")
-            .when(When::given())
+            .when(When::available())
             .summary("the GPUs use {} together", "gpu_memory_bytes")
             .per_gpu("gpu_memory_usage"),
         Panel::new("gpu_memory_bytes", "GPU memory",
@@ -258,11 +257,11 @@ fn gpus() -> Vec<Panel> {
             .per_gpu("gpu_clock_mhz"),
         Panel::new("efficiency", "Output tokens per joule",
             "Output tokens for each joule that the GPUs draw; fuller batches raise it.")
-            .when(When::given())
+            .when(When::available())
             .line("Output", "output_tokens_per_joule"),
         Panel::new("gpu_throttling", "GPU throttling",
             "The share of the time for which the worst GPU was slowed; a power cap at full load is ordinary.")
-            .when(When::given())
+            .when(When::available())
             .lines([
                 Trace::new("Thermal", Red, "gpu_throttled_thermal"),
                 Trace::new("Hardware", Amber, "gpu_throttled_hardware"),
@@ -270,7 +269,7 @@ fn gpus() -> Vec<Panel> {
             ]),
         Panel::new("gpu_faults", "GPU faults",
             "Driver errors (XID) and memory errors (ECC); an uncorrected one calls for draining the node.")
-            .when(When::given())
+            .when(When::available())
             .summary("the last driver error was XID {}", "gpu_last_xid")
             .draws(Form::Bars, [
                 Trace::new("XID", Red, "gpu_xid_events"),

@@ -28,7 +28,7 @@ function shareAt(area, x) {
 }
 
 /** @param {HTMLElement} area */
-const canZoom = (area) => Boolean(area.closest("#view"));
+const canZoom = (area) => Boolean(area.closest("#view") && !area.closest(".evidence"));
 
 /**
  * @param {HTMLElement} area

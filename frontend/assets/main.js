@@ -3,6 +3,7 @@
 import "./widgets.js";
 import "./zone.js";
 import "./live.js";
+import "./poll.js";
 import "./gestures.js";
 import "./legend.js";
 import "./notes.js";

@@ -21,7 +21,7 @@ export function morph(old, fresh) {
  * @param {Document} source
  */
 export function showView(source) {
-  for (const selector of ["#notices", "#view"]) {
+  for (const selector of ["#notices", "#endpoint-name", "#view"]) {
     const [old, fresh] = [find(selector), find(selector, source)];
     if (old && fresh) morph(old, fresh);
   }

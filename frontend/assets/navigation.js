@@ -58,6 +58,19 @@ export async function send(address, request) {
   }
 }
 
+/**
+ * Shows a message that stays in view wherever the page is scrolled to.
+ * @param {string} problem nothing, to take the message away
+ */
+export function showProblem(problem) {
+  if ((find(".banner.floating")?.textContent ?? "") === problem) return;
+  find(".banner.floating")?.remove();
+  if (!problem) return;
+  const message = element("p", "banner bad floating", problem);
+  message.role = "alert";
+  find("main")?.append(message);
+}
+
 /** The current address, for a caller to change. */
 export const here = () => new URL(location.pathname + location.search, location.href);
 
@@ -76,14 +89,12 @@ async function refreshUntilShown() {
   clearTimeout(retry);
   if (await refresh()) {
     find("main")?.removeAttribute("aria-busy");
+    showProblem("");
     // A field that was once typed in no longer follows the page by itself.
     if (!typing) findAll("#view form").forEach((form) => /** @type {HTMLFormElement} */ (form).reset());
     return;
   }
-  const message = element("p", "banner bad", "inferscope cannot be reached, so this is still the previous view. The new one loads as soon as it answers.");
-  message.role = "alert";
-  find("#notices")?.replaceChildren(message);
-  find("#notices")?.classList.add("floating");
+  showProblem("inferscope cannot be reached, so this is still the previous view. The new one loads as soon as it answers.");
   retry = setTimeout(refreshUntilShown, RETRY_MS);
 }
 

@@ -8,7 +8,7 @@ use crate::diagnose::{Mute, Objective, ThresholdRule};
 use crate::signal::EndpointId;
 use crate::store::Store;
 
-/// Something that an endpoint is judged or alerted by.
+/// A setting of which an endpoint has a list, such as an objective or a mute.
 pub trait Policy: Serialize + DeserializeOwned + Sync {
     /// The name it is stored under, which must never change.
     const KIND: &'static str;

@@ -1,9 +1,12 @@
 //! Incidents, objectives, headroom, comparisons and alerts, as pages and in the API.
 
+mod card;
 mod comparison;
+mod filters;
 mod headroom;
 mod list;
 mod objectives;
+mod page;
 mod receivers;
 mod rules;
 mod section;
@@ -23,7 +26,7 @@ pub fn routes() -> Routes {
         .api(Access::Shared, routes!(comparison::get_comparison))
         .api(Access::Admin, routes!(rules::add_mute))
         .api(Access::Admin, routes!(rules::remove_mute))
-        .get("/endpoints/{name}/incidents", Access::Shared, list::page)
+        .get("/endpoints/{name}/incidents", Access::Shared, page::show)
         .post("/endpoints/{name}/incidents/acknowledge", Access::Admin, list::acknowledge_by_form)
         .get("/endpoints/{name}/objectives", Access::Shared, objectives::page)
         .post("/endpoints/{name}/objectives", Access::Admin, objectives::add_by_form)

@@ -1,4 +1,4 @@
-//! The sections of the Incidents tab, and what their pages share.
+//! The pages about incidents and their analysis, the tab of each, and what they share.
 
 use askama::Template;
 use axum::http::StatusCode;
@@ -28,7 +28,16 @@ impl Section {
             Self::Objectives => ("Objectives", "/objectives"),
             Self::Headroom => ("Headroom", "/headroom"),
             Self::Comparison => ("Before and after", "/comparison"),
-            Self::Alerts => ("Alerts", "/alerts"),
+            Self::Alerts => ("Alert rules", "/alerts"),
+        }
+    }
+
+    const fn tab(self) -> Tab {
+        match self {
+            Self::Incidents | Self::Alerts => Tab::Incidents,
+            Self::Objectives => Tab::Objectives,
+            Self::Headroom => Tab::Capacity,
+            Self::Comparison => Tab::Comparison,
         }
     }
 
@@ -37,7 +46,7 @@ impl Section {
     }
 }
 
-/// The links between the sections, which `incidents/section.html` shows.
+/// The links between the sections of one tab, which `incidents/section.html` shows.
 pub struct SectionLinks {
     /// The Activity view's address, which every other one here begins with.
     pub base: String,
@@ -53,12 +62,13 @@ impl SectionLinks {
         let base = shell.link(&endpoint.path());
         let shown = Section::ALL
             .into_iter()
+            .filter(|section| section.tab() == current.tab())
             .filter(|section| *section != Section::Alerts || !shell.viewer.is_shared());
         let link = |section: Section| {
             let (label, path) = section.label_and_path();
             Link::new(label, format!("{base}{path}"), section == current)
         };
-        let header = EndpointHeader::load(&shell.viewer, endpoint, Tab::Incidents).await?;
+        let header = EndpointHeader::load(&shell.viewer, endpoint, current.tab()).await?;
         Ok((header, Self { sections: shown.map(link).collect(), base }))
     }
 

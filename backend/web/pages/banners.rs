@@ -70,10 +70,15 @@ fn of_incident(scope: &Scope<'_>, incident: &Incident) -> Banner {
     let title = format!(
         "{}{replica} since {}.",
         incident.kind.title(),
-        scope.shell.format(incident.start, "%b %-d, %H:%M")
+        scope.shell.format(incident.start, "%b %-d, %H:%M %Z")
     );
     let link = Some(("What to do", incident_href(scope, incident)));
-    Banner { link, ..Banner::new(tone, title, &incident.summary) }
+    Banner { link, ..Banner::new(tone, title, format!("{} {}", incident.summary, first_step(incident))) }
+}
+
+/// Returns the first sentence of the remedy, which is the step to try first.
+fn first_step(incident: &Incident) -> String {
+    incident.remedy.split_inclusive(". ").next().unwrap_or_default().replace('`', "")
 }
 
 fn of_targets(health: &EndpointHealth, mixing_is_told: bool) -> Vec<Banner> {

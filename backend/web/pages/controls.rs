@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::scope::Scope;
 use super::view::{EarlierPeriod, View};
 use super::{Link, Tab};
-use crate::signal::{Millis, Role, Split, TimeRange};
+use crate::signal::{Millis, Role, Split, TimeRange, UnixMs};
 use crate::text::span;
 
 const PRESETS: [(&str, Millis); 6] = [
@@ -24,10 +24,19 @@ pub struct Menu {
 }
 
 impl Menu {
-    /// What is chosen, unless that is the first choice, which always means "none".
+    /// Returns the current choice, unless it is the first one, which always means "none".
     pub fn chosen(&self) -> Option<&str> {
         self.choices.iter().skip(1).find(|choice| choice.current).map(|choice| choice.label.as_str())
     }
+}
+
+/// One end of the range, in the form for a custom range.
+pub struct RangeField {
+    pub label: &'static str,
+    pub name: &'static str,
+    /// The time on the page's clock, as a `datetime-local` input takes it.
+    pub typed: String,
+    pub moment: UnixMs,
 }
 
 pub struct Controls {
@@ -36,16 +45,17 @@ pub struct Controls {
     pub form_action: String,
     /// The rest of the view, which the form for a custom range must carry along.
     pub carried: View,
-    /// The range as `datetime-local` inputs want it.
-    pub typed_range: [String; 2],
+    pub range_fields: [RangeField; 2],
     pub range_label: String,
     pub earlier: Option<String>,
     pub later: Option<String>,
     pub wider: Option<String>,
-    /// Back to live data, from a fixed range.
+    /// The address that leads from a fixed range back to live data.
     pub resume: Option<String>,
     pub menus: Vec<Menu>,
     pub zones: Vec<Link>,
+    /// The rest of the view, which the form for another time zone must carry along.
+    pub carried_with_zone: View,
     pub zone_label: String,
     pub frozen: String,
     pub csv: String,
@@ -58,18 +68,26 @@ impl Controls {
         let (shell, view, range) = (scope.shell, scope.view, scope.range());
         let length = range.length();
         let presets = presets(scope);
-        let exported = scope.frozen().range_and_filters().in_zone(shell.zone_name());
+        let by = if scope.tab == Tab::Replicas { Some("replica".to_owned()) } else { view.by.clone() };
+        let exported = View { by, ..scope.frozen().range_and_filters().in_zone(shell.zone_name()) };
         let page = |rest: &str, view: &View| shell.link(&format!("{}{rest}{view}", scope.endpoint.path()));
         Self {
             is_custom: view.from.is_some() && !presets.iter().any(|preset| preset.current),
             presets,
             form_action: scope.href(&View::default()),
             carried: view.with_default_range().in_zone(shell.zone_name()),
-            typed_range: [range.from, range.to].map(|moment| shell.format(moment, "%Y-%m-%dT%H:%M:%S")),
+            range_fields: [("From", "from", range.from), ("To", "to", range.to)].map(
+                |(label, name, moment)| RangeField {
+                    label,
+                    name,
+                    typed: shell.format(moment, "%Y-%m-%dT%H:%M:%S"),
+                    moment,
+                },
+            ),
             range_label: if scope.follows && view.from.as_deref().is_none_or(|from| from.starts_with("now")) {
                 if length == Millis::HOUR { "Last hour".to_owned() } else { format!("Last {}", span(length)) }
             } else {
-                shell.range(range)
+                shell.range_without_zone(range)
             },
             earlier: moved(scope, TimeRange::new(range.from - length, range.from)),
             later: moved(scope, TimeRange::new(range.to, range.to + length)).filter(|_| !scope.follows),
@@ -81,16 +99,17 @@ impl Controls {
                 .then(|| scope.href(&view.with_default_range())),
             menus: menus(scope),
             zones: zones(scope),
+            carried_with_zone: View { tz: None, ..with_absolute_times(scope) },
             zone_label: shell.format(range.from, "%Z"),
-            frozen: scope.href(&scope.frozen()),
+            frozen: scope.href(&scope.frozen_in_past()),
             csv: scope.api_href("/export.csv", &exported),
-            export: page("/export", &View { by: view.by.clone(), ..exported.clone() }),
+            export: page("/export", &exported),
             share: shell.viewer.is_admin().then(|| page("/share", &View::default().during(range))),
         }
     }
 }
 
-/// Counted back from now or, where no new data come, from the newest.
+/// The preset ranges end now or, for an endpoint that gets no new data, at its newest data.
 fn presets(scope: &Scope<'_>) -> Vec<Link> {
     let (view, range) = (scope.view, scope.range());
     if let Some(limit) = scope.context.limit {
@@ -117,7 +136,7 @@ fn presets(scope: &Scope<'_>) -> Vec<Link> {
     PRESETS.into_iter().map(preset).collect()
 }
 
-/// The view on another range, as far as there is anything to see there. Reaching now, it is live again.
+/// Returns the address of another range, if there can be data in it. A range that reaches now is live.
 fn moved(scope: &Scope<'_>, range: TimeRange) -> Option<String> {
     let now = scope.context.now;
     let view = match scope.context.limit {
@@ -175,10 +194,14 @@ fn menus(scope: &Scope<'_>) -> Vec<Menu> {
     all.into_iter().filter(|menu| menu.choices.len() > 1).collect()
 }
 
+/// A time that was typed without an offset would mean another moment in another zone.
+fn with_absolute_times(scope: &Scope<'_>) -> View {
+    if scope.view.to.is_some() && !scope.follows { scope.frozen() } else { scope.view.clone() }
+}
+
 fn zones(scope: &Scope<'_>) -> Vec<Link> {
     let (shown, own) = (scope.shell.zone_name(), scope.shell.own_zone_name());
-    // A time typed without an offset would mean another moment in another zone.
-    let view = if scope.view.to.is_some() { &scope.frozen() } else { scope.view };
+    let view = &with_absolute_times(scope);
     let pinned = view.tz.is_some();
     let mut zones = vec![
         Link::new(

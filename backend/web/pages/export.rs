@@ -7,8 +7,9 @@ use axum::response::Html;
 
 use super::Shell;
 use super::view::View;
-use crate::chart::gives;
+use crate::chart::has_column;
 use crate::query::{self, DEFAULT_STEPS, Format, Params};
+use crate::service::export_preview::ExportPreview;
 use crate::signal::Millis;
 use crate::text::counted;
 use crate::web::{Endpoint, WebResult, render};
@@ -31,6 +32,9 @@ struct ExportPage {
     ticked: usize,
     /// How many rows there will be, or why there would be too many.
     rows: Result<String, String>,
+    /// Says which of the chosen columns the chosen split cannot fill.
+    warning: Option<String>,
+    is_empty: bool,
     curl: String,
 }
 
@@ -56,7 +60,19 @@ pub async fn page(shell: Shell, endpoint: Endpoint, typed: View, params: Params)
     let names: Vec<&str> =
         columns.iter().filter(|column| column.chosen).map(|column| column.value.as_str()).collect();
 
-    let groups = endpoint.count_groups(&query).await?;
+    let ExportPreview { groups, empty_columns } = endpoint.export_preview(&query).await?;
+    let empty: Vec<&str> = empty_columns.iter().map(|column| column.name()).collect();
+    let split = view.by.as_deref().unwrap_or_default().replace("gpu", "GPU");
+    let warning = match empty.len() {
+        _ if groups == 0 => Some(format!(
+            "None of these columns is measured by {split} in this range, so the file would be empty. Choose other columns or another split."
+        )),
+        0 => None,
+        _ => Some(format!(
+            "These columns are not measured by {split}, so they would be empty: {}.",
+            empty.join(", ")
+        )),
+    };
     let rows = counted(query.step_count().saturating_mul(groups as u64), "row");
     let csv_path = format!("{}/export.csv", endpoint.api_path());
     render(&ExportPage {
@@ -67,6 +83,8 @@ pub async fn page(shell: Shell, endpoint: Endpoint, typed: View, params: Params)
         range: shell.range(query.range),
         selects: selects(&shell, &view, query.clone().in_round_steps(DEFAULT_STEPS, &context).step),
         ticked: names.len(),
+        warning,
+        is_empty: groups == 0,
         rows: Format::Csv.check_rows(&query, groups).map(|()| rows).map_err(|problem| problem.to_string()),
         curl: curl(&shell, &format!("{csv_path}{view}"), &names),
         carried,
@@ -78,11 +96,13 @@ pub async fn page(shell: Shell, endpoint: Endpoint, typed: View, params: Params)
 /// The columns that the endpoint's sources can fill.
 async fn column_choices(endpoint: &Endpoint, ticked: &[&str]) -> WebResult<Vec<Choice>> {
     let targets = endpoint.targets().await?;
-    let given = targets.iter().flat_map(|target| &target.facts.signals).copied().collect();
+    let available = targets.iter().flat_map(|target| &target.facts.signals).copied().collect();
     let custom: BTreeSet<&String> =
         targets.iter().flat_map(|target| target.facts.custom_units.keys()).collect();
-    let fixed =
-        query::columns().iter().filter(|column| gives(&given, column)).map(|column| column.name().to_owned());
+    let fixed = query::columns()
+        .iter()
+        .filter(|column| has_column(&available, column))
+        .map(|column| column.name().to_owned());
     let is_bound = |name: &String| name.contains("_low_") || name.contains("_high_");
     let names =
         fixed.filter(|name| !is_bound(name)).chain(custom.into_iter().map(|name| format!("custom_{name}")));

@@ -2,11 +2,11 @@
 
 use askama::Template;
 
-use super::EndpointHeader;
 use super::banners::{Banner, banners};
 use super::controls::Controls;
 use super::scope::Scope;
 use super::screen::Content;
+use super::{EndpointHeader, Link};
 use crate::query::Table;
 use crate::signal::Millis;
 use crate::web::WebResult;
@@ -26,6 +26,8 @@ struct Frame<'a> {
     can_note: bool,
     /// There is no range to choose until there are data.
     has_data: bool,
+    /// Links to the sections of `body`.
+    sections: &'a [Link],
     body: &'a str,
 }
 
@@ -35,8 +37,17 @@ struct Live {
     stale_after_s: i64,
 }
 
-/// `table` is what `body` was drawn from.
+/// Puts the header, the controls and the banners around `body`, which was drawn from `table`.
 pub fn framed(scope: &Scope<'_>, table: &Table, body: &str) -> WebResult<Content> {
+    framed_with_sections(scope, table, body, &[])
+}
+
+pub fn framed_with_sections(
+    scope: &Scope<'_>,
+    table: &Table,
+    body: &str,
+    sections: &[Link],
+) -> WebResult<Content> {
     let frame = Frame {
         zone: scope.shell.zone_name(),
         header: scope.header(),
@@ -45,6 +56,7 @@ pub fn framed(scope: &Scope<'_>, table: &Table, body: &str) -> WebResult<Content
         live: scope.follows.then(|| live(scope)),
         can_note: scope.shell.viewer.is_admin(),
         has_data: scope.context.extent.is_some(),
+        sections,
         body,
     };
     let mut html = String::with_capacity(body.len() + Frame::SIZE_HINT * 2);

@@ -1,16 +1,22 @@
 //! The name, status and tabs at the top of an endpoint's pages.
 
+use askama::Template;
+use axum::response::Html;
+
 use super::shell::Link;
 use crate::service::snapshot::EndpointSnapshot;
 use crate::service::status::Status;
 use crate::signal::UnixMs;
-use crate::web::{Endpoint, Viewer, WebResult};
+use crate::web::{Endpoint, Viewer, WebResult, render};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tab {
     Activity,
     Replicas,
     Incidents,
+    Objectives,
+    Capacity,
+    Comparison,
     Settings,
 }
 
@@ -29,6 +35,9 @@ impl Tab {
             Self::Activity => ("Activity", ""),
             Self::Replicas => ("Replicas", "/replicas"),
             Self::Incidents => ("Incidents", "/incidents"),
+            Self::Objectives => ("Objectives", "/objectives"),
+            Self::Capacity => ("Capacity", "/headroom"),
+            Self::Comparison => ("Before and after", "/comparison"),
             Self::Settings => ("Settings", "/settings"),
         }
     }
@@ -40,6 +49,19 @@ pub struct EndpointHeader {
     pub status: Status,
     pub tab: Tab,
     pub tabs: Vec<Link>,
+    /// Where the page's script fetches the name and status afresh.
+    pub refresh_href: String,
+}
+
+#[derive(Template)]
+#[template(path = "endpoint_name.html")]
+struct NameAndStatus {
+    header: EndpointHeader,
+}
+
+/// Serves only the name and status, which keeps them live on pages that do not otherwise update.
+pub async fn name_and_status(viewer: Viewer, endpoint: Endpoint) -> WebResult<Html<String>> {
+    render(&NameAndStatus { header: EndpointHeader::load(&viewer, &endpoint, Tab::Activity).await? })
 }
 
 impl EndpointHeader {
@@ -56,7 +78,14 @@ impl EndpointHeader {
         tab: Tab,
         query: &str,
     ) -> Self {
-        let tabs = [(Tab::Activity, query), (Tab::Replicas, query), (Tab::Incidents, "")];
+        let tabs = [
+            (Tab::Activity, query),
+            (Tab::Replicas, query),
+            (Tab::Incidents, ""),
+            (Tab::Objectives, ""),
+            (Tab::Capacity, ""),
+            (Tab::Comparison, ""),
+        ];
         let tabs = tabs.into_iter().chain(viewer.is_admin().then_some((Tab::Settings, "")));
         let link = |(to, query): (Tab, &str)| {
             Link::new(to.label(), viewer.link(&format!("{}{}{query}", endpoint.path(), to.path())), to == tab)
@@ -66,6 +95,7 @@ impl EndpointHeader {
             description: snapshot.description(),
             status: snapshot.status(),
             tab,
+            refresh_href: viewer.link(&format!("{}/header", endpoint.path())),
             tabs: tabs.map(link).collect(),
         }
     }

@@ -7,6 +7,7 @@ mod activity;
 mod assets;
 mod banners;
 mod controls;
+mod duration;
 mod endpoints;
 mod export;
 mod frame;
@@ -22,6 +23,9 @@ mod view;
 
 use utoipa_axum::routes;
 
+pub use activity::EvidenceChart;
+pub use banners::tone_of;
+pub use controls::Menu;
 pub use header::{EndpointHeader, Tab};
 pub use screen::Screen;
 pub use shell::{Link, Shell};
@@ -38,5 +42,8 @@ pub fn routes() -> Routes {
         .get("/endpoints/{name}", Access::Shared, screen::activity)
         .get("/endpoints/{name}/replicas", Access::Shared, screen::replicas)
         .get("/endpoints/{name}/export", Access::Shared, export::page)
+        .get("/endpoints/{name}/header", Access::Shared, header::name_and_status)
+        .get("/duration", Access::Viewer, duration::explain)
         .api(Access::Shared, routes!(activity::file::chart_file))
+        .api(Access::Admin, routes!(activity::pins::pin_panel, activity::pins::unpin_panel))
 }

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use askama::Template;
 
-use super::activity::{Card, CardBuilder, Events, Nothing, Tables, find_panel};
+use super::activity::{Card, CardBuilder, Events, Nothing, Tables, find_panel, render_large};
 use super::frame::framed;
 use super::scope::Scope;
 use super::screen::Content;
 use super::sorting::{Heading, Sorting};
 use super::view::View;
 use super::{Shell, Tab};
-use crate::chart::{Given, column, gives};
+use crate::chart::{AvailableSignals, column, has_column};
 use crate::diagnose::median_of_others;
 use crate::query::{Group, signals_of};
 use crate::service::TargetHealth;
@@ -86,26 +86,29 @@ struct Cell {
 
 pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
     let view = &View { replica: None, by: None, compare: None, panel: None, ..view.clone() };
+    if let Some(panel) = &view.panel {
+        return render_large(shell, endpoint, view, Tab::Replicas, panel).await;
+    }
     let scope = Scope::load(shell, endpoint, view, Tab::Replicas, STEPS).await?;
-    let given = scope.given();
+    let available = scope.available();
     let panels = PANELS.iter().map(|id| find_panel(id, &[])).collect::<WebResult<Vec<_>>>()?;
     let signals = signals_of(&MEASURES.each_ref().map(|measure| column(measure.column)));
-    let tables = Tables::read(&scope, &given, &panels, &signals).await?;
+    let tables = Tables::read(&scope, &available, &panels, &signals).await?;
     let groups = tables.split.as_ref().map_or(&[][..], |table| &table.groups);
     if groups.is_empty() {
         return framed(&scope, &tables.whole, &Nothing::new(&scope).render()?);
     }
     let events = Events::load(&scope, &tables.whole).await?;
-    let builder = CardBuilder::new(&scope, &given, &tables, &events);
+    let builder = CardBuilder::new(&scope, &available, &tables, &events);
     let cards = panels.into_iter().filter(|panel| builder.shows(panel)).map(|panel| builder.card(panel));
-    let page = Replicas::new(&scope, &given, groups, cards.collect::<WebResult<_>>()?);
+    let page = Replicas::new(&scope, &available, groups, cards.collect::<WebResult<_>>()?);
     framed(&scope, &tables.whole, &page.render()?)
 }
 
 impl Replicas {
-    fn new(scope: &Scope<'_>, given: &Given, groups: &[Group], cards: Vec<Card>) -> Self {
+    fn new(scope: &Scope<'_>, available: &AvailableSignals, groups: &[Group], cards: Vec<Card>) -> Self {
         let measures: Vec<&Measure> =
-            MEASURES.iter().filter(|measure| gives(given, &column(measure.column))).collect();
+            MEASURES.iter().filter(|measure| has_column(available, &column(measure.column))).collect();
         let live: HashMap<&str, &TargetHealth> = scope
             .snapshot
             .live_replicas()

@@ -3,7 +3,7 @@
 use super::sorting::natural_order;
 use super::view::View;
 use super::{EndpointHeader, Shell, Tab};
-use crate::chart::Given;
+use crate::chart::AvailableSignals;
 use crate::query::{Context, Query, Table};
 use crate::service::TargetInfo;
 use crate::service::snapshot::EndpointSnapshot;
@@ -74,8 +74,7 @@ impl<'a> Scope<'a> {
             self.query.range = TimeRange::new(from.floor(*grid), to.ceil(*grid));
         }
         // The last hour stays an hour long, and its points hold still between one step and the next.
-        let slides = self.view.from.as_deref().is_none_or(|from| from.to_lowercase().contains("now"));
-        if self.follows && slides && self.query.range.length() - self.query.step >= length {
+        if self.follows && self.slides() && self.query.range.length() - self.query.step >= length {
             self.query.range.from = self.query.range.from + self.query.step;
         }
         Ok(())
@@ -111,8 +110,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn header(&self) -> EndpointHeader {
-        let kept =
-            View { tz: self.view.tz.clone(), replica: None, ..self.view.range_and_filters() }.to_string();
+        let kept = View { replica: None, sort: None, offset: 0, ..self.view.without_panel() }.to_string();
         EndpointHeader::new(&self.shell.viewer, self.endpoint, &self.snapshot, self.tab, &kept)
     }
 
@@ -134,6 +132,23 @@ impl<'a> Scope<'a> {
         View { step: self.view.step.clone(), ..self.view.during(self.range()) }
     }
 
+    /// Returns the view fixed on a range that is wholly past. A live range ends with the step that is
+    /// still running, so a link to that range would show more when it is opened later.
+    pub fn frozen_in_past(&self) -> View {
+        let TimeRange { from, to } = self.range();
+        let now = self.context.now.floor(Millis::SECOND);
+        if !self.follows || to <= now || from >= now {
+            return self.frozen();
+        }
+        let from = if self.slides() { from - (to - now) } else { from };
+        View { step: self.view.step.clone(), ..self.view.during(TimeRange::new(from, now)) }
+    }
+
+    /// Whether the start of the range moves with the clock.
+    fn slides(&self) -> bool {
+        self.view.from.as_deref().is_none_or(|from| from.to_lowercase().contains("now"))
+    }
+
     /// Returns the targets that match the range and the replica filter.
     pub fn targets(&self) -> Vec<&TargetInfo> {
         match self.view.replica.as_deref() {
@@ -142,17 +157,17 @@ impl<'a> Scope<'a> {
         }
     }
 
-    pub fn given(&self) -> Given {
-        let mut given = Given::new();
+    pub fn available(&self) -> AvailableSignals {
+        let mut available = AvailableSignals::new();
         let mut last = None;
         for signals in self.targets().into_iter().map(|target| &target.facts.signals) {
             // A fleet's replicas are mostly alike, and comparing is much quicker than inserting.
             if last.replace(signals) != Some(signals) {
-                given.extend(signals);
+                available.extend(signals);
             }
         }
-        given.extend([Signal::Up, Signal::Replicas]);
-        given
+        available.extend([Signal::Up, Signal::Replicas]);
+        available
     }
 
     /// Reads the range, shifted `ago` into the past. The groups are in the natural order of their names.

@@ -90,13 +90,23 @@ impl Shell {
         zone_name(&self.own_zone)
     }
 
-    /// Writes a moment like `Dec 25, 14:02:10`.
+    /// Writes a moment like `Dec 25, 14:02:10 UTC`.
     pub fn time(&self, moment: impl std::borrow::Borrow<UnixMs>) -> String {
-        self.format(*moment.borrow(), "%b %-d, %H:%M:%S")
+        self.format(*moment.borrow(), "%b %-d, %H:%M:%S %Z")
     }
 
-    /// Writes a range like `Dec 25, 13:00 – 14:00`, with the year and the seconds only where they matter.
+    /// Writes a range like `Dec 25, 13:00 – 14:00 UTC`.
     pub fn range(&self, range: TimeRange) -> String {
+        match [range.from, range.to].map(|moment| self.format(moment, "%Z")) {
+            [start, end] if start == end => format!("{} {end}", self.range_without_zone(range)),
+            // The clocks changed within the range, so each end names its own zone.
+            _ => format!("{} – {}", self.time(range.from), self.time(range.to)),
+        }
+    }
+
+    /// Writes a range for a place where the zone is named beside it. The year and the seconds are
+    /// written only where they matter.
+    pub fn range_without_zone(&self, range: TimeRange) -> String {
         let same = |pattern, other| self.format(range.from, pattern) == self.format(other, pattern);
         let day = if same("%Y", range.to) && same("%Y", UnixMs::now()) { "%b %-d" } else { "%b %-d %Y" };
         let clock = if range.length() < Millis::minutes(15) { "%H:%M:%S" } else { "%H:%M" };
@@ -107,7 +117,7 @@ impl Shell {
 
     /// Describes the time that a share link shows, either end of which may be open.
     pub fn shared_range(&self, range: impl std::borrow::Borrow<Option<TimeRange>>) -> String {
-        let time = |moment| self.format(moment, "%b %-d %Y, %H:%M");
+        let time = |moment| self.format(moment, "%b %-d %Y, %H:%M %Z");
         match *range.borrow() {
             None => "All history, live".to_owned(),
             Some(range) if range.to == UnixMs::CALENDAR.end => format!("From {} on, live", time(range.from)),

@@ -30,7 +30,8 @@ pub struct View {
     pub panel: Option<String>,
     /// Which of the large panel's series is split by replica or model.
     pub series: Option<String>,
-    pub scale: Scale,
+    /// The large panel's scale. Without one, it is chosen to suit the values.
+    pub scale: Option<Scale>,
     /// Whether the large panel is drawn as a heatmap instead of lines.
     pub heatmap: bool,
     /// The column that a table is sorted by, with a `-` in front for descending order.
@@ -110,9 +111,9 @@ impl View {
                 "panel" => view.panel = value,
                 "series" => view.series = value,
                 "scale" if is_second_choice("scale", value.as_deref(), "linear", "log")? => {
-                    view.scale = Scale::Log
+                    view.scale = Some(Scale::Log)
                 }
-                "scale" => view.scale = Scale::Linear,
+                "scale" => view.scale = value.map(|_| Scale::Linear),
                 "as" => view.heatmap = is_second_choice("as", value.as_deref(), "lines", "heatmap")?,
                 "sort" => view.sort = value,
                 "q" => view.search = value,
@@ -141,7 +142,7 @@ impl View {
             ("compare", self.compare.map(|period| period.key().to_owned())),
             ("panel", self.panel.clone()),
             ("series", self.series.clone()),
-            ("scale", (self.scale == Scale::Log).then(|| "log".to_owned())),
+            ("scale", self.scale.map(|scale| if scale == Scale::Log { "log" } else { "linear" }.to_owned())),
             ("as", self.heatmap.then(|| "heatmap".to_owned())),
             ("sort", self.sort.clone()),
             ("q", self.search.clone()),
@@ -194,7 +195,7 @@ impl View {
 
     /// Returns this view with no panel opened large.
     pub fn without_panel(&self) -> Self {
-        Self { panel: None, series: None, scale: Scale::Linear, heatmap: false, ..self.clone() }
+        Self { panel: None, series: None, scale: None, heatmap: false, ..self.clone() }
     }
 }
 

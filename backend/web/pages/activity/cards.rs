@@ -7,12 +7,14 @@ use askama::Template;
 use super::events::Events;
 use super::missing;
 use super::tables::Tables;
-use crate::chart::{Choices, Drawing, Form, Given, Material, Panel, SECTIONS, Scale, Shape, custom_panel};
+use crate::chart::{
+    AvailableSignals, Choices, Drawing, Form, Panel, PanelData, SECTIONS, Scale, Shape, custom_panel,
+};
 use crate::service::TargetInfo;
 use crate::signal::{Role, Signal, TimeRange};
 use crate::text::counted;
 use crate::web::pages::scope::Scope;
-use crate::web::pages::{Link, Tab, View};
+use crate::web::pages::{Link, Menu, Tab, View};
 use crate::web::{WebError, WebResult, path_segment};
 
 const MAX_CUSTOM_PANELS: usize = 60;
@@ -20,11 +22,11 @@ const MAX_CUSTOM_PANELS: usize = 60;
 /// Makes the cards of one page.
 pub struct CardBuilder<'a> {
     pub scope: &'a Scope<'a>,
-    pub given: &'a Given,
+    pub available: &'a AvailableSignals,
     tables: &'a Tables,
     events: &'a Events,
     /// The signals that only inferscope's own machine gives.
-    from_this_host: Given,
+    from_this_host: AvailableSignals,
 }
 
 #[derive(Template)]
@@ -36,10 +38,25 @@ pub struct Card {
     remarks: String,
     message: Option<String>,
     chart: String,
-    /// `None` once it is large.
+    /// The address of the large view, or `None` if this is the large view.
     open: Option<String>,
     download: String,
+    /// The name under which the downloaded chart is saved.
+    file_name: String,
+    /// Set for a viewer who may pin the panel.
+    pub pin: Option<PinButton>,
     heading_level: u8,
+}
+
+pub struct PinButton {
+    pub href: String,
+    pub is_pinned: bool,
+}
+
+impl Card {
+    pub fn is_empty(&self) -> bool {
+        self.message.is_some() && self.open.is_some()
+    }
 }
 
 #[derive(Template)]
@@ -47,15 +64,19 @@ pub struct Card {
 pub struct Large {
     card: Card,
     back: String,
-    /// Each with its name.
-    switches: Vec<(&'static str, Vec<Link>)>,
+    switches: Vec<Menu>,
     columns: Vec<String>,
     /// The time and the values of each step that has any, newest first.
     rows: Vec<(String, Vec<String>)>,
 }
 
 impl<'a> CardBuilder<'a> {
-    pub fn new(scope: &'a Scope<'a>, given: &'a Given, tables: &'a Tables, events: &'a Events) -> Self {
+    pub fn new(
+        scope: &'a Scope<'a>,
+        available: &'a AvailableSignals,
+        tables: &'a Tables,
+        events: &'a Events,
+    ) -> Self {
         let targets = scope.targets();
         let (hosts, others): (Vec<&TargetInfo>, Vec<&TargetInfo>) =
             targets.into_iter().partition(|target| target.facts.role == Role::ThisHost);
@@ -63,36 +84,36 @@ impl<'a> CardBuilder<'a> {
             |signal: &&Signal| !others.iter().any(|other| other.facts.signals.contains(signal));
         let from_this_host =
             hosts.iter().flat_map(|host| &host.facts.signals).filter(is_only_here).copied().collect();
-        Self { scope, given, tables, events, from_this_host }
+        Self { scope, available, tables, events, from_this_host }
     }
 
-    /// Whether any target has answered in the range. Our own machine always does, and proves nothing.
+    /// Whether any target has answered in the range. The machine that inferscope runs on does not count.
     pub fn has_measurements(&self) -> bool {
         let whole = &self.tables.whole.groups[0];
         let is_ours = |signal: &Signal| {
             matches!(signal, Signal::Up | Signal::Replicas | Signal::Restarts)
                 || self.from_this_host.contains(signal)
         };
-        let has_answered = self.given.iter().any(|signal| {
+        let has_answered = self.available.iter().any(|signal| {
             !is_ours(signal) && *signal != Signal::FailedScrapes && *signal != Signal::ExporterUp
         });
         // An outage that fills the whole range is still worth its charts.
-        has_answered && self.given.iter().any(|&signal| whole.has(signal))
+        has_answered && self.available.iter().any(|&signal| whole.has(signal))
     }
 
     pub fn shows(&self, panel: &Panel) -> bool {
-        panel.is_given(self.given) && panel.is_wanted(&self.tables.whole.groups[0])
+        panel.is_available(self.available) && panel.is_wanted(&self.tables.whole.groups[0])
     }
 
     pub fn card(&self, panel: &Panel) -> WebResult<Card> {
         self.card_of(panel, &self.drawing(panel, false)?)
     }
 
-    /// The panel as the view's state wants it, with the endpoint's events on it.
+    /// Draws the panel as the view asks for it, with the endpoint's events on it.
     pub fn drawing(&self, panel: &Panel, large: bool) -> WebResult<Drawing> {
         let (view, tables) = (self.scope.view, self.tables);
-        let material = Material {
-            given: self.given,
+        let data = PanelData {
+            available: self.available,
             whole: &tables.whole,
             earlier: tables.earlier.as_ref().map(|(_, table)| table),
             split: if panel.form == Form::PerGpu { tables.gpus.as_ref() } else { tables.split.as_ref() },
@@ -100,34 +121,39 @@ impl<'a> CardBuilder<'a> {
         };
         let choices =
             Choices { series: view.series.as_deref().filter(|_| large), heatmap: large && view.heatmap };
-        let mut drawing = panel.draw(&material, choices);
+        let mut drawing = panel.draw(&data, choices);
         let chart = &mut drawing.chart;
-        chart.scale = if large { view.scale } else { Scale::Linear };
         (chart.large, chart.can_hide) = (large, true);
         chart.lines.iter_mut().for_each(|line| line.hidden = view.hides(&panel.id, &line.label));
         self.events.annotate(chart, panel);
-        drawing.remarks.splice(0..0, self.provenance(panel));
+        match view.scale.filter(|_| large) {
+            Some(scale) => chart.scale = scale,
+            None => chart.fit_scale(),
+        }
+        let scale_remark = chart.scale_remark();
+        drawing.remarks.splice(0..0, scale_remark.into_iter().chain(self.provenance(panel)));
         Ok(drawing)
     }
 
-    /// Why a panel is empty, if it is.
+    /// Says why a panel is empty, if it is.
     pub fn message(&self, panel: &Panel, drawing: &Drawing) -> Option<String> {
-        match panel.is_given(self.given) {
+        match panel.is_available(self.available) {
             true => drawing.message.map(str::to_owned),
-            false => Some(missing::explain_panel(self.scope, self.given, panel)),
+            false => Some(missing::explain_panel(self.scope, self.available, panel)),
         }
     }
 
-    /// Whose figures these are, where that is not what a reader would assume.
+    /// Says whose figures these are, where that is not what a reader would assume.
     fn provenance(&self, panel: &Panel) -> Option<String> {
         let subject = panel.subject()?;
         let gpus = self.tables.gpu_count;
         if self.from_this_host.contains(&subject) {
-            Some("this host, all processes".to_owned())
-        } else if matches!(subject, Signal::CpuCores | Signal::MemoryBytes) && !self.given.contains(&subject)
+            Some("all processes of this host".to_owned())
+        } else if matches!(subject, Signal::CpuCores | Signal::MemoryBytes)
+            && !self.available.contains(&subject)
         {
-            Some("the engine's process".to_owned())
-        } else if subject == Signal::Itl && !self.given.contains(&subject) {
+            Some("only the engine's process".to_owned())
+        } else if subject == Signal::Itl && !self.available.contains(&subject) {
             Some("per token".to_owned())
         } else {
             let is_merged = panel.form == Form::PerGpu && self.tables.gpus.is_none() && gpus > 1;
@@ -139,13 +165,9 @@ impl<'a> CardBuilder<'a> {
         let scope = self.scope;
         let large = drawing.chart.large;
         let by = if scope.tab == Tab::Replicas { Some("replica".to_owned()) } else { scope.view.by.clone() };
-        let opened = View {
-            by: by.clone(),
-            panel: Some(panel.id.clone()),
-            sort: None,
-            offset: 0,
-            ..scope.view.clone()
-        };
+        let opened = View { panel: Some(panel.id.clone()), ..scope.view.clone() };
+        let [from, to] =
+            [scope.range().from, scope.range().to].map(|moment| scope.shell.format(moment, "%Y-%m-%dT%H%M"));
         let file = View { by, panel: None, sort: None, offset: 0, ..scope.frozen() }
             .in_zone(scope.shell.zone_name());
         let message = self.message(panel, drawing);
@@ -157,13 +179,11 @@ impl<'a> CardBuilder<'a> {
             remarks: drawing.remarks.join(" · "),
             chart: drawing.chart.to_html(&format!("{}. {description}", panel.title))?,
             message,
-            open: (!large).then(|| scope.href_in(Tab::Activity, &opened)),
+            open: (!large).then(|| scope.href(&opened)),
             download: scope.api_href(&format!("/charts/{}.svg", path_segment(&panel.id)), &file),
-            heading_level: match scope.tab {
-                _ if large => 2,
-                Tab::Activity => 4,
-                _ => 3,
-            },
+            file_name: format!("{}_{}_{from}_{to}.svg", scope.endpoint.name, panel.id),
+            pin: None,
+            heading_level: if large { 2 } else { 3 },
         })
     }
 }
@@ -173,8 +193,9 @@ impl Large {
         let (scope, drawing) = (builder.scope, builder.drawing(panel, true)?);
         let chart = &drawing.chart;
         let row = |(step, range): (usize, TimeRange)| {
-            let values: Vec<Option<f64>> = chart.lines.iter().map(|line| *line.values.get(step)?).collect();
-            let cells = values.iter().map(|&value| chart.unit.format_or_dash(value));
+            let values: Vec<Option<String>> =
+                chart.lines.iter().map(|line| line.text_at(step, |value| chart.unit.format(value))).collect();
+            let cells = values.iter().map(|text| text.clone().unwrap_or_else(|| "–".to_owned()));
             values.iter().any(Option::is_some).then(|| (scope.shell.time(range.from), cells.collect()))
         };
         Ok(Self {
@@ -187,7 +208,7 @@ impl Large {
     }
 }
 
-fn switches(scope: &Scope<'_>, panel: &Panel, drawing: &Drawing) -> Vec<(&'static str, Vec<Link>)> {
+fn switches(scope: &Scope<'_>, panel: &Panel, drawing: &Drawing) -> Vec<Menu> {
     let view = scope.view;
     let choice = |label: &str, changed: View| Link::new(label, scope.href(&changed), changed == *view);
     let mut switches = Vec::new();
@@ -199,29 +220,36 @@ fn switches(scope: &Scope<'_>, panel: &Panel, drawing: &Drawing) -> Vec<(&'stati
                 label == shown,
             )
         };
-        switches.push(("Series", drawing.series.iter().map(link).collect()));
+        switches.push(Menu { title: "Series", choices: drawing.series.iter().map(link).collect() });
     }
     if panel.form == Form::Percentiles {
         let drawn = |label, heatmap| choice(label, View { heatmap, ..view.clone() });
-        switches.push(("Drawn as", vec![drawn("Lines", false), drawn("Heatmap", true)]));
+        switches
+            .push(Menu { title: "Drawn as", choices: vec![drawn("Lines", false), drawn("Heatmap", true)] });
     }
     if !matches!(drawing.chart.shape, Shape::Heatmap(_)) {
         let scaled = |label, scale| choice(label, View { scale, ..view.clone() });
-        switches.push(("Scale", vec![scaled("Linear", Scale::Linear), scaled("Log", Scale::Log)]));
+        let choices = vec![
+            scaled("Automatic", None),
+            scaled("Linear", Some(Scale::Linear)),
+            scaled("Log", Some(Scale::Log)),
+        ];
+        switches.push(Menu { title: "Scale", choices });
     }
     switches
 }
 
-/// A panel for each series that the config file asks for.
-pub fn custom_panels(scope: &Scope<'_>) -> Vec<Panel> {
-    let targets = scope.targets();
+/// Makes a panel for each series that the targets' settings ask for.
+pub fn custom_panels<'a>(targets: impl IntoIterator<Item = &'a TargetInfo>) -> Vec<Panel> {
     let units: BTreeMap<&String, &String> =
-        targets.iter().flat_map(|target| &target.facts.custom_units).collect();
+        targets.into_iter().flat_map(|target| &target.facts.custom_units).collect();
     units.into_iter().filter_map(|(name, unit)| custom_panel(name, unit)).take(MAX_CUSTOM_PANELS).collect()
 }
 
-/// By its own name or, failing that, by a column or signal that it shows.
+/// Finds a panel by its own name or, failing that, by a column or signal that it shows.
 pub fn find_panel<'a>(name: &str, custom: &'a [Panel]) -> WebResult<&'a Panel> {
+    // The lines of the panel `activity` are now in `requests`, and links to it keep working.
+    let name = if name.trim().eq_ignore_ascii_case("activity") { "requests" } else { name };
     let all = || SECTIONS.iter().flat_map(|section| &section.panels).chain(custom);
     let shows = |panel: &&Panel| {
         panel.traces.iter().any(|trace| trace.column.name() == name)

@@ -1,10 +1,13 @@
-//! What happened in the range besides numbers: incidents, restarts and notes. And the objectives.
+//! Gathers what happened in the range: incidents, restarts and notes. The timeline and the list name
+//! them, and every chart shades and marks them. The charts also get the objectives' limits from here.
 
-use crate::chart::{Chart, Mark, Panel, Span, Target, Tone, column};
+use askama::Template;
+
+use crate::chart::{Chart, Mark, Panel, Span, Target, Timeline, TimelineEntry, Tone, column};
 use crate::diagnose::{Incident, IncidentKind, Objective, Severity};
 use crate::query::Table;
 use crate::service::notes::Note;
-use crate::signal::{Millis, TimeRange, UnixMs};
+use crate::signal::{Millis, TimeRange};
 use crate::text::Unit;
 use crate::web::WebResult;
 use crate::web::pages::banners::{incident_href, tone_of};
@@ -15,28 +18,23 @@ const WARM_UP: Millis = Millis::minutes(2);
 const WARM_UP_REQUESTS: f64 = 20.0;
 const MAX_WARM_UP: Millis = Millis::minutes(15);
 
-/// Of each kind, the newest. Every chart of the page repeats them.
-const MAX_ON_CHARTS: usize = 30;
-const MAX_LISTED: usize = 20;
+/// Every chart repeats the marks, so marks closer than this share of the range are merged into one.
+const MIN_MARK_DISTANCE: f64 = 0.02;
+/// Only the newest periods are shaded, since every chart repeats them too. The timeline shows them all.
+const MAX_SHADED: usize = 60;
+const MAX_LISTED: usize = 50;
 const MAX_LABEL_CHARACTERS: usize = 160;
 
 pub struct Events {
     marks: Vec<Mark>,
     spans: Vec<Span>,
     objectives: Vec<Objective>,
-    /// Newest first.
-    pub listed: Vec<Event>,
-    pub unlisted: usize,
+    /// The newest comes first.
+    pub entries: Vec<Event>,
 }
 
 pub struct Event {
-    at: UnixMs,
-    pub time: String,
-    pub tone: Tone,
-    pub kind: &'static str,
-    pub text: String,
-    /// The view around it.
-    pub zoom: String,
+    pub entry: TimelineEntry,
     pub details: Option<String>,
     /// Where to send a DELETE, for a note that the viewer may remove.
     pub removal: Option<String>,
@@ -45,33 +43,43 @@ pub struct Event {
 impl Events {
     pub async fn load(scope: &Scope<'_>, whole: &Table) -> WebResult<Self> {
         let (endpoint, range) = (scope.endpoint, scope.range());
-        let (mut incidents, mut notes, objectives) =
+        let (mut incidents, notes, objectives) =
             tokio::try_join!(endpoint.incidents(range), endpoint.notes(range), endpoint.objectives())?;
-        if let Some(replica) = &scope.query.replica {
+        if let Some(replica) = &scope.view.replica {
             incidents.retain(|incident| incident.replicas.is_empty() || incident.replicas.contains(replica));
         }
-        let all = incidents.len() + notes.len();
-        let (incidents, notes) = (newest(&mut incidents), newest(&mut notes));
+        let mut entries: Vec<Event> =
+            incidents.iter().map(|incident| Event::of_incident(scope, incident)).collect();
+        entries.extend(notes.iter().map(|note| Event::of_note(scope, note)));
+        entries.sort_by_key(|event| std::cmp::Reverse(event.entry.at));
 
         let (restarts, warm_ups) = restarts(whole);
-        let shaded = incidents
+        let shade = |entry: &TimelineEntry, period: &TimeRange| {
+            Span::new(period.from.0 as f64, period.to.0 as f64, entry.tone, entry.kind)
+        };
+        let periods = entries
             .iter()
-            .filter(|incident| incident.severity > Severity::Info && incident.kind != IncidentKind::Restart);
-        let mut listed: Vec<Event> =
-            incidents.iter().map(|incident| Event::of_incident(scope, incident)).collect();
-        listed.extend(notes.iter().map(|note| Event::of_note(scope, note)));
-        listed.sort_by_key(|event| std::cmp::Reverse(event.at));
-        listed.truncate(MAX_LISTED);
-        Ok(Self {
-            marks: notes.iter().map(note_mark).chain(restarts).collect(),
-            spans: shaded
-                .map(|incident| incident_span(incident, scope.context.now))
-                .chain(warm_ups)
-                .collect(),
-            objectives,
-            unlisted: all - listed.len(),
-            listed,
-        })
+            .flat_map(|Event { entry, .. }| entry.periods.iter().map(move |period| shade(entry, period)));
+        let mut marks = merged(notes.iter().map(note_mark), range);
+        marks.extend(merged(restarts, range));
+        Ok(Self { marks, spans: periods.take(MAX_SHADED).chain(warm_ups).collect(), objectives, entries })
+    }
+
+    /// Renders the timeline, or nothing if there are no events.
+    pub fn timeline(&self, scope: &Scope<'_>) -> askama::Result<String> {
+        if self.entries.is_empty() {
+            return Ok(String::new());
+        }
+        let entries = self.entries.iter().map(|event| &event.entry);
+        Timeline::new(scope.range(), &scope.shell.zone, entries, |range| zoom_href(scope, range)).render()
+    }
+
+    pub fn listed(&self) -> &[Event] {
+        &self.entries[..self.entries.len().min(MAX_LISTED)]
+    }
+
+    pub fn unlisted(&self) -> usize {
+        self.entries.len().saturating_sub(MAX_LISTED)
     }
 
     pub fn annotate(&self, chart: &mut Chart, panel: &Panel) {
@@ -93,38 +101,42 @@ impl Event {
     fn of_incident(scope: &Scope<'_>, incident: &Incident) -> Self {
         let replica = incident.replica().filter(|_| scope.snapshot.targets.len() > 1);
         let replica = replica.map(|name| format!("{name}: ")).unwrap_or_default();
-        Self {
+        let now = scope.context.limit.map_or(scope.context.now, |limit| limit.to.min(scope.context.now));
+        let is_period = incident.severity > Severity::Info && incident.kind != IncidentKind::Restart;
+        // An open one runs to the end of the range, so that it is drawn the same in every update.
+        let periods = [incident.span(scope.range().to)].into_iter().filter(|_| is_period).collect();
+        let entry = TimelineEntry {
             at: incident.start,
-            time: scope.shell.time(incident.start),
+            periods,
             tone: tone_of(incident),
             kind: incident.kind.title(),
+            label: incident.kind.title().to_owned(),
+            time: scope.shell.time(incident.start),
             text: format!("{replica}{}", incident.summary),
-            zoom: scope.href(&scope.view.during(
-                incident.surroundings(scope.context.limit.map_or(scope.context.now, |limit| limit.to)),
-            )),
-            details: Some(incident_href(scope, incident)),
-            removal: None,
-        }
+            href: zoom_href(scope, incident.surroundings(now)),
+        };
+        Self { entry, details: Some(incident_href(scope, incident)), removal: None }
     }
 
     fn of_note(scope: &Scope<'_>, note: &Note) -> Self {
         let around = Millis::minutes(30).min(Millis(scope.range().length().0 / 4)).max(Millis::MINUTE);
         let removal = || scope.api_href(&format!("/notes/{}", note.id), &Default::default());
-        Self {
+        let entry = TimelineEntry {
             at: note.time,
-            time: scope.shell.time(note.time),
+            periods: Vec::new(),
             tone: Tone::Info,
             kind: "Note",
+            label: note.text.clone(),
+            time: scope.shell.time(note.time),
             text: note.text.clone(),
-            zoom: scope.href(&scope.view.during(TimeRange::new(note.time - around, note.time + around))),
-            details: None,
-            removal: scope.shell.viewer.is_admin().then(removal),
-        }
+            href: zoom_href(scope, TimeRange::new(note.time - around, note.time + around)),
+        };
+        Self { entry, details: None, removal: scope.shell.viewer.is_admin().then(removal) }
     }
 }
 
-fn newest<T>(oldest_first: &mut Vec<T>) -> Vec<T> {
-    oldest_first.split_off(oldest_first.len().saturating_sub(MAX_ON_CHARTS))
+fn zoom_href(scope: &Scope<'_>, range: TimeRange) -> String {
+    scope.href(&scope.view.during(scope.endpoint.clamp(range)))
 }
 
 fn note_mark(note: &Note) -> Mark {
@@ -132,24 +144,34 @@ fn note_mark(note: &Note) -> Mark {
     Mark { tone: Tone::Info, ..Mark::new(note.time.0 as f64, &label) }
 }
 
-fn incident_span(incident: &Incident, now: UnixMs) -> Span {
-    // An open one runs off the chart's end, so that it is the same from one update to the next.
-    let to = incident.end.unwrap_or(now + Millis::days(36_500));
-    Span::new(incident.start.0 as f64, to.0 as f64, tone_of(incident), incident.kind.title())
+/// Merges marks that lie close together. They must be in the order of their times.
+fn merged(marks: impl IntoIterator<Item = Mark>, range: TimeRange) -> Vec<Mark> {
+    let min_distance = range.length().0 as f64 * MIN_MARK_DISTANCE;
+    let mut groups: Vec<(Mark, usize)> = Vec::new();
+    for mark in marks {
+        match groups.last_mut() {
+            Some((first, others)) if mark.x - first.x < min_distance => *others += 1,
+            _ => groups.push((mark, 0)),
+        }
+    }
+    let labelled = |(first, others): (Mark, usize)| match others {
+        0 => first,
+        _ => Mark { label: format!("{} and {others} more", first.label), ..first },
+    };
+    groups.into_iter().map(labelled).collect()
 }
 
-/// A mark for each step with a restart, and the cold start after it.
+/// Returns a mark for each step with a restart, and a span for the warm-up after it.
 fn restarts(whole: &Table) -> (Vec<Mark>, Vec<Span>) {
     let group = &whole.groups[0];
     let completed = group.values(&column("requests_completed"));
     let counts_requests = completed.iter().any(Option::is_some);
     let steps: Vec<TimeRange> = whole.steps().collect();
     let restarts = group.values(&column("restarts")).into_iter().enumerate();
-    let mut restarts: Vec<(usize, f64)> =
-        restarts.filter_map(|(step, count)| Some((step, count.filter(|&count| count > 0.0)?))).collect();
+    let restarts = restarts.filter_map(|(step, count)| Some((step, count.filter(|&count| count > 0.0)?)));
 
     let (mut marks, mut spans) = (Vec::new(), Vec::<Span>::new());
-    for (step, count) in newest(&mut restarts) {
+    for (step, count) in restarts {
         let start = steps[step].from;
         let mut served = 0.0;
         let is_warm = |(later, completed): &(&TimeRange, &Option<f64>)| {

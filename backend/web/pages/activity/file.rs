@@ -46,19 +46,20 @@ pub async fn chart_file(
         shell.zone = jiff::tz::TimeZone::UTC;
     }
     let scope = Scope::load(&shell, &endpoint, &view, Tab::Activity, LARGE_STEPS).await?;
-    let (given, custom) = (scope.given(), custom_panels(&scope));
+    let (available, custom) = (scope.available(), custom_panels(scope.targets()));
     let panel = find_panel(name, &custom)?;
-    let tables = Tables::read(&scope, &given, &[panel], &[]).await?;
+    let tables = Tables::read(&scope, &available, &[panel], &[]).await?;
     let events = Events::load(&scope, &tables.whole).await?;
-    let builder = CardBuilder::new(&scope, &given, &tables, &events);
+    let builder = CardBuilder::new(&scope, &available, &tables, &events);
     let drawing = builder.drawing(panel, true)?;
 
     let simulated = shell.simulated.then(|| "Simulated data".to_owned());
     let filters = [&view.replica, &view.model].into_iter().flatten().cloned();
-    let range = format!("{} {}", shell.range(scope.range()), shell.zone_name());
+    let range = format!("{} {}", shell.range_without_zone(scope.range()), shell.zone_name());
     let compared = tables
         .earlier
         .as_ref()
+        .filter(|_| drawing.chart.is_compared())
         .map(|(comparison, _)| format!("dotted: {}", comparison.label().to_lowercase()));
     let subtitle: Vec<String> = simulated
         .into_iter()

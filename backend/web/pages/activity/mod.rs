@@ -2,10 +2,13 @@
 
 mod cards;
 mod events;
+mod evidence;
 pub mod file;
 mod headline;
 mod missing;
+pub mod pins;
 mod recent;
+mod sections;
 mod slowest;
 mod tables;
 
@@ -13,18 +16,20 @@ use askama::Template;
 
 pub use cards::{Card, CardBuilder, find_panel};
 pub use events::Events;
+pub use evidence::EvidenceChart;
 pub use tables::Tables;
 
 use self::cards::Large;
 use self::headline::{Headline, headlines};
 use self::recent::{Request, recent_requests};
+use self::sections::Sections;
 use super::banners::Banner;
-use super::frame::framed;
+use super::frame::{framed, framed_with_sections};
 use super::scope::{LARGE_STEPS, PANEL_STEPS, Scope};
 use super::screen::Content;
 use super::view::View;
-use super::{Shell, Tab};
-use crate::chart::{Area, Panel, SECTIONS};
+use super::{Link, Shell, Tab};
+use crate::chart::{Panel, SECTIONS};
 use crate::web::{Endpoint, WebResult};
 
 #[derive(Template)]
@@ -32,21 +37,14 @@ use crate::web::{Endpoint, WebResult};
 struct Overview<'a> {
     headlines: Vec<Headline>,
     slowest: Option<Banner>,
-    inference: Vec<Row>,
-    server: Vec<Row>,
+    /// It is empty if nothing happened in the range.
+    timeline: String,
+    sections: Sections,
     recent: Vec<Request>,
     events: &'a Events,
 }
 
-/// One section's panels.
-struct Row {
-    title: &'static str,
-    cards: Vec<Card>,
-    /// The section's other panels, and why they are not there.
-    missing: Vec<(String, String)>,
-}
-
-/// In place of charts that would all be empty.
+/// The message that stands in for charts that would all be empty.
 #[derive(Template)]
 #[template(path = "activity/nothing.html")]
 pub struct Nothing {
@@ -56,50 +54,54 @@ pub struct Nothing {
 }
 
 pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
-    let steps = if view.panel.is_some() { LARGE_STEPS } else { PANEL_STEPS };
-    let scope = Scope::load(shell, endpoint, view, Tab::Activity, steps).await?;
-    let given = scope.given();
-    let custom = cards::custom_panels(&scope);
-    let large = view.panel.as_deref().map(|id| find_panel(id, &custom)).transpose()?;
-    let panels: Vec<&Panel> = match large {
-        Some(panel) => vec![panel],
-        None => SECTIONS.iter().flat_map(|section| &section.panels).chain(&custom).collect(),
-    };
-    let also = if large.is_some() { &[][..] } else { &*headline::SIGNALS };
-    let tables = Tables::read(&scope, &given, &panels, also).await?;
+    if let Some(panel) = &view.panel {
+        return render_large(shell, endpoint, view, Tab::Activity, panel).await;
+    }
+    let scope = Scope::load(shell, endpoint, view, Tab::Activity, PANEL_STEPS).await?;
+    let (available, custom) = (scope.available(), cards::custom_panels(scope.targets()));
+    let panels: Vec<&Panel> = SECTIONS.iter().flat_map(|section| &section.panels).chain(&custom).collect();
+    let tables = Tables::read(&scope, &available, &panels, &headline::SIGNALS).await?;
     let events = Events::load(&scope, &tables.whole).await?;
-    let builder = CardBuilder::new(&scope, &given, &tables, &events);
-
-    let body = match large {
-        Some(panel) => Large::new(&builder, panel)?.render()?,
-        None if !builder.has_measurements() => Nothing::new(&scope).render()?,
-        None => Overview {
-            headlines: headlines(&scope, &given, &tables),
-            slowest: slowest::explain(&scope, &tables.whole),
-            inference: rows(&builder, Area::Inference, &custom)?,
-            server: rows(&builder, Area::Server, &[])?,
-            recent: recent_requests(&scope).await?,
-            events: &events,
-        }
-        .render()?,
+    let builder = CardBuilder::new(&scope, &available, &tables, &events);
+    if !builder.has_measurements() {
+        return framed(&scope, &tables.whole, &Nothing::new(&scope).render()?);
+    }
+    let overview = Overview {
+        headlines: headlines(&scope, &available, &tables).await?,
+        slowest: slowest::explain(&scope, &tables.whole),
+        timeline: events.timeline(&scope)?,
+        sections: Sections::new(&builder, &custom, &endpoint.pinned_panels().await?)?,
+        recent: recent_requests(&scope).await?,
+        events: &events,
     };
-    framed(&scope, &tables.whole, &body)
+    framed_with_sections(&scope, &tables.whole, &overview.render()?, &overview.section_links())
 }
 
-fn rows(builder: &CardBuilder<'_>, area: Area, custom: &[Panel]) -> WebResult<Vec<Row>> {
-    let sections = SECTIONS.iter().filter(|section| section.area == area);
-    let sections =
-        sections.map(|section| (section.title, section.panels.as_slice())).chain([("Custom series", custom)]);
-    let mut rows = Vec::new();
-    for (title, panels) in sections {
-        let shown = panels.iter().filter(|panel| builder.shows(panel));
-        let cards = shown.map(|panel| builder.card(panel)).collect::<WebResult<Vec<Card>>>()?;
-        let missing = missing::explain(builder.scope, builder.given, panels);
-        if !cards.is_empty() || !missing.is_empty() {
-            rows.push(Row { title, cards, missing });
-        }
+/// Renders one panel alone, on the tab from which it was opened.
+pub async fn render_large(
+    shell: &Shell,
+    endpoint: &Endpoint,
+    view: &View,
+    tab: Tab,
+    panel: &str,
+) -> WebResult<Content> {
+    let scope = Scope::load(shell, endpoint, view, tab, LARGE_STEPS).await?;
+    let (available, custom) = (scope.available(), cards::custom_panels(scope.targets()));
+    let panel = find_panel(panel, &custom)?;
+    let tables = Tables::read(&scope, &available, &[panel], &[]).await?;
+    let events = Events::load(&scope, &tables.whole).await?;
+    let builder = CardBuilder::new(&scope, &available, &tables, &events);
+    framed(&scope, &tables.whole, &Large::new(&builder, panel)?.render()?)
+}
+
+impl Overview<'_> {
+    fn section_links(&self) -> Vec<Link> {
+        let link = |title: &str, id: &str| Link::new(title, format!("#{id}"), false);
+        let drawn = self.sections.folding.iter().filter(|section| !section.cards.is_empty());
+        let sections = drawn.map(|section| link(section.title, &format!("section-{}", section.id)));
+        let events = (!self.events.entries.is_empty()).then(|| link("Events", "events"));
+        [link("Overview", "headlines")].into_iter().chain(sections).chain(events).collect()
     }
-    Ok(rows)
 }
 
 impl Nothing {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::chart::{Form, Given, Panel};
+use crate::chart::{AvailableSignals, Form, Panel};
 use crate::query::Table;
 use crate::signal::{GpuFacts, Millis, Role, Signal, Split};
 use crate::web::WebResult;
@@ -11,19 +11,19 @@ use crate::web::pages::sorting::natural_order;
 use crate::web::pages::view::EarlierPeriod;
 use crate::web::pages::{Tab, banners};
 
-/// With more, a line for each is read only for a panel that is opened large, so that a fleet's
-/// overview costs no more than one replica's.
+/// With more GPUs than this, a line for each is read only for a panel that is opened large. This keeps
+/// a fleet's overview as cheap as one replica's.
 const MAX_GPUS_IN_OVERVIEW: usize = 64;
 
-/// What the shading of restarts is worked out from.
-const ALWAYS: [Signal; 3] = [Signal::Up, Signal::Restarts, Signal::RequestsCompleted];
+/// The shading of restarts, and the reason why a panel is empty, are worked out from these.
+const ALWAYS: [Signal; 4] = [Signal::Up, Signal::Restarts, Signal::RequestsCompleted, Signal::OutputTokens];
 
 pub struct Tables {
     pub whole: Table,
     pub earlier: Option<(EarlierPeriod, Table)>,
-    /// By replica or by model.
+    /// A group for each replica or model.
     pub split: Option<Table>,
-    /// Its keys are labels.
+    /// A group for each GPU, whose key is the GPU's label.
     pub gpus: Option<Table>,
     pub gpu_count: usize,
 }
@@ -31,12 +31,12 @@ pub struct Tables {
 impl Tables {
     pub async fn read(
         scope: &Scope<'_>,
-        given: &Given,
+        available: &AvailableSignals,
         panels: &[&Panel],
         also: &[Signal],
     ) -> WebResult<Self> {
         let needed_by = |is_for: fn(&Panel) -> bool, more: &[Signal]| -> Vec<Signal> {
-            let panels = panels.iter().filter(|panel| is_for(panel) && panel.is_given(given));
+            let panels = panels.iter().filter(|panel| is_for(panel) && panel.is_available(available));
             let needed = panels.flat_map(|panel| panel.signals()).chain(more.iter().copied());
             needed.collect::<BTreeSet<Signal>>().into_iter().collect()
         };
@@ -53,7 +53,8 @@ impl Tables {
             }
         };
         // Under a link with a range there is no comparison, because the other period lies outside it.
-        let comparison = scope.view.compare.filter(|_| scope.context.limit.is_none());
+        let comparison =
+            scope.view.compare.filter(|_| scope.context.limit.is_none() && scope.tab == Tab::Activity);
         let ago = comparison.map(|comparison| comparison.shift(scope.range(), scope.query.step));
         let by = if scope.tab == Tab::Replicas {
             Some(Split::Replica)
@@ -79,7 +80,7 @@ impl Tables {
     }
 }
 
-/// By each GPU's `part`: `GPU 0` or, where several machines have one of that name, `node-a · GPU 0`.
+/// Returns the label of each GPU by its `part`. It is `GPU 0` on one machine, and `node-a · GPU 0` on several.
 fn gpu_labels<'a>(scope: &'a Scope<'_>) -> HashMap<&'a str, String> {
     let mut gpus: BTreeMap<&str, (&str, &GpuFacts)> = BTreeMap::new();
     for target in scope.targets() {
