@@ -58,7 +58,7 @@ impl Card<'_> {
         let incident = self.incident;
         TimelineEntry {
             at: incident.start,
-            periods: [incident.span(self.context.known_until)].into_iter().collect(),
+            periods: incident.spans(self.context.known_until).collect(),
             tone: self.tone(),
             kind: self.title(),
             label: self.title().to_owned(),
@@ -69,7 +69,7 @@ impl Card<'_> {
     }
 
     fn title(&self) -> &'static str {
-        if self.later_restarts.is_empty() { self.incident.kind.title() } else { "Rolling restart" }
+        if self.later_restarts.is_empty() { self.incident.title() } else { "Rolling restart" }
     }
 
     fn summary(&self) -> String {
@@ -97,12 +97,20 @@ impl Card<'_> {
     fn when(&self) -> String {
         let (incident, context) = (self.incident, self.context);
         let start = context.shell.time(incident.start);
-        let length = text::span(incident.span(context.known_until).length());
+        let length = text::span(incident.duration(context.known_until));
+        let length = match incident.spells.len() {
+            0 | 1 => length,
+            spells => format!("{length} in {spells} spells"),
+        };
         match incident.end {
+            None if incident.recovering => format!("Since {start} · {length} so far · recovering"),
             None if context.is_live => format!("Since {start} · {length} so far"),
             None => format!("Since {start} · still open when the data end, {length} later"),
             Some(_) if incident.kind == IncidentKind::Restart && incident.severity == Severity::Info => start,
-            Some(_) => format!("{start} · lasted {length}"),
+            Some(_) => match incident.resolution {
+                Some(resolution) => format!("{start} · lasted {length} · {}", resolution.words()),
+                None => format!("{start} · lasted {length}"),
+            },
         }
     }
 
@@ -114,6 +122,12 @@ impl Card<'_> {
             Some((first, rest)) if rest.len() > 1 => format!("{} and {} more", first.join(", "), rest.len()),
             _ => names.join(", "),
         }
+    }
+
+    /// Gives the time and the summary of each spell.
+    fn spells(&self) -> impl Iterator<Item = (String, &str)> {
+        let times = self.incident.spans(self.context.known_until).map(|span| self.context.shell.range(span));
+        times.zip(self.incident.spells.iter().map(|spell| spell.summary.as_str()))
     }
 
     fn figures(&self) -> Vec<(String, String)> {

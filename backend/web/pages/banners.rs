@@ -69,7 +69,7 @@ fn of_incident(scope: &Scope<'_>, incident: &Incident) -> Banner {
     let replica = incident.replica().map(|name| format!(" on {name}")).unwrap_or_default();
     let title = format!(
         "{}{replica} since {}.",
-        incident.kind.title(),
+        incident.title(),
         scope.shell.format(incident.start, "%b %-d, %H:%M %Z")
     );
     let link = Some(("What to do", incident_href(scope, incident)));

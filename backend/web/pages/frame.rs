@@ -23,6 +23,7 @@ struct Frame<'a> {
     controls: Controls,
     banners: Vec<Banner>,
     live: Option<Live>,
+    follows: bool,
     can_note: bool,
     /// There is no range to choose until there are data.
     has_data: bool,
@@ -53,7 +54,9 @@ pub fn framed_with_sections(
         header: scope.header(),
         controls: Controls::new(scope),
         banners: banners(scope, table),
-        live: scope.follows.then(|| live(scope)),
+        // A paused endpoint keeps its socket, so that the page notices when scraping resumes.
+        live: (scope.follows || scope.snapshot.health.is_some() && scope.view.to.is_none()).then(|| live(scope)),
+        follows: scope.follows,
         can_note: scope.shell.viewer.is_admin(),
         has_data: scope.context.extent.is_some(),
         sections,

@@ -104,13 +104,13 @@ impl Event {
         let now = scope.context.limit.map_or(scope.context.now, |limit| limit.to.min(scope.context.now));
         let is_period = incident.severity > Severity::Info && incident.kind != IncidentKind::Restart;
         // An open one runs to the end of the range, so that it is drawn the same in every update.
-        let periods = [incident.span(scope.range().to)].into_iter().filter(|_| is_period).collect();
+        let periods = incident.spans(scope.range().to).filter(|_| is_period).collect();
         let entry = TimelineEntry {
             at: incident.start,
             periods,
             tone: tone_of(incident),
-            kind: incident.kind.title(),
-            label: incident.kind.title().to_owned(),
+            kind: incident.title(),
+            label: incident.title().to_owned(),
             time: scope.shell.time(incident.start),
             text: format!("{replica}{}", incident.summary),
             href: zoom_href(scope, incident.surroundings(now)),

@@ -66,9 +66,9 @@ impl EvidenceChart {
                 continue;
             }
             let shade = |period: TimeRange| {
-                Span::new(period.from.0 as f64, period.to.0 as f64, tone_of(incident), incident.kind.title())
+                Span::new(period.from.0 as f64, period.to.0 as f64, tone_of(incident), incident.title())
             };
-            drawing.chart.spans = [incident.span(now)].into_iter().map(shade).collect();
+            drawing.chart.spans = incident.spans(now).map(shade).collect();
             drawing.chart.fit_scale();
             drawing.chart.has_legend_values = false;
             let remark = drawing
