@@ -55,7 +55,8 @@ pub fn framed_with_sections(
         controls: Controls::new(scope),
         banners: banners(scope, table),
         // A paused endpoint keeps its socket, so that the page notices when scraping resumes.
-        live: (scope.follows || scope.snapshot.health.is_some() && scope.view.to.is_none()).then(|| live(scope)),
+        live: (scope.follows || scope.snapshot.health.is_some() && scope.view.to.is_none())
+            .then(|| live(scope)),
         follows: scope.follows,
         can_note: scope.shell.viewer.is_admin(),
         has_data: scope.context.extent.is_some(),
