@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { after, before, test } from "node:test";
+import { spot } from "./charts.js";
 import { startEngine, startFailingEngine, startProxy } from "./engine.js";
 import { launchBrowser, openPage, startServer, temporaryFolder } from "./support.js";
 
@@ -74,9 +75,9 @@ test("a chart changes without a reload, the range changes, and the CSV downloads
 
 test("an update leaves scroll, focus, hover and an open menu alone", async (context) => {
   const { page, errors } = await open(context, `${server.url}/endpoints/chat?from=now-6h`);
-  const key = page.locator("#panel-load .key").first();
+  const key = page.locator("#panel-finish_reasons .key").first();
   await key.focus();
-  await page.locator("#panel-load .plot").hover();
+  await page.locator("#panel-finish_reasons .plot").hover();
   const scrolled = await page.evaluate(() => scrollY);
   await updated(page);
   assert.ok(scrolled > 0 && scrolled === (await page.evaluate(() => scrollY)));
@@ -116,6 +117,61 @@ test("a copied link freezes the range", async (context) => {
   const copied = new URL(await page.evaluate(() => navigator.clipboard.readText())).searchParams;
   assert.equal(Date.parse(copied.get("to") ?? "") - Date.parse(copied.get("from") ?? ""), 3_600_000);
   assert.equal(copied.get("hide"), "ttft:p99");
+});
+
+test("the copied link of a long live range ends in the past", async (context) => {
+  const { page } = await open(context, `${server.url}/endpoints/chat?from=now-7d`);
+  const copied = new URL((await page.getByRole("link", { name: "Copy link" }).getAttribute("href")) ?? "", server.url).searchParams;
+  assert.ok(Date.parse(copied.get("to") ?? "") <= Date.now());
+});
+
+test("a click on a live chart says that updates are paused, until Escape", async (context) => {
+  const { page } = await open(context, `${server.url}/endpoints/chat`);
+  await isIn(page, "live");
+  await page.mouse.click(...(await spot(page, "load", 0.9)));
+  await page.locator("#live-state").getByText(/^Paused/).waitFor();
+  await page.keyboard.press("Escape");
+  await isIn(page, "live");
+  await updated(page);
+});
+
+test("a zoom while the server is away gives a message, and loads once it is back", async (context) => {
+  const proxy = await startProxy(server.url);
+  const { page } = await open(context, `${proxy.url}/endpoints/chat?from=now-1h`);
+  proxy.become("down");
+  await page.getByRole("link", { name: "Zoom out" }).click();
+  await page.getByRole("alert").getByText(/cannot be reached/).waitFor();
+  proxy.become("passing");
+  await page.getByText("Last 2 h").waitFor();
+  await page.getByText(/cannot be reached/).waitFor({ state: "detached" });
+});
+
+test("Incidents, Status and every other page with a status notice that the engine stopped", async (context) => {
+  const doomed = await startEngine();
+  const own = await startServer(temporaryFolder(), ["serve", `chat=${doomed.address}`, "--interval", "1s"]);
+  const paths = ["/status", "/endpoints/chat/incidents", "/endpoints/chat/settings"];
+  const pages = await Promise.all(paths.map(async (path) => (await open(context, own.url + path)).page));
+  context.after(own.stop);
+  for (const page of pages) await page.locator(".badge.good").first().waitFor();
+  doomed.stop();
+  for (const page of pages) await page.locator(".badge", { hasText: "Down" }).first().waitFor();
+});
+
+test("the search box follows Back", async (context) => {
+  const { page } = await open(context, `${server.url}/?q=chat`);
+  await page.getByRole("link", { name: "Endpoint", exact: true }).click();
+  await page.waitForURL(/sort=/);
+  await page.getByRole("searchbox").fill("batch");
+  await page.locator(".endpoints tbody th a", { hasText: "batch" }).waitFor();
+  await page.goBack();
+  await page.waitForFunction(() => /** @type {HTMLInputElement} */ (document.querySelector("[type=search]")).value === "chat");
+});
+
+test("the whole reason why an endpoint is down can be read at 1280 pixels", async (context) => {
+  const { page } = await open(context, server.url);
+  await page.setViewportSize({ width: 1280, height: 800 });
+  const reason = page.locator("tr", { hasText: "zebra" }).getByText(/503/).first();
+  assert.ok(await reason.evaluate((text) => text.scrollHeight <= text.clientHeight + 1 && text.scrollWidth <= text.clientWidth + 1));
 });
 
 test("it polls where upgrades are refused, shows its age when cut off, and comes back", async (context) => {

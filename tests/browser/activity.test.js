@@ -1,8 +1,8 @@
 /** Investigating a range that holds still: the real overload recording, and a constructed fleet. */
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { after, before, test } from "node:test";
+import { download, rowsOf, showsRange, spot } from "./charts.js";
 import { writeRecording } from "./engine.js";
 import { assertAccessible, launchBrowser, openPage, recording, run, startServer, temporaryFolder } from "./support.js";
 
@@ -43,44 +43,6 @@ function visit(name, path, steps, options) {
   });
 }
 
-/**
- * The point at a share of a panel's width, half way up.
- * @param {Page} page
- * @param {string} panel
- * @param {number} share
- * @returns {Promise<[number, number]>}
- */
-async function spot(page, panel, share) {
-  const plot = page.locator(`#panel-${panel} .plot`);
-  await plot.scrollIntoViewIfNeeded();
-  await page.evaluate(() => new Promise((settled) => requestAnimationFrame(() => requestAnimationFrame(settled))));
-  const box = await plot.boundingBox();
-  assert.ok(box);
-  return [box.x + box.width * share, box.y + box.height / 2];
-}
-
-/**
- * @param {Page} page
- * @param {string} label
- */
-function showsRange(page, label) {
-  // The year is named once it is past.
-  const inAnyYear = new RegExp(`^${label.replaceAll(",", "( \\d{4})?,")}$`);
-  return page.locator("#range-label").getByText(inAnyYear).waitFor();
-}
-
-/**
- * @param {Page} page
- * @param {import("playwright-core").Locator} control
- */
-async function download(page, control) {
-  const [file] = await Promise.all([page.waitForEvent("download"), control.click()]);
-  return readFileSync(await file.path(), "utf8");
-}
-
-/** @param {string} csv */
-const rowsOf = (csv) => csv.trim().split("\r\n").map((line) => line.split(","));
-
 visit("the first page says when the recording got slow, and why", OVERLOAD, async (page) => {
   assert.match(await page.locator("#slowest").innerText(), /queued: up to 28 waited while at most 4 ran/);
   assert.match(await page.locator("#headlines").innerText(), /121 requests/);
@@ -89,7 +51,7 @@ visit("the first page says when the recording got slow, and why", OVERLOAD, asyn
 
 visit("one crosshair crosses the charts, and a percentile has its count and bounds", SECOND_HOUR, async (page) => {
   await page.mouse.move(...(await spot(page, "requests", 0.51)));
-  assert.match(await page.locator(".tooltip").innerText(), /Mar 1, 11:30 – 11:31\s+Arriving\s+2.8 req\/s/);
+  assert.match(await page.locator(".tooltip").innerText(), /Mar 1, 11:30 – 11:31 UTC\s+Arriving\s+2.8 req\/s/);
   assert.equal(await page.locator("#panel-ttft .crosshair, #panel-tokens .crosshair").count(), 2);
   await page.mouse.move(...(await spot(page, "ttft", 0.51)));
   assert.match(await page.locator(".tooltip").innerText(), /p50[^]*100 ms – 250 ms[^]*p95[^]*2.5 s – 5 s[^]*From 168 requests/);
@@ -141,7 +103,7 @@ visit("the legend hides and isolates lines, and the address remembers", SECOND_H
   await key("p50", true).dblclick();
   await key("p95", false).waitFor();
   await page.reload();
-  assert.deepEqual(await page.locator("#panel-ttft [aria-pressed=true] span").allInnerTexts(), ["p50"]);
+  assert.deepEqual(await page.locator("#panel-ttft .key[aria-pressed=true] span").allInnerTexts(), ["p50"]);
   assert.match((await page.locator("#panel-ttft .ticks:not(.along) text").last().textContent()) ?? "", /ms$/, "the axis fits what is left");
   await key("p50", true).click();
   await key("p99", true).waitFor();
@@ -180,7 +142,7 @@ visit("panels split by replica, and compare with the period before", SECOND_HOUR
   await page.locator("summary", { hasText: "Compare" }).click();
   await page.getByRole("link", { name: "Previous period" }).click();
   await page.locator(".stat", { hasText: "Requests/s" }).getByText("↑ 100% vs previous period").waitFor();
-  assert.equal(await page.locator("#panel-requests .earlier").count(), 1);
+  assert.equal(await page.locator("#panel-requests .earlier").count(), 2);
   await page.locator("summary", { hasText: "Split" }).click();
   await page.getByRole("link", { name: "By replica" }).click();
   await page.locator("#panel-requests").getByText("Median of all 14").waitFor();
@@ -192,7 +154,7 @@ visit("a click on a chart adds a note there, and it can be removed", SECOND_HOUR
   await page.getByLabel("What happened").fill("<b>v2</b>");
   await assertAccessible(page);
   await page.keyboard.press("Enter");
-  await page.locator("#panel-load .annotations text", { hasText: "<b>v2</b>" }).waitFor();
+  await page.locator("#timeline .label", { hasText: "<b>v2</b>" }).waitFor();
   const { notes } = await (await fetch(`${server.url}/api/v1/endpoints/fleet/notes`)).json();
   assert.deepEqual(notes.map((/** @type {{time: string}} */ note) => note.time), ["2026-03-01T11:30:30Z"]);
   page.once("dialog", (question) => question.accept());
@@ -235,3 +197,99 @@ visit("without script, ranges and the export still work", SECOND_HOUR, async (pa
   const rows = rowsOf(await download(page, page.getByRole("button", { name: "Download" })));
   assert.deepEqual(rows.map((row) => row[1]), ["requests_completed", String(14 * 60 * 6), String(14 * 60 * 12)]);
 }, { javaScriptEnabled: false });
+
+visit("the first screen holds the state, the figures, the events and three charts, and the range stays in view", OVERLOAD, async (page) => {
+  for (const part of [".endpoint-name .badge", "#headlines", "#timeline", "#panel-ttft", "#panel-requests", "#panel-load"]) {
+    const box = await page.locator(part).first().boundingBox();
+    assert.ok(box && box.y + box.height <= 900, part);
+  }
+  assert.match(await page.locator("#headlines").innerText(), /Time to first token[^]*at the end[^]*Server errors/);
+  assert.match(await page.locator("#panel-ttft").innerText(), /Logarithmic scale[^]*Latest/);
+  assert.equal(await page.locator(".panels .annotations text").count(), 0, "the charts repeat no label");
+  await page.locator("#toolbar").getByRole("link", { name: "Request shape" }).click();
+  await page.waitForFunction(() => scrollY > 500);
+  assert.equal((await page.locator("#toolbar").boundingBox())?.y, 0);
+  assert.ok(((await page.locator("#panel-preemptions").boundingBox())?.height ?? 99) < 30, "an empty panel takes one line");
+});
+
+visit("a folded section stays folded, and a pinned panel moves to the top for everyone", OVERLOAD, async (page) => {
+  await page.locator("#section-latency > summary").click();
+  await page.getByRole("button", { name: "Pin KV cache usage to the top" }).click();
+  await page.locator("#section-pinned #panel-kv_cache").waitFor();
+  await page.reload();
+  assert.equal(await page.locator("#panel-e2e").isVisible(), false);
+  assert.match(await (await fetch(server.url + OVERLOAD)).text(), /id="section-pinned"/);
+  await page.getByRole("button", { name: "Pin KV cache usage to the top", pressed: true }).click();
+  await page.locator("#section-cache #panel-kv_cache").waitFor();
+});
+
+visit("crowded notes are grouped, and none vanishes", "/endpoints/fleet?from=2026-03-01T10:00:00Z&to=2026-03-01T10:50:00Z", async (page) => {
+  for (let number = 0; number < 40; number++) {
+    const note = { text: `Step ${number}`, time: `2026-03-01T10:10:${String(number).padStart(2, "0")}Z` };
+    await fetch(`${server.url}/api/v1/endpoints/fleet/notes?tz=UTC`, { method: "POST", body: JSON.stringify(note) });
+  }
+  await page.reload();
+  await page.locator("#timeline").getByText("Note (40)", { exact: true }).waitFor();
+  assert.equal(await page.locator("#events li", { hasText: "Step" }).count(), 40);
+  const { notes } = await (await fetch(`${server.url}/api/v1/endpoints/fleet/notes`)).json();
+  for (const { id } of notes) await fetch(`${server.url}/api/v1/endpoints/fleet/notes/${id}`, { method: "DELETE" });
+});
+
+visit("a chart that cannot show a comparison or a split says so, also in its file", `${SECOND_HOUR}&compare=previous&by=replica`, async (page) => {
+  assert.match(await page.locator("#panel-load .remarks").innerText(), /shows no comparison/);
+  await page.goto(`${server.url}${SECOND_HOUR}&compare=previous&by=replica&panel=ttft&as=heatmap`);
+  assert.match(await page.locator(".remarks").innerText(), /shows no comparison[^]*cannot be split/);
+  const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name: /as SVG/ }).click()]);
+  assert.equal(file.suggestedFilename(), "fleet_ttft_2026-03-01T1100_2026-03-01T1200.svg");
+  const svg = await download(page, page.getByRole("link", { name: /as SVG/ }));
+  assert.ok(svg.includes("shows no comparison") && !svg.includes("dotted"));
+  await page.goto(`${server.url}${SECOND_HOUR}&compare=yesterday`);
+  assert.match(await page.locator("#panel-load .remarks").innerText(), /No earlier data to compare with/);
+});
+
+visit("any time zone can be chosen, and Custom always holds the range in view", SECOND_HOUR, async (page) => {
+  const from = page.getByLabel("From", { exact: true });
+  await page.getByText("Custom").click();
+  await from.fill("2026-03-01T10:30");
+  await page.getByRole("button", { name: "Apply" }).click();
+  await showsRange(page, "Mar 1, 10:30 – 12:00");
+  await page.locator("summary", { hasText: "Time zone" }).click();
+  await page.getByLabel("Another time zone").fill("Asia/Tokyo");
+  await page.keyboard.press("Enter");
+  await showsRange(page, "Mar 1, 19:30 – 21:00");
+  await page.getByText("Custom").click();
+  assert.equal(await from.inputValue(), "2026-03-01T19:30");
+});
+
+visit("in the hour that a clock change repeats, applying Custom unchanged keeps the range", "/endpoints/fleet?from=2026-10-25T01:10:00Z&to=2026-10-25T01:40:00Z&tz=Europe/Paris", async (page) => {
+  await page.getByText("Custom").click();
+  await Promise.all([page.waitForResponse(/from=/), page.getByRole("button", { name: "Apply" }).click()]);
+  const range = new URL(page.url()).searchParams;
+  assert.deepEqual([range.get("from"), range.get("to")], ["2026-10-25T01:10:00Z", "2026-10-25T01:40:00Z"]);
+});
+
+visit("Export CSV keeps the split, and the dialog warns of a split that leaves nothing", `${SECOND_HOUR}&by=replica`, async (page) => {
+  const [header] = rowsOf(await download(page, page.getByRole("link", { name: "Export CSV" })));
+  assert.deepEqual(header.slice(0, 2), ["time", "replica"]);
+  await page.getByRole("link", { name: "Export options" }).click();
+  await page.getByLabel("requests_completed", { exact: true }).check();
+  await page.getByLabel("Split").selectOption("gpu");
+  await page.locator("#export-warning").getByText(/measured by GPU/).waitFor();
+  assert.equal(await page.locator("#export-rows").innerText(), "0 rows");
+});
+
+visit("the split and the comparison survive a visit to Replicas, and a panel opened there closes there", `${SECOND_HOUR}&by=replica&compare=previous`, async (page) => {
+  const start = page.url();
+  await page.getByRole("link", { name: "Replicas", exact: true }).click();
+  await page.getByRole("link", { name: "Open Time to first token large" }).click();
+  await page.getByRole("link", { name: "All panels" }).click();
+  await page.locator("#replica-table").waitFor();
+  await page.getByRole("link", { name: "Activity", exact: true }).click();
+  await page.locator("#headlines").waitFor();
+  assert.equal(page.url(), start);
+});
+
+visit("a duration field shows how it was read", `${OVERLOAD}/objectives`, async (page) => {
+  await page.getByLabel("Within").fill("500");
+  await page.getByText("Read as 500 seconds").waitFor();
+});

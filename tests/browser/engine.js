@@ -11,6 +11,7 @@ const TTFT_BOUNDS_S = [0.1, 0.25, 0.5, 1, 2.5, 5, Infinity];
 /** Counters as vLLM keeps them. Each request has 100 prompt tokens and 10 output tokens. */
 export class Replica {
   running = 1;
+  startedS = 1000;
   /** @type {number[]} */
   timings = [];
 
@@ -29,7 +30,7 @@ export class Replica {
       `vllm:time_to_first_token_seconds_bucket{${labels},le="${bound === Infinity ? "+Inf" : bound}"} ` +
       this.timings.filter((timing) => timing <= bound).length;
     return [
-      "process_start_time_seconds 1000",
+      `process_start_time_seconds ${this.startedS}`,
       `vllm:num_requests_running{${labels}} ${this.running}`,
       `vllm:num_requests_waiting{${labels}} 0`,
       `vllm:prompt_tokens_total{${labels}} ${count * 100}`,
@@ -56,7 +57,7 @@ export async function startEngine() {
     replica.serve(3, 0.2);
     response.setHeader("connection", "close").end(replica.body());
   });
-  return { replica, address: await listen(server) };
+  return { replica, address: await listen(server), stop: () => server.close() };
 }
 
 /** The address of a server that answers every scrape with 503. */
@@ -76,6 +77,28 @@ export function writeRecording(folder, name, ttftS, offsetMs) {
   const scrapes = Array.from({ length: 121 }, (_, minute) => {
     replica.serve(minute <= 60 ? 6 : 12, ttftS);
     const t_ms = Date.UTC(2026, 2, 1, 9, 59 + minute, 30) + offsetMs;
+    return JSON.stringify({ t_ms, status: 200, content_type: "text/plain", body: replica.body() });
+  });
+  const path = join(folder, `${name}.jsonl`);
+  writeFileSync(path, `${scrapes.join("\n")}\n`);
+  return path;
+}
+
+/**
+ * A replica from 2026-03-01T10:00Z, scraped twice a minute, that gives no answer for a minute and a half before each restart.
+ * @param {string} folder
+ * @param {string} name
+ * @param {number} minutes
+ * @param {number[]} restarts the minutes at which it is back
+ * @param {number} offsetMs tells replicas apart, since a recording is known by its first scrape
+ */
+export function writeRestarts(folder, name, minutes, restarts, offsetMs) {
+  let replica = new Replica();
+  const scrapes = Array.from({ length: minutes * 2 }, (_, scrape) => {
+    const [minute, t_ms] = [scrape / 2, Date.UTC(2026, 2, 1, 10, 0, scrape * 30) + offsetMs];
+    if (restarts.some((back) => minute < back && minute >= back - 1.5)) return JSON.stringify({ t_ms, status: 0, content_type: "", body: "" });
+    if (restarts.includes(minute)) replica = Object.assign(new Replica(), { startedS: t_ms / 1000 });
+    replica.serve(3, 0.2);
     return JSON.stringify({ t_ms, status: 200, content_type: "text/plain", body: replica.body() });
   });
   const path = join(folder, `${name}.jsonl`);

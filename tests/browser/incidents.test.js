@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
+import { writeRestarts } from "./engine.js";
 import {
   assertAccessible,
   launchBrowser,
@@ -18,6 +19,10 @@ let server;
 before(async () => {
   const data = temporaryFolder();
   run(data, ["import", "stalled", recording("vllm-stall")]);
+  const files = temporaryFolder();
+  run(data, ["import", "rolled", ...[0, 1, 2].map((pod) => writeRestarts(files, `pod-${pod}`, 30, [10 + pod * 2], pod))]);
+  const hourly = Array.from({ length: 25 }, (_, hour) => hour * 60 + 30);
+  run(data, ["import", "flaky", writeRestarts(files, "flaky", 25 * 60, hourly, 0)]);
   [browser, server] = await Promise.all([launchBrowser(), startServer(data, ["demo"])]);
 });
 
@@ -55,7 +60,8 @@ test("without script, objectives, rules and mutes are set, and a mistake loses n
   await page.getByRole("heading", { name: "99% of requests get a first token within 1 s" }).waitFor();
   await page.getByText("Missed", { exact: true }).waitFor();
 
-  await page.getByRole("navigation", { name: "Diagnosis" }).getByRole("link", { name: "Alerts" }).click();
+  await page.getByRole("navigation", { name: "Endpoint" }).getByRole("link", { name: "Incidents" }).click();
+  await page.getByRole("link", { name: "Alert rules" }).click();
   await page.getByLabel("Open an incident when").fill("queued>10 for 2 minutes");
   await page.getByRole("button", { name: "Add rule" }).click();
   await page.getByRole("button", { name: "Remove queued > 10 for 2m" }).waitFor();
@@ -64,6 +70,29 @@ test("without script, objectives, rules and mutes are set, and a mistake loses n
   await page.getByText("<i>Driver upgrade</i>").waitFor();
   await page.getByRole("button", { name: "Unmute" }).click();
   await page.getByText("<i>Driver upgrade</i>").waitFor({ state: "detached" });
+  await page.context().close();
+});
+
+test("a rolling restart is one card, with a chart, and the list can be filtered", async () => {
+  const { page } = await openPage(browser);
+  await page.goto(`${server.url}/endpoints/rolled/incidents?kind=restart`);
+  assert.match(await page.getByRole("article").innerText(), /Rolling restart[^]*3 replicas restarted within 4 min/);
+  assert.equal(await page.locator("article .plot").count(), 1);
+  await page.goto(`${server.url}/endpoints/flaky/incidents`);
+  await page.locator("summary", { hasText: "Kind" }).click();
+  await page.locator("#filters").getByRole("link", { name: "Down" }).click();
+  await page.getByRole("heading", { name: "Restart" }).first().waitFor({ state: "detached" });
+  await page.context().close();
+});
+
+test("acknowledging an incident on the second page stays there", async () => {
+  const { page } = await openPage(browser);
+  await page.goto(`${server.url}/endpoints/flaky/incidents?kind=down`);
+  await page.getByRole("link", { name: "Older incidents" }).click();
+  await page.getByRole("link", { name: "Older incidents" }).waitFor({ state: "detached" });
+  await page.getByRole("button", { name: "Acknowledge" }).first().click();
+  await page.getByText(/^Acknowledged/).waitFor();
+  assert.equal(await page.getByRole("article").count(), 5);
   await page.context().close();
 });
 

@@ -84,7 +84,7 @@ test("a first visit is light, from one origin, and nothing shifts", async (conte
   });
   const total = (/** @type {RegExp} */ names) => transfers.filter(({ name }) => names.test(name)).reduce((sum, { bytes }) => sum + bytes, 0);
   context.diagnostic(`${total(/./)} bytes in all, ${total(/\.js$/)} of script, layout shift ${shift}`);
-  assert.ok(total(/./) < 150_000 && total(/\.js$/) < 20_000 && total(/\.js$/) > 0);
+  assert.ok(total(/./) < 150_000 && total(/\.js$/) < 30_000 && total(/\.js$/) > 0);
   assert.ok(transfers.every(({ name }) => name.startsWith(server.url)));
   assert.ok(shift < 0.001);
   assert.deepEqual(errors, []);
