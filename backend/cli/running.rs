@@ -33,7 +33,13 @@ pub async fn serve(
 ) -> Result<()> {
     let mut signals = Signals::listen()?;
     let address = listener.local_addr()?;
-    let link_base = web.external_url().unwrap_or_else(|| format!("http://{address}{}", web.base_path()));
+    let link_base = web.link_base(address);
+    if address.ip().is_unspecified() && web.external_url().is_none() {
+        tracing::warn!(
+            "links in alerts will point to {link_base}, which works only on this machine; \
+             set --public-url to the address that people open"
+        );
+    }
     let service = Service::new(app.clone());
     service.configure_endpoints(first.endpoints).await?;
     service.start_managed_endpoints().await?;

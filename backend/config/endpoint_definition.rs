@@ -105,7 +105,27 @@ impl EndpointDefinition {
                 }
             }
         }
-        Ok(changed)
+        Ok(changed.without_twins())
+    }
+
+    /// Drops each target that reads the same as an earlier one under another name, since both together would
+    /// double every count.
+    pub fn without_twins(mut self) -> Self {
+        let mut by_url: HashMap<String, Vec<TargetDefinition>> = HashMap::new();
+        if let Some(targets) = &mut self.targets {
+            targets.retain(|target| {
+                let earlier = by_url.entry(target.url.clone()).or_default();
+                let is_twin = earlier.iter().any(|other| other.name != target.name && other.reads_the_same_as(target));
+                if is_twin {
+                    let name = target.name.as_deref().unwrap_or("a target without a name");
+                    tracing::warn!("{name:?} has the URL of another target of its endpoint, which is scraped once");
+                } else {
+                    earlier.push(target.clone());
+                }
+                !is_twin
+            });
+        }
+        self
     }
 
     pub fn is_paused(&self) -> bool {
@@ -166,6 +186,15 @@ impl EndpointDefinition {
             }
         }
         Ok(targets)
+    }
+}
+
+impl TargetDefinition {
+    /// Whether scraping both would count the same traffic twice. Both must be `normalized`. Targets at one
+    /// URL can still differ in their share of an exporter, or in a header by which a gateway routes.
+    pub fn reads_the_same_as(&self, other: &Self) -> bool {
+        let headers = |target: &Self| target.headers.clone().unwrap_or_default();
+        self.url == other.url && self.select == other.select && headers(self) == headers(other)
     }
 }
 

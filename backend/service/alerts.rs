@@ -18,6 +18,16 @@ const MAX_MUTE: Millis = Millis::days(365);
 const TEST_TIMEOUT: Duration = Duration::from_secs(13);
 const TEST_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// How the first attempt to deliver a test alert ended.
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TestResult {
+    Delivered,
+    Failed,
+    /// The attempt had not ended when the wait did.
+    Pending,
+}
+
 impl EndpointReader {
     /// Returns when the present mute ends, or `None` if the endpoint is not muted.
     pub async fn muted_until(&self, now: UnixMs) -> ServiceResult<Option<UnixMs>> {
@@ -106,17 +116,19 @@ impl Service {
 
     /// Sends a test alert and waits for its first attempt. It takes the same queue as any other alert, so
     /// that it tests the whole path.
-    pub async fn test_receiver(&self, id: i64) -> ServiceResult<()> {
+    pub async fn test_receiver(&self, id: i64) -> ServiceResult<TestResult> {
         self.app.store.queue_alert(id, &Alert::test(UnixMs::now())).await?;
-        let is_pending = |receiver: &StoredReceiver| {
-            receiver.id == id && receiver.queued > 0 && receiver.failure.is_none()
-        };
         let attempt = async {
-            while self.receivers().await?.iter().any(is_pending) {
-                tokio::time::sleep(TEST_POLL_INTERVAL).await;
+            loop {
+                let receiver = self.receivers().await?.into_iter().find(|receiver| receiver.id == id);
+                match receiver {
+                    None => return Err(ServiceError::NotFound("there is no such receiver to test".to_owned())),
+                    Some(receiver) if receiver.failure.is_some() => return Ok(TestResult::Failed),
+                    Some(receiver) if receiver.queued == 0 => return Ok(TestResult::Delivered),
+                    Some(_) => tokio::time::sleep(TEST_POLL_INTERVAL).await,
+                }
             }
-            Ok(())
         };
-        tokio::time::timeout(TEST_TIMEOUT, attempt).await.unwrap_or(Ok(()))
+        tokio::time::timeout(TEST_TIMEOUT, attempt).await.unwrap_or(Ok(TestResult::Pending))
     }
 }

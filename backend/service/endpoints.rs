@@ -15,7 +15,7 @@ use crate::alert::announce_due;
 use crate::config::{
     EndpointDefinition, EndpointName, EndpointSpec, Source, TargetDefinition, TargetSpec, WrittenIn,
 };
-use crate::signal::{Sink, UnixMs};
+use crate::signal::{EndpointId, Sink, UnixMs};
 
 /// New targets are tried at the same time, so this bounds both the wait and the burst of connections.
 const MAX_TRIALS: usize = 32;
@@ -27,6 +27,8 @@ pub type EndpointSpecs = Arc<HashMap<String, Arc<EndpointSpec>>>;
 pub(super) struct CurrentSpecs {
     by_source: Mutex<BTreeMap<Source, Vec<Arc<EndpointSpec>>>>,
     by_name: watch::Sender<EndpointSpecs>,
+    /// The names that endpoints had before a rename, since the server started.
+    former_names: Mutex<HashMap<String, EndpointId>>,
 }
 
 /// What becomes of the history of an endpoint that is removed.
@@ -56,6 +58,20 @@ impl Service {
     /// Returns a receiver that holds the settings of all endpoints, and changes whenever they may have.
     pub fn watch_endpoint_specs(&self) -> watch::Receiver<EndpointSpecs> {
         self.specs.by_name.subscribe()
+    }
+
+    /// Returns the present name of an endpoint that was called `name` until a rename, unless another
+    /// endpoint has that name now.
+    pub async fn renamed_to(&self, name: &str) -> ServiceResult<Option<String>> {
+        let Some(id) = self.specs.former_names.lock().get(name).copied() else { return Ok(None) };
+        let endpoints = self.app.store.endpoints().await?;
+        let is_taken = endpoints.iter().any(|endpoint| endpoint.name == name);
+        Ok(endpoints.into_iter().find(|endpoint| endpoint.id == id && !is_taken).map(|endpoint| endpoint.name))
+    }
+
+    /// Waits until no change to an endpoint is under way. During a rename, an endpoint is briefly not scraped.
+    pub async fn wait_for_changes_to_end(&self) {
+        drop(self.change_lock.lock().await);
     }
 
     /// Makes these the endpoints of the config file and the command line.
@@ -92,6 +108,35 @@ impl Service {
             return Err(name_taken(name));
         }
         self.save(name, &EndpointDefinition { targets: Some(vec![target]), ..Default::default() }).await
+    }
+
+    /// Adds a target to the endpoint or, if `replacing` names one of its targets, changes that target.
+    pub async fn save_target(
+        &self,
+        endpoint: &EndpointReader,
+        replacing: Option<&str>,
+        target: TargetDefinition,
+    ) -> ServiceResult<()> {
+        let place = |definition: &mut EndpointDefinition| {
+            let position = replacing.map(|name| position_of(definition, name)).transpose()?;
+            if position.is_none() && definition.targets().contains(&target) {
+                return Ok(());
+            }
+            let mut others = definition.targets().iter().enumerate().filter(|(index, _)| Some(*index) != position);
+            if let Some((_, twin)) = others.find(|(_, other)| other.reads_the_same_as(&target)) {
+                return Err(ServiceError::Invalid(format!(
+                    "URL: this endpoint already scrapes that address as {:?}, so every count would double; \
+                     edit that target instead",
+                    twin.spec(WrittenIn::Managed)?.display_name()
+                )));
+            }
+            match position {
+                Some(position) => definition.targets_mut()[position] = target,
+                None => definition.targets_mut().push(target),
+            }
+            Ok(())
+        };
+        self.edit_endpoint(endpoint, place).await
     }
 
     /// Changes a managed endpoint's definition. For one that only has history, `edit` gets an empty one.
@@ -156,7 +201,9 @@ impl Service {
         self.require_changeable(&endpoint.stored_name)?;
         store.forget_managed_endpoint(endpoint.id).await?;
         self.start_managed_endpoints().await?;
-        if history == HistoryChoice::Delete {
+        if history == HistoryChoice::Keep {
+            store.mark_links_of_removed_endpoint(endpoint.id).await?;
+        } else {
             // The incidents are deleted with the endpoint, so the receivers must be told first that they ended.
             let now = UnixMs::now();
             store.end_announced_incidents(endpoint.id, now).await?;
@@ -173,6 +220,10 @@ impl Service {
         definition.spec(name.clone(), WrittenIn::Managed).map_err(ServiceError::invalid)?;
         let json = serde_json::to_string(definition).context("cannot encode an endpoint")?;
         let endpoint = self.app.store.ensure_endpoint(name.as_str()).await?;
+        // An endpoint that only has history gets a new engine, which its old links were not made for.
+        if self.app.store.managed_endpoint(endpoint.id).await?.is_none() {
+            self.app.store.mark_links_of_removed_endpoint(endpoint.id).await?;
+        }
         self.app.store.save_managed_endpoint(endpoint.id, &json).await?;
         tracing::info!("endpoint {:?} was saved", name.as_str());
         self.start_managed_endpoints().await
@@ -201,11 +252,13 @@ impl Service {
         let renamed = store.flush().and_then(|()| store.rename_endpoint(endpoint.id, name.as_str())).await;
         self.start_managed_endpoints().await?;
         renamed?;
+        self.specs.former_names.lock().insert(old_name.to_owned(), endpoint.id);
         tracing::info!("endpoint {old_name:?} was renamed {:?}", name.as_str());
         Ok(())
     }
 
     async fn apply(&self, source: Source, endpoints: Vec<EndpointSpec>) -> ServiceResult<()> {
+        self.protect_links_before_scraping(&endpoints).await?;
         self.specs.replace(source, &endpoints);
         Ok(self.app.collector.apply(source, endpoints).await?)
     }
@@ -270,5 +323,6 @@ fn name_taken(name: &EndpointName) -> ServiceError {
 
 fn decode(json: &str) -> anyhow::Result<EndpointDefinition> {
     // serde's own message is dropped, because it may quote a credential.
-    serde_json::from_str(json).ok().context("its stored settings cannot be read; remove it and add it again")
+    let definition: Option<EndpointDefinition> = serde_json::from_str(json).ok();
+    Ok(definition.context("its stored settings cannot be read; remove it and add it again")?.without_twins())
 }

@@ -35,6 +35,7 @@ impl Service {
         thresholds: &Thresholds,
     ) -> ServiceResult<Vec<Incident>> {
         let store = &self.app.store;
+        store.revoke_marked_links(|name| name == endpoint.as_str()).await?;
         store.compact().await?;
         Ok(watch::diagnose_imports(store, store.ensure_endpoint(endpoint.as_str()).await?.id, thresholds)
             .await?)

@@ -21,7 +21,7 @@ const HIDDEN_HOST: &str = "host";
 const MIN_HOST_WORD_LETTERS: usize = 3;
 
 /// The default mask hides nothing.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Mask {
     is_hiding: bool,
     /// The alias of each target, by its stored name.
@@ -31,6 +31,8 @@ pub struct Mask {
     /// The hosts of the targets and of their GPUs, in lower case.
     hosts: HashSet<String>,
     models: HashSet<String>,
+    /// The models that were served only outside the link's range.
+    hidden_models: HashSet<String>,
 }
 
 impl Mask {
@@ -63,6 +65,21 @@ impl Mask {
         }
         urls.into_iter().for_each(|url| mask.add_host_of(&url));
         mask
+    }
+
+    pub fn has_several_models(&self) -> bool {
+        self.models.len() > 1
+    }
+
+    /// Hides every model but these, which are given by the names that the caller sees.
+    pub fn hide_models_except(&mut self, shown: &HashSet<&str>) {
+        let all = self.models.iter().map(|model| self.text(model));
+        self.hidden_models = all.filter(|model| !shown.contains(model.as_str())).collect();
+    }
+
+    /// Whether the model that the caller would know by this name is hidden.
+    pub fn hides_model(&self, shown: &str) -> bool {
+        self.hidden_models.contains(shown)
     }
 
     /// Returns what the caller calls the target that has this stored name.
@@ -116,7 +133,7 @@ impl Mask {
         }
         target.name = self.target(&target.name).to_owned();
         let facts = Arc::make_mut(&mut target.facts);
-        facts.models = facts.models.iter().map(|model| self.text(model)).collect();
+        facts.models = facts.models.iter().map(|model| self.text(model)).filter(|model| !self.hides_model(model)).collect();
         facts.gpus.values_mut().for_each(|gpu| gpu.host.clear());
     }
 

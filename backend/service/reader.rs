@@ -13,7 +13,8 @@ use super::mask::Mask;
 use super::share_links::ShareLink;
 use super::{EndpointHealth, Service, ServiceError, ServiceResult, TargetInfo};
 use crate::app::App;
-use crate::signal::{EndpointId, Millis, TimeRange, UnixMs};
+use crate::query::Query;
+use crate::signal::{EndpointId, Millis, Signal, Split, TimeRange, UnixMs};
 use crate::store::EndpointInfo;
 
 /// What a share link calls an endpoint whose name is an address.
@@ -51,16 +52,19 @@ impl Service {
         let stored_name = link.endpoint_name.clone();
         let targets = self.app.store.targets(link.endpoint).await?;
         let live = self.app.collector.health(&stored_name).into_iter().flat_map(|health| health.targets);
-        let mask = Mask::hiding(&targets, live.map(|target| target.url));
+        let hosts = self.app.store.target_hosts(&stored_name).await?;
+        let mask = Mask::hiding(&targets, live.map(|target| target.url).chain(hosts));
         let name = if mask.is_address(&stored_name) { SHARED_ENDPOINT_NAME } else { &stored_name }.to_owned();
-        Ok(EndpointReader {
+        let mut reader = EndpointReader {
             id: link.endpoint,
             name,
             stored_name,
             service: self.clone(),
             mask: Arc::new(mask),
             link: Some(Arc::new(link.clone())),
-        })
+        };
+        reader.hide_models_outside_range().await?;
+        Ok(reader)
     }
 
     fn reader_of(&self, EndpointInfo { id, name }: EndpointInfo) -> EndpointReader {
@@ -146,6 +150,19 @@ impl EndpointReader {
     /// Returns a receiver that changes whenever new data of the endpoint can be read.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.app().history.changes(self.id)
+    }
+
+    /// A target's facts list its models without saying when it served them, so the history is asked.
+    async fn hide_models_outside_range(&mut self) -> ServiceResult<()> {
+        if self.limit().is_none() || !self.mask.has_several_models() {
+            return Ok(());
+        }
+        let Some(range) = self.context().await?.limit else { return Ok(()) };
+        let query = Query { by: Some(Split::Model), ..Query::new(range, range.length().max(Millis::DAY)) };
+        let served = self.table(&query, &[Signal::RequestsCompleted, Signal::OutputTokens, Signal::Running]).await?;
+        let shown = served.groups.iter().map(|group| group.key.as_str()).collect();
+        Arc::make_mut(&mut self.mask).hide_models_except(&shown);
+        Ok(())
     }
 
     pub(super) fn app(&self) -> &App {

@@ -1,8 +1,11 @@
 //! Share links, which show one endpoint to anyone who holds them.
 
+use std::collections::HashSet;
+
 use super::accounts::Secret;
 use super::{EndpointReader, Service, ServiceError, ServiceResult};
 use crate::signal::{Millis, TimeRange, UnixMs};
+use crate::config::EndpointSpec;
 pub use crate::store::access::ShareLink;
 
 const MAX_LIFETIME: Millis = Millis::days(365);
@@ -56,6 +59,30 @@ impl Service {
         }
         let expires = UnixMs::now() + link.lifetime;
         Ok(self.app.store.add_share_link(endpoint.id, link.label.trim(), link.range(), expires).await?)
+    }
+
+    /// Keeps the promises of share links before these endpoints begin to be scraped. A link to an earlier
+    /// engine of the same name is revoked, and the hosts of named targets are stored for the mask.
+    pub(super) async fn protect_links_before_scraping(&self, endpoints: &[EndpointSpec]) -> ServiceResult<()> {
+        let store = &self.app.store;
+        store.revoke_marked_links(|name| endpoints.iter().any(|spec| spec.name.as_str() == name)).await?;
+        for spec in endpoints {
+            let is_unchanged = self.endpoint_spec(spec.name.as_str()).is_some_and(|old| *old == *spec);
+            let named = spec.targets.iter().filter(|target| target.name.is_some() && !is_unchanged);
+            let mut hosts: Vec<&str> = named.filter_map(|target| target.url.metrics().host_str()).collect();
+            if hosts.is_empty() {
+                continue;
+            }
+            let known: HashSet<String> = store.target_hosts(spec.name.as_str()).await?.into_iter().collect();
+            hosts.retain(|host| !known.contains(*host));
+            // The mask also knows the hosts that are being scraped, so a full disk need not stop the start.
+            if !hosts.is_empty()
+                && let Err(error) = store.add_target_hosts(spec.name.as_str(), &hosts).await
+            {
+                tracing::warn!("the hosts of {:?} were not stored: {error:#}", spec.name.as_str());
+            }
+        }
+        Ok(())
     }
 
     /// Returns the link that was revoked, or `None` if there was no such link.

@@ -6,6 +6,7 @@
 //! route's guard decides whether they may use it, and then its handler runs.
 
 mod access;
+mod admission;
 mod body;
 pub mod data;
 mod endpoint;
@@ -16,6 +17,7 @@ pub mod live;
 mod manage;
 mod openapi;
 pub mod pages;
+mod repeated_forms;
 mod routes;
 mod server;
 mod settings;

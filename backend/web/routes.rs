@@ -3,7 +3,7 @@
 use axum::Router;
 use axum::handler::Handler;
 use axum::http::Method;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{self, MethodRouter};
 use utoipa::openapi::OpenApi;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
@@ -11,6 +11,7 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use super::access::{self, Access, guard};
 use super::{data, incidents, live, manage, openapi, pages};
 use crate::service::Service;
+use super::repeated_forms::reply_once;
 
 /// The only way to add a route, so none can be added without an `Access`.
 #[derive(Default)]
@@ -20,7 +21,7 @@ pub struct Routes {
 }
 
 impl Routes {
-    /// All that the server answers.
+    /// Returns every route of the server.
     pub fn all() -> Self {
         Self::new()
             .merge(pages::routes())
@@ -37,14 +38,19 @@ impl Routes {
     }
 
     pub fn get<T: 'static>(self, path: &str, access: Access, handler: impl Handler<T, Service>) -> Self {
-        self.route(Method::GET, path, access, routing::get(handler))
+        self.route(Method::GET, path, guarded(routing::get(handler), access))
     }
 
     pub fn post<T: 'static>(self, path: &str, access: Access, handler: impl Handler<T, Service>) -> Self {
-        self.route(Method::POST, path, access, routing::post(handler))
+        self.route(Method::POST, path, guarded(routing::post(handler), access))
     }
 
-    /// A route of the API, from `utoipa_axum::routes!`, which also describes it.
+    /// Adds a form that must have one effect even if a double click or a reload sends it twice.
+    pub fn post_once<T: 'static>(self, path: &str, access: Access, handler: impl Handler<T, Service>) -> Self {
+        self.route(Method::POST, path, guarded(routing::post(handler), access).route_layer(from_fn(reply_once)))
+    }
+
+    /// Adds a route of the API, from `utoipa_axum::routes!`, which also describes it.
     pub fn api(mut self, access: Access, (schemas, mut paths, router): UtoipaMethodRouter<Service>) -> Self {
         for (path, item) in &mut paths.paths {
             let operations = [
@@ -80,9 +86,9 @@ impl Routes {
         self.router.split_for_parts()
     }
 
-    fn route(mut self, method: Method, path: &str, access: Access, router: MethodRouter<Service>) -> Self {
+    fn route(mut self, method: Method, path: &str, router: MethodRouter<Service>) -> Self {
         self.declared.push((method, path.to_owned()));
-        self.router = self.router.route(path, guarded(router, access));
+        self.router = self.router.route(path, router);
         self
     }
 }

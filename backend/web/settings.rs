@@ -1,6 +1,6 @@
 //! How the server is reached and whom it trusts: flags, variables and the file's `[web]` table.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
@@ -92,6 +92,15 @@ impl Settings {
     /// The public URL with the base path and no trailing slash.
     pub fn external_url(&self) -> Option<String> {
         Some(format!("{}{}", self.public_origin()?, self.base_path()))
+    }
+
+    /// Returns where the links that the server prints or sends begin. Nobody can open an address such as
+    /// `0.0.0.0`, so `localhost` takes its place.
+    pub fn link_base(&self, listening_on: SocketAddr) -> String {
+        self.external_url().unwrap_or_else(|| match listening_on.ip().is_unspecified() {
+            true => format!("http://localhost:{}{}", listening_on.port(), self.base_path()),
+            false => format!("http://{listening_on}{}", self.base_path()),
+        })
     }
 
     pub(super) fn public_origin(&self) -> Option<&str> {

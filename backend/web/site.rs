@@ -7,6 +7,8 @@ use tokio::sync::{Mutex, Semaphore, watch};
 use tokio_util::task::TaskTracker;
 
 use super::Settings;
+use super::admission::Admission;
+use super::repeated_forms::RepeatedForms;
 use super::socket::MAX_SOCKETS;
 use crate::service::Service;
 
@@ -19,6 +21,8 @@ pub struct Site {
     pub access_changes: watch::Sender<i64>,
     /// The hash of the key in the link that creates the first admin, while that link is valid.
     pub setup_key_hash: Mutex<Option<Vec<u8>>>,
+    pub admission: Admission,
+    pub repeated_forms: RepeatedForms,
     pub socket_slots: Arc<Semaphore>,
     /// Connections and WebSockets, which a shutdown waits for.
     pub tasks: TaskTracker,
@@ -33,6 +37,8 @@ impl Site {
             settings,
             access_changes: watch::Sender::new(0),
             setup_key_hash: Mutex::new(None),
+            admission: Admission::default(),
+            repeated_forms: RepeatedForms::default(),
             socket_slots: Arc::new(Semaphore::new(MAX_SOCKETS)),
             tasks: TaskTracker::new(),
         }

@@ -1,20 +1,34 @@
-//! WebSockets, with all that the upgrade leaves to us: the origin, limits, pings, and closing when
-//! access ends or the server stops.
+//! Opens WebSockets. It checks the origin, applies the limits, sends pings, and closes a socket when
+//! its viewer's access ends or the server stops.
 
 use std::time::Duration;
 
-use axum::extract::ws::{CloseFrame, Message, WebSocket, close_code};
+use axum::body::Bytes;
 use axum::extract::{FromRequestParts, WebSocketUpgrade};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::response::Response;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::{SinkExt, StreamExt};
+use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper_util::rt::TokioIo;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Instant, interval_at, timeout};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::{Viewer, WebError, WebResult};
 
+type Socket = WebSocketStream<TokioIo<Upgraded>>;
+
 pub const MAX_SOCKETS: usize = 2000;
 const MAX_INCOMING_BYTES: usize = 16 << 10;
+/// A socket keeps a write buffer as large as its largest frame, so a whole page is sent in frames of this
+/// size. That is why tungstenite is used directly: axum's wrapper can send a message only as one frame.
+const MAX_FRAME_BYTES: usize = 16 << 10;
 const READ_BUFFER_BYTES: usize = 1 << 10;
 /// Pings are sent well within the minute after which nginx drops a silent connection.
 const PING_INTERVAL: Duration = Duration::from_secs(25);
@@ -22,7 +36,8 @@ const SEND_DEADLINE: Duration = Duration::from_secs(30);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
 
 pub struct LiveUpgrade {
-    upgrade: WebSocketUpgrade,
+    upgrade: OnUpgrade,
+    accept_key: String,
     viewer: Viewer,
     slot: OwnedSemaphorePermit,
 }
@@ -45,7 +60,10 @@ impl<S: Send + Sync> FromRequestParts<S> for LiveUpgrade {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> WebResult<Self> {
         let viewer = Viewer::from_request_parts(parts, state).await?;
         viewer.require_own_origin()?;
-        let upgrade = WebSocketUpgrade::from_request_parts(parts, state).await.map_err(|_| {
+        let upgrade = parts.extensions.get::<OnUpgrade>().cloned();
+        let accept_key = parts.headers.get(header::SEC_WEBSOCKET_KEY).map(|key| derive_accept_key(key.as_bytes()));
+        let is_valid = WebSocketUpgrade::from_request_parts(parts, state).await.is_ok();
+        let (upgrade, accept_key) = upgrade.zip(accept_key).filter(|_| is_valid).ok_or_else(|| {
             WebError::bad_request(
                 "this route is a WebSocket; open it with ws://, and have any proxy pass on the Upgrade header",
             )
@@ -58,7 +76,7 @@ impl<S: Send + Sync> FromRequestParts<S> for LiveUpgrade {
                 ),
             )
         })?;
-        Ok(Self { upgrade, viewer, slot })
+        Ok(Self { upgrade, accept_key, viewer, slot })
     }
 }
 
@@ -68,52 +86,72 @@ impl LiveUpgrade {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let Self { upgrade, viewer, slot } = self;
-        let running = viewer.site().tasks.token();
-        upgrade
-            .max_message_size(MAX_INCOMING_BYTES)
-            .max_frame_size(MAX_INCOMING_BYTES)
+        let Self { upgrade, accept_key, viewer, slot } = self;
+        let config = WebSocketConfig::default()
+            .max_message_size(Some(MAX_INCOMING_BYTES))
+            .max_frame_size(Some(MAX_INCOMING_BYTES))
             .read_buffer_size(READ_BUFFER_BYTES)
-            .write_buffer_size(0)
-            .on_upgrade(async move |mut socket| {
-                let (outgoing, to_send) = mpsc::channel(1);
-                let handling = async {
-                    handler(LiveSocket { outgoing }).await;
-                    // `relay` sends what is still queued, and then ends.
-                    std::future::pending().await
-                };
-                let (code, reason) = tokio::select! {
-                    ending = handling => ending,
-                    ending = relay(&mut socket, to_send) => ending,
-                    () = viewer.access_ended() => (close_code::POLICY, "access has ended"),
-                    () = viewer.site().service.shutdown().cancelled() => (close_code::AWAY, "the server is stopping"),
-                };
-                let close = Message::Close(Some(CloseFrame { code, reason: reason.into() }));
-                timeout(CLOSE_DEADLINE, socket.send(close)).await.ok();
-                drop((slot, running));
-            })
+            .write_buffer_size(0);
+        viewer.site().tasks.clone().spawn(async move {
+            let Ok(connection) = upgrade.await else { return };
+            let mut socket = Socket::from_raw_socket(TokioIo::new(connection), Role::Server, Some(config)).await;
+            let (outgoing, to_send) = mpsc::channel(1);
+            let handling = async {
+                handler(LiveSocket { outgoing }).await;
+                // `relay` sends what is still queued, and then ends.
+                std::future::pending().await
+            };
+            let close = tokio::select! {
+                close = handling => close,
+                close = relay(&mut socket, to_send) => close,
+                () = viewer.access_ended() => closing(CloseCode::Policy, "access has ended"),
+                () = viewer.site().service.shutdown().cancelled() => closing(CloseCode::Away, "the server is stopping"),
+            };
+            timeout(CLOSE_DEADLINE, socket.send(Message::Close(Some(close)))).await.ok();
+            drop(slot);
+        });
+        let headers = [
+            (header::CONNECTION, "upgrade".to_owned()),
+            (header::UPGRADE, "websocket".to_owned()),
+            (header::SEC_WEBSOCKET_ACCEPT, accept_key),
+        ];
+        (StatusCode::SWITCHING_PROTOCOLS, headers).into_response()
     }
 }
 
-/// Ends when either side does, or when the client stops reading. Returns the close code and its reason.
-async fn relay(socket: &mut WebSocket, mut to_send: mpsc::Receiver<String>) -> (u16, &'static str) {
+fn closing(code: CloseCode, reason: &'static str) -> CloseFrame {
+    CloseFrame { code, reason: reason.into() }
+}
+
+/// Sends the handler's messages until either side ends or the client stops reading, and returns why.
+async fn relay(socket: &mut Socket, mut to_send: mpsc::Receiver<String>) -> CloseFrame {
     let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
     loop {
-        let message = tokio::select! {
+        let sent = tokio::select! {
             text = to_send.recv() => match text {
-                Some(text) => Message::text(text),
-                None => return (close_code::NORMAL, ""),
+                Some(text) => timeout(SEND_DEADLINE, send_in_frames(socket, text.into())).await,
+                None => return closing(CloseCode::Normal, ""),
             },
-            _ = pings.tick() => Message::Ping(Default::default()),
-            message = socket.recv() => match message {
-                // Clients have nothing to tell us. The read after a Close sends its answer, and then ends.
+            _ = pings.tick() => timeout(SEND_DEADLINE, socket.send(Message::Ping(Bytes::new()))).await,
+            message = socket.next() => match message {
+                // A client's messages are ignored. After its Close, the next read sends the answer and ends.
                 Some(Ok(_)) => continue,
-                Some(Err(_)) => return (close_code::PROTOCOL, "a message was malformed, or larger than 16 KiB"),
-                None => return (close_code::NORMAL, ""),
+                Some(Err(_)) => return closing(CloseCode::Protocol, "a message was malformed, or larger than 16 KiB"),
+                None => return closing(CloseCode::Normal, ""),
             },
         };
-        if !matches!(timeout(SEND_DEADLINE, socket.send(message)).await, Ok(Ok(()))) {
-            return (close_code::AGAIN, "the client reads too slowly");
+        if !matches!(sent, Ok(Ok(()))) {
+            return closing(CloseCode::Again, "the client reads too slowly");
         }
     }
+}
+
+async fn send_in_frames(socket: &mut Socket, mut text: Bytes) -> Result<(), tungstenite::Error> {
+    let mut kind = Data::Text;
+    while !text.is_empty() {
+        let piece = text.split_to(text.len().min(MAX_FRAME_BYTES));
+        socket.send(Message::Frame(Frame::message(piece, OpCode::Data(kind), text.is_empty()))).await?;
+        kind = Data::Continue;
+    }
+    Ok(())
 }

@@ -75,6 +75,47 @@ impl Store {
         Ok(secret)
     }
 
+    /// Marks the endpoint's links to be revoked as soon as another engine is added under its name.
+    pub async fn mark_links_of_removed_endpoint(&self, endpoint: EndpointId) -> Result<()> {
+        let mark = sqlx::query("UPDATE share_links SET endpoint_removed = 1 WHERE endpoint_id = ?");
+        self.change_rows(mark.bind(endpoint.0)).await?;
+        Ok(())
+    }
+
+    /// Revokes the marked links of the endpoints whose names `is_added` accepts. It writes nothing if
+    /// there are none, so that a server can start on a full disk.
+    pub async fn revoke_marked_links(&self, is_added: impl Fn(&str) -> bool) -> Result<()> {
+        let marked: Vec<(i64, String)> = sqlx::query_as(
+            "SELECT link.id, name FROM share_links AS link JOIN endpoints ON endpoints.id = endpoint_id
+             WHERE endpoint_removed",
+        )
+        .fetch_all(self.readers())
+        .await?;
+        for (id, name) in marked {
+            if is_added(&name) {
+                self.remove_share_link(id).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns every host that a named target of the endpoint has had.
+    pub async fn target_hosts(&self, endpoint: &str) -> Result<Vec<String>> {
+        let hosts = sqlx::query_scalar(
+            "SELECT host FROM target_hosts JOIN endpoints ON id = endpoint_id WHERE name = ?",
+        );
+        Ok(hosts.bind(endpoint).fetch_all(self.readers()).await?)
+    }
+
+    pub async fn add_target_hosts(&self, endpoint: &str, hosts: &[&str]) -> Result<()> {
+        let insert = sqlx::query(
+            "INSERT OR IGNORE INTO target_hosts
+             SELECT endpoints.id, value FROM endpoints, json_each(?) WHERE name = ?",
+        );
+        self.change_rows(insert.bind(serde_json::to_string(hosts)?).bind(endpoint)).await?;
+        Ok(())
+    }
+
     pub async fn remove_share_link(&self, id: i64) -> Result<()> {
         self.change_rows(sqlx::query("DELETE FROM share_links WHERE id = ?").bind(id)).await?;
         Ok(())

@@ -1,16 +1,17 @@
-//! Checks the viewer's access before every handler runs.
+//! Checks the viewer's access before every handler runs, and decides where the handler runs.
 
 use anyhow::Context;
 use axum::RequestExt;
 use axum::extract::{Request, State};
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::{Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use percent_encoding::percent_decode_str;
 
 use super::Viewer;
 use super::identity::Identity;
 use crate::web::front::is_for_scripts;
-use crate::web::{Endpoint, WebError, WebResult, body};
+use crate::web::{Endpoint, WebError, WebResult, body, endpoint_path};
 
 /// Who may use a route. Each level also admits the levels that follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,13 +46,46 @@ pub async fn guard(
     }
     let (parts, body) = request.into_parts();
     let body = body::receive(body).await?;
-    let is_change = access == Access::Admin && !parts.method.is_safe();
-    let handling = next.run(Request::from_parts(parts, body.into()));
-    if is_change {
-        // A change runs in its own task, so that a client that hangs up cannot leave it half made.
-        return Ok(viewer.site().tasks.spawn(handling).await.context("a change failed")?);
+    let request = Request::from_parts(parts, body.into());
+    if access == Access::Admin && !request.method().is_safe() {
+        return change(viewer, request, next).await;
     }
-    Ok(handling.await)
+    if access == Access::Anyone || !is_admitted_read(&request) {
+        return Ok(next.run(request).await);
+    }
+    if let Some(path) = path_after_rename(&viewer, request.uri()).await? {
+        return Ok(viewer.redirect(&path).into_response());
+    }
+    viewer.site().admission.respond(&viewer, request, next).await
+}
+
+/// A change runs in its own task, so that a client that hangs up cannot leave it half made.
+async fn change(viewer: Viewer, request: Request, next: Next) -> WebResult<Response> {
+    let tasks = viewer.site().tasks.clone();
+    let changing = async move {
+        let response = next.run(request).await;
+        if !response.status().is_client_error() {
+            viewer.site().repeated_forms.count_change();
+        }
+        response
+    };
+    Ok(tasks.spawn(changing).await.context("a change failed")?)
+}
+
+/// Whether the request waits for its turn among the reads. A WebSocket's updates wait for theirs one by
+/// one, and `/metrics` must answer most of all when the server is busy.
+fn is_admitted_read(request: &Request) -> bool {
+    let is_socket = request.uri().path().ends_with("/live") && request.headers().contains_key(header::UPGRADE);
+    request.method().is_safe() && !is_socket && request.uri().path() != "/metrics"
+}
+
+/// Returns where a page is now, if its endpoint was renamed, so that an open page or a bookmark follows.
+async fn path_after_rename(viewer: &Viewer, uri: &Uri) -> WebResult<Option<String>> {
+    let Some(rest) = uri.path().strip_prefix("/endpoints/").filter(|_| viewer.may_view()) else { return Ok(None) };
+    let (name, page) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let renamed = viewer.site().service.renamed_to(&percent_decode_str(name).decode_utf8_lossy()).await?;
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    Ok(renamed.map(|name| format!("{}{page}{query}", endpoint_path(&name))))
 }
 
 fn refuse(viewer: &Viewer, method: &Method, uri: &Uri) -> WebResult<Response> {

@@ -1,7 +1,6 @@
 //! Finds out who a request comes from, by the credential that it presents.
 
 use axum::http::{HeaderMap, StatusCode, header};
-use axum_extra::extract::CookieJar;
 
 use super::arrival::{RequestOrigin, foreign_origin};
 use crate::service::ServiceResult;
@@ -10,16 +9,16 @@ use crate::service::share_links::ShareLink;
 use crate::signal::UnixMs;
 use crate::web::site::Site;
 use crate::web::{Settings, WebError};
+use super::session_cookie::presented_sessions;
 
-pub const SESSION_COOKIE: &str = "inferscope_session";
 
 /// The credential that a request presents. If it has several, the first in this order counts.
 pub enum Credential {
     ShareLink(Secret),
     Token(Secret),
     ProxyUser(String),
-    Session(Secret),
-    None,
+    /// The session cookies that were sent, which may be none.
+    Sessions(Vec<Secret>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,9 +66,16 @@ impl Credential {
             (Some(token), Some(name)) if !token.expose().starts_with(TOKEN_PREFIX) => Self::ProxyUser(name),
             (Some(token), _) => Self::Token(token),
             (None, Some(name)) => Self::ProxyUser(name),
-            (None, None) => CookieJar::from_headers(headers)
-                .get(SESSION_COOKIE)
-                .map_or(Self::None, |cookie| Self::Session(Secret::presented(cookie.value()))),
+            (None, None) => Self::Sessions(presented_sessions(headers)),
+        }
+    }
+
+    /// Returns bytes that are equal for equal credentials, and from which no secret can be recovered.
+    pub fn hash(&self) -> Vec<u8> {
+        match self {
+            Self::ShareLink(secret) | Self::Token(secret) => secret.hash(),
+            Self::ProxyUser(name) => format!("user {name}\n").into_bytes(),
+            Self::Sessions(secrets) => secrets.iter().flat_map(Secret::hash).collect(),
         }
     }
 
@@ -100,11 +106,14 @@ impl Credential {
                     if site.settings.is_proxy_admin(name) { UserRole::Admin } else { UserRole::Viewer };
                 Identity::ProxyUser { name: name.clone(), role }
             }
-            Self::Session(secret) => match service.session(secret, now).await? {
-                Some(session) => Identity::User(session),
-                None => without_credential(site, arrival).await?,
-            },
-            Self::None => without_credential(site, arrival).await?,
+            Self::Sessions(secrets) => {
+                for secret in secrets {
+                    if let Some(session) = service.session(secret, now).await? {
+                        return Ok(Identity::User(session));
+                    }
+                }
+                without_credential(site, arrival).await?
+            }
         })
     }
 }

@@ -5,6 +5,7 @@ mod arrival;
 mod guard;
 mod identity;
 mod people;
+mod session_cookie;
 mod setup;
 mod share;
 mod sign_in;
@@ -26,20 +27,20 @@ const CHANGE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 pub fn routes() -> Routes {
     Routes::new()
         .get("/setup", Access::Anyone, setup::show)
-        .post("/setup", Access::Anyone, setup::create_admin)
+        .post_once("/setup", Access::Anyone, setup::create_admin)
         .get("/sign-in", Access::Anyone, sign_in::show)
         .post("/sign-in", Access::Anyone, sign_in::sign_in)
         .post("/sign-out", Access::Anyone, sign_in::sign_out)
         .get("/account", Access::Viewer, account::show)
         .post("/account", Access::Viewer, account::change_password)
         .get("/settings/access", Access::Admin, people::show)
-        .post("/settings/access/users", Access::Admin, people::add_user)
+        .post_once("/settings/access/users", Access::Admin, people::add_user)
         .post("/settings/access/users/change", Access::Admin, people::change_user)
-        .post("/settings/access/tokens", Access::Admin, people::add_token)
+        .post_once("/settings/access/tokens", Access::Admin, people::add_token)
         .post("/settings/access/tokens/remove", Access::Admin, people::remove_token)
         .post("/settings/access/links/remove", Access::Admin, share::revoke)
         .get("/endpoints/{name}/share", Access::Admin, share::show)
-        .post("/endpoints/{name}/share", Access::Admin, share::create)
+        .post_once("/endpoints/{name}/share", Access::Admin, share::create)
 }
 
 /// Polls the database, since the `user` and `token` commands change it from another process.

@@ -28,6 +28,15 @@ struct AccessPage {
     /// A sentence that confirms a change which the lists do not show.
     done: Option<&'static str>,
     problem: Option<String>,
+    /// What was typed into the form for a new user, and into the form for a new token.
+    typed_user: TypedAccount,
+    typed_token: TypedAccount,
+}
+
+#[derive(Default)]
+struct TypedAccount {
+    name: String,
+    role: Option<UserRole>,
 }
 
 impl AccessPage {
@@ -35,7 +44,7 @@ impl AccessPage {
         let service = &shell.viewer.site().service;
         let (users, tokens) = (service.users().await?, service.tokens().await?);
         let links = service.share_links().await?;
-        Ok(Self { shell, users, tokens, links, new_token: None, done: None, problem: None })
+        Ok(Self { shell, users, tokens, links, new_token: None, done: None, problem: None, typed_user: TypedAccount::default(), typed_token: TypedAccount::default() })
     }
 
     fn needs_no_sign_in(&self) -> bool {
@@ -52,8 +61,9 @@ impl AccessPage {
 }
 
 /// Shows the page again, with the error above it.
-async fn refuse(shell: Shell, error: WebError) -> WebResult<Response> {
-    let page = AccessPage { problem: Some(error.message), ..AccessPage::load(shell).await? };
+fn refuse(page: AccessPage, error: impl Into<WebError>) -> WebResult<Response> {
+    let error: WebError = error.into();
+    let page = AccessPage { problem: Some(error.message), ..page };
     Ok((error.status, render(&page)?).into_response())
 }
 
@@ -86,7 +96,10 @@ pub async fn add_user(shell: Shell, Form(form): Form<NewUser>) -> WebResult<Resp
     match added.inspect(|()| tracing::info!("{role} {:?} was added", form.name.trim())) {
         Ok(()) if is_first => signed_in(&shell.viewer, &form.name, PAGE).await,
         Ok(()) => Ok(shell.viewer.redirect(PAGE).into_response()),
-        Err(error) => refuse(shell, error.into()).await,
+        Err(error) => {
+ let typed_user = TypedAccount { name: form.name, role: Some(role) };
+ refuse(AccessPage { typed_user, ..AccessPage::load(shell).await? }, error)
+ }
     }
 }
 
@@ -95,7 +108,7 @@ pub async fn change_user(shell: Shell, Form(change): Form<UserChange>) -> WebRes
     let site = shell.viewer.site();
     match site.service.change_user(change, site.settings.has_proxy_admins()).await {
         Ok(()) => Ok(shell.viewer.redirect(&format!("{PAGE}?{done}")).into_response()),
-        Err(error) => refuse(shell, error.into()).await,
+        Err(error) => refuse(AccessPage::load(shell).await?, error),
     }
 }
 
@@ -109,7 +122,10 @@ pub async fn add_token(shell: Shell, Form(form): Form<NewToken>) -> WebResult<Re
     match shell.viewer.site().service.add_token(&form.name, form.role).await {
         Ok(secret) => Ok(render(&AccessPage { new_token: Some(secret), ..AccessPage::load(shell).await? })?
             .into_response()),
-        Err(error) => refuse(shell, error.into()).await,
+        Err(error) => {
+ let typed_token = TypedAccount { name: form.name, role: Some(form.role) };
+ refuse(AccessPage { typed_token, ..AccessPage::load(shell).await? }, error)
+ }
     }
 }
 

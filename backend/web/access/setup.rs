@@ -46,14 +46,7 @@ pub async fn offer_setup(site: &Site, address: SocketAddr) -> Result<()> {
     }
     let key = Secret::generate("");
     *site.setup_key_hash.lock().await = Some(key.hash());
-    let root = site.settings.external_url().unwrap_or_else(|| {
-        let host = if address.ip().is_unspecified() {
-            format!("localhost:{}", address.port())
-        } else {
-            address.to_string()
-        };
-        format!("http://{host}{}", site.settings.base_path())
-    });
+    let root = site.settings.link_base(address);
     // The link is not written to the log, because a log filter could hide it.
     eprintln!(
         "There is no admin yet. Open this one-time link to create one:\n  {root}/setup?key={}",

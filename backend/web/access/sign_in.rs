@@ -3,16 +3,16 @@
 use askama::Template;
 use axum::Form;
 use axum::extract::{Query, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum_extra::extract::CookieJar;
-use axum_extra::extract::cookie::{Cookie, SameSite};
 use serde::Deserialize;
 
 use super::Viewer;
-use super::identity::{Identity, SESSION_COOKIE};
+use super::identity::Identity;
+use super::session_cookie::{presented_sessions, session_cookie};
 use crate::service::Service;
-use crate::service::accounts::{SESSION_LIFETIME, Secret};
+use crate::service::accounts::SESSION_LIFETIME;
 use crate::web::pages::Shell;
 use crate::web::{WebError, WebResult, render};
 
@@ -90,24 +90,10 @@ pub async fn signed_in(viewer: &Viewer, user_name: &str, destination: &str) -> W
     Ok((CookieJar::new().add(cookie), viewer.redirect(destination)).into_response())
 }
 
-pub async fn sign_out(
-    State(service): State<Service>,
-    viewer: Viewer,
-    cookies: CookieJar,
-) -> WebResult<Response> {
-    if let Some(cookie) = cookies.get(SESSION_COOKIE) {
-        service.end_session(&Secret::presented(cookie.value())).await?;
+pub async fn sign_out(State(service): State<Service>, viewer: Viewer, headers: HeaderMap) -> WebResult<Response> {
+    for secret in presented_sessions(&headers) {
+        service.end_session(&secret).await?;
     }
-    Ok((cookies.remove(session_cookie(&viewer, "")), viewer.redirect("/")).into_response())
-}
-
-fn session_cookie(viewer: &Viewer, value: &str) -> Cookie<'static> {
-    let base_path = viewer.site().settings.base_path();
-    Cookie::build((SESSION_COOKIE, value.to_owned()))
-        .path(if base_path.is_empty() { "/" } else { base_path }.to_owned())
-        .http_only(true)
-        // With Strict, a link in an alert would always land on the sign-in page.
-        .same_site(SameSite::Lax)
-        .secure(viewer.arrival().is_encrypted)
-        .build()
+    let cookies = CookieJar::from_headers(&headers).remove(session_cookie(&viewer, ""));
+    Ok((cookies, viewer.redirect("/")).into_response())
 }

@@ -105,6 +105,14 @@ impl Viewer {
         &self.0.site
     }
 
+    pub(in crate::web) fn credential_hash(&self) -> Vec<u8> {
+        self.0.credential.hash()
+    }
+
+    pub(in crate::web) fn client_address(&self) -> IpAddr {
+        self.0.arrival.client
+    }
+
     pub(in crate::web) fn share_link(&self) -> Option<&ShareLink> {
         match self.identity() {
             Identity::Shared(link) => Some(link),

@@ -1,5 +1,6 @@
 //! Where alerts go. A receiver's URL is written here and never shown again.
 
+use anyhow::Context;
 use askama::Template;
 use axum::Form;
 use axum::extract::{Query, State};
@@ -10,7 +11,7 @@ use serde::Deserialize;
 use super::section::{Chosen, refused};
 use crate::diagnose::ReceiverKind;
 use crate::service::Service;
-use crate::service::alerts::StoredReceiver;
+use crate::service::alerts::{StoredReceiver, TestResult};
 use crate::web::pages::Shell;
 use crate::web::{Viewer, WebError, WebResult, render};
 
@@ -27,6 +28,8 @@ pub struct ReceiverForm {
 pub struct ReceiversQuery {
     /// The receiver that has just been sent a test.
     tested: Option<i64>,
+    /// How that test ended. It is in the address, so that a later delivery cannot change what the page says.
+    result: Option<TestResult>,
 }
 
 #[derive(Template)]
@@ -34,17 +37,21 @@ pub struct ReceiversQuery {
 struct ReceiversPage {
     shell: Shell,
     receivers: Vec<StoredReceiver>,
-    tested: Option<StoredReceiver>,
+    test: Option<Test>,
     name: String,
     kind: ReceiverKind,
     problem: Option<String>,
 }
 
+struct Test {
+    receiver: StoredReceiver,
+    result: TestResult,
+}
+
 impl ReceiversPage {
-    async fn load(service: &Service, shell: Shell, tested: Option<i64>) -> WebResult<Self> {
+    async fn load(service: &Service, shell: Shell) -> WebResult<Self> {
         let receivers = service.receivers().await?;
-        let tested = receivers.iter().find(|receiver| Some(receiver.id) == tested).cloned();
-        Ok(Self { shell, receivers, tested, name: String::new(), kind: ReceiverKind::Slack, problem: None })
+        Ok(Self { shell, receivers, test: None, name: String::new(), kind: ReceiverKind::Slack, problem: None })
     }
 }
 
@@ -53,7 +60,10 @@ pub async fn page(
     shell: Shell,
     Query(asked): Query<ReceiversQuery>,
 ) -> WebResult<Html<String>> {
-    render(&ReceiversPage::load(&service, shell, asked.tested).await?)
+    let page = ReceiversPage::load(&service, shell).await?;
+    let tested = page.receivers.iter().find(|receiver| Some(receiver.id) == asked.tested).cloned();
+    let test = tested.zip(asked.result).map(|(receiver, result)| Test { receiver, result });
+    render(&ReceiversPage { test, ..page })
 }
 
 pub async fn add(
@@ -64,7 +74,7 @@ pub async fn add(
     let Err(error) = service.add_receiver(&form.name, form.kind, &form.url).await else {
         return Ok(shell.viewer.redirect(PATH).into_response());
     };
-    let (page, problem) = (ReceiversPage::load(&service, shell, None).await?, WebError::from(error).message);
+    let (page, problem) = (ReceiversPage::load(&service, shell).await?, WebError::from(error).message);
     refused(&ReceiversPage { name: form.name, kind: form.kind, problem: Some(problem), ..page })
 }
 
@@ -73,8 +83,9 @@ pub async fn test(
     viewer: Viewer,
     Form(chosen): Form<Chosen<i64>>,
 ) -> WebResult<Redirect> {
-    service.test_receiver(chosen.id).await?;
-    Ok(viewer.redirect(&format!("{PATH}?tested={}", chosen.id)))
+    let result = service.test_receiver(chosen.id).await?;
+    let result = serde_urlencoded::to_string([("result", result)]).context("cannot encode a result")?;
+    Ok(viewer.redirect(&format!("{PATH}?tested={}&{result}", chosen.id)))
 }
 
 pub async fn remove(

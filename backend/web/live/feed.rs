@@ -4,40 +4,49 @@
 //! the whole, so nothing queues up for them and nobody waits for them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::TaskTracker;
 
 use super::edits::{Edit, edits};
 use super::topic::{Key, Rendering, Topic};
+use crate::web::admission::Purpose;
 use crate::web::LiveSocket;
+use crate::signal::UnixMs;
 
-/// A fleet's scrapes are stored ten times a second. A little less than that keeps a feed in step with them.
+/// A fleet's scrapes are stored every 100 ms. A slightly shorter gap lets a feed keep up with them.
 const MIN_GAP: Duration = Duration::from_millis(80);
 /// After a slow render, a feed rests this many times as long, so that no view can take a whole core.
 const REST_FACTOR: u32 = 3;
-/// Many busy feeds rest longer, to share about half a core, for as long as updates still come this often.
+/// When many feeds are busy, each rests longer so that together they use about half a core. This is the
+/// longest rest for that reason.
 const MAX_SHARING_GAP: Duration = Duration::from_millis(700);
 
 #[derive(Default)]
 pub struct Feeds {
     by_key: Mutex<HashMap<Key, watch::Sender<Option<Arc<Update>>>>>,
-    /// Tracks the feeds that are rendering or resting, and not those that wait for news.
+    /// Tracks the feeds that are rendering or resting, and not those that wait for new data.
     busy: TaskTracker,
 }
 
+/// There may be 2,000 feeds, each with a page of its own, so their text is kept compressed.
 struct Update {
     number: u64,
-    rendering: Rendering,
-    /// For a viewer who has the update before this one.
-    difference: Option<String>,
-    whole: OnceLock<String>,
+    /// A page's HTML, or a summary's whole message.
+    text: Compressed,
+    is_page: bool,
+    newest: Option<UnixMs>,
+    /// The message for a viewer who has the update before this one.
+    difference: Option<Compressed>,
 }
+
+#[derive(PartialEq)]
+struct Compressed(Box<[u8]>);
 
 impl Feeds {
     /// Sends the view as it is, and then each change to it, until the socket or the endpoint is gone.
@@ -48,8 +57,9 @@ impl Feeds {
         while updates.changed().await.is_ok() {
             let Some(update) = updates.borrow_and_update().clone() else { continue };
             let follows = sent.replace(update.number).is_some_and(|sent| sent + 1 == update.number);
-            let message = update.difference.as_ref().filter(|_| follows).unwrap_or_else(|| update.whole());
-            if !socket.send(message.clone()).await {
+            let difference = update.difference.as_ref().filter(|_| follows);
+            let message = difference.map_or_else(|| update.whole_message(), Compressed::text);
+            if !socket.send(message).await {
                 return;
             }
         }
@@ -63,36 +73,47 @@ impl Feeds {
         }
         let (feed, updates) = watch::channel(None);
         feeds.insert(key.clone(), feed.clone());
-        tokio::spawn(Running { feeds: self.clone(), key, feed }.run(topic));
+        tokio::spawn(FeedTask { feeds: self.clone(), key, feed }.run(topic));
         updates
     }
 }
 
-struct Running {
+struct FeedTask {
     feeds: Arc<Feeds>,
     key: Key,
     feed: watch::Sender<Option<Arc<Update>>>,
 }
 
-impl Running {
+impl FeedTask {
     async fn run(self, topic: Topic) {
-        let mut changes = topic.changes();
+        let site = topic.shell.viewer.site();
+        let (mut new_data, mut new_settings) = (topic.changes(), site.service.watch_endpoint_specs());
         while self.is_watched() {
-            let (started, busy) = (Instant::now(), self.feeds.busy.token());
-            // A failure is logged where it arises. The page shows its data ageing until the next success.
-            if let Ok(rendering) = topic.render().await {
-                self.publish(rendering);
+            site.service.wait_for_changes_to_end().await;
+            new_settings.mark_unchanged();
+            let (busy, own_topic) = (self.feeds.busy.token(), topic.clone());
+            let rendering = async move { (Instant::now(), own_topic.render().await) };
+            let Ok((started, outcome)) = site.admission.run(Purpose::LiveUpdate, rendering).await else { return };
+            match outcome {
+                // An endpoint was changed meanwhile, so the rendering may show it in the middle of that.
+                _ if new_settings.has_changed().unwrap_or(false) => {}
+                Ok(Some(rendering)) => self.publish(rendering),
+                Ok(None) => return topic.after_deletion().into_iter().for_each(|last| self.publish(last)),
+                // The failure has been logged. The page shows its data ageing until the next success.
+                Err(_) => {}
             }
             sleep_until(started + self.gap_after(started.elapsed())).await;
             drop(busy);
-            let changed = async {
-                match &mut changes {
+            let data_changed = async {
+                match &mut new_data {
                     Some(changes) => changes.changed().await,
                     None => std::future::pending().await,
                 }
             };
-            if let Ok(Err(_endpoint_is_gone)) = timeout(topic.refresh_interval(), changed).await {
-                return;
+            tokio::select! {
+                Ok(()) = data_changed => {}
+                _ = new_settings.changed() => {}
+                () = sleep(topic.refresh_interval()) => {}
             }
         }
     }
@@ -110,26 +131,24 @@ impl Running {
     }
 
     fn publish(&self, rendering: Rendering) {
-        let before = self.feed.borrow().clone();
-        let difference = match (before.as_ref().map(|before| &before.rendering), &rendering) {
-            (Some(old), new) if old == new => return,
-            (Some(Rendering::Page { html: old, .. }), Rendering::Page { html, newest }) => {
-                Some(json!({ "newest_ms": newest, "edits": edits(old, html) }).to_string())
-            }
-            _ => None,
+        let (text, is_page, newest) = match rendering {
+            Rendering::Page { html, newest } => (html, true, newest),
+            Rendering::Summary(summary) => (summary.to_string(), false, None),
         };
+        let (before, compressed) = (self.feed.borrow().clone(), Compressed::of(&text));
+        if before.as_ref().is_some_and(|before| before.text == compressed && before.newest == newest) {
+            return;
+        }
+        let difference = before.as_ref().filter(|_| is_page).map(|before| {
+            Compressed::of(&page_message(newest, &edits(&before.text.text(), &text)))
+        });
         let number = before.map_or(0, |before| before.number + 1);
-        self.feed.send_replace(Some(Arc::new(Update {
-            number,
-            rendering,
-            difference,
-            whole: OnceLock::new(),
-        })));
+        self.feed.send_replace(Some(Arc::new(Update { number, text: compressed, is_page, newest, difference })));
     }
 }
 
 /// However the task ends, its viewers' sockets close, and they reconnect to a new feed.
-impl Drop for Running {
+impl Drop for FeedTask {
     fn drop(&mut self) {
         let mut feeds = self.feeds.by_key.lock();
         if feeds.get(&self.key).is_some_and(|listed| listed.same_channel(&self.feed)) {
@@ -139,12 +158,24 @@ impl Drop for Running {
 }
 
 impl Update {
-    fn whole(&self) -> &String {
-        self.whole.get_or_init(|| match &self.rendering {
-            Rendering::Summary(summary) => summary.to_string(),
-            Rendering::Page { html, newest } => {
-                json!({ "newest_ms": newest, "edits": [Edit::Write(html.clone())] }).to_string()
-            }
-        })
+    fn whole_message(&self) -> String {
+        let text = self.text.text();
+        if self.is_page { page_message(self.newest, &[Edit::Write(text)]) } else { text }
+    }
+}
+
+fn page_message(newest: Option<UnixMs>, edits: &[Edit]) -> String {
+    json!({ "newest_ms": newest, "edits": edits }).to_string()
+}
+
+// Snappy fails only on text of 4 GiB, or on bytes that it did not write itself.
+impl Compressed {
+    fn of(text: &str) -> Self {
+        Self(snap::raw::Encoder::new().compress_vec(text.as_bytes()).unwrap_or_default().as_slice().into())
+    }
+
+    fn text(&self) -> String {
+        let bytes = snap::raw::Decoder::new().decompress_vec(&self.0).unwrap_or_default();
+        String::from_utf8(bytes).unwrap_or_default()
     }
 }

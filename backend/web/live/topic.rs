@@ -1,7 +1,8 @@
-//! What a socket follows: a page's content or, for a script, an endpoint's summary.
+//! A topic is what a socket follows: a page's content or, for a script, an endpoint's summary.
 
 use std::time::Duration;
 
+use askama::Template;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
@@ -15,18 +16,27 @@ const ENDPOINT_REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 /// The list of all endpoints follows the clock, since some endpoint has new data at every moment.
 const LIST_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub struct Topic {
-    /// The first viewer's. Everyone who shares the topic's key would be shown the same.
+    /// The shell of the first viewer. Everyone whose topic has the same key would be shown the same.
     pub shell: Shell,
     pub kind: Kind,
 }
 
+#[derive(Clone)]
 pub enum Kind {
     Page(Screen, View),
     Summary(Endpoint, Params),
 }
 
-#[derive(PartialEq)]
+/// This takes the place of a page whose endpoint is deleted while it is open.
+#[derive(Template)]
+#[template(path = "endpoint_deleted.html")]
+struct Deleted<'a> {
+    shell: &'a Shell,
+    name: &'a str,
+}
+
 pub enum Rendering {
     Page { html: String, newest: Option<UnixMs> },
     Summary(Value),
@@ -38,7 +48,7 @@ pub struct Key {
     endpoint: Option<(EndpointId, String)>,
     page: Option<(Option<Tab>, View)>,
     params: Option<Params>,
-    /// Holds a share link's secret, so each link has feeds of its own.
+    /// This holds a share link's secret, so each link has feeds of its own.
     root: String,
     is_admin: bool,
     own_zone: String,
@@ -64,19 +74,38 @@ impl Topic {
         self.endpoint().map(|endpoint| endpoint.changes())
     }
 
-    /// The longest that it goes without being rendered again.
+    /// Returns the longest time for which the topic goes without being rendered again.
     pub fn refresh_interval(&self) -> Duration {
         if self.endpoint().is_some() { ENDPOINT_REFRESH_INTERVAL } else { LIST_REFRESH_INTERVAL }
     }
 
-    pub async fn render(&self) -> WebResult<Rendering> {
-        match &self.kind {
+    /// Opens the endpoint again, since its name and its targets may have changed, and renders the topic.
+    /// Returns `None` if the endpoint has been deleted.
+    pub async fn render(mut self) -> WebResult<Option<Rendering>> {
+        let endpoint = match &mut self.kind {
+            Kind::Page(Screen::Activity(endpoint) | Screen::Replicas(endpoint), _) | Kind::Summary(endpoint, _) => {
+                Some(endpoint)
+            }
+            Kind::Page(..) => None,
+        };
+        if let Some(endpoint) = endpoint {
+            let Some(reader) = endpoint.reopen().await? else { return Ok(None) };
+            *endpoint = Endpoint(reader);
+        }
+        Ok(Some(match &self.kind {
             Kind::Page(screen, view) => {
                 let content = screen.render(&self.shell, view).await?;
-                Ok(Rendering::Page { html: content.html, newest: content.newest })
+                Rendering::Page { html: content.html, newest: content.newest }
             }
-            Kind::Summary(endpoint, params) => self.summary(endpoint, params).await.map(Rendering::Summary),
-        }
+            Kind::Summary(endpoint, params) => Rendering::Summary(self.summary(endpoint, params).await?),
+        }))
+    }
+
+    /// Returns what a page shows once its endpoint has been deleted. A script is told by its socket closing.
+    pub fn after_deletion(&self) -> Option<Rendering> {
+        let endpoint = self.endpoint().filter(|_| matches!(self.kind, Kind::Page(..)))?;
+        let html = Deleted { shell: &self.shell, name: &endpoint.name }.render().ok()?;
+        Some(Rendering::Page { html, newest: None })
     }
 
     async fn summary(&self, endpoint: &Endpoint, params: &Params) -> WebResult<Value> {

@@ -30,6 +30,8 @@ struct SettingsPage {
     targets: Vec<TargetHealth>,
     targets_not_shown: usize,
     links: Vec<ShareLink>,
+    /// The text of the Name field, which after a refused rename is what was typed.
+    typed_name: String,
     problem: Option<String>,
 }
 
@@ -45,6 +47,7 @@ impl SettingsPage {
             header: EndpointHeader::load(&shell.viewer, &endpoint, Tab::Settings).await?,
             // A damaged definition must not hide the page on which the endpoint is removed.
             definition: service.definition(&endpoint.name).await.unwrap_or_default(),
+            typed_name: endpoint.name.clone(),
             shell,
             endpoint,
             is_configured,
@@ -84,7 +87,7 @@ pub async fn rename(
     Form(form): Form<Renaming>,
 ) -> WebResult<Response> {
     let renaming = async {
-        let name: EndpointName = form.name.parse().map_err(WebError::bad_request)?;
+        let name: EndpointName = form.name.parse().map_err(WebError::in_field("Name"))?;
         service.rename_endpoint(&endpoint, &name).await?;
         Ok::<_, WebError>(name)
     };
@@ -93,6 +96,7 @@ pub async fn rename(
         Err(error) => {
             let page = SettingsPage {
                 problem: Some(error.message),
+ typed_name: form.name,
                 ..SettingsPage::load(&service, shell, endpoint).await?
             };
             Ok((error.status, render(&page)?).into_response())

@@ -2,11 +2,13 @@
 
 mod accounts;
 mod fixture;
+mod forms;
 mod limits;
 mod managing;
 mod odd_names;
 mod origins;
 mod route_table;
+mod share_limits;
 mod sharing;
 
 #[test]
