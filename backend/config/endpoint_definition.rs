@@ -115,10 +115,13 @@ impl EndpointDefinition {
         if let Some(targets) = &mut self.targets {
             targets.retain(|target| {
                 let earlier = by_url.entry(target.url.clone()).or_default();
-                let is_twin = earlier.iter().any(|other| other.name != target.name && other.reads_the_same_as(target));
+                let is_twin =
+                    earlier.iter().any(|other| other.name != target.name && other.reads_the_same_as(target));
                 if is_twin {
                     let name = target.name.as_deref().unwrap_or("a target without a name");
-                    tracing::warn!("{name:?} has the URL of another target of its endpoint, which is scraped once");
+                    tracing::warn!(
+                        "{name:?} has the URL of another target of its endpoint, which is scraped once"
+                    );
                 } else {
                     earlier.push(target.clone());
                 }

@@ -122,7 +122,9 @@ impl Service {
             loop {
                 let receiver = self.receivers().await?.into_iter().find(|receiver| receiver.id == id);
                 match receiver {
-                    None => return Err(ServiceError::NotFound("there is no such receiver to test".to_owned())),
+                    None => {
+                        return Err(ServiceError::NotFound("there is no such receiver to test".to_owned()));
+                    }
                     Some(receiver) if receiver.failure.is_some() => return Ok(TestResult::Failed),
                     Some(receiver) if receiver.queued == 0 => return Ok(TestResult::Delivered),
                     Some(_) => tokio::time::sleep(TEST_POLL_INTERVAL).await,

@@ -66,7 +66,10 @@ impl Service {
         let Some(id) = self.specs.former_names.lock().get(name).copied() else { return Ok(None) };
         let endpoints = self.app.store.endpoints().await?;
         let is_taken = endpoints.iter().any(|endpoint| endpoint.name == name);
-        Ok(endpoints.into_iter().find(|endpoint| endpoint.id == id && !is_taken).map(|endpoint| endpoint.name))
+        Ok(endpoints
+            .into_iter()
+            .find(|endpoint| endpoint.id == id && !is_taken)
+            .map(|endpoint| endpoint.name))
     }
 
     /// Waits until no change to an endpoint is under way. During a rename, an endpoint is briefly not scraped.
@@ -122,7 +125,8 @@ impl Service {
             if position.is_none() && definition.targets().contains(&target) {
                 return Ok(());
             }
-            let mut others = definition.targets().iter().enumerate().filter(|(index, _)| Some(*index) != position);
+            let mut others =
+                definition.targets().iter().enumerate().filter(|(index, _)| Some(*index) != position);
             if let Some((_, twin)) = others.find(|(_, other)| other.reads_the_same_as(&target)) {
                 return Err(ServiceError::Invalid(format!(
                     "URL: this endpoint already scrapes that address as {:?}, so every count would double; \

@@ -133,7 +133,12 @@ impl Mask {
         }
         target.name = self.target(&target.name).to_owned();
         let facts = Arc::make_mut(&mut target.facts);
-        facts.models = facts.models.iter().map(|model| self.text(model)).filter(|model| !self.hides_model(model)).collect();
+        facts.models = facts
+            .models
+            .iter()
+            .map(|model| self.text(model))
+            .filter(|model| !self.hides_model(model))
+            .collect();
         facts.gpus.values_mut().for_each(|gpu| gpu.host.clear());
     }
 

@@ -159,7 +159,8 @@ impl EndpointReader {
         }
         let Some(range) = self.context().await?.limit else { return Ok(()) };
         let query = Query { by: Some(Split::Model), ..Query::new(range, range.length().max(Millis::DAY)) };
-        let served = self.table(&query, &[Signal::RequestsCompleted, Signal::OutputTokens, Signal::Running]).await?;
+        let served =
+            self.table(&query, &[Signal::RequestsCompleted, Signal::OutputTokens, Signal::Running]).await?;
         let shown = served.groups.iter().map(|group| group.key.as_str()).collect();
         Arc::make_mut(&mut self.mask).hide_models_except(&shown);
         Ok(())

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::accounts::Secret;
 use super::{EndpointReader, Service, ServiceError, ServiceResult};
-use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::config::EndpointSpec;
+use crate::signal::{Millis, TimeRange, UnixMs};
 pub use crate::store::access::ShareLink;
 
 const MAX_LIFETIME: Millis = Millis::days(365);
@@ -63,7 +63,10 @@ impl Service {
 
     /// Keeps the promises of share links before these endpoints begin to be scraped. A link to an earlier
     /// engine of the same name is revoked, and the hosts of named targets are stored for the mask.
-    pub(super) async fn protect_links_before_scraping(&self, endpoints: &[EndpointSpec]) -> ServiceResult<()> {
+    pub(super) async fn protect_links_before_scraping(
+        &self,
+        endpoints: &[EndpointSpec],
+    ) -> ServiceResult<()> {
         let store = &self.app.store;
         store.revoke_marked_links(|name| endpoints.iter().any(|spec| spec.name.as_str() == name)).await?;
         for spec in endpoints {

@@ -150,7 +150,8 @@ impl<K: Eq + Hash, V: Default> KeyedLocks<K, V> {
     /// Returns the key's lock. The values that nobody is using are dropped, unless `keep` accepts them.
     pub fn get(&self, key: K, keep: impl Fn(&V) -> bool) -> Arc<tokio::sync::Mutex<V>> {
         let mut locks = self.0.lock();
-        locks.retain(|_, lock| Arc::strong_count(lock) > 1 || lock.try_lock().is_ok_and(|value| keep(&value)));
+        locks
+            .retain(|_, lock| Arc::strong_count(lock) > 1 || lock.try_lock().is_ok_and(|value| keep(&value)));
         locks.entry(key).or_default().clone()
     }
 }

@@ -76,7 +76,8 @@ pub async fn reply_once(viewer: Viewer, request: Request, next: Next) -> WebResu
             return Ok(response);
         }
         let ((parts, body), changes) = (buffer(response).await?, change_counts(site).await?);
-        *earlier = Some(FormReply { sent: Instant::now(), changes, parts: parts.clone(), body: body.clone() });
+        *earlier =
+            Some(FormReply { sent: Instant::now(), changes, parts: parts.clone(), body: body.clone() });
         Ok(Response::from_parts(parts, body.into()))
     };
     tasks.spawn(handling).await.context("a change failed")?

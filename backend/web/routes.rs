@@ -9,9 +9,9 @@ use utoipa::openapi::OpenApi;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
 use super::access::{self, Access, guard};
+use super::repeated_forms::reply_once;
 use super::{data, incidents, live, manage, openapi, pages};
 use crate::service::Service;
-use super::repeated_forms::reply_once;
 
 /// The only way to add a route, so none can be added without an `Access`.
 #[derive(Default)]
@@ -46,8 +46,17 @@ impl Routes {
     }
 
     /// Adds a form that must have one effect even if a double click or a reload sends it twice.
-    pub fn post_once<T: 'static>(self, path: &str, access: Access, handler: impl Handler<T, Service>) -> Self {
-        self.route(Method::POST, path, guarded(routing::post(handler), access).route_layer(from_fn(reply_once)))
+    pub fn post_once<T: 'static>(
+        self,
+        path: &str,
+        access: Access,
+        handler: impl Handler<T, Service>,
+    ) -> Self {
+        self.route(
+            Method::POST,
+            path,
+            guarded(routing::post(handler), access).route_layer(from_fn(reply_once)),
+        )
     }
 
     /// Adds a route of the API, from `utoipa_axum::routes!`, which also describes it.

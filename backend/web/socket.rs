@@ -61,7 +61,8 @@ impl<S: Send + Sync> FromRequestParts<S> for LiveUpgrade {
         let viewer = Viewer::from_request_parts(parts, state).await?;
         viewer.require_own_origin()?;
         let upgrade = parts.extensions.get::<OnUpgrade>().cloned();
-        let accept_key = parts.headers.get(header::SEC_WEBSOCKET_KEY).map(|key| derive_accept_key(key.as_bytes()));
+        let accept_key =
+            parts.headers.get(header::SEC_WEBSOCKET_KEY).map(|key| derive_accept_key(key.as_bytes()));
         let is_valid = WebSocketUpgrade::from_request_parts(parts, state).await.is_ok();
         let (upgrade, accept_key) = upgrade.zip(accept_key).filter(|_| is_valid).ok_or_else(|| {
             WebError::bad_request(

@@ -75,13 +75,16 @@ async fn change(viewer: Viewer, request: Request, next: Next) -> WebResult<Respo
 /// Whether the request waits for its turn among the reads. A WebSocket's updates wait for theirs one by
 /// one, and `/metrics` must answer most of all when the server is busy.
 fn is_admitted_read(request: &Request) -> bool {
-    let is_socket = request.uri().path().ends_with("/live") && request.headers().contains_key(header::UPGRADE);
+    let is_socket =
+        request.uri().path().ends_with("/live") && request.headers().contains_key(header::UPGRADE);
     request.method().is_safe() && !is_socket && request.uri().path() != "/metrics"
 }
 
 /// Returns where a page is now, if its endpoint was renamed, so that an open page or a bookmark follows.
 async fn path_after_rename(viewer: &Viewer, uri: &Uri) -> WebResult<Option<String>> {
-    let Some(rest) = uri.path().strip_prefix("/endpoints/").filter(|_| viewer.may_view()) else { return Ok(None) };
+    let Some(rest) = uri.path().strip_prefix("/endpoints/").filter(|_| viewer.may_view()) else {
+        return Ok(None);
+    };
     let (name, page) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let renamed = viewer.site().service.renamed_to(&percent_decode_str(name).decode_utf8_lossy()).await?;
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();

@@ -3,14 +3,13 @@
 use axum::http::{HeaderMap, StatusCode, header};
 
 use super::arrival::{RequestOrigin, foreign_origin};
+use super::session_cookie::presented_sessions;
 use crate::service::ServiceResult;
 use crate::service::accounts::{Secret, Session, TOKEN_PREFIX, Token, UserRole};
 use crate::service::share_links::ShareLink;
 use crate::signal::UnixMs;
 use crate::web::site::Site;
 use crate::web::{Settings, WebError};
-use super::session_cookie::presented_sessions;
-
 
 /// The credential that a request presents. If it has several, the first in this order counts.
 pub enum Credential {

@@ -44,7 +44,17 @@ impl AccessPage {
         let service = &shell.viewer.site().service;
         let (users, tokens) = (service.users().await?, service.tokens().await?);
         let links = service.share_links().await?;
-        Ok(Self { shell, users, tokens, links, new_token: None, done: None, problem: None, typed_user: TypedAccount::default(), typed_token: TypedAccount::default() })
+        Ok(Self {
+            shell,
+            users,
+            tokens,
+            links,
+            new_token: None,
+            done: None,
+            problem: None,
+            typed_user: TypedAccount::default(),
+            typed_token: TypedAccount::default(),
+        })
     }
 
     fn needs_no_sign_in(&self) -> bool {
@@ -97,9 +107,9 @@ pub async fn add_user(shell: Shell, Form(form): Form<NewUser>) -> WebResult<Resp
         Ok(()) if is_first => signed_in(&shell.viewer, &form.name, PAGE).await,
         Ok(()) => Ok(shell.viewer.redirect(PAGE).into_response()),
         Err(error) => {
- let typed_user = TypedAccount { name: form.name, role: Some(role) };
- refuse(AccessPage { typed_user, ..AccessPage::load(shell).await? }, error)
- }
+            let typed_user = TypedAccount { name: form.name, role: Some(role) };
+            refuse(AccessPage { typed_user, ..AccessPage::load(shell).await? }, error)
+        }
     }
 }
 
@@ -123,9 +133,9 @@ pub async fn add_token(shell: Shell, Form(form): Form<NewToken>) -> WebResult<Re
         Ok(secret) => Ok(render(&AccessPage { new_token: Some(secret), ..AccessPage::load(shell).await? })?
             .into_response()),
         Err(error) => {
- let typed_token = TypedAccount { name: form.name, role: Some(form.role) };
- refuse(AccessPage { typed_token, ..AccessPage::load(shell).await? }, error)
- }
+            let typed_token = TypedAccount { name: form.name, role: Some(form.role) };
+            refuse(AccessPage { typed_token, ..AccessPage::load(shell).await? }, error)
+        }
     }
 }
 

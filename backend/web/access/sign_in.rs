@@ -90,7 +90,11 @@ pub async fn signed_in(viewer: &Viewer, user_name: &str, destination: &str) -> W
     Ok((CookieJar::new().add(cookie), viewer.redirect(destination)).into_response())
 }
 
-pub async fn sign_out(State(service): State<Service>, viewer: Viewer, headers: HeaderMap) -> WebResult<Response> {
+pub async fn sign_out(
+    State(service): State<Service>,
+    viewer: Viewer,
+    headers: HeaderMap,
+) -> WebResult<Response> {
     for secret in presented_sessions(&headers) {
         service.end_session(&secret).await?;
     }

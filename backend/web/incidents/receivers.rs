@@ -51,7 +51,14 @@ struct Test {
 impl ReceiversPage {
     async fn load(service: &Service, shell: Shell) -> WebResult<Self> {
         let receivers = service.receivers().await?;
-        Ok(Self { shell, receivers, test: None, name: String::new(), kind: ReceiverKind::Slack, problem: None })
+        Ok(Self {
+            shell,
+            receivers,
+            test: None,
+            name: String::new(),
+            kind: ReceiverKind::Slack,
+            problem: None,
+        })
     }
 }
 

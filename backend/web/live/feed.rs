@@ -15,9 +15,9 @@ use tokio_util::task::TaskTracker;
 
 use super::edits::{Edit, edits};
 use super::topic::{Key, Rendering, Topic};
-use crate::web::admission::Purpose;
-use crate::web::LiveSocket;
 use crate::signal::UnixMs;
+use crate::web::LiveSocket;
+use crate::web::admission::Purpose;
 
 /// A fleet's scrapes are stored every 100 ms. A slightly shorter gap lets a feed keep up with them.
 const MIN_GAP: Duration = Duration::from_millis(80);
@@ -93,7 +93,9 @@ impl FeedTask {
             new_settings.mark_unchanged();
             let (busy, own_topic) = (self.feeds.busy.token(), topic.clone());
             let rendering = async move { (Instant::now(), own_topic.render().await) };
-            let Ok((started, outcome)) = site.admission.run(Purpose::LiveUpdate, rendering).await else { return };
+            let Ok((started, outcome)) = site.admission.run(Purpose::LiveUpdate, rendering).await else {
+                return;
+            };
             match outcome {
                 // An endpoint was changed meanwhile, so the rendering may show it in the middle of that.
                 _ if new_settings.has_changed().unwrap_or(false) => {}
@@ -139,11 +141,18 @@ impl FeedTask {
         if before.as_ref().is_some_and(|before| before.text == compressed && before.newest == newest) {
             return;
         }
-        let difference = before.as_ref().filter(|_| is_page).map(|before| {
-            Compressed::of(&page_message(newest, &edits(&before.text.text(), &text)))
-        });
+        let difference = before
+            .as_ref()
+            .filter(|_| is_page)
+            .map(|before| Compressed::of(&page_message(newest, &edits(&before.text.text(), &text))));
         let number = before.map_or(0, |before| before.number + 1);
-        self.feed.send_replace(Some(Arc::new(Update { number, text: compressed, is_page, newest, difference })));
+        self.feed.send_replace(Some(Arc::new(Update {
+            number,
+            text: compressed,
+            is_page,
+            newest,
+            difference,
+        })));
     }
 }
 

@@ -83,9 +83,8 @@ impl Topic {
     /// Returns `None` if the endpoint has been deleted.
     pub async fn render(mut self) -> WebResult<Option<Rendering>> {
         let endpoint = match &mut self.kind {
-            Kind::Page(Screen::Activity(endpoint) | Screen::Replicas(endpoint), _) | Kind::Summary(endpoint, _) => {
-                Some(endpoint)
-            }
+            Kind::Page(Screen::Activity(endpoint) | Screen::Replicas(endpoint), _)
+            | Kind::Summary(endpoint, _) => Some(endpoint),
             Kind::Page(..) => None,
         };
         if let Some(endpoint) = endpoint {

@@ -96,7 +96,7 @@ pub async fn rename(
         Err(error) => {
             let page = SettingsPage {
                 problem: Some(error.message),
- typed_name: form.name,
+                typed_name: form.name,
                 ..SettingsPage::load(&service, shell, endpoint).await?
             };
             Ok((error.status, render(&page)?).into_response())

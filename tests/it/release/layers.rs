@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use crate::support::repository;
 
 /// The modules that do I/O below `service`. The web code must go through `service` to reach them.
-const CLOSED_TO_WEB: [&str; 9] = ["app", "alert", "collect", "demo", "discover", "net", "remote", "store", "watch"];
+const CLOSED_TO_WEB: [&str; 9] =
+    ["app", "alert", "collect", "demo", "discover", "net", "remote", "store", "watch"];
 
 /// The web code may use the plain types of `query` and `signal`, but not these, which read the history.
 const READS_OF_THE_HISTORY: [&str; 4] = ["dyn History", "Table::read", "Export::start", "query::summary"];
@@ -27,7 +28,9 @@ fn files_under(path: &Path) -> Vec<PathBuf> {
 
 /// Returns the top-level modules that the text names, as `crate::a` or as `crate::{a, b::C}`.
 fn modules_named_in(text: &str) -> BTreeSet<String> {
-    let first_word = |text: &str| text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap().to_owned();
+    let first_word = |text: &str| {
+        text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap().to_owned()
+    };
     let code: String = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
     let mut named = BTreeSet::new();
     for path in code.split("crate::").skip(1) {
@@ -78,7 +81,10 @@ fn imports_point_down_the_table_of_modules() {
 #[test]
 fn the_web_code_does_not_reach_past_the_service() {
     let mut faults = Vec::new();
-    for file in ["backend/web", "frontend/templates"].iter().flat_map(|folder| files_under(&repository().join(folder))) {
+    for file in ["backend/web", "frontend/templates"]
+        .iter()
+        .flat_map(|folder| files_under(&repository().join(folder)))
+    {
         let text = std::fs::read_to_string(&file).unwrap();
         let named = modules_named_in(&text);
         let closed = CLOSED_TO_WEB.iter().filter(|module| named.contains(**module));

@@ -24,7 +24,8 @@ async fn double_click_and_reload(team: &Team, who: &As, path: &str, form: &[(&st
 #[tokio::test(flavor = "multi_thread")]
 async fn a_form_that_is_sent_again_has_one_effect() {
     let (team, engine) = (Team::serve(&[]), MockEngine::start(vllm_body(1, 1)).await);
-    let repeat = async |path: &str, form: &[(&str, &str)]| double_click_and_reload(&team, OWNER, path, form).await;
+    let repeat =
+        async |path: &str, form: &[(&str, &str)]| double_click_and_reload(&team, OWNER, path, form).await;
     let added = repeat("/settings/endpoints/new", &[("url", &engine.url()), ("endpoint_name", "old")]).await;
     assert!(added.starts_with("200") && added.contains("Added old"), "{added}");
     let renamed = repeat("/endpoints/old/settings/rename", &[("name", "chat")]).await;
@@ -41,7 +42,8 @@ async fn a_form_that_is_sent_again_has_one_effect() {
     team.command(&["token", "remove", "deploys"]);
     assert!(!repeat("/settings/access/tokens", &form).await.contains(&token));
 
-    let admin = repeat("/settings/access/users", &[("name", "oncall"), ("role", "admin"), ("password", PASSWORD)]);
+    let admin =
+        repeat("/settings/access/users", &[("name", "oncall"), ("role", "admin"), ("password", PASSWORD)]);
     assert!(admin.await.starts_with("303 /settings/access"));
     assert_eq!(team.command(&["user", "list"]).lines().count(), 1);
 }
@@ -62,7 +64,10 @@ async fn a_refused_form_keeps_what_was_typed_and_names_its_field() {
         let page = team.post(OWNER, path, form).await.text().await.unwrap();
         assert!(page.contains(message), "{path}: {page}");
         for (field, typed) in form {
-            assert!(page.contains(&format!("name=\"{field}\" value=\"{typed}\"")), "{path} lost {field}: {page}");
+            assert!(
+                page.contains(&format!("name=\"{field}\" value=\"{typed}\"")),
+                "{path} lost {field}: {page}"
+            );
         }
     }
     let user = [("name", "oncall"), ("role", "admin"), ("password", "short")];
@@ -73,7 +78,8 @@ async fn a_refused_form_keeps_what_was_typed_and_names_its_field() {
 #[tokio::test(flavor = "multi_thread")]
 async fn one_url_under_two_names_is_refused_in_the_form_and_counts_once_in_the_api() {
     let (team, engine) = (Team::serve(&[]), MockEngine::start(vllm_body(0, 1)).await);
-    let twice = json!({"targets": [{"url": engine.url()}, {"url": engine.address.to_string(), "name": "twin"}]});
+    let twice =
+        json!({"targets": [{"url": engine.url()}, {"url": engine.address.to_string(), "name": "twin"}]});
     let (status, reply) = team.put(OWNER, "chat", twice).await;
     assert_eq!((status, reply["targets"].as_array().unwrap().len()), (201, 1), "{reply}");
 
@@ -85,7 +91,8 @@ async fn one_url_under_two_names_is_refused_in_the_form_and_counts_once_in_the_a
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_api_takes_series_and_map_as_the_config_file_does() {
-    let (team, engine) = (Team::serve(&[]), MockEngine::start("house_waiting 3\nhouse_temperature 41\n").await);
+    let (team, engine) =
+        (Team::serve(&[]), MockEngine::start("house_waiting 3\nhouse_temperature 41\n").await);
     let target = json!({
         "url": engine.url(),
         "map": [{"signal": "queued", "metric": "house_waiting"}],
@@ -120,7 +127,10 @@ async fn an_open_page_follows_a_pause_a_rename_and_a_deletion() {
     let mut page = team.socket(OWNER, "/api/v1/endpoints/first/live?page=activity", None).await.unwrap();
     team.put(OWNER, "first", json!({"paused": true})).await;
     shows(&mut page, "Scraping is paused").await;
-    assert!(team.text(OWNER, "/endpoints/first").await.contains("data-live"), "a paused page keeps its socket");
+    assert!(
+        team.text(OWNER, "/endpoints/first").await.contains("data-live"),
+        "a paused page keeps its socket"
+    );
 
     team.put(OWNER, "first", json!({"paused": false, "name": "zebra"})).await;
     shows(&mut page, "zebra").await;
@@ -137,10 +147,16 @@ async fn two_servers_on_one_host_keep_their_own_sessions() {
     let mut cookies = Vec::new();
     for team in [&one, &other] {
         team.user("oncall", "admin").await;
-        let As::Header(_, cookie) = session_of(&team.sign_in("oncall", PASSWORD).await) else { unreachable!() };
+        let As::Header(_, cookie) = session_of(&team.sign_in("oncall", PASSWORD).await) else {
+            unreachable!()
+        };
         cookies.push(cookie);
     }
-    assert_ne!(cookies[0].split('=').next(), cookies[1].split('=').next(), "one cookie would replace the other");
+    assert_ne!(
+        cookies[0].split('=').next(),
+        cookies[1].split('=').next(),
+        "one cookie would replace the other"
+    );
     let browser = As::Header("cookie", cookies.join("; "));
     assert_eq!((one.status(&browser, "/status").await, other.status(&browser, "/status").await), (200, 200));
     one.post(&browser, "/sign-out", &[]).await;
@@ -157,7 +173,9 @@ async fn a_test_alert_that_failed_stays_failed_after_a_later_success() {
     let receiver = MockEngine::start_with(0, "", axum::Router::new().route("/hook", hook)).await;
     let url = format!("{}/hook", receiver.url());
     team.post(OWNER, "/settings/alerts", &[("name", "on-call"), ("kind", "webhook"), ("url", &url)]).await;
-    let test = async || header(&team.post(OWNER, "/settings/alerts/test", &[("id", "1")]).await, "location").to_owned();
+    let test = async || {
+        header(&team.post(OWNER, "/settings/alerts/test", &[("id", "1")]).await, "location").to_owned()
+    };
     let (failed, delivered) = (test().await, test().await);
     assert!(team.text(OWNER, &delivered).await.contains("The test reached"));
     assert!(team.text(OWNER, &failed).await.contains("Failed: the test did not reach"));
@@ -169,6 +187,8 @@ async fn listening_on_every_address_warns_that_links_need_a_public_url() {
     let mut command = inferscope();
     command.args(["serve", "--listen", "0.0.0.0:0", "--data"]).arg(data.path());
     let server = crate::support::Process::spawn(command.stdout(std::process::Stdio::null()));
-    let log = eventually("the warning", async || Some(server.log()).filter(|log| log.contains("--public-url"))).await;
+    let log =
+        eventually("the warning", async || Some(server.log()).filter(|log| log.contains("--public-url")))
+            .await;
     assert!(log.contains("will point to http://localhost:"), "{log}");
 }

@@ -64,7 +64,9 @@ async fn walk_every_route(team: &Team, who: &As, endpoint: &str) -> Vec<(String,
             let headers = format!("{:?}", response.headers());
             replies.push((address, headers + &response.text().await.unwrap()));
         }
-        for query in ["", "?page=activity&by=model", "?page=replicas"].iter().filter(|_| path.ends_with("/live")) {
+        for query in
+            ["", "?page=activity&by=model", "?page=replicas"].iter().filter(|_| path.ends_with("/live"))
+        {
             if let Ok(mut socket) = team.socket(who, &format!("{path}{query}"), None).await {
                 replies.push((format!("{path}{query}"), socket.next().await.unwrap().unwrap().to_string()));
             }
@@ -109,14 +111,16 @@ async fn no_route_shows_a_ranged_link_anything_outside_its_range_or_any_address(
     assert!(replies.iter().any(|(_, reply)| reply.contains("drained host at last")));
     for (route, reply) in &replies {
         for mark in marks {
-            let around = |at: usize| &reply[reply.floor_char_boundary(at.saturating_sub(200))..at + mark.len()];
+            let around =
+                |at: usize| &reply[reply.floor_char_boundary(at.saturating_sub(200))..at + mark.len()];
             assert_eq!(reply.find(mark).map(around), None, "{route} shows {mark:?}");
         }
     }
 
     let incidents = team.json(&link, "/api/v1/endpoints/chat/incidents").await;
     let is_outage = |incident: &&Value| incident["kind"] == "down";
-    let outage = incidents["incidents"].as_array().unwrap().iter().find(is_outage).expect("the outage is listed");
+    let outage =
+        incidents["incidents"].as_array().unwrap().iter().find(is_outage).expect("the outage is listed");
     assert_eq!((&outage["end"], &outage["evidence"]), (&Value::Null, &json!({})), "{outage}");
     for page in ["objectives", "headroom"] {
         let text = team.text(&link, &format!("/endpoints/chat/{page}")).await;
@@ -151,7 +155,10 @@ async fn a_note_loses_its_addresses_and_keeps_its_words() {
         (format!("(http://LOCALHOST:{port}/metrics)"), "(http://host/metrics)"),
         ("GPU-1, then gpu-1.localhost and 127.0.0.1".to_owned(), "host, then host and host"),
         ("after a driver update on main".to_owned(), "after a driver update on main"),
-        ("vllm 0.11.2 at 14:30: llama3:70b on gpu-10".to_owned(), "vllm 0.11.2 at 14:30: llama3:70b on gpu-10"),
+        (
+            "vllm 0.11.2 at 14:30: llama3:70b on gpu-10".to_owned(),
+            "vllm 0.11.2 at 14:30: llama3:70b on gpu-10",
+        ),
     ];
     for (second, (written, _)) in notes.iter().enumerate() {
         add_note(&team, "chat", &(PAST_S + second as i64).to_string(), written).await;
@@ -197,8 +204,10 @@ async fn a_link_with_one_end_leaves_the_other_open() {
     let since = team.share(OWNER, "chat", &[("from", "now-1h")]).await;
     let until = team.share(OWNER, "chat", &[("to", "2026-01-01 00:04")]).await;
     engine.set(200, vllm_body(7, 1));
-    let tokens = async |link| team.json(link, "/api/v1/endpoints/chat/summary?from=0").await["output_tokens"].take();
-    eventually("traffic from after the link was made", async || (tokens(&since).await == 70).then_some(())).await;
+    let tokens =
+        async |link| team.json(link, "/api/v1/endpoints/chat/summary?from=0").await["output_tokens"].take();
+    eventually("traffic from after the link was made", async || (tokens(&since).await == 70).then_some(()))
+        .await;
     assert!(team.text(&since, "/endpoints/chat").await.contains("data-live"));
     assert_eq!(tokens(&until).await, 30);
     assert!(!team.text(&until, "/endpoints/chat").await.contains("data-live"));
