@@ -1,4 +1,4 @@
-//! A named, computed quantity: the one vocabulary of CSV, JSON, panels and alert rules.
+//! A column is a named quantity that is computed from signals. CSV, JSON, panels and alert rules all use them.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub(super) enum Listed {
     Never,
 }
 
-/// Cheap to clone.
+/// Clones are cheap.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Column {
     name: Arc<str>,
@@ -56,7 +56,7 @@ impl Column {
         self.unit
     }
 
-    /// Every signal to read for it, stand-ins included. The first is the one it is chiefly about.
+    /// Returns every signal that must be read for it, including fallbacks. The main signal comes first.
     pub fn signals(&self) -> Vec<Signal> {
         self.formula.signals()
     }
@@ -67,7 +67,7 @@ impl Column {
     }
 }
 
-/// The signals to read for these columns, each once.
+/// Returns the signals that must be read for these columns, each once.
 pub fn signals_of<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Vec<Signal> {
     let mut signals: Vec<Signal> = columns.into_iter().flat_map(Column::signals).collect();
     signals.sort_unstable();
@@ -101,7 +101,7 @@ impl Field {
         }
     }
 
-    /// The fields that say which row this is.
+    /// Returns the fields that identify a row: its time and, with a split, its key.
     pub(super) fn leading(by: Option<Split>) -> Vec<Self> {
         [Self::Time].into_iter().chain(by.map(Self::Key)).collect()
     }

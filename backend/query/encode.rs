@@ -1,4 +1,4 @@
-//! A table's rows as CSV or JSON text.
+//! Writes a table's rows as CSV or JSON text.
 
 use std::io::Write;
 
@@ -10,13 +10,14 @@ use super::column::Listed;
 use super::group::Scope;
 use super::{Field, Format, Group, Query, Table, format_time, vocabulary};
 
-/// Far more than anything here is measured to, and few enough to hide a float's last-digit noise.
+/// Numbers are rounded to twelve significant digits. That is more than any measurement has, and it hides
+/// the rounding noise in a float's last digits.
 const MIN_OF_TWELVE_DIGITS: f64 = 1e11;
 
 /// A spreadsheet runs a cell that begins with one of these, quoted or not.
 const FORMULA_STARTS: [char; 11] = ['=', '+', '-', '@', '\t', '\r', '\n', '＝', '＋', '－', '＠'];
 
-/// The fields that were asked for, or else those that the format lists and the table has.
+/// Returns the fields that were asked for, or else those that the format lists and the table has.
 pub(super) fn fields_of(query: &Query, table: &Table, format: Format) -> Vec<Field> {
     if let Some(fields) = &query.fields {
         return fields.clone();
@@ -53,7 +54,7 @@ impl Encoder {
     pub fn head(&self, query: &Query, out: &mut Vec<u8>) -> Result<()> {
         match self.format {
             Format::Csv => {
-                csv_writer(out).write_record(self.fields.iter().map(|field| inert(field.name())))?
+                csv_writer(out).write_record(self.fields.iter().map(|field| escape_formulas(field.name())))?
             }
             Format::Json => {
                 let [from, to] = [query.range.from, query.range.to].map(|end| format_time(end, &query.zone));
@@ -86,7 +87,7 @@ impl Encoder {
     }
 }
 
-/// A row for each step and group. A step that the range cuts short keeps its round time.
+/// Visits one row for each step and group. A step that the range cuts short keeps its round time.
 fn each_row(
     fields: &[Field],
     query: &Query,
@@ -115,14 +116,14 @@ fn each_row(
     Ok(())
 }
 
-/// Some spreadsheets split cells at `;`, and the writer quotes a cell that holds its comment mark.
+/// Some spreadsheets split cells at `;`. Declaring it the comment mark makes the writer quote cells that hold it.
 fn csv_writer(out: &mut Vec<u8>) -> csv::Writer<&mut Vec<u8>> {
     let mut builder = csv::WriterBuilder::new();
     builder.has_headers(false).terminator(csv::Terminator::CRLF).comment(Some(b';')).from_writer(out)
 }
 
-/// Text that a spreadsheet shows and never runs, even one that splits cells at tabs.
-fn inert(text: &str) -> String {
+/// Escapes text so that a spreadsheet never runs it as a formula, even one that splits cells at tabs.
+fn escape_formulas(text: &str) -> String {
     let guard = |piece: &str| {
         let is_formula = piece.starts_with(FORMULA_STARTS) || piece.trim_start().starts_with(FORMULA_STARTS);
         format!("{}{piece}", if is_formula { "'" } else { "" })

@@ -1,4 +1,5 @@
-//! Rows of any number, a stretch at a time, so that memory stays flat and no read holds up a writer.
+//! Exports any number of rows by reading them in batches, so that memory use stays constant and no read
+//! delays a writer.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use super::steps::Steps;
 use super::{BadQuery, Query, Table};
 use crate::signal::{EndpointId, History, Signal, UnixMs};
 
-/// Two hours of scrapes, and a few megabytes while they are decoded.
+/// This is two hours of scrapes, which take a few megabytes while they are decoded.
 const ROWS_PER_READ: usize = 1_440;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,11 +55,11 @@ pub struct Export {
     endpoint: EndpointId,
     query: Query,
     signals: Vec<Signal>,
-    /// The whole range, which fixes the groups, the columns and their stand-ins. If the query takes one
+    /// A first read of the whole range, which fixes the groups, the columns and their fallbacks. If the query takes one
     /// read, this is its answer; otherwise it has a single step.
-    survey: Table,
+    overview: Table,
     encoder: Encoder,
-    /// Where the next stretch begins; `None` after the last.
+    /// Where the next batch begins. It is `None` after the last.
     next: Option<UnixMs>,
 }
 
@@ -72,22 +73,22 @@ impl Export {
     ) -> Result<Self> {
         format.check_rows(&query, 1)?;
         let signals = query.signals();
-        let survey = if query.takes_one_read() {
+        let overview = if query.takes_one_read() {
             Table::read(&*history, endpoint, &query, &signals).await?
         } else {
             Table::read_as_one_step(&*history, endpoint, &query, &signals).await?
         };
-        format.check_rows(&query, survey.groups.len())?;
-        let encoder = Encoder::new(format, fields_of(&query, &survey, format));
-        Ok(Self { history, endpoint, next: Some(query.range.from), query, signals, survey, encoder })
+        format.check_rows(&query, overview.groups.len())?;
+        let encoder = Encoder::new(format, fields_of(&query, &overview, format));
+        Ok(Self { history, endpoint, next: Some(query.range.from), query, signals, overview, encoder })
     }
 
-    /// Those known so far. Reading may add more.
+    /// Returns the warnings that are known so far. Later batches may add more.
     pub fn warnings(&self) -> &[String] {
-        &self.survey.warnings
+        &self.overview.warnings
     }
 
-    /// The next piece of the text, or `None` after the last.
+    /// Returns the next piece of the text, or `None` after the last.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         let Some(from) = self.next else { return Ok(None) };
         let mut text = Vec::new();
@@ -96,27 +97,27 @@ impl Export {
         }
         self.next = None;
         if self.query.takes_one_read() {
-            self.encoder.rows(&self.query, &self.survey, &mut text)?;
-        } else if !self.survey.groups.is_empty() {
+            self.encoder.rows(&self.query, &self.overview, &mut text)?;
+        } else if !self.overview.groups.is_empty() {
             let table = self.read_from(from).await?;
             self.encoder.rows(&self.query, &table, &mut text)?;
             self.next = Some(table.range().to).filter(|end| *end < self.query.range.to);
         }
         if self.next.is_none() {
-            self.encoder.tail(&self.survey.warnings, &mut text)?;
+            self.encoder.tail(&self.overview.warnings, &mut text)?;
         }
         Ok(Some(text))
     }
 
     async fn read_from(&mut self, from: UnixMs) -> Result<Table> {
-        let steps = (ROWS_PER_READ / self.survey.groups.len()).max(1);
+        let steps = (ROWS_PER_READ / self.overview.groups.len()).max(1);
         let edges = self.query.steps().edges_from(from).take(steps + 1).collect();
         let mut table =
             Table::read_edges(&*self.history, self.endpoint, &self.query, &self.signals, edges).await?;
-        table.pad_like(&self.survey);
+        table.add_missing_series_of(&self.overview);
         for warning in table.warnings.drain(..) {
-            if !self.survey.warnings.contains(&warning) {
-                self.survey.warnings.push(warning);
+            if !self.overview.warnings.contains(&warning) {
+                self.overview.warnings.push(warning);
             }
         }
         Ok(table)

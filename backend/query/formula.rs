@@ -1,6 +1,7 @@
-//! How a column's values follow from the signals.
+//! Computes a column's values from the signals.
 
-use super::Percentile;
+use super::latency_order;
+use super::percentile::CertainBounds;
 use super::group::{Group, Scope};
 use crate::signal::{GaugeStats, Histogram, Label, Signal, Value};
 
@@ -10,7 +11,7 @@ pub(super) enum Figure {
     /// A counter's increase, or the number of a distribution's observations.
     Count,
     PerSecond,
-    /// Of a gauge's readings, or of a distribution's observations.
+    /// The mean of a gauge's readings, or of a histogram's observations.
     Mean,
     Highest,
     Percentile(f64),
@@ -24,9 +25,12 @@ pub(super) enum Formula {
     Ratio(Box<[Formula; 2]>),
     /// A ratio that stops at 1, since its two counters may move at different moments.
     Share(Box<[Formula; 2]>),
-    /// The first, unless it is not measured anywhere in the range. The choice holds for the whole
+    /// The first formula or, if it is not measured anywhere in the range, the second. The choice holds for the whole
     /// range, so that one line never mixes two meanings.
     Either(Box<[Formula; 2]>),
+    /// The rate of output tokens. In each step, tokens that an engine counts late are replaced by the
+    /// estimate of those it generated then. The whole range's rate comes from the exact count.
+    OutputRate,
 }
 
 impl Formula {
@@ -42,21 +46,23 @@ impl Formula {
         Self::Share(Box::new([self, whole]))
     }
 
-    pub fn or(self, stand_in: Self) -> Self {
-        Self::Either(Box::new([self, stand_in]))
+    pub fn or(self, fallback: Self) -> Self {
+        Self::Either(Box::new([self, fallback]))
     }
 
     pub fn is_total(&self) -> bool {
         match self {
             Self::Of(.., figure) => *figure == Figure::Count,
             Self::Either(parts) => parts[0].is_total(),
-            Self::Ratio(_) | Self::Share(_) => false,
+            Self::Ratio(_) | Self::Share(_) | Self::OutputRate => false,
         }
     }
 
     pub fn signals(&self) -> Vec<Signal> {
         match self {
+            Self::Of(signal, _, Figure::Percentile(_)) => latency_order::signals_needed(*signal),
             Self::Of(signal, ..) => vec![*signal],
+            Self::OutputRate => OUTPUT_RATE_SIGNALS.to_vec(),
             Self::Ratio(parts) | Self::Share(parts) | Self::Either(parts) => {
                 parts.iter().flat_map(Self::signals).collect()
             }
@@ -70,6 +76,7 @@ impl Formula {
             Self::Ratio(parts) | Self::Share(parts) => {
                 Some([parts[0].sources(measured)?, parts[1].sources(measured)?].concat())
             }
+            Self::OutputRate => Self::of(Signal::OutputTokens, Figure::PerSecond).sources(measured),
             Self::Either(parts) => parts.iter().find_map(|part| part.sources(measured)),
         }
     }
@@ -79,8 +86,8 @@ impl Formula {
         match self {
             Self::Of(signal, label, figure) => {
                 let series = group.series(*signal, label)?;
-                let of_percentile = |fraction, pick: fn(Percentile) -> Option<f64>| {
-                    series.spreads(scope).iter().map(|spread| pick(spread.percentile(fraction)?)).collect()
+                let of_bounds = |fraction, pick: fn(CertainBounds) -> f64| {
+                    series.spreads(scope).iter().map(|spread| spread.bounds(fraction).map(pick)).collect()
                 };
                 let of_value = |pick: fn(&Value) -> Option<f64>| {
                     series.values(scope).iter().map(|value| pick(value.as_ref()?)).collect()
@@ -90,16 +97,32 @@ impl Formula {
                     Figure::PerSecond => group.rates(series, scope),
                     Figure::Mean => of_value(mean),
                     Figure::Highest => of_value(|value| value.as_gauge().map(|level| level.highest)),
-                    Figure::Percentile(fraction) => of_percentile(fraction, |found| Some(found.estimate)),
-                    Figure::LowBound(fraction) => of_percentile(fraction, |found| Some(found.low)),
-                    Figure::HighBound(fraction) => of_percentile(fraction, |found| found.high),
+                    Figure::Percentile(fraction) => {
+                        let found = latency_order::percentiles(group, *signal, scope, fraction)?;
+                        found.into_iter().map(|found| Some(found?.estimate)).collect()
+                    }
+                    Figure::LowBound(fraction) => of_bounds(fraction, |bounds| bounds.low),
+                    // An infinite bound becomes an empty cell, as every value that is not finite does.
+                    Figure::HighBound(fraction) => of_bounds(fraction, |bounds| bounds.high),
                 })
             }
+            Self::OutputRate => output_rate(group, scope),
             Self::Ratio(parts) => divide(parts, group, scope, f64::INFINITY),
             Self::Share(parts) => divide(parts, group, scope, 1.0),
             Self::Either(parts) => parts.iter().find_map(|part| part.values(group, scope)),
         }
     }
+}
+
+const OUTPUT_RATE_SIGNALS: [Signal; 3] = [Signal::OutputTokens, Signal::OutputTokensLate, Signal::OutputTokensLive];
+
+fn output_rate(group: &Group, scope: Scope) -> Option<Vec<Option<f64>>> {
+    let [counted, late, live] = OUTPUT_RATE_SIGNALS.map(|signal| Formula::of(signal, Figure::PerSecond).values(group, scope));
+    let (Scope::EachStep, Some(late), Some(live)) = (scope, late, live) else { return counted };
+    let steps = counted?.into_iter().zip(late.into_iter().zip(live));
+    Some(steps.map(|(counted, (late, live))| {
+        late.zip(live).map_or(counted, |(late, live)| Some((counted? - late).max(0.0) + live))
+    }).collect())
 }
 
 fn count(value: &Value) -> Option<f64> {
@@ -115,8 +138,8 @@ fn divide(
     [dividend, divisor]: &[Formula; 2],
     group: &Group,
     scope: Scope,
-    most: f64,
+    max: f64,
 ) -> Option<Vec<Option<f64>>> {
     let pairs = dividend.values(group, scope)?.into_iter().zip(divisor.values(group, scope)?);
-    Some(pairs.map(|(above, below)| Some((above? / below.filter(|below| *below > 0.0)?).min(most))).collect())
+    Some(pairs.map(|(above, below)| Some((above? / below.filter(|below| *below > 0.0)?).min(max))).collect())
 }

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::{Column, Percentile, Spread};
+use super::{Column, latency_order, Percentile, Spread};
 use crate::signal::{self, CounterDelta, Histogram, Label, Millis, Signal, Value};
 
 /// A rolling window is widened until it typically holds this many observations.
 const WINDOW_OBSERVATIONS: u64 = 20;
 
-/// But never past this fraction of the range.
+/// A rolling window is never wider than the range divided by this.
 const WINDOWS_PER_RANGE: usize = 12;
 
 #[derive(Clone, Copy)]
 pub(super) enum Scope {
     EachStep,
-    /// The whole range as one step.
+    /// The whole range is taken as one step.
     Overall,
 }
 
@@ -56,12 +56,14 @@ impl Series {
     }
 
     pub fn spreads(&self, scope: Scope) -> &[Spread] {
-        let each = self.spreads.get_or_init(|| {
-            self.steps.iter().map(|step| distribution(step).map(Spread::of).unwrap_or_default()).collect()
-        });
+        let each = || {
+            self.spreads.get_or_init(|| {
+                self.steps.iter().map(|step| distribution(step).map(Spread::of).unwrap_or_default()).collect()
+            })
+        };
         match scope {
-            Scope::EachStep => each,
-            Scope::Overall => std::slice::from_ref(self.overall_spread.get_or_init(|| Spread::mix(each))),
+            Scope::EachStep => each(),
+            Scope::Overall => std::slice::from_ref(self.overall_spread.get_or_init(|| Spread::mix(each()))),
         }
     }
 }
@@ -87,17 +89,17 @@ impl Group {
         group
     }
 
-    /// A value for each step. What was not measured is `None`, never zero.
+    /// Returns a value for each step. What was not measured is `None`, never zero.
     pub fn values(&self, column: &Column) -> Vec<Option<f64>> {
         self.cells(column, Scope::EachStep)
     }
 
-    /// The value for the whole range as one step. Percentiles mix the steps' solutions.
+    /// Returns the value for the whole range. Percentiles mix the estimates of the single steps.
     pub fn overall(&self, column: &Column) -> Option<f64> {
         self.cells(column, Scope::Overall).pop().flatten()
     }
 
-    /// The signals that the column's values come from here, which shows whether a stand-in is in use.
+    /// The signals that the column's values come from here, which shows whether a fallback is in use.
     /// `None` if the column is not measured anywhere in the range.
     pub fn sources(&self, column: &Column) -> Option<Vec<Signal>> {
         column.formula.sources(&|signal, label| self.series(signal, label).is_some())
@@ -130,16 +132,15 @@ impl Group {
 
     /// A distribution's percentile in each step, with its bounds and count.
     pub fn percentiles(&self, signal: Signal, fraction: f64) -> Vec<Option<Percentile>> {
-        let Some(series) = self.series(signal, "") else { return vec![None; self.steps] };
-        series.spreads(Scope::EachStep).iter().map(|spread| spread.percentile(fraction)).collect()
+        latency_order::percentiles(self, signal, Scope::EachStep, fraction).unwrap_or_else(|| vec![None; self.steps])
     }
 
-    /// A distribution over the whole range.
+    /// Returns the estimated distribution over the whole range.
     pub fn spread(&self, signal: Signal) -> Option<&Spread> {
         self.series(signal, "")?.spreads(Scope::Overall).first()
     }
 
-    /// Only these steps.
+    /// Returns a copy with only these steps.
     pub fn slice(&self, steps: Range<usize>) -> Self {
         let steps = steps.start.min(steps.end).min(self.steps)..steps.end.min(self.steps);
         self.derive(steps.len(), |_| true, |values| values[steps.clone()].to_vec())
@@ -148,7 +149,7 @@ impl Group {
     /// These signals, with each step merged with the `window - 1` before it. A step that was not
     /// measured stays a gap. Only means, rates and percentiles of its steps make sense.
     pub fn rolling(&self, signals: &[Signal], window: usize) -> Self {
-        self.derive(self.steps, |signal| signals.contains(&signal), |values| rolled(values, window.max(1)))
+        self.derive(self.steps, |signal| signals.contains(&signal), |values| rolling_windows(values, window.max(1)))
     }
 
     /// How many steps a rolling window needs to typically hold 20 of this signal's observations.
@@ -194,9 +195,21 @@ impl Group {
         cells
     }
 
-    /// Marks as measured whatever is measured in `whole`, a longer range that this one is a stretch
-    /// of, so that every stretch chooses the same stand-ins.
-    pub(super) fn pad_like(&mut self, whole: &Self) {
+    /// Takes the whole-range percentiles from the same data in finer steps. A series that has gained
+    /// observations between the two reads keeps its own, so that they agree with its count.
+    pub(super) fn take_overall_spreads_from(&mut self, finer: &Self) {
+        for signal in finer.series.keys().filter(|_| finer.key == self.key) {
+            let ours = self.series.get_mut(signal).and_then(|parts| parts.get_mut(""));
+            let Some((ours, spread)) = ours.zip(finer.spread(*signal)) else { continue };
+            if distribution(&ours.values(Scope::Overall)[0]).map(Histogram::count) == Some(spread.count()) {
+                ours.overall_spread = OnceLock::from(spread.clone());
+            }
+        }
+    }
+
+    /// Marks as measured whatever is measured in `whole`, a longer range that this one is a part
+    /// of, so that every part chooses the same fallbacks.
+    pub(super) fn add_missing_series_of(&mut self, whole: &Self) {
         for (signal, parts) in &whole.series {
             let ours = self.series.entry(*signal).or_default();
             for label in parts.keys() {
@@ -238,28 +251,28 @@ fn merged<'a>(steps: impl IntoIterator<Item = &'a Option<Value>>) -> Option<Valu
 
 /// Cuts the steps into blocks of `window`. A window is then the tail of one block and the head of the
 /// next, so it costs three merges however wide it is.
-fn rolled(steps: &[Option<Value>], window: usize) -> Vec<Option<Value>> {
+fn rolling_windows(steps: &[Option<Value>], window: usize) -> Vec<Option<Value>> {
     let mut windows = Vec::with_capacity(steps.len());
     // The merged last 1, 2, ... steps of the block before, the longest on top.
     let mut tails: Vec<Option<Value>> = Vec::new();
     for block in steps.chunks(window) {
         let mut head = None;
         for step in block {
-            absorb(&mut head, step);
+            merge_into(&mut head, step);
             let mut whole = tails.pop().flatten();
-            absorb(&mut whole, &head);
+            merge_into(&mut whole, &head);
             windows.push(whole.filter(|_| step.is_some()));
         }
         let mut tail = None;
         for step in block.iter().skip(1).rev() {
-            absorb(&mut tail, step);
+            merge_into(&mut tail, step);
             tails.push(tail.clone());
         }
     }
     windows
 }
 
-fn absorb(total: &mut Option<Value>, more: &Option<Value>) {
+fn merge_into(total: &mut Option<Value>, more: &Option<Value>) {
     match (total.as_mut(), more) {
         (Some(total), Some(more)) => total.merge(more),
         (None, _) => total.clone_from(more),

@@ -1,12 +1,14 @@
-//! From a range and a step to a table of columns. Pages, exports and rules all read that one table.
+//! Turns a range and a step into a table of columns. Pages, exports and rules all read such tables.
 
 mod column;
 mod encode;
 mod export;
 mod formula;
 mod group;
+mod latency_order;
 mod params;
 mod percentile;
+mod refine;
 mod request;
 mod steps;
 mod summary;
@@ -26,7 +28,7 @@ pub use table::Table;
 pub use time::{format_time, parse_time, parse_zone};
 pub use vocabulary::columns;
 
-/// Why a question cannot be answered as it was asked: one sentence with the cause and the remedy.
+/// Says why a query cannot be answered, in one sentence with the cause and the remedy.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub struct BadQuery(String);

@@ -1,4 +1,4 @@
-//! A question as it was typed.
+//! A query's parameters as they were typed, before they are checked.
 
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +49,7 @@ impl Params {
     }
 }
 
-/// A parameter's text, unless it is blank.
+/// Returns a parameter's text, or `None` if it is absent or blank.
 pub(super) fn given(parameter: &Option<String>) -> Option<&str> {
     parameter.as_deref().filter(|text| !text.trim().is_empty())
 }

@@ -1,4 +1,4 @@
-//! Where steps begin.
+//! Divides a range into steps that begin at round times of a time zone.
 
 use std::iter::{once, successors};
 
@@ -75,12 +75,12 @@ impl<'a> Steps<'a> {
         self.start(self.index(self.range.to - Millis(1)) + 1)
     }
 
-    /// The range's start, the round times inside it, and its end.
+    /// Returns the range's start, the round times inside it, and its end.
     pub fn edges(self) -> impl Iterator<Item = UnixMs> {
         self.edges_from(self.range.from)
     }
 
-    /// `from`, and the edges after it.
+    /// Returns `from` and the edges after it.
     pub fn edges_from(self, from: UnixMs) -> impl Iterator<Item = UnixMs> {
         let mut previous = from;
         let inner = (self.index(from) + 1..)
@@ -91,7 +91,7 @@ impl<'a> Steps<'a> {
         once(from).chain(inner).chain(once(self.range.to))
     }
 
-    /// Days, and longer parts of a day than an hour, follow the wall clock through its changes.
+    /// Steps of whole days, and steps over an hour that divide a day, follow the wall clock through its changes.
     /// Shorter steps keep their width, so that a repeated hour gets rows of its own.
     fn follows_clock(self) -> bool {
         let (width, day) = (self.width.0, Millis::DAY.0);

@@ -1,4 +1,4 @@
-//! The whole range as one step.
+//! Summarises the whole range as one step.
 
 use anyhow::Result;
 use serde_json::{Map, Value as Json, json};
@@ -7,10 +7,10 @@ use super::encode::{fields_of, json_number};
 use super::{Context, DEFAULT_STEPS, Field, Format, Query, Table, format_time};
 use crate::signal::{EndpointId, History};
 
-/// With many groups, percentiles mix fewer and longer steps, so that no more rows than this are held.
+/// With many groups the steps are made longer, so that no more rows than this are held in memory.
 const MAX_ROWS_HELD: u64 = 8 * DEFAULT_STEPS;
 
-/// A row, or with a split `{"rows": [...]}`. Percentiles mix the solutions of the query's steps.
+/// Returns one row, or `{"rows": [...]}` if the query has a split.
 pub async fn summary(
     history: &dyn History,
     endpoint: EndpointId,
@@ -19,16 +19,18 @@ pub async fn summary(
 ) -> Result<Json> {
     let signals = query.signals();
     if query.by.is_some() {
-        let survey = Table::read_as_one_step(history, endpoint, &query, &signals).await?;
-        let steps = MAX_ROWS_HELD / survey.groups.len().max(1) as u64;
+        let overview = Table::read_as_one_step(history, endpoint, &query, &signals).await?;
+        let steps = MAX_ROWS_HELD / overview.groups.len().max(1) as u64;
         if steps <= 1 {
-            return Ok(to_json(&query, &survey));
+            return Ok(to_json(&query, &overview));
         }
         if steps < query.step_count() {
             query = query.in_round_steps(steps, context);
         }
     }
-    Ok(to_json(&query, &Table::read(history, endpoint, &query, &signals).await?))
+    let mut table = Table::read(history, endpoint, &query, &signals).await?;
+    table.refine_percentiles(history, endpoint, &query, context).await?;
+    Ok(to_json(&query, &table))
 }
 
 fn to_json(query: &Query, table: &Table) -> Json {

@@ -1,4 +1,4 @@
-//! The answer to a query.
+//! A table is the answer to a query: a value of each signal for each step and group.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ pub struct Table {
     /// Step `i` holds `edges[i] <= t < edges[i + 1]`. The range may cut the first and last short.
     pub edges: Vec<UnixMs>,
     pub step: Millis,
-    /// Without a split, exactly one. Otherwise ordered by key.
+    /// Without a split there is exactly one group. Otherwise the groups are ordered by key.
     pub groups: Vec<Group>,
     /// What the reader should know, in sentences.
     pub warnings: Vec<String>,
@@ -29,7 +29,7 @@ impl Table {
         Self::read_edges(history, endpoint, query, signals, query.steps().edges().collect()).await
     }
 
-    /// A cheap look at which groups and signals the range holds.
+    /// Reads the whole range as one step, which is a cheap way to learn its groups and signals.
     pub(super) async fn read_as_one_step(
         history: &dyn History,
         endpoint: EndpointId,
@@ -76,13 +76,20 @@ impl Table {
         TimeRange::new(edge(self.edges.first()), edge(self.edges.last()))
     }
 
-    /// The stretch of time that each step holds.
+    /// Returns the range of time that each step covers.
     pub fn steps(&self) -> impl DoubleEndedIterator<Item = TimeRange> + ExactSizeIterator {
         self.edges.array_windows().map(|[from, to]| TimeRange::new(*from, *to))
     }
 
-    /// Gives this stretch of a longer range the groups and the stand-ins of the `whole` range.
-    pub(super) fn pad_like(&mut self, whole: &Self) {
+    /// Returns the first group, with only the steps that begin within the range.
+    pub fn steps_starting_in(&self, range: TimeRange) -> Group {
+        let step = |moment| self.edges.partition_point(|edge| *edge < moment);
+        self.groups[0].slice(step(range.from)..step(range.to))
+    }
+
+    /// Adds empty groups and series for those that `whole` has and this part of its range lacks, so that every
+    /// part of an export has the same rows and uses the same fallbacks.
+    pub(super) fn add_missing_series_of(&mut self, whole: &Self) {
         let (steps, step) = (self.steps().len(), self.step);
         let mut ours: HashMap<String, Group> =
             self.groups.drain(..).map(|group| (group.key.clone(), group)).collect();
@@ -90,7 +97,7 @@ impl Table {
             let empty =
                 || Group::new(signal::Group { key: like.key.clone(), ..Default::default() }, steps, step);
             let mut group = ours.remove(&like.key).unwrap_or_else(empty);
-            group.pad_like(like);
+            group.add_missing_series_of(like);
             group
         }));
     }

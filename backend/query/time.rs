@@ -1,4 +1,4 @@
-//! Times and time zones as people type them.
+//! Reads and writes times and time zones in the forms that people type.
 
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
@@ -7,8 +7,8 @@ use super::BadQuery;
 use crate::input::parse_duration;
 use crate::signal::{Millis, UnixMs};
 
-/// As seconds this is the year 5138, so a larger number is milliseconds, as in a recording.
-const SMALLEST_UNIX_MILLISECONDS: f64 = 1e11;
+/// Read as seconds, this would be the year 5138. So a larger number is read as milliseconds.
+const MIN_UNIX_MILLISECONDS: f64 = 1e11;
 
 /// Reads RFC 3339, a date, a date and time in `zone`, Unix seconds, `now` or `now-6h`.
 ///
@@ -43,7 +43,7 @@ fn relative_time(typed: &str, now: UnixMs) -> Option<UnixMs> {
 
 fn unix_time(typed: &str) -> Option<UnixMs> {
     let number = typed.parse().ok().filter(|number: &f64| number.is_finite())?;
-    let seconds = if number < SMALLEST_UNIX_MILLISECONDS { number } else { number / 1000.0 };
+    let seconds = if number < MIN_UNIX_MILLISECONDS { number } else { number / 1000.0 };
     Some(UnixMs(Millis::from_seconds_f64(seconds).0))
 }
 
@@ -84,7 +84,7 @@ pub fn parse_zone(text: &str) -> Result<TimeZone, BadQuery> {
     })
 }
 
-/// RFC 3339 with the zone's offset at that moment, so the hour that a clock change repeats is distinct.
+/// Writes RFC 3339 with the zone's offset at that moment, which tells apart the two hours of a clock change.
 pub fn format_time(moment: UnixMs, zone: &TimeZone) -> String {
     let timestamp = moment.timestamp();
     let offset = zone.to_offset(timestamp);

@@ -116,6 +116,10 @@ catalogue! {
     CachedTokens = "cached_tokens", Counter, Add, Whole;
     PrefillTokens = "prefill_tokens", Counter, Add, Whole;
     OutputTokens = "output_tokens", Counter, Add, Whole;
+    /// The part of `OutputTokens` that was counted only when its request ended.
+    OutputTokensLate = "output_tokens_late", Counter, Add, Whole;
+    /// An estimate of those same tokens, counted as they were generated. Only the rate uses it.
+    OutputTokensLive = "output_tokens_live", Counter, Add, Whole;
     CachedTokensDevice = "cached_tokens_device", Counter, Add, Whole;
     CachedTokensHost = "cached_tokens_host", Counter, Add, Whole;
     CachedTokensStorage = "cached_tokens_storage", Counter, Add, Whole;

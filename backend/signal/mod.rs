@@ -6,6 +6,7 @@ mod frame;
 mod interval;
 mod period;
 mod ports;
+mod settings;
 mod time;
 mod value;
 
@@ -15,5 +16,6 @@ pub use frame::{Extent, Frame, Group, Read, Split};
 pub use interval::{Interval, Label, SeriesKey};
 pub use period::{is_gap, is_next_scrape};
 pub use ports::{Append, EndpointId, History, Origin, Registration, Sink, TargetId, Unavailable};
+pub use settings::{EngineSettings, SettingChange, SettingValues};
 pub use time::{Millis, TimeRange, UnixMs};
 pub use value::{Bucket, CounterDelta, GaugeStats, Histogram, Value};

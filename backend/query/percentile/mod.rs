@@ -1,4 +1,4 @@
-//! Percentiles that use the sum.
+//! Estimates percentiles from both the buckets and the sum of a histogram.
 //!
 //! An engine's buckets are wide, but its sum is exact. So the observations are taken as spread over
 //! their buckets with a density proportional to `exp(rate * x)`, at the one rate that reproduces the
@@ -9,7 +9,7 @@ mod root;
 mod tilt;
 
 use piece::Piece;
-use tilt::Tilt;
+use tilt::{SUM_TOLERANCE, Tilt};
 
 use crate::signal::{Bucket, Histogram};
 
@@ -18,74 +18,104 @@ pub struct Percentile {
     pub estimate: f64,
     /// The buckets make it certain that the true value is no lower.
     pub low: f64,
-    /// And no higher. `None` past the last bucket.
+    /// The true value is certainly no higher than this. It is `None` past the last bucket.
     pub high: Option<f64>,
     /// How many observations it rests on.
     pub count: u64,
 }
 
-/// Where observations probably lie within their buckets: one distribution solved, or a mix of several.
+/// The limits between which the buckets place a percentile. `high` is infinite past the last bucket.
+#[derive(Clone, Copy)]
+pub(super) struct CertainBounds {
+    pub low: f64,
+    pub high: f64,
+}
+
+/// Where observations probably lie within their buckets: one histogram solved, or a mix of several.
 #[derive(Clone, Debug, Default)]
 pub struct Spread {
-    /// Ordered by `(low, high)`.
-    buckets: Vec<Bucket>,
+    histogram: Histogram,
     pieces: Vec<Piece>,
 }
 
 impl Spread {
-    pub fn of(distribution: &Histogram) -> Self {
-        let tilt = Tilt::solve(distribution);
-        let placed = distribution.buckets.iter().filter(|bucket| !is_mean_only(bucket));
-        Self {
-            buckets: distribution.buckets.clone(),
-            pieces: placed.map(|bucket| tilt.piece(bucket)).collect(),
-        }
+    pub fn of(histogram: &Histogram) -> Self {
+        let narrowed = narrowed_by_sum(histogram);
+        let solved = narrowed.as_ref().unwrap_or(histogram);
+        let tilt = Tilt::solve(solved);
+        let placed = solved.buckets.iter().filter(|bucket| !is_mean_only(bucket));
+        Self { histogram: histogram.clone(), pieces: placed.map(|bucket| tilt.piece(bucket)).collect() }
     }
 
-    /// Each part keeps its own solution, which comes closer than solving their merger once.
+    /// Each part keeps its own solution, which is closer to the truth than one solution of them all.
     pub fn mix<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
-        let (mut merged, mut pieces) = (Histogram::default(), Vec::new());
+        let mut mix = Self::default();
         for part in parts {
-            part.buckets.iter().for_each(|bucket| merged.add_bucket(*bucket));
-            pieces.extend_from_slice(&part.pieces);
+            mix.histogram.merge(&part.histogram);
+            mix.pieces.extend_from_slice(&part.pieces);
         }
-        Self { buckets: merged.buckets, pieces }
+        mix
     }
 
     /// `fraction` is 0.95 for p95. `None` without observations, and for a source that gives only a mean.
     ///
     /// As in Prometheus, a fraction below 0 gives minus infinity, one above 1 infinity, and NaN NaN.
     pub fn percentile(&self, fraction: f64) -> Option<Percentile> {
-        if self.pieces.is_empty() {
-            return None;
-        }
-        let count = self.count();
-        // The nearest rank, forgiving the rounding in a product such as 0.07 * 100.
-        let rank = ((fraction * count as f64 * (1.0 - f64::EPSILON)).ceil() as u64).clamp(1, count.max(1));
-        let (low, high) = self.bounds(rank)?;
+        let CertainBounds { low, high } = self.bounds(fraction)?;
         let estimate = if (0.0..=1.0).contains(&fraction) {
             piece::quantile(&self.pieces, fraction, low, high)
         } else {
             fraction * f64::INFINITY
         };
-        Some(Percentile { estimate, low, high: high.is_finite().then_some(high), count })
+        Some(Percentile { estimate, low, high: high.is_finite().then_some(high), count: self.count() })
     }
 
-    fn count(&self) -> u64 {
-        self.buckets.iter().fold(0, |total, bucket| total.saturating_add(bucket.count))
+    pub(super) fn count(&self) -> u64 {
+        self.histogram.count()
     }
 
-    /// The observation of this rank is lowest if all lie at their buckets' low edges, and highest if
-    /// all lie at the high ones. That holds where buckets of different layouts overlap, too.
-    fn bounds(&self, rank: u64) -> Option<(f64, f64)> {
-        let by_low = holding_rank(&self.buckets, rank)?;
-        if self.buckets.is_sorted_by_key(|bucket| bucket.high) {
-            return Some((by_low.low, by_low.high));
+    pub(super) fn mean(&self) -> Option<f64> {
+        self.histogram.mean()
+    }
+
+    /// The percentile is lowest if all observations lie at their buckets' low edges, and highest if
+    /// all lie at the high ones. That also holds where buckets of different layouts overlap.
+    pub(super) fn bounds(&self, fraction: f64) -> Option<CertainBounds> {
+        if self.pieces.is_empty() {
+            return None;
         }
-        let mut by_high = self.buckets.clone();
+        let (buckets, count) = (&self.histogram.buckets, self.count());
+        // This is the nearest rank. The epsilon allows for the rounding in a product such as 0.07 * 100.
+        let rank = ((fraction * count as f64 * (1.0 - f64::EPSILON)).ceil() as u64).clamp(1, count.max(1));
+        let by_low = holding_rank(buckets, rank)?;
+        if buckets.is_sorted_by_key(|bucket| bucket.high) {
+            return Some(CertainBounds { low: by_low.low, high: by_low.high });
+        }
+        let mut by_high = buckets.clone();
         by_high.sort_by(|one, other| one.high.total_cmp(&other.high));
-        Some((by_low.low, holding_rank(&by_high, rank)?.high))
+        Some(CertainBounds { low: by_low.low, high: holding_rank(&by_high, rank)?.high })
     }
+}
+
+/// Among few observations, the sum limits each one: it cannot be so large that the others would have
+/// to lie below their buckets, or so small that they would have to lie above. Returns `None` where
+/// that narrows no bucket.
+fn narrowed_by_sum(histogram: &Histogram) -> Option<Histogram> {
+    let total = |edge: fn(&Bucket) -> f64| -> f64 {
+        histogram.buckets.iter().map(|bucket| bucket.count as f64 * edge(bucket)).sum()
+    };
+    let sum = histogram.sum.filter(|_| histogram.count() > 1)?;
+    let (above_lows, below_highs) = (sum - total(|bucket| bucket.low), total(|bucket| bucket.high) - sum);
+    let slack = above_lows.min(below_highs);
+    let is_narrowed = |bucket: &Bucket| bucket.high - bucket.low > slack;
+    let narrow = |bucket: &Bucket| Bucket {
+        low: bucket.low.max(bucket.high - below_highs),
+        high: bucket.high.min(bucket.low + above_lows),
+        count: bucket.count,
+    };
+    let is_usable = slack > SUM_TOLERANCE && below_highs.is_finite();
+    (is_usable && histogram.buckets.iter().any(is_narrowed))
+        .then(|| Histogram { buckets: histogram.buckets.iter().map(narrow).collect(), sum: histogram.sum })
 }
 
 fn holding_rank(buckets: &[Bucket], rank: u64) -> Option<&Bucket> {

@@ -1,4 +1,4 @@
-//! One bucket's observations as a smooth mass, and the quantiles of a mix of such masses.
+//! One bucket's observations as a continuous density, and the quantiles of a mix of such densities.
 
 use super::root;
 

@@ -1,4 +1,4 @@
-//! The rate at which a distribution's buckets reproduce its sum.
+//! Finds how the density must slope within a histogram's buckets to reproduce its sum.
 
 use super::piece::Piece;
 use super::{is_mean_only, root};
@@ -6,7 +6,7 @@ use crate::signal::{Bucket, Histogram};
 
 /// How far, per observation, a sum may lie outside its buckets and still be believed. Sums are
 /// stored to the microsecond, and are differences of large floats.
-const SUM_TOLERANCE: f64 = 1e-6;
+pub(super) const SUM_TOLERANCE: f64 = 1e-6;
 
 #[derive(Clone, Copy)]
 pub(super) enum Tilt {
@@ -60,7 +60,7 @@ impl Tilt {
 fn steepness(buckets: &[Bucket], slack: f64, count: f64, open: f64) -> f64 {
     // A distance is at most 1 / steepness, and exactly that in an open bucket.
     let bracket = (open / slack, count / slack);
-    // For the same reason the reciprocal of the total is nearly a straight line: three rounds do.
+    // For the same reason the reciprocal of the total is nearly linear, so three rounds are enough.
     root::find(bracket, bracket.0, 1e-3, |steepness| {
         let (mut total, mut total_variance) = (0.0, 0.0);
         for bucket in buckets {
@@ -76,7 +76,7 @@ fn steepness(buckets: &[Bucket], slack: f64, count: f64, open: f64) -> f64 {
 fn distance_from_edge(width: f64, steepness: f64) -> (f64, f64) {
     let fall = width * steepness;
     if fall < 0.5 {
-        // The closed forms cancel here, and their series are quicker too.
+        // The closed forms lose precision here, and their Taylor series are quicker too.
         let square = fall * fall;
         let mean = 0.5 - fall * (1.0 / 12.0 - square * (1.0 / 720.0 - square * (1.0 / 30_240.0)));
         return (width * mean, width * width * (1.0 / 12.0 - square * (1.0 / 240.0)));

@@ -59,6 +59,14 @@ fn past_the_last_bound_the_sum_places_the_estimate_and_there_is_no_high_bound() 
 }
 
 #[test]
+fn among_few_observations_the_sum_limits_each_one() {
+    // With a sum of 41.2, neither of two observations above 20 can exceed 21.2.
+    let found = Spread::of(&observed(&VLLM_TTFT, &[20.5, 20.7])).percentile(0.99).unwrap();
+    assert!((20.7..=21.2).contains(&found.estimate), "{found:?}");
+    assert_eq!((found.low, found.high), (20.0, Some(40.0)));
+}
+
+#[test]
 fn a_source_with_only_a_mean_has_no_percentile_and_widens_the_bounds_of_others() {
     let mut merged = observed(&[], &[0.1, 0.3]);
     assert_eq!(Spread::of(&merged).percentile(0.5), None);

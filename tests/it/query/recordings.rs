@@ -6,7 +6,7 @@ use tempfile::TempDir;
 use super::{assert_near, csv_rows, numbers};
 use crate::support::{Server, recording_path, run_ok, truth};
 
-const VLLM: [&str; 3] = ["vllm-overload", "vllm-speculative", "vllm-stall"];
+const VLLM: [&str; 4] = ["vllm-overload", "vllm-slots", "vllm-speculative", "vllm-stall"];
 const SGLANG: &str = "sglang-constructed";
 
 /// Each count in a `truth.json`, and its column.
@@ -81,13 +81,18 @@ async fn assert_counts(server: &Server, name: &str, truth: &Value) {
 }
 
 #[tokio::test]
-async fn vllm_counts_are_exact_and_percentiles_halve_the_error_of_interpolation() {
+async fn vllm_counts_are_exact_and_percentiles_are_near_the_clients() {
     let (_data, server) = serve(&VLLM);
-    let (mut whole_errors, mut hour_errors) = (Vec::new(), Vec::new());
+    let around = |truth: &Value, hours: i64| {
+        let hour = truth["first_ms"].as_i64().unwrap() / 3_600_000;
+        format!("from={}&to={}", (hour - hours) * 3600, (hour + 1 + hours) * 3600)
+    };
+    let mut errors = ["each recording's own range", "the default hour", "3 hours", "2 days"].map(|range| (range, Vec::new()));
     for name in VLLM {
         let truth = truth(name);
         assert_counts(&server, name, &truth).await;
-        for (range, errors) in [(whole_range(&truth), &mut whole_errors), (String::new(), &mut hour_errors)] {
+        let ranges = [whole_range(&truth), String::new(), around(&truth, 1), around(&truth, 24)];
+        for (range, (_, errors)) in ranges.iter().zip(&mut errors) {
             let summary = server.json(&format!("/api/v1/endpoints/{name}/summary?{range}")).await;
             for percentile in ["ttft_p50", "ttft_p95", "ttft_p99", "e2e_p50", "e2e_p95", "e2e_p99"] {
                 let ours = |suffix: &str| summary[format!("{percentile}{suffix}")].as_f64().unwrap();
@@ -101,10 +106,31 @@ async fn vllm_counts_are_exact_and_percentiles_halve_the_error_of_interpolation(
             }
         }
     }
-    for (range, errors) in [("each recording's own range", whole_errors), ("the default hour", hour_errors)] {
+    for (range, errors) in errors {
         let mean = errors.iter().sum::<f64>() / errors.len() as f64;
         println!("mean error of {} percentiles over {range}: {:.1}%", errors.len(), mean * 100.0);
-        assert!(mean <= 0.19 / 2.0);
+        assert!(mean <= 0.055, "{range}: {mean}");
+    }
+}
+
+#[tokio::test]
+async fn queue_time_ttft_and_end_to_end_latency_never_contradict_each_other() {
+    let (_data, server) = serve(&VLLM);
+    for name in VLLM {
+        let route = |route: &str| format!("/api/v1/endpoints/{name}/{route}");
+        let summary = server.json(&route("summary")).await;
+        // One step for all of it has only one sum to go by, so its estimates are the roughest.
+        let one_step = csv_rows(&server.text(&route("export.csv?step=360d")).await);
+        for percentile in ["p50", "p95", "p99"] {
+            let columns = ["queue_time", "ttft", "e2e"].map(|latency| format!("{latency}_{percentile}_s"));
+            let refined = columns.each_ref().map(|column| summary[column].as_f64().unwrap());
+            let rough = columns.each_ref().map(|column| numbers(&one_step, column)[0]);
+            assert!(refined.is_sorted() && rough.is_sorted(), "{name} {percentile}: {refined:?} {rough:?}");
+            for column in &columns {
+                let alone = server.json(&route(&format!("summary?columns={column}"))).await;
+                assert_eq!(alone[column], summary[column], "{name}: {column} when it is asked for alone");
+            }
+        }
     }
 }
 

@@ -47,6 +47,33 @@ fn parse(name: &str, text: &str) -> Value {
         .collect()
 }
 
+/// For the name of an estimated percentile, such as `ttft_p95_s`, the names of its two bounds.
+fn bounds_of(column: &str) -> Option<[String; 2]> {
+    let (estimate, unit) = column.rsplit_once('_')?;
+    let is_estimate = ["_p50", "_p95", "_p99"].iter().any(|ending| estimate.ends_with(ending));
+    is_estimate.then(|| ["low", "high"].map(|side| format!("{estimate}_{side}_{unit}")))
+}
+
+/// Estimates improve between releases. So an old estimate and today's need only lie within the same
+/// bounds, which follow from the stored buckets. Both are then removed, and the rest must be equal.
+async fn check_and_remove_estimates(server: &Server, path: &str, now: &mut Value, then: &mut Value) {
+    let columns = then[0].as_object().unwrap().keys();
+    let estimates: Vec<_> = columns.filter_map(|column| Some((column.clone(), bounds_of(column)?))).collect();
+    let names: Vec<&str> = estimates.iter().flat_map(|(_, bounds)| bounds).map(String::as_str).collect();
+    let bounds = parse(".csv", &ask(server, &format!("{path}&columns={}", names.join(","))).await);
+    for (row, bounds) in bounds.as_array().unwrap().iter().enumerate() {
+        for (column, [low, high]) in &estimates {
+            let low = bounds[low].as_f64();
+            let certain = low.unwrap_or_default() * (1.0 - 1e-9)..=bounds[high].as_f64().unwrap_or(f64::MAX);
+            for rows in [&mut *now, &mut *then] {
+                let estimate = rows[row][column].take().as_f64();
+                assert_eq!(estimate.is_some(), low.is_some(), "{path}: row {row} of {column}");
+                assert!(estimate.is_none_or(|value| certain.contains(&value)), "{path}: row {row} of {column}");
+            }
+        }
+    }
+}
+
 /// A later release may add keys and columns, and nothing else.
 fn assert_holds(now: &Value, then: &Value, place: &str) {
     match (now, then) {
@@ -72,8 +99,13 @@ async fn every_value_reads_as_it_did() {
     let data = restored();
     let server = Server::start(data.path(), &["serve"]);
     for (name, path) in manifest()["replies"].as_object().unwrap() {
-        let then = parse(name, &std::fs::read_to_string(fixture(name)).unwrap());
-        assert_holds(&parse(name, &ask(&server, path.as_str().unwrap()).await), &then, name);
+        let path = path.as_str().unwrap();
+        let mut then = parse(name, &std::fs::read_to_string(fixture(name)).unwrap());
+        let mut now = parse(name, &ask(&server, path).await);
+        if name.ends_with(".csv") {
+            check_and_remove_estimates(&server, path, &mut now, &mut then).await;
+        }
+        assert_holds(&now, &then, name);
     }
 
     let list = parse(".json", &ask(&server, "").await);
