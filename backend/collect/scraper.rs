@@ -1,11 +1,14 @@
 //! One scrape of one target: which of its routes to read, and when to hold back.
 
+mod extra_routes;
+
 use std::time::Duration;
 
 use reqwest::{RequestBuilder, StatusCode};
 use tokio::time::Instant;
 use url::Url;
 
+use self::extra_routes::{ExtraRoutes, MAX_EXTRA_STEPS};
 use super::fetch::{Connection, Fetcher, Reply};
 use super::problem;
 use crate::config::{Source, TargetSpec};
@@ -38,6 +41,7 @@ pub struct Scraper {
     read: ReadOptions,
     /// `None` until the dialect is recognised, and again whenever it may have changed.
     routes: Option<Routes>,
+    extra: ExtraRoutes,
     searched_at: Option<Instant>,
     is_ollama: bool,
     scrapes_since_doubt: u32,
@@ -54,6 +58,7 @@ impl Scraper {
             timeout: target.options.timeout.unwrap_or(DEFAULT_TIMEOUT),
             read: target.options.read.clone(),
             routes: None,
+            extra: ExtraRoutes::default(),
             searched_at: None,
             is_ollama: false,
             scrapes_since_doubt: 0,
@@ -66,8 +71,9 @@ impl Scraper {
         self.routes.unwrap_or_default()
     }
 
+    /// The longest that a whole scrape can take, with its extra routes.
     pub fn timeout(&self) -> Millis {
-        self.timeout
+        self.timeout + self.extra_wait() * MAX_EXTRA_STEPS
     }
 
     /// The target answered 429, and the wait is not over.
@@ -79,6 +85,7 @@ impl Scraper {
     pub fn doubt_identity(&mut self) {
         self.scrapes_since_doubt = 0;
         self.routes = None;
+        self.extra.expire_settings();
     }
 
     /// The request for the dialect's event stream, if it has one.
@@ -89,9 +96,29 @@ impl Scraper {
 
     /// The replies of one scrape, in the order that a `Tracker` should see them.
     pub async fn scrape(&mut self) -> Result<Vec<Reply>, Problem> {
-        let timeout = self.timeout;
-        let read = tokio::time::timeout(timeout.to_duration(), self.read_routes()).await;
-        let replies = read.unwrap_or_else(|_| Err(problem::timed_out(timeout)))?;
+        self.scrapes_since_doubt = self.scrapes_since_doubt.wrapping_add(1);
+        let mut replies = match self.ask_state().await {
+            Some(state) if state.replaces_metrics => vec![state.reply],
+            state => {
+                let metrics = match tokio::time::timeout(self.timeout.to_duration(), self.read_routes()).await
+                {
+                    Ok(read) => read?,
+                    Err(_) => {
+                        let alive = self.ask_liveness().await;
+                        return alive
+                            .map(|alive| vec![alive])
+                            .ok_or_else(|| problem::timed_out(self.timeout));
+                    }
+                };
+                if let Some(routes) = self.routes {
+                    self.extra.declare(routes.extra);
+                }
+                state.map(|state| state.reply).into_iter().chain(metrics).collect()
+            }
+        };
+        if replies.iter().all(|reply| reply.status == StatusCode::OK) {
+            replies.extend(self.ask_settings_if_due().await);
+        }
         match replies.iter().find(|reply| reply.status == StatusCode::TOO_MANY_REQUESTS) {
             Some(refusal) => {
                 self.resume_at = Some(Instant::now() + self.backoff.next_delay(refusal.retry_after));
@@ -102,7 +129,6 @@ impl Scraper {
     }
 
     async fn read_routes(&mut self) -> Result<Vec<Reply>, Problem> {
-        self.scrapes_since_doubt = self.scrapes_since_doubt.wrapping_add(1);
         let mut metrics = self.get(self.metrics.clone()).await?;
         if metrics.status != StatusCode::OK {
             self.routes = None;

@@ -5,6 +5,7 @@
 //! of its own. `continuity` decides for both what is a restart.
 
 mod continuity;
+mod extra;
 mod known;
 mod mtplx;
 mod options;
@@ -16,6 +17,9 @@ mod table;
 mod text;
 mod tracker;
 
+pub use extra::{
+    EngineState, ExtraRoute, InfoSeries, Purpose, RenamedSetting, SLOW_METRICS, routes_with_state,
+};
 pub use mtplx::RecentRequest;
 pub use options::{CustomKind, CustomSeries, Mapping, ReadOptions, Selector};
 pub use problem::Problem;

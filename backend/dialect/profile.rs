@@ -1,7 +1,7 @@
-//! What diagnosis and import need to know about a dialect, besides how to read its replies.
+//! What the collector, diagnosis and import need to know about a dialect, besides how to read its replies.
 
-use super::known;
-use crate::signal::Millis;
+use super::{ExtraRoute, InfoSeries, known};
+use crate::signal::{Millis, SettingValues};
 
 /// How one kind of target behaves. Each dialect's file states what differs from `Profile::GENERIC`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +16,12 @@ pub struct Profile {
     pub publication_delay: Option<Millis>,
     /// Whether samples carry their own timestamps, which Prometheus stores instead of the scrape's time.
     pub has_own_timestamps: bool,
+    /// Routes that are requested besides the metrics, with the keys to keep of each reply.
+    pub extra_routes: &'static [ExtraRoute],
+    /// Series whose labels hold the engine's settings.
+    pub info_series: &'static [InfoSeries],
+    /// The setting that says how many requests run at once.
+    pub slots_setting: Option<&'static str>,
 }
 
 /// What to change when something is wrong, in the engine's own flags. Each field is one or more
@@ -50,11 +56,19 @@ impl Profile {
         gauge_lag: Millis::ZERO,
         publication_delay: None,
         has_own_timestamps: false,
+        extra_routes: &[],
+        info_series: &[],
+        slots_setting: None,
     };
 
     /// The profile of the dialect with this name. An unknown name, or none, gives the generic one.
     pub fn of(dialect: Option<&str>) -> &'static Self {
         dialect.and_then(known::named).map_or(&Self::GENERIC, |dialect| &dialect.profile)
+    }
+
+    /// How many requests the engine runs at once, where these settings of it say so.
+    pub fn slots(&self, settings: &SettingValues) -> Option<u32> {
+        settings.get(self.slots_setting?)?.parse().ok().filter(|slots| *slots > 0)
     }
 }
 

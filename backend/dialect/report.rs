@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::mtplx::{self, Message};
 use super::response::Body;
 use super::table::{Dialect, Table};
-use super::{ReadOptions, Response, Tracker, known};
+use super::{ReadOptions, Response, Tracker, extra, known};
 use crate::exposition;
 use crate::signal::Signal::{self, *};
 use crate::signal::{Facts, Millis, Part, Role};
@@ -78,7 +78,14 @@ pub fn inspect(responses: &[Response<'_>], options: &ReadOptions) -> Report {
         }
     }
     let is_missing = |signal: &Signal| !signals.iter().any(|name| name == signal.name());
-    let missing: Vec<_> = expected_of(facts).into_iter().filter(is_missing).collect();
+    let mut missing: Vec<_> = expected_of(facts).into_iter().filter(is_missing).collect();
+    // Without the metrics, what they lack is unknown.
+    if responses.iter().all(extra::is_extra) && facts.signals.contains(&Asleep) {
+        missing.clear();
+        if advice.is_empty() {
+            advice.push("the engine is asleep, and reading its metrics would wake it; send it a request and check again".to_owned());
+        }
+    }
     match &facts.dialect {
         Some(dialect) => advice.extend(advice_on(dialect, &missing)),
         None if advice.is_empty() => {
@@ -114,7 +121,7 @@ fn count_samples(response: &Response<'_>) -> (usize, usize) {
 fn public_name(signal: Signal) -> Option<&'static str> {
     let shown = match signal {
         _ if signal.is_bookkeeping() => return None,
-        Progress | ErrorsAmongCompleted => return None,
+        Progress | OutputTokensLive | OutputTokensLate | ErrorsAmongCompleted => return None,
         ItlPerToken => Itl,
         ProcessCpuSeconds => CpuCores,
         ProcessMemoryBytes => MemoryBytes,

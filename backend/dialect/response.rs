@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use super::{known, mtplx};
+use super::{extra, known, mtplx};
 use crate::exposition::{self, Sample};
 use crate::signal::UnixMs;
 
@@ -74,6 +74,7 @@ impl Body {
 /// of body it was.
 pub fn redact(response: &Response<'_>) -> String {
     match Body::of(response) {
+        _ if extra::is_extra(response) => extra::redact(response),
         Body::Ollama => OLLAMA_GREETING.to_owned(),
         Body::GoNotFound => GO_NOT_FOUND.to_owned(),
         Body::DatabricksError => format!("{DATABRICKS_ERROR}:null}}"),

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::continuity::{self, Birth, Continuity, Course, Outcome};
+use super::extra::{self, ExtraReader, ExtraReply};
 use super::mtplx::{self, Message, MtplxMemory};
 use super::response::Body;
 use super::text::{self, Plan, TextMemory};
 use super::{
-    MAX_BODY_BYTES, MAX_GPUS, MAX_JSON_BYTES, MAX_MODELS, Problem, ReadOptions, RecentRequest, Response,
-    known,
+    ExtraRoute, MAX_BODY_BYTES, MAX_GPUS, MAX_JSON_BYTES, MAX_MODELS, Problem, Profile, ReadOptions,
+    RecentRequest, Response, SLOW_METRICS, known,
 };
 use crate::signal::{CounterDelta, Facts, Interval, Millis, Role, SeriesKey, Signal, UnixMs, Value};
 
@@ -42,6 +43,7 @@ pub struct Routes {
     /// Server-sent events to follow between scrapes.
     pub stream: Option<&'static str>,
     pub default_interval: Option<Millis>,
+    pub extra: &'static [ExtraRoute],
 }
 
 /// Everything in a checkpoint.
@@ -81,6 +83,7 @@ pub struct Tracker {
     facts_changed: bool,
     memory: Memory,
     plan: Option<Plan>,
+    extra: ExtraReader,
 }
 
 impl Tracker {
@@ -93,7 +96,7 @@ impl Tracker {
             facts_changed |= before.as_ref() != Some(&series.unit);
         }
         let memory = checkpoint.and_then(Memory::restore).unwrap_or_default();
-        Self { options, facts, facts_changed, memory, plan: None }
+        Self { options, facts, facts_changed, memory, plan: None, extra: ExtraReader::default() }
     }
 
     /// For a discovered replica: if its start time is after `since`, it counts from zero. Under a
@@ -117,6 +120,7 @@ impl Tracker {
         let body = Body::of(response);
         let is_optional = response.status == 404 && is_extra_route(response);
         let read = match body {
+            _ if extra::is_extra(response) => Ok(self.read_extra(response)),
             _ if is_optional => Ok(Observation::default()),
             _ if !response.is_success() => Err(Problem::of_status(response, self.facts.dialect.as_deref())),
             _ if response.body.len() > MAX_BODY_BYTES => Err(Problem::too_large()),
@@ -170,13 +174,13 @@ impl Tracker {
             Some(mtplx::NAME) => Routes {
                 also: Some(mtplx::SNAPSHOT_ROUTE),
                 stream: Some(mtplx::STREAM_ROUTE),
-                default_interval: None,
+                ..Routes::default()
             },
             // Twice a minute, so that none is skipped.
             Some(name) if known::named(name).is_some_and(|dialect| dialect.per_minute) => {
                 Routes { default_interval: Some(Millis::seconds(30)), ..Routes::default() }
             }
-            _ => Routes::default(),
+            name => Routes { extra: Profile::of(name).extra_routes, ..Routes::default() },
         }
     }
 
@@ -188,11 +192,15 @@ impl Tracker {
             if self.facts.role != dialect.role || self.memory.mtplx.is_some() {
                 self.memory.start_over();
             }
-            let facts = with_plan(self.facts.clone(), planned.plan);
+            let mut facts = with_plan(self.facts.clone(), planned.plan);
+            if !self.memory.continuity.is_mixed() {
+                ExtraReader::read_info_series(dialect, response.body, response.at, &mut facts);
+            }
             self.facts_changed |= facts != self.facts;
             self.facts = facts;
         }
-        let outcome = self.memory.text.read(&planned, response, &self.memory.continuity)?;
+        let mut outcome = self.memory.text.read(&planned, response, &self.memory.continuity)?;
+        outcome.signals.extend(self.extra.add_state_to(&mut outcome.values));
         // A minute replaces what is stored under its time, which must not be a scrape's health.
         let clashes = dialect.per_minute
             && (response.at.floor(Millis::MINUTE) == response.at
@@ -200,6 +208,26 @@ impl Tracker {
         let at = if clashes { response.at + Millis(1) } else { response.at };
         let observation = self.succeed(at, outcome, Some(false));
         Ok(Observation { warning: observation.warning.or(warning), ..observation })
+    }
+
+    fn read_extra(&mut self, response: &Response<'_>) -> Observation {
+        let (at, mut facts) = (response.at, self.facts.clone());
+        let reply = self.extra.read(response, &mut facts, !self.memory.continuity.is_mixed());
+        self.facts_changed |= facts != self.facts;
+        self.facts = facts;
+        match reply {
+            ExtraReply::Supplement => Observation::default(),
+            ExtraReply::WholeScrape(values) => {
+                let signals = values.iter().map(|(key, _)| key.signal).collect();
+                self.succeed(at, Outcome { values, signals, ..Outcome::default() }, Some(false))
+            }
+            // The counters were not read, so the next good scrape's counts will cover this time too.
+            ExtraReply::Alive => {
+                let values = self.health(Health { at, is_up: true, from_snapshot: false });
+                let intervals = vec![Interval::new(at, values)];
+                Observation { intervals, warning: Some(SLOW_METRICS.to_owned()), ..Observation::default() }
+            }
+        }
     }
 
     fn read_poll(&mut self, response: &Response<'_>, message: &Message) -> Observation {

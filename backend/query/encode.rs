@@ -68,7 +68,9 @@ impl Encoder {
     pub fn rows(&mut self, query: &Query, table: &Table, out: &mut Vec<u8>) -> Result<()> {
         if self.format == Format::Csv {
             let mut writer = csv_writer(out);
-            return each_row(&self.fields, query, table, inert, |cells| Ok(writer.serialize(cells)?));
+            return each_row(&self.fields, query, table, escape_formulas, |cells| {
+                Ok(writer.serialize(cells)?)
+            });
         }
         let names: Vec<&str> = self.fields.iter().map(Field::name).collect();
         each_row(&self.fields, query, table, str::to_owned, |cells| {

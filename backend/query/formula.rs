@@ -1,8 +1,8 @@
 //! Computes a column's values from the signals.
 
+use super::group::{Group, Scope};
 use super::latency_order;
 use super::percentile::CertainBounds;
-use super::group::{Group, Scope};
 use crate::signal::{GaugeStats, Histogram, Label, Signal, Value};
 
 /// One figure of a step's value.
@@ -114,15 +114,21 @@ impl Formula {
     }
 }
 
-const OUTPUT_RATE_SIGNALS: [Signal; 3] = [Signal::OutputTokens, Signal::OutputTokensLate, Signal::OutputTokensLive];
+const OUTPUT_RATE_SIGNALS: [Signal; 3] =
+    [Signal::OutputTokens, Signal::OutputTokensLate, Signal::OutputTokensLive];
 
 fn output_rate(group: &Group, scope: Scope) -> Option<Vec<Option<f64>>> {
-    let [counted, late, live] = OUTPUT_RATE_SIGNALS.map(|signal| Formula::of(signal, Figure::PerSecond).values(group, scope));
+    let [counted, late, live] =
+        OUTPUT_RATE_SIGNALS.map(|signal| Formula::of(signal, Figure::PerSecond).values(group, scope));
     let (Scope::EachStep, Some(late), Some(live)) = (scope, late, live) else { return counted };
     let steps = counted?.into_iter().zip(late.into_iter().zip(live));
-    Some(steps.map(|(counted, (late, live))| {
-        late.zip(live).map_or(counted, |(late, live)| Some((counted? - late).max(0.0) + live))
-    }).collect())
+    Some(
+        steps
+            .map(|(counted, (late, live))| {
+                late.zip(live).map_or(counted, |(late, live)| Some((counted? - late).max(0.0) + live))
+            })
+            .collect(),
+    )
 }
 
 fn count(value: &Value) -> Option<f64> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::{Column, latency_order, Percentile, Spread};
+use super::{Column, Percentile, Spread, latency_order};
 use crate::signal::{self, CounterDelta, Histogram, Label, Millis, Signal, Value};
 
 /// A rolling window is widened until it typically holds this many observations.
@@ -132,7 +132,8 @@ impl Group {
 
     /// A distribution's percentile in each step, with its bounds and count.
     pub fn percentiles(&self, signal: Signal, fraction: f64) -> Vec<Option<Percentile>> {
-        latency_order::percentiles(self, signal, Scope::EachStep, fraction).unwrap_or_else(|| vec![None; self.steps])
+        latency_order::percentiles(self, signal, Scope::EachStep, fraction)
+            .unwrap_or_else(|| vec![None; self.steps])
     }
 
     /// Returns the estimated distribution over the whole range.
@@ -149,7 +150,11 @@ impl Group {
     /// These signals, with each step merged with the `window - 1` before it. A step that was not
     /// measured stays a gap. Only means, rates and percentiles of its steps make sense.
     pub fn rolling(&self, signals: &[Signal], window: usize) -> Self {
-        self.derive(self.steps, |signal| signals.contains(&signal), |values| rolling_windows(values, window.max(1)))
+        self.derive(
+            self.steps,
+            |signal| signals.contains(&signal),
+            |values| rolling_windows(values, window.max(1)),
+        )
     }
 
     /// How many steps a rolling window needs to typically hold 20 of this signal's observations.

@@ -15,12 +15,18 @@ const MAX_COUNT_RATIO: f64 = 1.5;
 
 /// The signals that an estimate of this signal's percentiles draws on, itself first.
 pub(super) fn signals_needed(signal: Signal) -> Vec<Signal> {
-    let others = NESTED_LATENCIES.into_iter().filter(|other| *other != signal && NESTED_LATENCIES.contains(&signal));
+    let others =
+        NESTED_LATENCIES.into_iter().filter(|other| *other != signal && NESTED_LATENCIES.contains(&signal));
     [signal].into_iter().chain(others).collect()
 }
 
 /// The percentile in each step of the scope, or `None` if the signal is not measured in the range.
-pub(super) fn percentiles(group: &Group, signal: Signal, scope: Scope, fraction: f64) -> Option<Vec<Option<Percentile>>> {
+pub(super) fn percentiles(
+    group: &Group,
+    signal: Signal,
+    scope: Scope,
+    fraction: f64,
+) -> Option<Vec<Option<Percentile>>> {
     let spreads = |signal| group.series(signal, "").map(|series| series.spreads(scope));
     let own = spreads(signal)?;
     let Some(place) = NESTED_LATENCIES.iter().position(|nested| *nested == signal) else {
@@ -39,7 +45,8 @@ fn in_order(nested: &[Option<&Spread>], place: usize, fraction: f64) -> Option<P
     for (other_place, longer) in nested.iter().enumerate().skip(place + 1) {
         let lows = longer.and_then(|longer| low_bounds_if_nested(own, longer, fraction));
         if lows.is_some_and(|lows| estimate > lows.longer) {
-            estimate = in_order(nested, other_place, fraction).map_or(estimate, |longer| estimate.min(longer.estimate));
+            estimate = in_order(nested, other_place, fraction)
+                .map_or(estimate, |longer| estimate.min(longer.estimate));
         }
     }
     let shorter = nested[..place].iter().flatten();

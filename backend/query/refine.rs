@@ -28,7 +28,8 @@ impl Table {
         let is_held = |signal: &Signal| self.groups.iter().any(|group| group.has(*signal));
         let histograms = Signal::ALL.iter().copied().filter(|signal| signal.kind() == Kind::Histogram);
         let signals: Vec<Signal> = histograms.filter(is_held).collect();
-        let requests = |signal| self.groups.iter().map(|group| observations(group, signal).sum::<u64>()).sum::<u64>();
+        let requests =
+            |signal| self.groups.iter().map(|group| observations(group, signal).sum::<u64>()).sum::<u64>();
         let Some(steps) = self.steps_with_observations(&signals) else { return Ok(()) };
         let range = TimeRange::new(self.edges[steps.start], self.edges[steps.end]);
         if range.length() > MAX_SPAN || requests(Signal::Ttft).max(requests(Signal::E2e)) > MAX_REQUESTS {
@@ -47,13 +48,16 @@ impl Table {
 
     /// The steps from the first to the last in which any of these histograms has an observation.
     fn steps_with_observations(&self, signals: &[Signal]) -> Option<Range<usize>> {
-        let series = self.groups.iter().flat_map(|group| signals.iter().map(|signal| observations(group, *signal)));
+        let series =
+            self.groups.iter().flat_map(|group| signals.iter().map(|signal| observations(group, *signal)));
         let busy = series.flat_map(|counts| counts.enumerate().filter(|(_, count)| *count > 0));
-        busy.map(|(step, _)| step..step + 1).reduce(|all, more| all.start.min(more.start)..all.end.max(more.end))
+        busy.map(|(step, _)| step..step + 1)
+            .reduce(|all, more| all.start.min(more.start)..all.end.max(more.end))
     }
 }
 
 fn observations(group: &Group, signal: Signal) -> impl Iterator<Item = u64> {
-    let count = |step: &Option<Value>| step.as_ref().and_then(Value::as_histogram).map_or(0, |step| step.count());
+    let count =
+        |step: &Option<Value>| step.as_ref().and_then(Value::as_histogram).map_or(0, |step| step.count());
     group.raw(signal).iter().map(count)
 }

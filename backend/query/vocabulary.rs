@@ -87,7 +87,7 @@ fn highest(signal: S) -> Formula {
 
 struct List {
     columns: Vec<Column>,
-    /// For the columns added next.
+    /// When the columns that are added next are listed.
     listed: Listed,
 }
 
@@ -108,7 +108,7 @@ impl List {
         self.add("qps", Unit::PerSecond, rate(S::RequestsArrived));
         self.add("completed_per_s", Unit::PerSecond, rate(S::RequestsCompleted));
 
-        let output_rate = rate(S::OutputTokens).or(mean(S::ReportedOutputTokensPerS));
+        let output_rate = Formula::OutputRate.or(mean(S::ReportedOutputTokensPerS));
         let reported_hit_ratio = count(S::ReportedCacheHits)
             .share_of(count(S::ReportedCacheQueries))
             .or(mean(S::ReportedCacheHitRatio));
@@ -215,13 +215,13 @@ impl List {
         signals.iter().for_each(|signal| self.add(signal.name(), unit, mean(*signal)));
     }
 
-    /// The columns of the first signal, for which any further one stands in.
+    /// Adds the columns of the first signal. Any further signal is a fallback for it.
     fn distribution(&mut self, signals: &[S], unit: Unit) {
-        let [first, stand_ins @ ..] = signals else { return };
+        let [first, fallbacks @ ..] = signals else { return };
         let (name, suffix) = (first.name(), if unit == Unit::Seconds { "s" } else { "tokens" });
         let of = |figure| {
             let first = Formula::of(*first, figure);
-            stand_ins.iter().fold(first, |formula, signal| formula.or(Formula::of(*signal, figure)))
+            fallbacks.iter().fold(first, |formula, signal| formula.or(Formula::of(*signal, figure)))
         };
         for (percentile, fraction) in PERCENTILES {
             self.add(&format!("{name}_{percentile}_{suffix}"), unit, of(Figure::Percentile(fraction)));

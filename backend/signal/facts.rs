@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Signal;
+use super::{EngineSettings, Signal};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +35,7 @@ pub struct Facts {
     pub gpus: BTreeMap<String, GpuFacts>,
     /// The unit of each custom series, by its name.
     pub custom_units: BTreeMap<String, String>,
+    pub settings: EngineSettings,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

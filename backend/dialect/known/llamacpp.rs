@@ -1,8 +1,11 @@
 //! llama.cpp's server: a few counters and gauges, with no labels and no histograms.
 
+use serde_json::Value as Json;
+
 use super::common::speculation;
-use crate::dialect::table::{Dialect, Rule, counter, gauge, mean_of, rule, signal};
-use crate::dialect::{Profile, Remedies};
+use crate::dialect::table::{Dialect, Expr, Rule, change, counter, first, formula, gauge, mean_of, rule, signal};
+use crate::dialect::{EngineState, ExtraRoute, Profile, Purpose, Remedies, RenamedSetting};
+use crate::signal::SeriesKey;
 use crate::signal::Signal::*;
 
 pub static DIALECT: Dialect = Dialect {
@@ -17,7 +20,7 @@ pub static DIALECT: Dialect = Dialect {
             "This llama.cpp build has no cached-token counter; newer builds have",
         ),
     ],
-    profile: Profile { remedies: REMEDIES, ..Profile::GENERIC },
+    profile: Profile { remedies: REMEDIES, extra_routes: &[PROPS, HEALTH], slots_setting: Some("total_slots"), ..Profile::GENERIC },
 ..Dialect::ENGINE};
 
 const REMEDIES: Remedies = Remedies {
@@ -33,6 +36,60 @@ const REMEDIES: Remedies = Remedies {
     ..Remedies::GENERIC
 };
 
+/// Unlike `/metrics`, this route does not wake a sleeping server.
+const PROPS: ExtraRoute = ExtraRoute {
+    paths: &["/props"],
+    purpose: Purpose::State { needs: &["/is_sleeping"], read: read_props },
+    settings: &["build_info", "model_alias", "model_path", "total_slots"],
+    renamed_settings: &[RenamedSetting { name: "n_ctx", pointer: "/default_generation_settings/n_ctx" }],
+};
+
+/// This route is answered at once, while `/metrics` can wait for the batch that is being decoded.
+const HEALTH: ExtraRoute = ExtraRoute { paths: &["/health"], purpose: Purpose::Liveness, ..ExtraRoute::SETTINGS };
+
+fn read_props(props: &Json) -> Option<EngineState> {
+    let is_sleeping = props["is_sleeping"].as_bool();
+    if is_sleeping.is_none() && !props["total_slots"].is_u64() {
+        return None;
+    }
+    // Without `--alias`, some builds give the model's whole path as its alias.
+    let path = props["model_path"].as_str();
+    let alias = props["model_alias"].as_str().filter(|alias| !alias.is_empty() && Some(*alias) != path);
+    let model = alias.or_else(|| path?.rsplit(['/', '\\']).next()).filter(|name| !name.is_empty());
+    let gauges: &[_] = match is_sleeping {
+        Some(true) => &[(Asleep, 1.0), (Running, 0.0), (Queued, 0.0)],
+        Some(false) => &[(Asleep, 0.0)],
+        None => &[],
+    };
+    Some(EngineState {
+        replaces_metrics: is_sleeping == Some(true),
+        models: model.into_iter().map(str::to_owned).collect(),
+        gauges: gauges.iter().map(|(signal, reading)| (SeriesKey::whole(*signal), *reading)).collect(),
+    })
+}
+
+/// Output tokens are counted when a request ends, but decode steps are counted as they happen. A step
+/// gives a token to each busy slot, so this estimates the tokens generated since the last scrape.
+fn tokens_generated() -> Expr {
+    /// After this many, requests in flight are too few to distort the lifetime ratio of tokens to steps.
+    const SETTLED_SLOT_STEPS: f64 = 10_000.0;
+    let (steps, busy) = ("n_decode_total", "n_busy_slots_per_decode");
+    // The engine gives the mean of busy slots over its lifetime. Times the steps, that is a running total.
+    let slot_steps = || first([
+        formula([counter(steps), gauge(steps), gauge(busy), change(busy)], |[new_steps, steps, busy, busy_change]| {
+            Some(new_steps * busy + (steps - new_steps) * busy_change)
+        }),
+        formula([counter(steps), gauge("requests_processing")], |[new_steps, running]| Some(new_steps * running.max(1.0))),
+    ]);
+    // Speculation gives more than one token for a step, and a step that only reads a prompt gives none.
+    let tokens_per_slot_step = formula([gauge("tokens_predicted_total"), gauge(steps), gauge(busy)], |[tokens, steps, busy]| {
+        let ratio = tokens / (steps * busy).max(1.0);
+        Some(if steps * busy < SETTLED_SLOT_STEPS { ratio.max(1.0) } else { ratio })
+    });
+    let counts_no_steps = formula([gauge(steps), gauge("tokens_predicted_total")], |[steps, tokens]| (steps == 0.0 && tokens > 0.0).then_some(0.0));
+    first([slot_steps() * tokens_per_slot_step, slot_steps()]).unless(counts_no_steps)
+}
+
 fn rules() -> Vec<Rule> {
     let mut rules = vec![
         // Unlike other engines' prompt counters, this one leaves out cached tokens.
@@ -40,6 +97,8 @@ fn rules() -> Vec<Rule> {
         rule(CachedTokens, counter("prompt_tokens_cached_total")),
         rule(PromptTokens, signal(PrefillTokens) + signal(CachedTokens)),
         rule(OutputTokens, counter("tokens_predicted_total")),
+        rule(OutputTokensLive, tokens_generated()),
+        rule(OutputTokensLate, formula([signal(OutputTokens), signal(OutputTokensLive)], |[counted, _]| Some(counted))),
         rule(Progress, counter("n_decode_total")),
         rule(Tpot, mean_of(counter("tokens_predicted_seconds_total"), counter("tokens_predicted_total"))),
         rule(Running, gauge("requests_processing")),

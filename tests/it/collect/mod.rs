@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod counts;
+mod extra_routes;
 mod nvml;
 mod platforms;
 mod reaching;

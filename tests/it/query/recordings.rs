@@ -87,7 +87,8 @@ async fn vllm_counts_are_exact_and_percentiles_are_near_the_clients() {
         let hour = truth["first_ms"].as_i64().unwrap() / 3_600_000;
         format!("from={}&to={}", (hour - hours) * 3600, (hour + 1 + hours) * 3600)
     };
-    let mut errors = ["each recording's own range", "the default hour", "3 hours", "2 days"].map(|range| (range, Vec::new()));
+    let mut errors = ["each recording's own range", "the default hour", "3 hours", "2 days"]
+        .map(|range| (range, Vec::new()));
     for name in VLLM {
         let truth = truth(name);
         assert_counts(&server, name, &truth).await;
@@ -161,4 +162,40 @@ async fn llamacpp_counts_are_exact_and_what_it_lacks_is_null() {
     let summary = server.json("/api/v1/endpoints/llamacpp/summary").await;
     assert_eq!(summary["prefill_tokens"], prefill_tokens);
     assert!(summary["tpot_mean_s"].is_f64() && summary["tpot_p95_s"].is_null());
+}
+
+#[tokio::test]
+async fn llamacpp_tokens_are_drawn_when_they_were_generated() {
+    let (_data, server) = serve(&["llamacpp"]);
+    let file = std::path::Path::new(&recording_path("llamacpp")).with_file_name("requests.csv");
+    let requests = csv_rows(&std::fs::read_to_string(file).unwrap());
+    // The client's view: each request's tokens are spread evenly from its first token to its end.
+    let generated = |from_ms: f64, to_ms: f64| -> f64 {
+        let of_request = |request: &super::CsvRow| {
+            let [first, end, tokens] =
+                ["first_token_ms", "end_ms", "output_tokens"].map(|name| request[name].parse::<f64>().ok());
+            Some(tokens? * (end?.min(to_ms) - first?.max(from_ms)).max(0.0) / (end? - first?).max(1.0))
+        };
+        requests.iter().filter_map(of_request).sum()
+    };
+    let route = format!("/api/v1/endpoints/llamacpp/export.csv?step=2s&{}", whole_range(&truth("llamacpp")));
+    let rows = csv_rows(&server.text(&route).await);
+    let scraped: Vec<f64> =
+        crate::support::scrapes("llamacpp").iter().map(|scrape| scrape.t_ms as f64).collect();
+    let (mut total, mut drawn_error, mut counted_error) = (0.0, 0.0, 0.0);
+    for row in rows.iter().filter(|row| !row["output_tokens"].is_empty()) {
+        let step_ms = row["time"].parse::<jiff::Timestamp>().unwrap().as_millisecond() as f64;
+        let scrape = scraped.partition_point(|time| *time < step_ms);
+        let (from_ms, to_ms) = (scraped[scrape - 1], scraped[scrape]);
+        let (expected, cell) = (generated(from_ms, to_ms), |name: &str| row[name].parse::<f64>().unwrap());
+        total += expected;
+        drawn_error += (cell("output_tokens_per_s") * (to_ms - from_ms) / 1000.0 - expected).abs();
+        counted_error += (cell("output_tokens") - expected).abs();
+    }
+    println!(
+        "off by {:.0}% as drawn, and {:.0}% as counted",
+        100.0 * drawn_error / total,
+        100.0 * counted_error / total
+    );
+    assert!(drawn_error < 0.3 * total && drawn_error < counted_error / 2.5);
 }

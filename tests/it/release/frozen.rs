@@ -68,7 +68,10 @@ async fn check_and_remove_estimates(server: &Server, path: &str, now: &mut Value
             for rows in [&mut *now, &mut *then] {
                 let estimate = rows[row][column].take().as_f64();
                 assert_eq!(estimate.is_some(), low.is_some(), "{path}: row {row} of {column}");
-                assert!(estimate.is_none_or(|value| certain.contains(&value)), "{path}: row {row} of {column}");
+                assert!(
+                    estimate.is_none_or(|value| certain.contains(&value)),
+                    "{path}: row {row} of {column}"
+                );
             }
         }
     }
