@@ -37,6 +37,13 @@ impl Evidence {
         self.time("figures_from", period.from).time("figures_to", period.to)
     }
 
+    /// Returns each figure that is text, so that a share link's reader can hide addresses in it.
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        self.0
+            .iter_mut()
+            .filter_map(|(_, figure)| if let Figure::Text(text) = figure { Some(text) } else { None })
+    }
+
     fn with(mut self, name: &str, figure: Option<Figure>) -> Self {
         self.0.extend(figure.map(|figure| (name.to_owned(), figure)));
         self

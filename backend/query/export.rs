@@ -7,11 +7,15 @@ use anyhow::Result;
 
 use super::encode::{Encoder, fields_of};
 use super::steps::Steps;
+use super::table::GroupOutline;
 use super::{BadQuery, Query, Table};
 use crate::signal::{EndpointId, History, Signal, UnixMs};
 
 /// This is two hours of scrapes, which take a few megabytes while they are decoded.
 const ROWS_PER_READ: usize = 1_440;
+/// Each read unpacks the stored data of every group again, however few steps it takes from them. So a batch
+/// has at least this many steps, which keeps the cost of a row the same in a large fleet as in a small one.
+const MIN_STEPS_PER_READ: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -45,7 +49,7 @@ impl Format {
 
 impl Query {
     /// Whether its rows are known to be few. A split may have any number of groups.
-    pub fn takes_one_read(&self) -> bool {
+    fn takes_one_read(&self) -> bool {
         self.by.is_none() && self.step_count() <= ROWS_PER_READ as u64
     }
 }
@@ -55,9 +59,11 @@ pub struct Export {
     endpoint: EndpointId,
     query: Query,
     signals: Vec<Signal>,
-    /// A first read of the whole range, which fixes the groups, the columns and their fallbacks. If the query takes one
-    /// read, this is its answer; otherwise it has a single step.
-    overview: Table,
+    /// The groups of the whole range and their series, which fix the rows and the fallbacks of every batch.
+    outline: Vec<GroupOutline>,
+    /// If the query takes one read, this is its answer until that has been written.
+    only_batch: Option<Table>,
+    warnings: Vec<String>,
     encoder: Encoder,
     /// Where the next batch begins. It is `None` after the last.
     next: Option<UnixMs>,
@@ -80,12 +86,23 @@ impl Export {
         };
         format.check_rows(&query, overview.groups.len())?;
         let encoder = Encoder::new(format, fields_of(&query, &overview, format));
-        Ok(Self { history, endpoint, next: Some(query.range.from), query, signals, overview, encoder })
+        let (outline, warnings) = (overview.outline(), overview.warnings.clone());
+        let (only_batch, next) = (query.takes_one_read().then_some(overview), Some(query.range.from));
+        Ok(Self { history, endpoint, query, signals, outline, only_batch, warnings, encoder, next })
+    }
+
+    pub fn row_count(&self) -> u64 {
+        self.query.step_count().saturating_mul(self.outline.len() as u64)
+    }
+
+    /// If this is false, the first piece of the text is all of it.
+    pub fn has_several_pieces(&self) -> bool {
+        self.row_count() > ROWS_PER_READ as u64
     }
 
     /// Returns the warnings that are known so far. Later batches may add more.
     pub fn warnings(&self) -> &[String] {
-        &self.overview.warnings
+        &self.warnings
     }
 
     /// Returns the next piece of the text, or `None` after the last.
@@ -96,28 +113,31 @@ impl Export {
             self.encoder.head(&self.query, &mut text)?;
         }
         self.next = None;
-        if self.query.takes_one_read() {
-            self.encoder.rows(&self.query, &self.overview, &mut text)?;
-        } else if !self.overview.groups.is_empty() {
+        if let Some(table) = self.only_batch.take() {
+            self.encoder.rows(&self.query, &table, &mut text)?;
+        } else if !self.outline.is_empty() {
             let table = self.read_from(from).await?;
             self.encoder.rows(&self.query, &table, &mut text)?;
             self.next = Some(table.range().to).filter(|end| *end < self.query.range.to);
         }
         if self.next.is_none() {
-            self.encoder.tail(&self.overview.warnings, &mut text)?;
+            self.encoder.tail(&self.warnings, &mut text)?;
         }
+        text.shrink_to_fit();
         Ok(Some(text))
     }
 
     async fn read_from(&mut self, from: UnixMs) -> Result<Table> {
-        let steps = (ROWS_PER_READ / self.overview.groups.len()).max(1);
+        // The first batch is kept small, so that the reply begins soon.
+        let min_steps = if from == self.query.range.from { 1 } else { MIN_STEPS_PER_READ };
+        let steps = (ROWS_PER_READ / self.outline.len()).max(min_steps);
         let edges = self.query.steps().edges_from(from).take(steps + 1).collect();
         let mut table =
             Table::read_edges(&*self.history, self.endpoint, &self.query, &self.signals, edges).await?;
-        table.add_missing_series_of(&self.overview);
+        table.add_missing_series_of(&self.outline);
         for warning in table.warnings.drain(..) {
-            if !self.overview.warnings.contains(&warning) {
-                self.overview.warnings.push(warning);
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
             }
         }
         Ok(table)

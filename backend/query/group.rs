@@ -30,8 +30,8 @@ pub(super) struct Series {
 }
 
 impl Series {
-    fn new(steps: Vec<Option<Value>>) -> Self {
-        Self { steps, ..Self::default() }
+    fn boxed(steps: Vec<Option<Value>>) -> Box<Self> {
+        Box::new(Self { steps, ..Self::default() })
     }
 
     pub fn values(&self, scope: Scope) -> &[Option<Value>] {
@@ -74,7 +74,9 @@ pub struct Group {
     pub key: String,
     steps: usize,
     step: Millis,
-    series: BTreeMap<Signal, BTreeMap<Label, Series>>,
+    /// A map allocates room for eleven values at once, and most signals have one series. Without the box, a
+    /// group would take over 100 KB, and a split by replica has thousands of groups.
+    series: BTreeMap<Signal, BTreeMap<Label, Box<Series>>>,
     periods: BTreeMap<Signal, Millis>,
 }
 
@@ -84,7 +86,7 @@ impl Group {
             Self { key: stored.key, steps, step, series: BTreeMap::new(), periods: stored.periods };
         for ((signal, label), mut values) in stored.series {
             values.resize(steps, None);
-            group.series.entry(signal).or_default().insert(label, Series::new(values));
+            group.series.entry(signal).or_default().insert(label, Series::boxed(values));
         }
         group
     }
@@ -175,7 +177,7 @@ impl Group {
     }
 
     pub(super) fn series(&self, signal: Signal, label: &str) -> Option<&Series> {
-        self.series.get(&signal)?.get(label)
+        self.series.get(&signal)?.get(label).map(Box::as_ref)
     }
 
     pub(super) fn rates(&self, series: &Series, scope: Scope) -> Vec<Option<f64>> {
@@ -212,14 +214,20 @@ impl Group {
         }
     }
 
-    /// Marks as measured whatever is measured in `whole`, a longer range that this one is a part
-    /// of, so that every part chooses the same fallbacks.
-    pub(super) fn add_missing_series_of(&mut self, whole: &Self) {
-        for (signal, parts) in &whole.series {
+    /// Lists the series that are measured anywhere in the range.
+    pub(super) fn series_keys(&self) -> Vec<(Signal, Label)> {
+        self.series
+            .iter()
+            .flat_map(|(signal, parts)| parts.keys().map(|label| (*signal, label.clone())))
+            .collect()
+    }
+
+    /// Marks these series as measured. They are those of a longer range that this one is a part of, so
+    /// that every part chooses the same fallbacks.
+    pub(super) fn add_missing_series(&mut self, keys: &[(Signal, Label)]) {
+        for (signal, label) in keys {
             let ours = self.series.entry(*signal).or_default();
-            for label in parts.keys() {
-                ours.entry(label.clone()).or_insert_with(|| Series::new(vec![None; self.steps]));
-            }
+            ours.entry(label.clone()).or_insert_with(|| Series::boxed(vec![None; self.steps]));
         }
     }
 
@@ -229,8 +237,11 @@ impl Group {
         keeps: impl Fn(Signal) -> bool,
         change: impl Fn(&[Option<Value>]) -> Vec<Option<Value>>,
     ) -> Self {
-        let changed = |parts: &BTreeMap<Label, Series>| {
-            parts.iter().map(|(label, series)| (label.clone(), Series::new(change(&series.steps)))).collect()
+        let changed = |parts: &BTreeMap<Label, Box<Series>>| {
+            parts
+                .iter()
+                .map(|(label, series)| (label.clone(), Series::boxed(change(&series.steps))))
+                .collect()
         };
         let kept = self.series.iter().filter(|(signal, _)| keeps(**signal));
         Self {

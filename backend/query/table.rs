@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::{Group, Query};
-use crate::signal::{self, EndpointId, Frame, History, Millis, Read, Signal, TimeRange, UnixMs};
+use crate::signal::{self, EndpointId, Frame, History, Label, Millis, Read, Signal, TimeRange, UnixMs};
 
 #[derive(Clone, Debug)]
 pub struct Table {
@@ -16,6 +16,12 @@ pub struct Table {
     pub groups: Vec<Group>,
     /// What the reader should know, in sentences.
     pub warnings: Vec<String>,
+}
+
+/// Which series a group has, without their values.
+pub(super) struct GroupOutline {
+    key: String,
+    series: Vec<(Signal, Label)>,
 }
 
 impl Table {
@@ -87,17 +93,22 @@ impl Table {
         self.groups[0].slice(step(range.from)..step(range.to))
     }
 
+    pub(super) fn outline(&self) -> Vec<GroupOutline> {
+        let outline = |group: &Group| GroupOutline { key: group.key.clone(), series: group.series_keys() };
+        self.groups.iter().map(outline).collect()
+    }
+
     /// Adds empty groups and series for those that `whole` has and this part of its range lacks, so that every
     /// part of an export has the same rows and uses the same fallbacks.
-    pub(super) fn add_missing_series_of(&mut self, whole: &Self) {
+    pub(super) fn add_missing_series_of(&mut self, whole: &[GroupOutline]) {
         let (steps, step) = (self.steps().len(), self.step);
         let mut ours: HashMap<String, Group> =
             self.groups.drain(..).map(|group| (group.key.clone(), group)).collect();
-        self.groups.extend(whole.groups.iter().map(|like| {
+        self.groups.extend(whole.iter().map(|like| {
             let empty =
                 || Group::new(signal::Group { key: like.key.clone(), ..Default::default() }, steps, step);
             let mut group = ours.remove(&like.key).unwrap_or_else(empty);
-            group.add_missing_series_of(like);
+            group.add_missing_series(&like.series);
             group
         }));
     }

@@ -74,7 +74,12 @@ impl EndpointReader {
         incident.replicas.iter_mut().for_each(|name| *name = mask.target(name).to_owned());
         let symptoms = incident.symptoms.iter_mut().map(|symptom| &mut symptom.summary);
         let spells = incident.spells.iter_mut().map(|spell| &mut spell.summary);
-        for text in [&mut incident.summary, &mut incident.remedy].into_iter().chain(symptoms).chain(spells) {
+        for text in [&mut incident.summary, &mut incident.remedy]
+            .into_iter()
+            .chain(symptoms)
+            .chain(spells)
+            .chain(incident.evidence.texts_mut())
+        {
             *text = mask.text(text);
         }
         let acknowledged = incident.acknowledged.take().filter(|seen| self.may_see(seen.at));

@@ -139,6 +139,8 @@ impl Mask {
             .map(|model| self.text(model))
             .filter(|model| !self.hides_model(model))
             .collect();
+        // An engine's settings can hold paths and addresses.
+        facts.settings = Default::default();
         facts.gpus.values_mut().for_each(|gpu| gpu.host.clear());
     }
 

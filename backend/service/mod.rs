@@ -10,6 +10,7 @@
 pub mod accounts;
 pub mod alerts;
 pub mod analyses;
+mod chart_tables;
 pub mod endpoints;
 mod error;
 pub mod export_preview;

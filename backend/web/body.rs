@@ -33,7 +33,7 @@ pub(super) async fn receive(body: Body) -> WebResult<Bytes> {
     }
 }
 
-/// A JSON body, whatever its `Content-Type`: `curl -d` calls everything a form.
+/// A JSON body. Its `Content-Type` is ignored, because `curl -d` labels every body as a form.
 pub struct JsonBody<T>(pub T);
 
 impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {

@@ -26,6 +26,8 @@ pub enum History {
     Fleet,
     /// Twenty minutes of 500 endpoints, each of one replica.
     Endpoints,
+    /// Five minutes of this many replicas.
+    Replicas(u64),
 }
 
 impl History {
@@ -41,6 +43,7 @@ impl History {
                 ]
             }
             Self::Fleet => vec![(Millis::minutes(90), INTERVAL)],
+            Self::Replicas(_) => vec![(Millis::minutes(5), INTERVAL)],
             Self::Endpoints => vec![(Millis::minutes(20), INTERVAL)],
         }
     }
@@ -50,6 +53,7 @@ impl History {
             Self::Week | Self::Years => 1,
             Self::Fleet => 200,
             Self::Endpoints => 500,
+            Self::Replicas(count) => count,
         }
     }
 }

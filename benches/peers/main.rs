@@ -6,11 +6,13 @@
 mod csv;
 mod fleet;
 mod history;
+mod overload;
 mod pages;
 mod percentiles;
 mod program;
 mod report;
 mod scrape;
+mod soak;
 mod traffic;
 mod viewers;
 mod week;
@@ -20,7 +22,20 @@ use anyhow::{Result, ensure};
 use history::Histories;
 use report::Report;
 
-const PARTS: [&str; 7] = ["scrape", "disk", "view", "pages", "viewers", "csv", "percentiles"];
+const PARTS: &[&str] = &[
+    "scrape",
+    "disk",
+    "view",
+    "pages",
+    "viewers",
+    "csv",
+    "percentiles",
+    "replica-pages",
+    "front-pages",
+    "sockets",
+    "exports",
+    "soak",
+];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -52,6 +67,22 @@ async fn main() -> Result<()> {
     }
     if wanted("percentiles") {
         percentiles::run(&mut report)?;
+    }
+    if wanted("replica-pages") {
+        overload::replica_pages(&mut report).await?;
+    }
+    if wanted("front-pages") {
+        overload::front_pages(&mut report).await?;
+    }
+    if wanted("sockets") {
+        overload::sockets(&mut report).await?;
+    }
+    if wanted("exports") {
+        overload::exports(&mut report, &histories).await?;
+    }
+    // The soak takes half an hour, so it runs only when it is named.
+    if named.iter().any(|name| name == "soak") {
+        soak::run(&mut report).await?;
     }
     print!("\n{report}");
     Ok(())

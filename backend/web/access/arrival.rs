@@ -13,6 +13,7 @@ pub fn foreign_origin() -> WebError {
     )
 }
 
+/// What the connection and the headers say about where a request comes from.
 pub struct RequestOrigin {
     pub peer: IpAddr,
     /// The client's address. It is the peer's, unless a trusted proxy forwards another.
@@ -35,7 +36,7 @@ impl RequestOrigin {
         let peer = peer.to_canonical();
         let first = |name: &str| headers.get(name)?.to_str().ok()?.split(',').next().map(str::trim);
         let host = first("host").unwrap_or("localhost");
-        // No page can add these to a request for another site, so they need no trusted proxy.
+        // A web page cannot add these headers to a request for another site, so they need no trusted proxy.
         let outer_host = first("x-forwarded-host").unwrap_or(host);
         let scheme = if first("x-forwarded-proto") == Some("https") { "https" } else { "http" };
 

@@ -11,37 +11,49 @@ use futures_util::{StreamExt, stream};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::query::{Format, Params, Query};
-use crate::web::{Endpoint, ErrorBody, WebError, WebResult};
+use crate::query::{Export, Format, Params, Query};
+use crate::web::admission::Purpose;
+use crate::web::{Endpoint, ErrorBody, Viewer, WebError, WebResult};
 
-const MAX_HEAVY_QUERIES: usize = 16;
+/// An export that is not sent in one piece holds a piece in memory until its client reads it, so their
+/// number is limited. Large ones are counted apart, so that stalled downloads do not hold up small queries.
+const MAX_LARGE_EXPORTS: usize = 16;
+const MAX_OTHER_EXPORTS: usize = 32;
+/// An export is large if it has more rows than this.
+const LARGE_EXPORT_ROWS: u64 = 100_000;
 
-/// CSV has no place of its own for a warning.
+/// CSV has no place for a warning, so each is sent in this header.
 const WARNING: HeaderName = HeaderName::from_static("inferscope-warning");
 const MAX_WARNING_HEADERS: usize = 8;
 
 const ESCAPED_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-/// Admits the queries that take more than one read.
-pub struct HeavyQueries(Arc<Semaphore>);
+/// The places for exports that are being sent.
+pub struct HeavyQueries {
+    large: Arc<Semaphore>,
+    other: Arc<Semaphore>,
+}
 
 impl Default for HeavyQueries {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MAX_HEAVY_QUERIES)))
+        Self {
+            large: Arc::new(Semaphore::new(MAX_LARGE_EXPORTS)),
+            other: Arc::new(Semaphore::new(MAX_OTHER_EXPORTS)),
+        }
     }
 }
 
 impl HeavyQueries {
-    fn admit(&self, query: &Query) -> WebResult<Option<OwnedSemaphorePermit>> {
-        if query.takes_one_read() {
-            return Ok(None);
-        }
-        self.0.clone().try_acquire_owned().map(Some).map_err(|_| {
+    fn take_place(&self, rows: u64) -> WebResult<OwnedSemaphorePermit> {
+        let (places, limit) = match rows > LARGE_EXPORT_ROWS {
+            true => (&self.large, MAX_LARGE_EXPORTS),
+            false => (&self.other, MAX_OTHER_EXPORTS),
+        };
+        places.clone().try_acquire_owned().map_err(|_| {
             WebError::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 format_args!(
-                    "{MAX_HEAVY_QUERIES} large queries are running, which is the limit; \
-                     try again when one has finished"
+                    "{limit} exports of this size are being sent, which is the limit; try again when one has finished"
                 ),
             )
         })
@@ -63,12 +75,13 @@ impl HeavyQueries {
     ),
 )]
 pub async fn series(
-    Extension(heavy): Extension<Arc<HeavyQueries>>,
+    Extension(exports): Extension<Arc<HeavyQueries>>,
+    viewer: Viewer,
     endpoint: Endpoint,
     params: Params,
 ) -> WebResult<Response> {
     let (query, _) = endpoint.resolve(&params).await?;
-    let (body, _) = streamed(&heavy, &endpoint, query, Format::Json).await?;
+    let (body, _) = streamed(&exports, viewer, &endpoint, query, Format::Json).await?;
     Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 
@@ -86,12 +99,7 @@ pub async fn series(
         (status = TOO_MANY_REQUESTS, body = ErrorBody, description = "Too many large queries at once"),
     ),
 )]
-pub async fn summary(
-    Extension(heavy): Extension<Arc<HeavyQueries>>,
-    endpoint: Endpoint,
-    params: Params,
-) -> WebResult<Json<serde_json::Value>> {
-    let _permit = heavy.admit(&endpoint.resolve(&params).await?.0)?;
+pub async fn summary(endpoint: Endpoint, params: Params) -> WebResult<Json<serde_json::Value>> {
     Ok(Json(endpoint.summary(&params).await?))
 }
 
@@ -110,13 +118,14 @@ pub async fn summary(
     ),
 )]
 pub async fn export_csv(
-    Extension(heavy): Extension<Arc<HeavyQueries>>,
+    Extension(exports): Extension<Arc<HeavyQueries>>,
+    viewer: Viewer,
     endpoint: Endpoint,
     params: Params,
 ) -> WebResult<Response> {
     let (query, _) = endpoint.resolve(&params).await?;
     let disposition = attachment(&endpoint.name, &query);
-    let (body, warnings) = streamed(&heavy, &endpoint, query, Format::Csv).await?;
+    let (body, warnings) = streamed(&exports, viewer, &endpoint, query, Format::Csv).await?;
     let warnings = warnings.iter().take(MAX_WARNING_HEADERS);
     Ok((
         [(CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()), (CONTENT_DISPOSITION, disposition)],
@@ -126,28 +135,33 @@ pub async fn export_csv(
         .into_response())
 }
 
-/// The body, and the warnings known at its start. The first piece is read here, so that most failures
-/// get a status of their own; a later one breaks the connection rather than end the body early.
+/// Returns the body, and the warnings that are known at its start. The first piece is read here, so that
+/// most failures get a status of their own. A later failure breaks the connection, so that a client
+/// cannot take part of an export for all of it.
 async fn streamed(
-    heavy: &HeavyQueries,
+    exports: &HeavyQueries,
+    viewer: Viewer,
     endpoint: &Endpoint,
     query: Query,
     format: Format,
 ) -> WebResult<(Body, Vec<String>)> {
-    format.check_rows(&query, 1)?;
-    let permit = heavy.admit(&query)?;
     let mut export = endpoint.export(query, format).await?;
-    let first = export.next().await?;
+    let place = export.has_several_pieces().then(|| exports.take_place(export.row_count())).transpose()?;
+    let first = export.next().await?.unwrap_or_default();
     let warnings = export.warnings().to_vec();
-    let rest = stream::try_unfold((export, permit), async |(mut export, permit)| {
-        // Encoding is work for the processor, and scrapes share its threads.
-        tokio::task::yield_now().await;
-        let piece = export.next().await;
-        let piece =
-            piece.inspect_err(|error| tracing::error!("an export failed: {:?}", format!("{error:#}")))?;
-        anyhow::Ok(piece.map(|piece| (piece, (export, permit))))
+    let Some(place) = place else { return Ok((first.into(), warnings)) };
+    let rest = stream::try_unfold((export, place, viewer), async |(export, place, viewer)| {
+        let (export, piece) =
+            next_piece(&viewer, export).await.map_err(|error| anyhow::anyhow!(error.message))?;
+        anyhow::Ok(piece.map(|piece| (piece, (export, place, viewer))))
     });
-    Ok((Body::from_stream(stream::iter(first.map(Ok)).chain(rest)), warnings))
+    Ok((Body::from_stream(stream::iter([Ok(first)]).chain(rest)), warnings))
+}
+
+/// Each piece waits for its turn among the reads, and a client that has stopped reading takes no turn.
+async fn next_piece(viewer: &Viewer, mut export: Export) -> WebResult<(Export, Option<Vec<u8>>)> {
+    let reading = async move { export.next().await.map(|piece| (export, piece)) };
+    Ok(viewer.site().admission.run(Purpose::Export, reading).await??)
 }
 
 /// Names the file after the endpoint and the range's start, in ASCII and in the name's own script.

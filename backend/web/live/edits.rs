@@ -1,4 +1,4 @@
-//! A text as pieces of the one before it.
+//! Describes a new text as edits of the text before it.
 //!
 //! A scrape changes little more than the last point of each line, so this shrinks an update from the
 //! whole page to a few kilobytes. `live.js` puts the pieces together again.
@@ -11,7 +11,7 @@ use serde::Serialize;
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Edit {
-    /// A stretch of the old text, counted in UTF-16 units as JavaScript's strings are.
+    /// Keep a part of the old text. Its ends are counted in UTF-16 units as JavaScript's strings are.
     Keep(usize, usize),
     Write(String),
 }
@@ -19,7 +19,7 @@ pub enum Edit {
 /// Keeping fewer bytes than this costs more than writing them.
 const MIN_KEPT: usize = 16;
 
-/// Compares line by line, and a line that changed by its two ends.
+/// Compares the texts line by line. Of a line that changed, the unchanged start and end are kept.
 pub fn edits(old: &str, new: &str) -> Vec<Edit> {
     let lines = Line::all(old);
     let mut by_text: Option<HashMap<&str, usize>> = None;
@@ -100,7 +100,7 @@ fn units(text: &str) -> usize {
     if text.is_ascii() { text.len() } else { text.encode_utf16().count() }
 }
 
-/// In bytes of whole characters.
+/// Returns the length in bytes of the common start, which never splits a character.
 fn common_start(one: &str, other: &str) -> usize {
     one.floor_char_boundary(one.bytes().zip(other.bytes()).take_while(|(one, other)| one == other).count())
 }

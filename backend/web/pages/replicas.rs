@@ -8,54 +8,58 @@ use super::activity::{Card, CardBuilder, Events, Nothing, Tables, find_panel, re
 use super::frame::framed;
 use super::scope::Scope;
 use super::screen::Content;
-use super::sorting::{Heading, Sorting};
+use super::sorting::{Heading, Pager, Sorting, natural_order};
 use super::view::View;
 use super::{Shell, Tab};
-use crate::chart::{AvailableSignals, column, has_column};
+use crate::chart::{AvailableSignals, column, has_column, overall_text};
 use crate::diagnose::median_of_others;
-use crate::query::{Group, signals_of};
+use crate::query::{Group, Query, signals_of};
 use crate::service::TargetHealth;
 use crate::service::status::State;
-use crate::text::Unit;
+use crate::signal::{Signal, Split};
 use crate::web::{Endpoint, WebResult};
 
 const STEPS: u64 = 122;
 const PANELS: [&str; 6] = ["ttft", "itl", "e2e", "requests", "load", "kv_cache"];
-const MAX_ROWS: usize = 250;
+const ROWS_PER_PAGE: usize = 100;
 
-/// An outlier is this many times the median of the other replicas, or that much of a fraction of it.
+/// A figure is an outlier if it is this many times larger or smaller than the other replicas' median.
 const OUTLIER_FACTOR: f64 = 1.5;
 
 struct Measure {
     label: &'static str,
     column: &'static str,
-    unit: Unit,
     /// A difference smaller than this is of no consequence, however many times the median it is.
-    least_difference: f64,
-    /// Whether it stands out above the others, and below them.
-    stands_out: [bool; 2],
+    min_difference: f64,
+    stands_out: StandsOut,
+}
+
+/// On which side of the other replicas a figure is worth marking.
+#[derive(Clone, Copy, PartialEq)]
+enum StandsOut {
+    Above,
+    Below,
+    Either,
 }
 
 #[rustfmt::skip]
 const MEASURES: [Measure; 11] = {
-    const fn measure(label: &'static str, column: &'static str, unit: Unit, least_difference: f64, stands_out: [bool; 2]) -> Measure {
-        Measure { label, column, unit, least_difference, stands_out }
+    const fn measure(label: &'static str, column: &'static str, min_difference: f64, stands_out: StandsOut) -> Measure {
+        Measure { label, column, min_difference, stands_out }
     }
-    const HIGH: [bool; 2] = [true, false];
-    const LOW: [bool; 2] = [false, true];
-    const EITHER: [bool; 2] = [true, true];
+    use StandsOut::*;
     [
-        measure("Requests/s", "qps", Unit::Number, 0.1, EITHER),
-        measure("Tokens/s", "output_tokens_per_s", Unit::Number, 10.0, EITHER),
-        measure("TTFT p95", "ttft_p95_s", Unit::Seconds, 0.1, HIGH),
-        measure("ITL p95", "itl_p95_s", Unit::Seconds, 0.005, HIGH),
-        measure("E2E p95", "e2e_p95_s", Unit::Seconds, 0.5, HIGH),
-        measure("Running", "running", Unit::Number, 2.0, HIGH),
-        measure("Queued", "queued", Unit::Number, 0.5, HIGH),
-        measure("KV cache", "kv_cache_usage", Unit::Ratio, 0.15, HIGH),
-        measure("Cache hits", "cache_hit_ratio", Unit::Ratio, 0.1, LOW),
-        measure("5xx", "requests_5xx", Unit::Count, 5.0, HIGH),
-        measure("Restarts", "restarts", Unit::Count, 1.0, HIGH),
+        measure("Requests/s", "qps", 0.1, Either),
+        measure("Tokens/s", "output_tokens_per_s", 10.0, Either),
+        measure("TTFT p95", "ttft_p95_s", 0.1, Above),
+        measure("ITL p95", "itl_p95_s", 0.005, Above),
+        measure("E2E p95", "e2e_p95_s", 0.5, Above),
+        measure("Running", "running", 2.0, Above),
+        measure("Queued", "queued", 0.5, Above),
+        measure("KV cache", "kv_cache_usage", 0.15, Above),
+        measure("Cache hits", "cache_hit_ratio", 0.1, Below),
+        measure("5xx", "requests_5xx", 5.0, Above),
+        measure("Restarts", "restarts", 1.0, Above),
     ]
 };
 
@@ -64,7 +68,9 @@ const MEASURES: [Measure; 11] = {
 struct Replicas {
     headings: Vec<Heading>,
     rows: Vec<Row>,
-    unlisted: usize,
+    /// The number of replicas on all pages of the table.
+    total: usize,
+    pager: Option<Pager>,
     cards: Vec<Card>,
 }
 
@@ -80,12 +86,12 @@ struct Cell {
     label: &'static str,
     value: Option<f64>,
     text: String,
-    /// An arrow, and the words for it.
+    /// If the figure is an outlier, the arrow that marks it and a sentence that explains the arrow.
     outlier: Option<(char, String)>,
 }
 
 pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
-    let view = &View { replica: None, by: None, compare: None, panel: None, ..view.clone() };
+    let view = &View { replica: None, by: None, compare: None, ..view.clone() };
     if let Some(panel) = &view.panel {
         return render_large(shell, endpoint, view, Tab::Replicas, panel).await;
     }
@@ -94,7 +100,14 @@ pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResul
     let panels = PANELS.iter().map(|id| find_panel(id, &[])).collect::<WebResult<Vec<_>>>()?;
     let signals = signals_of(&MEASURES.each_ref().map(|measure| column(measure.column)));
     let tables = Tables::read(&scope, &available, &panels, &signals).await?;
-    let groups = tables.split.as_ref().map_or(&[][..], |table| &table.groups);
+    // The charts of a large fleet have only a few of its replicas, so the table needs a read of its own.
+    let (by_replica, mut totals) = (Query { by: Some(Split::Replica), ..scope.query.clone() }, None);
+    if endpoint.may_have_too_many_groups(&by_replica).await? {
+        let table =
+            totals.insert(endpoint.totals(&by_replica, &[&signals[..], &[Signal::Up]].concat()).await?);
+        table.groups.sort_by_cached_key(|group| natural_order(&group.key));
+    }
+    let groups = totals.as_ref().or(tables.split.as_ref()).map_or(&[][..], |table| &table.groups);
     if groups.is_empty() {
         return framed(&scope, &tables.whole, &Nothing::new(&scope).render()?);
     }
@@ -124,19 +137,19 @@ impl Replicas {
         }
         let sorting = Sorting::of(scope.view);
         sort(&mut rows, sorting, &measures);
-        let unlisted = rows.len().saturating_sub(MAX_ROWS);
-        rows.truncate(MAX_ROWS);
+        let total = rows.len();
+        let pager = Pager::keep_page(&mut rows, ROWS_PER_PAGE, scope.view, |view| scope.href(view));
 
         let href = |sort: &str| scope.href(&scope.view.sorted_by(sort));
         let named = [("Replica", "name"), ("Status", "status")]
             .map(|(label, key)| sorting.heading(label, key, false, href));
         let numeric =
             measures.iter().map(|measure| sorting.heading(measure.label, measure.column, true, href));
-        Self { headings: named.into_iter().chain(numeric).collect(), rows, unlisted, cards }
+        Self { headings: named.into_iter().chain(numeric).collect(), rows, total, pager, cards }
     }
 }
 
-/// The rows come in the order of their names.
+/// Sorts rows that are given in the order of their names.
 fn sort(rows: &mut [Row], sorting: Sorting<'_>, measures: &[&Measure]) {
     let trouble = |row: &Row| {
         let outliers = row.cells.iter().filter(|cell| cell.outlier.is_some()).count();
@@ -159,7 +172,7 @@ impl Row {
         let share_up = group.overall(&column("up"));
         let (state, status) = match (live.and_then(|live| live.up).filter(|_| scope.follows), share_up) {
             (Some(false), _) | (_, Some(0.0)) => (State::Down, "Down".to_owned()),
-            // Rounded down, so that a brief outage never reads as 100%.
+            // The share is rounded down, so that a brief outage never reads as 100%.
             (_, Some(share)) if share < 1.0 => {
                 (State::Degraded, format!("Up {}%", (share * 1000.0).floor() / 10.0))
             }
@@ -179,23 +192,29 @@ impl Measure {
         let values: Vec<Option<f64>> = groups.iter().map(|group| group.overall(&column)).collect();
         let mut sorted: Vec<f64> = values.iter().flatten().copied().collect();
         sorted.sort_unstable_by(f64::total_cmp);
-        let cell = |value: Option<f64>| Cell {
+        let cell = |(group, value): (&Group, Option<f64>)| Cell {
             label: self.label,
             value,
-            text: self.unit.format_or_dash(value),
+            text: overall_text(group, &column),
             outlier: value.and_then(|value| self.outlier(value, median_of_others(&sorted, value)?)),
         };
-        values.into_iter().map(cell).collect()
+        groups.iter().zip(values).map(cell).collect()
     }
 
     fn outlier(&self, value: f64, others: f64) -> Option<(char, String)> {
         let is_above =
-            |high: f64, low: f64| high >= low * OUTLIER_FACTOR && high - low >= self.least_difference;
+            |high: f64, low: f64| high >= low * OUTLIER_FACTOR && high - low >= self.min_difference;
         let (arrow, side) = match self.stands_out {
-            [true, _] if is_above(value, others) => ('↑', "above"),
-            [_, true] if is_above(others, value) => ('↓', "below"),
+            StandsOut::Above | StandsOut::Either if is_above(value, others) => ('↑', "above"),
+            StandsOut::Below | StandsOut::Either if is_above(others, value) => ('↓', "below"),
             _ => return None,
         };
-        Some((arrow, format!("Well {side} the other replicas' median of {}", self.unit.format(others))))
+        Some((
+            arrow,
+            format!(
+                "Well {side} the other replicas' median of {}",
+                column(self.column).unit().format(others)
+            ),
+        ))
     }
 }

@@ -174,7 +174,7 @@ impl<'a> Scope<'a> {
     pub async fn read(&self, signals: &[Signal], by: Option<Split>, ago: Millis) -> WebResult<Table> {
         let range = TimeRange::new(self.range().from - ago, self.range().to - ago);
         let query = Query { range, by, ..self.query.clone() };
-        let mut table = self.endpoint.table(&query, signals).await?;
+        let mut table = self.endpoint.chart_table(&query, signals).await?;
         table.groups.sort_by_cached_key(|group| natural_order(&group.key));
         Ok(table)
     }

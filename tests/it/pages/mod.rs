@@ -3,6 +3,7 @@
 mod activity;
 mod charts;
 mod fixture;
+mod large_fleet;
 mod live;
 mod notes;
 mod status;

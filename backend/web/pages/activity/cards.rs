@@ -6,7 +6,7 @@ use askama::Template;
 
 use super::events::Events;
 use super::missing;
-use super::tables::Tables;
+use super::tables::{MAX_GPUS_IN_LARGE_PANEL, Tables};
 use crate::chart::{
     AvailableSignals, Choices, Drawing, Form, Panel, PanelData, SECTIONS, Scale, Shape, custom_panel,
 };
@@ -157,7 +157,8 @@ impl<'a> CardBuilder<'a> {
             Some("per token".to_owned())
         } else {
             let is_merged = panel.form == Form::PerGpu && self.tables.gpus.is_none() && gpus > 1;
-            is_merged.then(|| format!("{} together; open it for each", counted(gpus as u64, "GPU")))
+            let hint = if gpus <= MAX_GPUS_IN_LARGE_PANEL { "; open it for each" } else { "" };
+            is_merged.then(|| format!("{} together{hint}", counted(gpus as u64, "GPU")))
         }
     }
 

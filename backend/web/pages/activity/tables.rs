@@ -14,6 +14,8 @@ use crate::web::pages::{Tab, banners};
 /// With more GPUs than this, a line for each is read only for a panel that is opened large. This keeps
 /// a fleet's overview as cheap as one replica's.
 const MAX_GPUS_IN_OVERVIEW: usize = 64;
+/// With more GPUs than this, even a large panel shows them together.
+pub const MAX_GPUS_IN_LARGE_PANEL: usize = 512;
 
 /// The shading of restarts, and the reason why a panel is empty, are worked out from these.
 const ALWAYS: [Signal; 4] = [Signal::Up, Signal::Restarts, Signal::RequestsCompleted, Signal::OutputTokens];
@@ -43,7 +45,8 @@ impl Tables {
         let all = needed_by(|_| true, &[&ALWAYS, &banners::SIGNALS[..], also].concat());
         let of_gpus = needed_by(|panel| panel.form == Form::PerGpu, &[]);
         let labels = gpu_labels(scope);
-        let wants_gpus = labels.len() > 1 && (labels.len() <= MAX_GPUS_IN_OVERVIEW || panels.len() == 1);
+        let max_gpus = if panels.len() == 1 { MAX_GPUS_IN_LARGE_PANEL } else { MAX_GPUS_IN_OVERVIEW };
+        let wants_gpus = (2..=max_gpus).contains(&labels.len());
 
         let read_if = async |wanted: bool, signals: &[Signal], by: Option<Split>, ago: Millis| {
             if wanted && !signals.is_empty() {
@@ -63,12 +66,18 @@ impl Tables {
         };
         let of_each = if scope.tab == Tab::Replicas { also } else { &[] };
         let of_split = needed_by(|panel| panel.form != Form::PerGpu, &[&[Signal::Up], of_each].concat());
-        let (whole, earlier, split, mut gpus) = tokio::try_join!(
+        let (mut whole, earlier, split, mut gpus) = tokio::try_join!(
             scope.read(&all, None, Millis::ZERO),
             read_if(ago.is_some(), &all, None, ago.unwrap_or_default()),
             read_if(by.is_some(), &of_split, by, Millis::ZERO),
             read_if(wants_gpus, &of_gpus, Some(Split::Gpu), Millis::ZERO),
         )?;
+        // The page's banners come from the whole table, so it also carries what the split has to say.
+        for warning in split.iter().flat_map(|table| &table.warnings) {
+            if !whole.warnings.contains(warning) {
+                whole.warnings.push(warning.clone());
+            }
+        }
         if let Some(Table { groups, .. }) = &mut gpus {
             for (number, group) in (1..).zip(groups.iter_mut()) {
                 group.key =
