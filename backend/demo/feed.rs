@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::clients::Recorder;
 use super::render::Target;
 use super::simulation::Simulation;
 use crate::dialect::{Observation, Problem, ReadOptions, Response, Tracker};
@@ -16,6 +17,7 @@ pub struct Feed {
     sink: Arc<dyn Sink>,
     simulation: Simulation,
     targets: Vec<Followed>,
+    recorder: Option<Arc<Recorder>>,
 }
 
 struct Followed {
@@ -38,7 +40,17 @@ impl Feed {
             let tracker = Tracker::new(ReadOptions::default(), None, registration.facts);
             targets.push(Followed { target, id: registration.target, tracker });
         }
-        Ok(Self { sink, simulation, targets })
+        Ok(Self { sink, simulation, targets, recorder: None })
+    }
+
+    /// Also stores a record of each request that ends from now on.
+    pub(super) fn record_with(&mut self, recorder: Arc<Recorder>) {
+        recorder.record(&mut self.simulation);
+        self.recorder = Some(recorder);
+    }
+
+    pub(super) fn recorder(&self) -> Option<Arc<Recorder>> {
+        self.recorder.clone()
     }
 
     pub fn simulation(&self) -> &Simulation {
@@ -74,6 +86,9 @@ impl Feed {
             }
             for (followed, append) in self.targets.iter().zip(appends) {
                 self.sink.append(Append { checkpoint: Some(followed.tracker.checkpoint()), ..append });
+            }
+            if let Some(recorder) = &self.recorder {
+                recorder.record(&mut self.simulation);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The demo's four endpoints, and what happened to them.
 
+use super::clients::Client;
 use super::simulation::{Daily, Engine, Fault, Scenario, Server, Traffic};
 use crate::diagnose::{Measure, Objective};
 use crate::signal::{Millis, TimeRange, UnixMs};
@@ -9,11 +10,27 @@ const CHAT_OBJECTIVES: [Objective; 2] = [
     Objective { measure: Measure::Success, within: None, target: 0.999 },
 ];
 
+const CHAT_CLIENTS: [Client; 5] = [
+    Client { id: "assistant", name: None, share: 0.52 },
+    Client { id: "key-3fa9c2d1e0", name: Some("Support copilot"), share: 0.27 },
+    Client { id: "search-summaries", name: None, share: 0.17 },
+    Client { id: "key-b07e41aa96", name: None, share: 0.04 },
+    Client { id: "launch-campaign", name: None, share: 0.0 },
+];
+
+const CODER_CLIENTS: [Client; 3] = [
+    Client { id: "key-5d1c88f203", name: Some("IDE agents"), share: 0.66 },
+    Client { id: "code-review-bot", name: None, share: 0.25 },
+    Client { id: "nightly-evals", name: None, share: 0.09 },
+];
+
 pub struct Story {
     pub endpoint: &'static str,
     pub scenario: Scenario,
     pub notes: Vec<(UnixMs, &'static str)>,
     pub objectives: &'static [Objective],
+    /// An endpoint with none has no tap.
+    pub clients: &'static [Client],
 }
 
 /// Every day peaks near `now`, so that a newcomer finds the fleet at work whatever the hour.
@@ -73,7 +90,7 @@ fn chat(now: UnixMs) -> Story {
         (campaign.from - Millis::MINUTE, "Launch announcement sent"),
         (ago(now, 0, 41, 0).from, "System prompt v14 released"),
     ];
-    Story { endpoint: "llama-3.3-70b", objectives: &CHAT_OBJECTIVES, scenario, notes }
+    Story { endpoint: "llama-3.3-70b", objectives: &CHAT_OBJECTIVES, clients: &CHAT_CLIENTS, scenario, notes }
 }
 
 fn coder(now: UnixMs) -> Story {
@@ -106,7 +123,7 @@ fn coder(now: UnixMs) -> Story {
         (timestamped.from, "Agent 2.8: current time added to the system prompt"),
         (timestamped.to, "Agent rolled back to 2.7"),
     ];
-    Story { endpoint: "qwen3-coder", objectives: &[], scenario, notes }
+    Story { endpoint: "qwen3-coder", objectives: &[], clients: &CODER_CLIENTS, scenario, notes }
 }
 
 fn laptop(now: UnixMs) -> Story {
@@ -131,7 +148,7 @@ fn laptop(now: UnixMs) -> Story {
         },
         ..usual
     };
-    Story { endpoint: "mac-studio", objectives: &[], scenario, notes: Vec::new() }
+    Story { endpoint: "mac-studio", objectives: &[], clients: &[], scenario, notes: Vec::new() }
 }
 
 fn classifier(now: UnixMs) -> Story {
@@ -153,5 +170,5 @@ fn classifier(now: UnixMs) -> Story {
     let broken = ago(now, 1, 50, 540);
     scenario.inject(Fault::ServerErrors(0.22), broken);
     let notes = vec![(broken.from, "Model version 12 served"), (broken.to, "Back to version 11")];
-    Story { endpoint: "ticket-triage", objectives: &[], scenario, notes }
+    Story { endpoint: "ticket-triage", objectives: &[], clients: &[], scenario, notes }
 }

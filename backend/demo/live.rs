@@ -11,13 +11,14 @@ use axum::routing::get;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
+use super::clients::Recorder;
 use super::render::Target;
 use super::simulation::Simulation;
 use crate::config::TargetSpec;
 use crate::signal::UnixMs;
 
 /// Serves each target on a loopback port, under its name, until the runtime ends.
-pub async fn serve(simulation: Simulation) -> Result<Vec<TargetSpec>> {
+pub async fn serve(simulation: Simulation, recorder: Option<Arc<Recorder>>) -> Result<Vec<TargetSpec>> {
     let listener =
         TcpListener::bind("127.0.0.1:0").await.context("cannot open a loopback port for the demo")?;
     let address = listener.local_addr()?;
@@ -25,8 +26,13 @@ pub async fn serve(simulation: Simulation) -> Result<Vec<TargetSpec>> {
     let simulation = Arc::new(Mutex::new(simulation));
     let (mut router, mut specs) = (Router::new(), Vec::new());
     for (name, target) in targets {
-        let simulation = simulation.clone();
-        let handler = async move |Path(route): Path<String>| reply(&mut simulation.lock(), target, &route);
+        let (simulation, recorder) = (simulation.clone(), recorder.clone());
+        let handler = async move |Path(route): Path<String>| {
+            let simulation = &mut simulation.lock();
+            let reply = reply(simulation, target, &route);
+            recorder.inspect(|recorder| recorder.record(simulation));
+            reply
+        };
         router = router.route(&format!("/{name}/{{*route}}"), get(handler));
         let url = format!("http://{address}/{name}/metrics").parse()?;
         specs.push(TargetSpec { name: Some(name), ..TargetSpec::new(url) });

@@ -1,5 +1,6 @@
 //! The simulated fleet. Its scrapes take the same path as a real engine's.
 
+mod clients;
 mod feed;
 mod fleet;
 mod live;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 
+pub use clients::Client;
 pub use feed::Feed;
 pub use fleet::{Story, stories};
 pub use render::{Reply, Target};
@@ -37,15 +39,17 @@ pub async fn start(store: &Store, now: UnixMs) -> Result<Vec<EndpointSpec>> {
         // The time that all this took would be a gap. The last of these scrapes leaves the
         // checkpoint that the live ones continue from.
         feed.run(TimeRange::new(now, UnixMs::now().max(now + Millis(1))), DEFAULT_INTERVAL);
-        let targets = live::serve(feed.into_simulation()).await?;
+        let recorder = feed.recorder();
+        let targets = live::serve(feed.into_simulation(), recorder).await?;
         endpoints.push(EndpointSpec { this_host: Some(false), ..EndpointSpec::new(name.parse()?, targets) });
     }
     store.flush().await?;
+    store.flush_requests().await?;
     Ok(endpoints)
 }
 
 async fn store_past(store: &Store, story: Story, now: UnixMs) -> Result<(&'static str, Feed)> {
-    let Story { endpoint: name, mut scenario, notes, objectives } = story;
+    let Story { endpoint: name, mut scenario, notes, objectives, clients } = story;
     let endpoint = store.ensure_endpoint(name).await?;
     let stored_until = store.extent(endpoint.id).await?.map(|extent| extent.newest + Millis::SECOND);
     let missing = TimeRange::new(stored_until.unwrap_or_default().clamp(now - past::LENGTH, now), now);
@@ -60,6 +64,11 @@ async fn store_past(store: &Store, story: Story, now: UnixMs) -> Result<(&'stati
     let moments = past::scrape_moments(&scenario, missing);
     let simulation = Simulation::new(scenario, missing.from - WARM_UP);
     let mut feed = Feed::new(Arc::new(store.clone()), name, simulation, Origin::Scraped).await?;
+    if !clients.is_empty() {
+        feed.record_with(Arc::new(
+            clients::Recorder::new(store, endpoint.id, clients, missing.from, now).await?,
+        ));
+    }
     let filled = tokio::task::spawn_blocking(move || {
         feed.scrape_at(&moments);
         feed

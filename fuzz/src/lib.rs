@@ -4,5 +4,7 @@
 pub mod dialect;
 #[path = "../../backend/exposition/mod.rs"]
 pub mod exposition;
+#[path = "../../backend/requests/mod.rs"]
+pub mod requests;
 #[path = "../../backend/signal/mod.rs"]
 pub mod signal;

@@ -13,7 +13,7 @@ use arrivals::{Arrivals, Dice, Request, normal};
 use conditions::Conditions;
 pub use counters::{Counters, SimulatedHistogram, Totals};
 pub use machine::{GPU_POWER_LIMIT_W, Machine};
-pub use replica::{Finished, Replica};
+pub use replica::{Ended, Finished, Replica};
 pub use scenario::{Daily, Engine, Fault, Injection, Scenario, Server, Traffic};
 
 use crate::signal::{Millis, UnixMs};
@@ -66,6 +66,15 @@ impl Simulation {
     /// Everything counted so far, over all replicas and their restarts.
     pub fn totals(&self) -> Totals {
         self.replicas.iter().fold(Totals::default(), |sum, replica| sum + replica.lifetime_totals())
+    }
+
+    /// The requests that have ended since the last call, each with the index of its replica. They are
+    /// kept only from the first call on.
+    pub(super) fn take_ended(&mut self) -> Vec<(usize, Ended)> {
+        let of_replica = |(index, replica): (usize, &mut Replica)| {
+            replica.ended.replace(Vec::new()).into_iter().flatten().map(move |ended| (index, ended))
+        };
+        self.replicas.iter_mut().enumerate().flat_map(of_replica).collect()
     }
 
     /// Does nothing for a moment that has passed.

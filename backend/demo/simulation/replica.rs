@@ -51,6 +51,21 @@ pub struct Finished {
     pub job: Job,
 }
 
+/// How a request ended.
+#[derive(Clone, Copy, Debug)]
+pub enum Ended {
+    Finished(Finished),
+    Refused {
+        arrived_s: f64,
+        status: u16,
+    },
+    /// Its client gave up while it was queued.
+    Abandoned {
+        arrived_s: f64,
+        at_s: f64,
+    },
+}
+
 #[derive(Clone, Copy)]
 enum Event {
     Prefilled,
@@ -67,6 +82,8 @@ pub struct Replica {
     pub counters: Counters,
     /// The latest requests to finish, oldest first.
     pub recent: VecDeque<Finished>,
+    /// The requests that have ended since this was last emptied. It is `None` if nobody wants them.
+    pub ended: Option<Vec<Ended>>,
     /// The integral of running requests over time, which outlives a restart.
     pub running_s: f64,
     /// The time spent with any request running, likewise.
@@ -95,6 +112,7 @@ impl Replica {
             now_s,
             counters: Counters::new(engine),
             recent: VecDeque::new(),
+            ended: None,
             running_s: 0.0,
             busy_s: 0.0,
             earlier: Totals::default(),
@@ -145,6 +163,7 @@ impl Replica {
             let fresh = Self::new(self.engine, self.server, conditions, self.now_s);
             *self = Self {
                 earlier: self.lifetime_totals(),
+                ended: self.ended.take(),
                 running_s: self.running_s,
                 busy_s: self.busy_s,
                 ..fresh
@@ -153,7 +172,16 @@ impl Replica {
         self.conditions = conditions;
     }
 
+    fn note_end(&mut self, ended: Ended) {
+        if let Some(all) = &mut self.ended {
+            all.push(ended);
+        }
+    }
+
     pub fn receive(&mut self, mut request: Request) {
+        if let Some(status) = request.refusal {
+            self.note_end(Ended::Refused { arrived_s: request.arrived_s, status });
+        }
         let totals = &mut self.counters.totals;
         totals.arrived += 1;
         match request.refusal {
@@ -171,8 +199,9 @@ impl Replica {
     }
 
     fn enqueue(&mut self, request: Request) {
-        while self.queue.front().is_some_and(|job| self.now_s - job.request.arrived_s > PATIENCE_S) {
-            self.queue.pop_front();
+        while let Some(job) = self.queue.pop_front_if(|job| self.now_s - job.request.arrived_s > PATIENCE_S) {
+            let arrived_s = job.request.arrived_s;
+            self.note_end(Ended::Abandoned { arrived_s, at_s: arrived_s + PATIENCE_S });
         }
         let acceptance = (self.server.acceptance * request.predictability).min(1.0);
         self.queue.push_back(Job {
@@ -335,6 +364,8 @@ impl Replica {
         if self.recent.len() == RECENT_REQUESTS {
             self.recent.pop_front();
         }
-        self.recent.push_back(Finished { number: counters.totals.completed, at_s: self.now_s, job });
+        let finished = Finished { number: counters.totals.completed, at_s: self.now_s, job };
+        self.recent.push_back(finished);
+        self.note_end(Ended::Finished(finished));
     }
 }

@@ -1,5 +1,6 @@
 //! Single requests: reading replies and spans, the tap, storage, the routes and the tab.
 
+mod invariants;
 mod replies;
 mod spans;
 mod storage;

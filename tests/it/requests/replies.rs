@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use inferscope::requests::{Ending, Outcome, Piece, ReplyReader, RequestId, RequestRecord, Source};
+use inferscope::requests::{Ending, Outcome, ReplyReader, RequestId, RequestRecord, Source};
 use inferscope::signal::UnixMs;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::invariants::{self, read_split};
 use super::ollama;
 
 const EVENTS: &str = "text/event-stream; charset=utf-8";
@@ -163,25 +164,6 @@ fn a_reply_that_is_not_understood_has_only_its_status() {
     }
 }
 
-/// The record, and the bytes that a client gets if the events that hold only usage are left out.
-fn read_split(content_type: &str, parts: &[&[u8]]) -> (RequestRecord, Vec<u8>) {
-    let mut reader = ReplyReader::new(200, content_type);
-    let (mut shown, mut held) = (Vec::new(), Vec::new());
-    for mut part in parts.iter().copied() {
-        while !part.is_empty() {
-            let piece = reader.read_piece(part, Duration::ZERO);
-            held.extend_from_slice(part.split_off(..piece.length()).unwrap());
-            match piece {
-                Piece::Answer(_) => shown.append(&mut held),
-                Piece::UsageOnly(_) => held.clear(),
-                Piece::Undecided(_) => {}
-            }
-        }
-    }
-    shown.append(&mut held);
-    (finish(reader, Ending::Complete), shown)
-}
-
 fn bodies() -> Vec<(&'static str, Vec<u8>)> {
     let mut bodies = vec![
         (LINES, ollama("chat-stream.ndjson")),
@@ -230,6 +212,7 @@ proptest! {
         for (place, byte) in damage {
             *place.get_mut(&mut body) = byte;
         }
+        invariants::check(&body);
         let parts: Vec<_> = body.chunks(size).collect();
         prop_assert_eq!(read_split(content_type, &parts).0, read_split(content_type, &[&body]).0);
     }
