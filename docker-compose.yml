@@ -51,8 +51,8 @@ services:
 
   vllm:
     profiles: [vllm]
-    image: vllm/vllm-openai:latest
-    command: [--model, "${VLLM_MODEL:-Qwen/Qwen3-0.6B}"]
+    image: vllm/vllm-openai:${VLLM_VERSION:-v0.35.0}
+    command: ["${VLLM_MODEL:-Qwen/Qwen3-0.6B}"]
     environment: [HF_TOKEN]
     ipc: host
     deploy: *gpus
@@ -88,7 +88,7 @@ services:
 
   victoria-metrics:
     profiles: [scale]
-    image: victoriametrics/victoria-metrics:latest
+    image: victoriametrics/victoria-metrics:v1.136.0
     command: [-storageDataPath=/storage, -retentionPeriod=24]
     restart: unless-stopped
     volumes: ["metrics:/storage"]

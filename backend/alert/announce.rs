@@ -1,4 +1,4 @@
-//! Which changes of an incident become alerts.
+//! Decides which changes of an incident become alerts.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -10,22 +10,22 @@ use crate::signal::{Millis, UnixMs};
 use crate::store::Store;
 use crate::store::diagnosis::{Announcement, DueIncident};
 
-/// An incident that ended this long before anyone was told is history, not news.
-const NEWS_FOR: Millis = Millis::HOUR;
+/// An incident that ended this long before anyone was told sends no alert.
+const MAX_DELAY: Millis = Millis::HOUR;
 
-/// `None` leaves the incident due: it is announced if it outlasts the mute.
+/// Returns `None` for a muted incident. It stays due, and is announced if it outlasts the mute.
 fn decide(due: DueIncident, mutes: &[Mute], now: UnixMs) -> Option<Announcement> {
     let DueIncident { endpoint, incident, announced } = due;
     let known =
         announced.as_ref().and_then(|alert| alert.about.as_ref()).map(|about| about.incident.severity);
-    let is_news = incident.severity > known.unwrap_or(Severity::Info)
-        && incident.end.is_none_or(|end| now - end < NEWS_FOR);
+    let deserves_alert = incident.severity > known.unwrap_or(Severity::Info)
+        && incident.end.is_none_or(|end| now - end < MAX_DELAY);
     let is_muted = |moment| mutes.iter().any(|mute| mute.during.contains(moment));
-    if is_news && incident.is_open() && is_muted(now) {
+    if deserves_alert && incident.is_open() && is_muted(now) {
         return None;
     }
-    let fires = is_news && !is_muted(now) && !incident.end.is_some_and(is_muted);
-    let fired = fires.then(|| Alert::firing(&endpoint.name, &incident, now));
+    let fires = deserves_alert && !is_muted(now) && !incident.end.is_some_and(is_muted);
+    let fired = fires.then(|| Alert::firing(&endpoint.name, &incident, now).succeeding(announced.as_ref()));
     let mut alerts: Vec<Alert> = fired.iter().cloned().collect();
     let mut still_firing = fired.or(announced);
     // What was announced is resolved even during a mute, or it would seem to go on.

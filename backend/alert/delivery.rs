@@ -1,4 +1,4 @@
-//! Keeps a task running for each receiver, so that a dead one delays no other.
+//! Runs all alerting. Each receiver has tasks of its own, so that a dead one delays no other.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,51 +9,87 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
-use super::lane::{Lane, Wakers};
-use super::{Receiver, announce_due};
+use super::queue::{StoredQueue, Wakers};
+use super::unstored::UnstoredAlerts;
+use super::{Receiver, announce_due, heartbeat};
+use crate::collect::Collector;
 use crate::config::Source;
-use crate::health::supervise;
+use crate::diagnose::Thresholds;
+use crate::health::{METRICS, supervise};
+use crate::input::ServiceUrl;
 use crate::signal::UnixMs;
 use crate::store::Store;
 use crate::store::diagnosis::StoredReceiver;
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// So that a full disk does not fill the log too.
-const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(10);
+const POLL_EVERY: Duration = Duration::from_secs(1);
 
-struct Running {
+/// The addresses that the config file gives. They are secrets, and are never stored.
+#[derive(Clone, Debug, Default)]
+pub struct Destinations {
+    pub receivers: Vec<Receiver>,
+    pub heartbeat: Option<ServiceUrl>,
+}
+
+/// Runs until it is dropped. An incident's alert that was on its way is sent again at the next start.
+/// `home` is the address of the pages.
+pub async fn run(
+    store: Store,
+    collector: Collector,
+    home: Url,
+    configured: watch::Receiver<Destinations>,
+    thresholds: watch::Receiver<Arc<Thresholds>>,
+) {
+    let receivers = watch::Sender::new(configured.borrow().receivers.clone());
+    let queues = || Queues {
+        store: store.clone(),
+        home: home.clone(),
+        configured: configured.clone(),
+        receivers: receivers.clone(),
+        running: HashMap::new(),
+    };
+    let unstored = || UnstoredAlerts::new(store.clone(), collector.clone(), home.clone());
+    tokio::join!(
+        supervise("alert queueing", || queues().run()),
+        supervise("service alert", || unstored().run(receivers.subscribe(), thresholds.clone())),
+        supervise("heartbeat", || heartbeat::run(configured.clone())),
+    );
+}
+
+struct RunningQueue {
     receiver: Receiver,
     wakers: Arc<Wakers>,
     _task: AbortOnDropHandle<()>,
 }
 
-pub struct Delivery {
+/// Queues the alerts that are due, and keeps a task running for each receiver's stored queue.
+struct Queues {
     store: Store,
     home: Url,
-    configured: watch::Receiver<Vec<Receiver>>,
-    running: HashMap<i64, Running>,
+    configured: watch::Receiver<Destinations>,
+    /// Every receiver as last read, so that they stay known when the database cannot be read.
+    receivers: watch::Sender<Vec<Receiver>>,
+    running: HashMap<i64, RunningQueue>,
 }
 
-impl Delivery {
-    /// `home` is the address of the pages. `configured` holds the URLs that are not stored.
-    pub fn new(store: Store, home: Url, configured: watch::Receiver<Vec<Receiver>>) -> Self {
-        Self { store, home, configured, running: HashMap::new() }
-    }
-
-    /// Runs until it is dropped. An alert that was on its way is then sent again at the next start.
-    pub async fn run(mut self) {
+impl Queues {
+    async fn run(mut self) {
+        let mut was_failing = false;
         loop {
-            if let Err(error) = self.look().await {
+            // What is already queued must go out even if nothing new can be queued.
+            let announced = announce_due(&self.store, UnixMs::now()).await;
+            let outcome = announced.and(self.follow_receivers().await);
+            if let (Err(error), false) = (&outcome, was_failing) {
                 tracing::warn!("cannot queue alerts just now: {error:#}");
-                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            was_failing = outcome.is_err();
+            tokio::time::sleep(POLL_EVERY).await;
         }
     }
 
-    async fn look(&mut self) -> Result<()> {
-        announce_due(&self.store, UnixMs::now()).await?;
+    /// Starts and stops tasks as receivers come and go, and wakes those that have alerts waiting.
+    async fn follow_receivers(&mut self) -> Result<()> {
         let all = self.store.receivers().await?;
+        METRICS.alerts_queued.set(all.iter().map(|stored| i64::from(stored.queued)).sum());
         let mut before = std::mem::take(&mut self.running);
         for stored in all {
             let Some(receiver) = self.receiver(&stored) else { continue };
@@ -61,31 +97,29 @@ impl Delivery {
             let running = unchanged.unwrap_or_else(|| self.start(stored.id, receiver));
             if stored.queued > 0 {
                 running.wakers.work.notify_one();
-                if stored.failure.is_none() {
+                // Sending a test clears the stored failure. It is also absent if it could not be stored.
+                if stored.failure.is_none() && self.store.write_warning().is_none() {
                     running.wakers.retry.notify_waiters();
                 }
             }
             self.running.insert(stored.id, running);
         }
+        self.receivers.send_replace(self.running.values().map(|running| running.receiver.clone()).collect());
         Ok(())
     }
 
     fn receiver(&self, stored: &StoredReceiver) -> Option<Receiver> {
         match &stored.url {
             Some(url) => Receiver::new(&stored.name, stored.kind, url, Source::Managed).ok(),
-            None => self.configured.borrow().iter().find(|receiver| receiver.name == stored.name).cloned(),
+            None => self.configured.borrow().receivers.iter().find(|one| one.name == stored.name).cloned(),
         }
     }
 
-    fn start(&self, id: i64, receiver: Receiver) -> Running {
+    fn start(&self, receiver_id: i64, receiver: Receiver) -> RunningQueue {
         let (store, home, wakers) = (self.store.clone(), self.home.clone(), Arc::<Wakers>::default());
-        let lane = Lane { store, id, receiver: receiver.clone(), home, wakers: wakers.clone() };
-        Running {
-            receiver,
-            wakers,
-            _task: AbortOnDropHandle::new(tokio::spawn(supervise("alert delivery", move || {
-                lane.clone().run()
-            }))),
-        }
+        let queue =
+            StoredQueue { store, receiver_id, receiver: receiver.clone(), home, wakers: wakers.clone() };
+        let task = tokio::spawn(supervise("alert delivery", move || queue.clone().run()));
+        RunningQueue { receiver, wakers, _task: AbortOnDropHandle::new(task) }
     }
 }

@@ -1,137 +1,108 @@
-//! An alert in each receiver's format.
+//! What an alert says, before it is put into a receiver's format.
 
 use jiff::tz::TimeZone;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use url::Url;
 
-use crate::diagnose::{About, Alert, ReceiverKind, Status};
-use crate::signal::Millis;
+use crate::diagnose::{About, Alert, Status};
+use crate::signal::{Millis, UnixMs};
 use crate::text;
+
+/// Alertmanager's labels, as names and values.
+pub type Labels = Vec<(String, String)>;
 
 const TEST_SUMMARY: &str = "This is a test from inferscope. Alerts will arrive here.";
 const TEST_LASTS: Millis = Millis::minutes(2);
-/// Slack refuses a section of over 3,000 characters, and escaping can make one letter five.
-const MAX_SLACK_CHARACTERS: usize = 2900;
 
-/// How many alerts one request carries. Slack takes about a message a second, and 50 blocks in one.
-pub const fn batch_size(kind: ReceiverKind) -> u32 {
-    match kind {
-        ReceiverKind::Slack => 15,
-        ReceiverKind::Webhook | ReceiverKind::Alertmanager => 1,
+#[derive(Clone)]
+pub struct Message {
+    /// It is the same in every retry, so that a receiver can drop duplicates.
+    pub id: String,
+    pub status: Status,
+    pub endpoint: Option<String>,
+    pub title: String,
+    pub summary: String,
+    pub remedy: Option<String>,
+    pub link: String,
+    /// The webhook's `incident` field.
+    pub incident: Value,
+    /// Alertmanager gets one alert for each of these. See `About::earlier_labels`.
+    pub label_sets: Vec<Labels>,
+    pub start: UnixMs,
+    pub end: Option<UnixMs>,
+}
+
+impl Message {
+    /// `home` is the address of the pages.
+    pub fn of(alert: &Alert, home: &Url) -> Self {
+        let Some(about) = &alert.about else { return Self::test(alert, home) };
+        let About { endpoint, incident, labels, earlier_labels } = about;
+        Self {
+            id: alert.id.clone(),
+            status: alert.status,
+            endpoint: Some(endpoint.clone()),
+            title: title(about),
+            summary: incident.summary.clone(),
+            remedy: Some(incident.remedy.clone()),
+            link: link(about, alert.at, home),
+            incident: json!(incident.to_json(&TimeZone::UTC)),
+            label_sets: [labels].into_iter().chain(earlier_labels).cloned().collect(),
+            start: incident.start,
+            end: incident.end,
+        }
+    }
+
+    fn test(alert: &Alert, home: &Url) -> Self {
+        Self {
+            id: alert.id.clone(),
+            status: alert.status,
+            endpoint: None,
+            title: "Test alert".to_owned(),
+            summary: TEST_SUMMARY.to_owned(),
+            remedy: None,
+            link: home.to_string(),
+            incident: Value::Null,
+            label_sets: vec![labels([("alertname", "test"), ("severity", "info")])],
+            start: alert.at,
+            end: Some(alert.at + TEST_LASTS),
+        }
     }
 }
 
-/// `home` is the address of the pages.
-pub fn body(kind: ReceiverKind, alerts: &[Alert], home: &Url) -> Value {
-    match kind {
-        ReceiverKind::Slack => slack(alerts, home),
-        ReceiverKind::Webhook => alerts.first().map(|alert| webhook(alert, home)).unwrap_or_default(),
-        ReceiverKind::Alertmanager => alerts.iter().map(|alert| alertmanager(alert, home)).collect(),
-    }
+pub fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Labels {
+    pairs.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-/// The Activity view around the incident, still live while it is open.
-fn link(alert: &Alert, home: &Url) -> String {
-    let (mut url, Some(About { endpoint, incident, .. })) = (home.clone(), &alert.about) else {
-        return home.to_string();
-    };
+/// The address of a page below `home`.
+pub fn page(home: &Url, segments: &[&str]) -> Url {
+    let mut url = home.clone();
     if let Ok(mut path) = url.path_segments_mut() {
-        path.pop_if_empty().extend(["endpoints", endpoint]);
+        path.pop_if_empty().extend(segments);
     }
-    let range = incident.surroundings(alert.at);
+    url
+}
+
+/// Names the endpoint, and the replica or the number of replicas that are affected.
+pub fn place(endpoint: &str, replicas: &[String]) -> String {
+    match replicas {
+        [only] if only != endpoint => format!("{endpoint} ({only})"),
+        [_, _, ..] => format!("{endpoint} ({} replicas)", replicas.len()),
+        _ => endpoint.to_owned(),
+    }
+}
+
+/// Links to the Activity view around the incident. The view stays live while the incident is open.
+fn link(About { endpoint, incident, .. }: &About, now: UnixMs, home: &Url) -> String {
+    let (mut url, range) = (page(home, &["endpoints", endpoint]), incident.surroundings(now));
     let to = if incident.is_open() { "now".to_owned() } else { range.to.to_string() };
     url.query_pairs_mut().append_pair("from", &range.from.to_string()).append_pair("to", &to);
     url.into()
 }
 
-fn headline(alert: &Alert) -> String {
-    let Some(About { endpoint, incident, .. }) = &alert.about else { return "Test alert".to_owned() };
-    let place = match incident.replicas.as_slice() {
-        [only] if only != endpoint => format!("{endpoint} ({only})"),
-        [_, _, ..] => format!("{endpoint} ({} replicas)", incident.replicas.len()),
-        _ => endpoint.clone(),
-    };
+fn title(About { endpoint, incident, .. }: &About) -> String {
     let state = match incident.end {
         Some(end) => format!("Resolved after {}", text::span(end - incident.start)),
         None => text::capitalised(incident.severity.name()),
     };
-    format!("{state}: {} on {place}", incident.kind.title())
-}
-
-fn summary(alert: &Alert) -> &str {
-    alert.about.as_ref().map_or(TEST_SUMMARY, |about| &about.incident.summary)
-}
-
-fn webhook(alert: &Alert, home: &Url) -> Value {
-    json!({
-        "id": alert.id,
-        "status": alert.status,
-        "endpoint": alert.about.as_ref().map(|about| &about.endpoint),
-        "title": headline(alert),
-        "summary": summary(alert),
-        "link": link(alert, home),
-        "incident": alert.about.as_ref().map(|about| about.incident.to_json(&TimeZone::UTC)),
-    })
-}
-
-fn alertmanager(alert: &Alert, home: &Url) -> Value {
-    let mut labels = Map::from_iter([("source".to_owned(), json!("inferscope"))]);
-    let mut annotations = json!({"summary": headline(alert), "description": summary(alert)});
-    let (start, end) = match &alert.about {
-        Some(About { incident, labels: own, .. }) => {
-            labels.extend(own.iter().map(|(name, value)| (name.clone(), json!(value))));
-            annotations["remedy"] = json!(incident.remedy);
-            (incident.start, incident.end)
-        }
-        None => {
-            labels.extend([("alertname".to_owned(), json!("test")), ("severity".to_owned(), json!("info"))]);
-            (alert.at, Some(alert.at + TEST_LASTS))
-        }
-    };
-    let mut body = json!({
-        "labels": labels,
-        "annotations": annotations,
-        "startsAt": start.to_string(),
-        "generatorURL": link(alert, home),
-    });
-    if let Some(end) = end {
-        body["endsAt"] = json!(end.to_string());
-    }
-    body
-}
-
-fn slack(alerts: &[Alert], home: &Url) -> Value {
-    // Names go only into plain text, where no markup and no mention takes effect.
-    let section = |text: &str| json!({"type": "section", "text": {"type": "plain_text", "text": escaped(text), "emoji": false}});
-    let blocks = alerts.iter().flat_map(|alert| {
-        let mark = match alert.status {
-            Status::Firing => "🔴",
-            Status::Resolved => "🟢",
-            Status::Test => "🔔",
-        };
-        let remedy = alert.about.as_ref().filter(|_| alert.status == Status::Firing);
-        let remedy = remedy.map(|about| format!("{} ", escaped(&about.incident.remedy))).unwrap_or_default();
-        let footer = format!("{remedy}<{}|Open in inferscope>", escaped(&link(alert, home)));
-        [
-            section(&format!("{mark} {}\n{}", headline(alert), summary(alert))),
-            json!({"type": "context", "elements": [{"type": "mrkdwn", "text": footer, "verbatim": true}]}),
-        ]
-    });
-    let headlines: Vec<String> = alerts.iter().map(headline).collect();
-    json!({"text": escaped(&headlines.join("\n")), "mrkdwn": false, "blocks": blocks.collect::<Vec<_>>()})
-}
-
-/// Slack reads `<!channel>` as a call to everyone. Cuts the text short if it is too long.
-fn escaped(text: &str) -> String {
-    let mut safe = String::new();
-    for letter in text.chars() {
-        match letter {
-            _ if safe.len() >= MAX_SLACK_CHARACTERS => return safe + "…",
-            '&' => safe.push_str("&amp;"),
-            '<' => safe.push_str("&lt;"),
-            '>' => safe.push_str("&gt;"),
-            other => safe.push(other),
-        }
-    }
-    safe
+    format!("{state}: {} on {}", incident.kind.title(), place(endpoint, &incident.replicas))
 }

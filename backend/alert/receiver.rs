@@ -1,4 +1,4 @@
-//! Where alerts go.
+//! A place that alerts are sent to.
 
 use std::fmt;
 
@@ -18,7 +18,7 @@ pub struct Receiver {
     pub name: String,
     pub kind: ReceiverKind,
     pub source: Source,
-    /// All of it is a secret: Slack's token is its path.
+    /// The whole URL is a secret, because Slack's token is its path.
     url: Url,
 }
 

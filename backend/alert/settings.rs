@@ -4,12 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result, ensure};
 use jiff::tz::TimeZone;
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 
-use super::Receiver;
+use super::{Destinations, Receiver};
 use crate::config::Source;
 use crate::diagnose::{Mute, ReceiverKind, ThresholdRule};
-use crate::input::SecretSource;
+use crate::input::{SecretSource, ServiceUrl};
 use crate::query::parse_time;
 use crate::signal::UnixMs;
 
@@ -19,12 +20,13 @@ pub struct Settings {
     receivers: Vec<ConfiguredReceiver>,
     pub rules: Vec<ConfiguredRule>,
     pub mutes: Vec<ConfiguredMute>,
+    heartbeat_url: Option<SecretSource>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ConfiguredReceiver {
-    /// The kind's name, unless given.
+    /// It defaults to the name of the kind.
     name: Option<String>,
     kind: ReceiverKind,
     url: SecretSource,
@@ -33,7 +35,7 @@ struct ConfiguredReceiver {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ConfiguredRule {
-    /// `None` for every endpoint.
+    /// Without a name it applies to every endpoint.
     pub endpoint: Option<String>,
     pub when: ThresholdRule,
 }
@@ -41,7 +43,7 @@ pub struct ConfiguredRule {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "TypedMute")]
 pub struct ConfiguredMute {
-    /// `None` for every endpoint.
+    /// Without a name it applies to every endpoint.
     pub endpoint: Option<String>,
     pub mute: Mute,
 }
@@ -77,7 +79,14 @@ impl TryFrom<TypedMute> for ConfiguredMute {
 
 impl Settings {
     /// Reads the secrets. A relative file is looked for in `folder`.
-    pub fn read_receivers(&self, folder: &Path) -> Result<Vec<Receiver>> {
+    pub fn read_destinations(&self, folder: &Path) -> Result<Destinations> {
+        let read_url = |source: &SecretSource| source.read(folder)?.expose_secret().parse::<ServiceUrl>();
+        let heartbeat = self.heartbeat_url.as_ref().map(read_url).transpose();
+        let heartbeat = heartbeat.context("`heartbeat_url` cannot be used")?;
+        Ok(Destinations { receivers: self.read_receivers(folder)?, heartbeat })
+    }
+
+    fn read_receivers(&self, folder: &Path) -> Result<Vec<Receiver>> {
         let mut receivers: Vec<Receiver> = Vec::new();
         for ConfiguredReceiver { name, kind, url } in &self.receivers {
             let name = name.as_deref().unwrap_or(kind.name());

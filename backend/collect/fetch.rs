@@ -1,4 +1,4 @@
-//! One authenticated GET, with a bounded body.
+//! Makes one authenticated GET request, and limits the size of its reply.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::oauth::AccessToken;
 use super::problem;
 use crate::config::{Source, TargetSpec};
 use crate::dialect::{MAX_BODY_BYTES, Problem, Response};
-use crate::input::{Credential, bare_token, read_secret_file};
+use crate::input::{Credential, read_token_file};
 use crate::net::{self, BodyError, names_link_local_address};
 use crate::signal::UnixMs;
 
@@ -22,7 +22,7 @@ pub struct Reply {
     pub status: StatusCode,
     pub content_type: String,
     pub body: Bytes,
-    /// Set where the dialect reads several routes.
+    /// The route that gave it, where the dialect reads several.
     pub path: Option<String>,
     pub process_start: Option<String>,
     pub retry_after: Option<Duration>,
@@ -87,10 +87,7 @@ impl Fetcher {
                 request.basic_auth(user, Some(password.expose_secret()))
             }
             Some(Credential::BearerFile(path)) => {
-                let unreadable =
-                    |_| problem::setup("the bearer token's file is empty or unreadable; restore it");
-                let token =
-                    read_secret_file(path).and_then(|pasted| bare_token(&pasted)).map_err(unreadable)?;
+                let token = read_token_file(path).await.map_err(|error| problem::setup(error.to_string()))?;
                 request.bearer_auth(token.expose_secret())
             }
             Some(Credential::OAuth { client_id, client_secret }) => {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
@@ -13,12 +12,12 @@ use crate::signal::{Millis, Role, Signal, UnixMs};
 /// How a live target's latest scrape went.
 #[derive(Clone, Debug, Default)]
 pub struct TargetHealth {
-    /// As in the store's `TargetInfo::name`.
+    /// The same name as the store's `TargetInfo::name`.
     pub name: String,
-    /// Free of credentials, but an address all the same.
+    /// It holds no credential, but it is an address, so a share link must not show it.
     pub url: String,
     pub dialect: Option<String>,
-    /// `None` before the first scrape, and while paused.
+    /// It is `None` before the first scrape, and while the target is paused.
     pub up: Option<bool>,
     /// Why it is down or, if it is up, what its user should know. The message holds no address.
     pub problem: Option<Problem>,
@@ -36,7 +35,7 @@ pub struct EndpointHealth {
     /// Discovery worked and found no replica.
     pub scaled_to_zero: bool,
     pub discovery_error: Option<String>,
-    /// This host is not among them.
+    /// The readings of this host are no target, and are not listed here.
     pub targets: Vec<TargetHealth>,
 }
 
@@ -44,29 +43,9 @@ pub struct EndpointHealth {
 pub struct ScrapeTotals {
     pub scrapes: u64,
     pub failed: u64,
-    /// Turns that were skipped because the scrape before was still running, or we were late.
+    /// Scrapes that were skipped because the one before was still running, or we were late.
     pub missed: u64,
     pub targets: u64,
-}
-
-#[derive(Default)]
-pub(super) struct Counters {
-    pub scrapes: AtomicU64,
-    pub failed: AtomicU64,
-    pub missed: AtomicU64,
-    pub targets: AtomicU64,
-}
-
-impl Counters {
-    pub fn read(&self) -> ScrapeTotals {
-        let read = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
-        ScrapeTotals {
-            scrapes: read(&self.scrapes),
-            failed: read(&self.failed),
-            missed: read(&self.missed),
-            targets: read(&self.targets),
-        }
-    }
 }
 
 /// What a running job tells the rest of the collector about one endpoint's target.
@@ -74,7 +53,7 @@ impl Counters {
 pub(super) struct TargetState {
     pub health: TargetHealth,
     pub on_loopback: bool,
-    /// Known once the target has answered.
+    /// It is `None` until the target has answered.
     pub role: Option<Role>,
     pub signals: BTreeSet<Signal>,
 }

@@ -1,17 +1,16 @@
-//! The loop that scrapes one URL, for every endpoint that reads it.
+//! The loop that scrapes one URL, on behalf of every endpoint that reads it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::clock::ScrapeClock;
-use super::health::{Counters, SharedState};
-use super::plan::{JobSpec, Subscription};
-use super::problem;
+use super::health::SharedState;
+use super::plan::{JobSpec, Provenance, Subscription};
 use super::scraper::{DEFAULT_INTERVAL, Scraper};
 use super::stream::EventStream;
+use super::{checkpoint, problem};
 use crate::dialect::{Observation, Problem, Tracker};
 use crate::health::METRICS;
 use crate::retry::Backoff;
@@ -21,11 +20,14 @@ use crate::signal::{Append, Facts, Interval, Millis, Origin, Registration, Signa
 const SUSPENDED_AFTER: Millis = Millis::seconds(2);
 const REGISTER_BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(2));
 
-/// Waits out a store that cannot write just now.
-pub async fn register(sink: &dyn Sink, endpoint: &str, key: &str, name: &str) -> Registration {
+/// Keeps trying to register a target while the store cannot write.
+pub async fn register<F: Future<Output = anyhow::Result<Registration>>>(
+    name: &str,
+    attempt: impl Fn() -> F,
+) -> Registration {
     let (mut reported, mut backoff) = (false, REGISTER_BACKOFF);
     loop {
-        match sink.register(endpoint, key, name, Origin::Scraped).await {
+        match attempt().await {
             Ok(registration) => return registration,
             Err(error) if !reported => tracing::warn!("{name:?} waits for the store: {error:#}"),
             Err(_) => {}
@@ -35,38 +37,47 @@ pub async fn register(sink: &dyn Sink, endpoint: &str, key: &str, name: &str) ->
     }
 }
 
+/// What a scrape means for the target's health.
 #[derive(Default)]
-struct Outcome {
+struct ScrapeOutcome {
     problem: Option<Problem>,
     warning: Option<String>,
 }
 
-/// One endpoint's view of the URL.
-struct Reader {
+/// Turns the URL's replies into the intervals of one endpoint that reads it.
+struct Subscriber {
     sink: Arc<dyn Sink>,
     target: TargetId,
     endpoint: String,
+    address: String,
     tracker: Tracker,
     state: SharedState,
 }
 
-impl Reader {
+impl Subscriber {
     async fn start(sink: Arc<dyn Sink>, subscription: &Subscription, state: SharedState) -> Self {
-        let Subscription { endpoint, key, name, read, .. } = subscription;
-        let stored = register(sink.as_ref(), endpoint, key, name).await;
-        let mut tracker = Tracker::new(read.clone(), stored.checkpoint.as_deref(), stored.facts);
-        if let Some(since) = subscription.absent_at {
-            tracker.appeared(since);
+        let Subscription { endpoint, key, name, address, read, provenance } = subscription;
+        let attempt = || match provenance {
+            Provenance::Listed { keys } => sink.register_listed(endpoint, key, name, address, keys),
+            Provenance::Discovered { .. } => sink.register(endpoint, key, name, Origin::Scraped),
+        };
+        let stored = register(name, attempt).await;
+        let last_readings =
+            stored.checkpoint.as_deref().and_then(|stored| checkpoint::if_from_address(stored, address));
+        let mut tracker = Tracker::new(read.clone(), last_readings, stored.facts);
+        if let Provenance::Discovered { absent_at: Some(since) } = provenance {
+            tracker.appeared(*since);
         }
-        let reader = Self { sink, target: stored.target, endpoint: endpoint.clone(), tracker, state };
-        reader.publish_facts(reader.tracker.facts());
-        reader
+        let (endpoint, address) = (endpoint.clone(), address.clone());
+        let subscriber = Self { sink, target: stored.target, endpoint, address, tracker, state };
+        subscriber.publish_facts(subscriber.tracker.facts());
+        subscriber
     }
 
     /// Stores what a scrape or an event gave.
-    fn keep(&mut self, observations: Vec<Observation>) -> Outcome {
+    fn store(&mut self, observations: Vec<Observation>) -> ScrapeOutcome {
         let mut append = Append { target: self.target, intervals: Vec::new(), checkpoint: None, facts: None };
-        let mut outcome = Outcome::default();
+        let mut outcome = ScrapeOutcome::default();
         for observation in observations {
             append.intervals.extend(observation.intervals);
             append.facts = observation.facts.or(append.facts);
@@ -77,7 +88,7 @@ impl Reader {
             self.publish_facts(facts);
         }
         if !append.intervals.is_empty() || append.facts.is_some() {
-            append.checkpoint = Some(self.tracker.checkpoint());
+            append.checkpoint = Some(checkpoint::with_address(self.tracker.checkpoint(), &self.address));
             self.sink.append(append);
         }
         outcome
@@ -90,7 +101,7 @@ impl Reader {
         state.signals.clone_from(&facts.signals);
     }
 
-    fn publish_outcome(&self, at: UnixMs, duration: Millis, interval: Millis, outcome: Outcome) {
+    fn publish_outcome(&self, at: UnixMs, duration: Millis, interval: Millis, outcome: ScrapeOutcome) {
         let up = outcome.problem.is_none();
         let problem = outcome.problem.or(outcome.warning.map(problem::setup));
         let health = &mut self.state.lock().health;
@@ -112,7 +123,7 @@ impl Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for Subscriber {
     fn drop(&mut self) {
         if std::thread::panicking() {
             // Nothing is known of the target until the supervisor has restarted its job.
@@ -124,37 +135,29 @@ impl Drop for Reader {
 
 pub struct Job {
     scraper: Scraper,
-    readers: Vec<Reader>,
+    subscribers: Vec<Subscriber>,
     interval: Option<Millis>,
-    counters: Arc<Counters>,
     clock: ScrapeClock,
     stream: EventStream,
-    /// How many turns the previous scrape made the job skip.
-    turns_skipped: i64,
+    /// How many scrapes were skipped because the previous one took too long.
+    skipped_last_time: i64,
 }
 
 impl Job {
     /// `states` has one entry for each of the spec's subscriptions. Runs until it is aborted, which
     /// is safe at any await: a reading and its checkpoint are handed to the sink in one step.
-    pub async fn run(
-        spec: JobSpec,
-        states: Vec<SharedState>,
-        sink: Arc<dyn Sink>,
-        counters: Arc<Counters>,
-        first: Instant,
-    ) {
-        let mut readers = Vec::new();
+    pub async fn run(spec: JobSpec, states: Vec<SharedState>, sink: Arc<dyn Sink>, first: Instant) {
+        let mut subscribers = Vec::new();
         for (subscription, state) in spec.subscriptions.iter().zip(states) {
-            readers.push(Reader::start(sink.clone(), subscription, state).await);
+            subscribers.push(Subscriber::start(sink.clone(), subscription, state).await);
         }
         let mut job = Self {
             scraper: Scraper::new(&spec.target, spec.source),
-            readers,
+            subscribers,
             interval: spec.target.options.interval,
-            counters,
             clock: ScrapeClock::start(),
             stream: EventStream::default(),
-            turns_skipped: 0,
+            skipped_last_time: 0,
         };
         drop(spec);
         let mut due = first.max(Instant::now());
@@ -163,17 +166,17 @@ impl Job {
                 biased;
                 () = tokio::time::sleep_until(due) => {
                     if !job.scraper.is_backing_off() {
-                        // Boxed, so that a job between scrapes holds none of a scrape's state.
+                        // The future is boxed, so that a job between scrapes holds none of a scrape's state.
                         Box::pin(job.scrape(due)).await;
                     }
-                    due = job.next_turn(due);
+                    due = job.next_due(due);
                 }
                 event = job.stream.next() => {
                     let at = job.stamp(Instant::now());
                     let response = event.response(at, job.scraper.routes().stream);
-                    for reader in &mut job.readers {
-                        let observation = reader.tracker.observe(&response);
-                        reader.keep(vec![observation]);
+                    for subscriber in &mut job.subscribers {
+                        let observation = subscriber.tracker.observe(&response);
+                        subscriber.store(vec![observation]);
                     }
                 }
             }
@@ -181,15 +184,15 @@ impl Job {
     }
 
     fn interval(&self) -> Millis {
-        let wanted = || self.readers.first()?.tracker.routes().default_interval;
+        let wanted = || self.subscribers.first()?.tracker.routes().default_interval;
         self.interval.or_else(wanted).unwrap_or(DEFAULT_INTERVAL)
     }
 
-    /// Turns that have passed are skipped, so scrapes never overlap and keep their phase.
-    fn next_turn(&self, due: Instant) -> Instant {
+    /// Says when the next scrape is due. Those whose time has passed are skipped, so scrapes never
+    /// overlap and keep their phase.
+    fn next_due(&self, due: Instant) -> Instant {
         let interval = self.interval();
         let missed = Millis::from(due.elapsed()).0 / interval.0;
-        self.counters.missed.fetch_add(missed as u64, Ordering::Relaxed);
         METRICS.scrapes_missed.inc_by(missed as u64);
         due + (interval * (missed + 1)).to_duration()
     }
@@ -199,13 +202,13 @@ impl Job {
     fn period_after(&mut self, due: Instant) -> Millis {
         let interval = self.interval();
         let skipped = Millis::from(due.elapsed()).0 / interval.0;
-        interval * (1 + std::mem::replace(&mut self.turns_skipped, skipped).min(skipped))
+        interval * (1 + std::mem::replace(&mut self.skipped_last_time, skipped).min(skipped))
     }
 
     fn stamp(&mut self, due: Instant) -> UnixMs {
         let stamp = self.clock.stamp(due);
         if let Some(step) = stamp.stepped_by {
-            self.readers.iter_mut().for_each(|reader| reader.tracker.clock_stepped(step));
+            self.subscribers.iter_mut().for_each(|subscriber| subscriber.tracker.clock_stepped(step));
         }
         stamp.at
     }
@@ -222,13 +225,13 @@ impl Job {
         let interval = self.interval();
         let period = self.period_after(due);
         let mut failed = false;
-        for reader in &mut self.readers {
-            reader.tracker.set_period(period);
+        for subscriber in &mut self.subscribers {
+            subscriber.tracker.set_period(period);
             let observations: Vec<_> = match &fetched {
                 Ok(replies) => {
-                    replies.iter().map(|reply| reader.tracker.observe(&reply.response(at))).collect()
+                    replies.iter().map(|reply| subscriber.tracker.observe(&reply.response(at))).collect()
                 }
-                Err(problem) => vec![reader.tracker.observe_failure(at, problem.clone())],
+                Err(problem) => vec![subscriber.tracker.observe_failure(at, problem.clone())],
             };
             if observations
                 .iter()
@@ -236,14 +239,13 @@ impl Job {
             {
                 self.scraper.doubt_identity();
             }
-            let outcome = reader.keep(observations);
+            let mut outcome = subscriber.store(observations);
+            outcome.warning = outcome.warning.or_else(|| self.stream.warning().map(str::to_owned));
             failed |= outcome.problem.is_some();
-            reader.publish_outcome(at, duration, interval, outcome);
+            subscriber.publish_outcome(at, duration, interval, outcome);
         }
         METRICS.scrapes.inc();
         METRICS.scrapes_failed.inc_by(failed.into());
-        self.counters.scrapes.fetch_add(1, Ordering::Relaxed);
-        self.counters.failed.fetch_add(failed.into(), Ordering::Relaxed);
         if self.stream.wants_to_connect()
             && let Some(request) = self.scraper.stream_request().await
         {
@@ -252,11 +254,12 @@ impl Job {
     }
 }
 
-/// Also true while replicas are mixed, which only fresh connections can show to have ended.
+/// Says whether another process may now answer. That includes a URL that hides several replicas,
+/// because only fresh connections can show that it has stopped doing so.
 fn shows_restart(interval: &Interval) -> bool {
     interval.values.iter().any(|(key, value)| match key.signal {
-        Signal::Restarts => value.as_counter().is_some_and(|count| count.increase > 0.0),
-        Signal::MixedReplicas => value.as_gauge().is_some_and(|level| level.highest > 0.0),
+        Signal::Restarts => value.as_counter().is_some_and(|delta| delta.increase > 0.0),
+        Signal::MixedReplicas => value.as_gauge().is_some_and(|gauge| gauge.highest > 0.0),
         _ => false,
     })
 }

@@ -1,18 +1,19 @@
-//! Scheduling and fetching scrapes, and reading this host.
+//! Schedules and fetches scrapes, and reads this host.
 
+pub mod checkpoint;
 pub mod clock;
+mod discovered;
 mod fetch;
-mod fleet;
 mod health;
 mod host;
 mod http;
 mod job;
-mod lookup;
 mod oauth;
 mod plan;
 mod problem;
 pub mod recording;
 pub mod replay;
+mod scheduler;
 mod scraper;
 mod stream;
 
@@ -21,31 +22,31 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::fleet::SCRAPE_TICK;
-use self::fleet::{Filter, Fleet, Roster};
-use self::health::Counters;
 pub use self::health::{EndpointHealth, ScrapeTotals, TargetHealth};
 pub use self::http::refuse_link_local;
+use self::plan::Duplicates;
+pub use self::scheduler::SCRAPE_TICK;
+use self::scheduler::{LiveEndpoints, Scheduler, ShardFilter};
 pub use self::scraper::{DEFAULT_INTERVAL, Scraper};
 use crate::config::{EndpointSpec, Source, TargetSpec};
 use crate::dialect::{self, Problem, Report, Tracker};
-use crate::health::supervise;
+use crate::health::{METRICS, supervise};
 use crate::signal::{Facts, Millis, Sink, UnixMs};
 
-type HealthOf = dyn Fn(&str) -> Option<EndpointHealth> + Send + Sync;
+type RemoteHealth = dyn Fn(&str) -> Option<EndpointHealth> + Send + Sync;
 
-/// Runs the scrapes. Cheap to clone.
+/// Runs the scrapes. Clones are cheap.
 #[derive(Clone)]
 pub struct Collector {
-    fleet: Arc<Mutex<Fleet>>,
-    is_ours: Arc<RwLock<Filter>>,
-    roster: Roster,
-    counters: Arc<Counters>,
-    elsewhere: Option<Arc<HealthOf>>,
+    scheduler: Arc<Mutex<Scheduler>>,
+    default_interval: watch::Sender<Option<Millis>>,
+    shard_filter: Arc<RwLock<ShardFilter>>,
+    live: LiveEndpoints,
+    remote_health: Option<Arc<RemoteHealth>>,
     stopped: CancellationToken,
     background: TaskTracker,
     /// The threads that scrape. Every job is spawned on them, whichever thread asked for it.
@@ -56,37 +57,29 @@ impl Collector {
     /// `interval` is for targets that have none of their own; without it, each dialect's default holds.
     /// Scrapes run on the runtime that calls this.
     pub fn new(sink: Arc<dyn Sink>, interval: Option<Millis>) -> Self {
-        let discovery_changed = Arc::new(Notify::new());
-        let fleet = Fleet {
-            sink: sink.clone(),
-            interval,
-            is_ours: Arc::new(RwLock::new(Box::new(|_, _| true))),
-            roster: Roster::default(),
-            counters: Arc::default(),
-            discovery_changed: discovery_changed.clone(),
-            wanted: Default::default(),
-            running: Default::default(),
-        };
+        let (default_interval, intervals) = watch::channel(interval);
+        let scheduler = Scheduler::new(sink.clone(), intervals.clone());
+        let discovery_changed = scheduler.discovery_changed.clone();
         let collector = Self {
-            is_ours: fleet.is_ours.clone(),
-            roster: fleet.roster.clone(),
-            counters: fleet.counters.clone(),
-            fleet: Arc::new(Mutex::new(fleet)),
-            elsewhere: None,
+            default_interval,
+            shard_filter: scheduler.shard_filter.clone(),
+            live: scheduler.live.clone(),
+            scheduler: Arc::new(Mutex::new(scheduler)),
+            remote_health: None,
             stopped: CancellationToken::new(),
             background: TaskTracker::new(),
             threads: Handle::current(),
         };
-        let (fleet, roster) = (collector.fleet.clone(), collector.roster.clone());
+        let (scheduler, live) = (collector.scheduler.clone(), collector.live.clone());
         collector.spawn(supervise("host sampling", move || {
-            host::run(roster.clone(), sink.clone(), interval.unwrap_or(DEFAULT_INTERVAL))
+            host::run(live.clone(), sink.clone(), intervals.clone())
         }));
         collector.spawn(supervise("scrape scheduling", move || {
-            let (fleet, discovery_changed) = (fleet.clone(), discovery_changed.clone());
+            let (scheduler, discovery_changed) = (scheduler.clone(), discovery_changed.clone());
             async move {
                 loop {
                     discovery_changed.notified().await;
-                    fleet.lock().await.reconcile().await;
+                    scheduler.lock().await.reconcile().await;
                 }
             }
         }));
@@ -100,54 +93,83 @@ impl Collector {
     /// Scrapes only the targets, discovered ones included, for whose endpoint name and
     /// `TargetSpec::key` this is true.
     pub fn only(self, is_ours: impl Fn(&str, &str) -> bool + Send + Sync + 'static) -> Self {
-        *self.is_ours.write() = Box::new(is_ours);
+        *self.shard_filter.write() = Box::new(is_ours);
         self
     }
 
     /// Adds to `health` the targets that other collectors scrape.
-    pub fn also(self, elsewhere: impl Fn(&str) -> Option<EndpointHealth> + Send + Sync + 'static) -> Self {
-        Self { elsewhere: Some(Arc::new(elsewhere)), ..self }
+    pub fn also(self, health: impl Fn(&str) -> Option<EndpointHealth> + Send + Sync + 'static) -> Self {
+        Self { remote_health: Some(Arc::new(health)), ..self }
+    }
+
+    /// Replaces the interval that was given to `new`. This host follows at once, and the targets of
+    /// every source follow at the next `apply`.
+    pub fn set_default_interval(&self, interval: Option<Millis>) {
+        self.default_interval.send_if_modified(|known| std::mem::replace(known, interval) != interval);
     }
 
     /// Makes these the endpoints of that source. Unchanged targets keep running, and removed ones
     /// have stopped when this returns.
     pub async fn apply(&self, source: Source, endpoints: Vec<EndpointSpec>) -> anyhow::Result<()> {
-        let fleet = self.fleet.clone();
-        // In a task of its own, so that a client that hangs up cannot leave the change half made.
+        endpoints.iter().for_each(warn_of_duplicates);
+        let scheduler = self.scheduler.clone();
+        // The change runs in a task of its own, so that a client that hangs up cannot leave it half made.
         let change = self.threads.spawn(async move {
-            let mut fleet = fleet.lock().await;
-            fleet.wanted.insert(source, endpoints);
-            fleet.reconcile().await;
+            let mut scheduler = scheduler.lock().await;
+            scheduler.wanted.insert(source, endpoints);
+            scheduler.reconcile().await;
         });
         Ok(change.await?)
     }
 
-    /// `None` for an endpoint that only has history.
+    /// The names of the endpoints that this collector scrapes.
+    pub fn endpoint_names(&self) -> Vec<String> {
+        self.live.read().keys().cloned().collect()
+    }
+
+    /// Says how an endpoint's scrapes are going, or `None` if it only has history.
     pub fn health(&self, endpoint: &str) -> Option<EndpointHealth> {
-        let elsewhere = self.elsewhere.as_ref().and_then(|health_of| health_of(endpoint));
-        let roster = self.roster.read();
-        let Some(live) = roster.get(endpoint) else { return elsewhere };
-        let mut targets: Vec<_> = live.targets.iter().map(|(_, state)| state.lock().health.clone()).collect();
-        if let Some(mut elsewhere) = elsewhere {
+        let remote = self.remote_health.as_ref().and_then(|health_of| health_of(endpoint));
+        let all = self.live.read();
+        let Some(live) = all.get(endpoint) else { return remote };
+        let mut targets: Vec<_> =
+            live.targets.iter().map(|target| target.state.lock().health.clone()).collect();
+        if let Some(mut remote) = remote {
             let ours: HashSet<_> = targets.iter().map(|target| &target.name).collect();
-            elsewhere.targets.retain(|target| !ours.contains(&target.name));
-            targets.append(&mut elsewhere.targets);
+            remote.targets.retain(|target| !ours.contains(&target.name));
+            targets.append(&mut remote.targets);
         }
         Some(EndpointHealth { targets, ..live.health.clone() })
     }
 
     pub fn totals(&self) -> ScrapeTotals {
-        self.counters.read()
+        ScrapeTotals {
+            scrapes: METRICS.scrapes.get(),
+            failed: METRICS.scrapes_failed.get(),
+            missed: METRICS.scrapes_missed.get(),
+            targets: METRICS.targets.get().unsigned_abs(),
+        }
     }
 
-    /// Nothing is appended after this returns.
+    /// Stops every scrape. Nothing is appended after this returns.
     pub async fn stop(&self) {
-        let mut fleet = self.fleet.lock().await;
-        fleet.wanted.clear();
-        fleet.reconcile().await;
+        let mut scheduler = self.scheduler.lock().await;
+        scheduler.wanted.clear();
+        scheduler.reconcile().await;
         self.stopped.cancel();
         self.background.close();
         self.background.wait().await;
+    }
+}
+
+/// The scheduler leaves out a target that repeats another. This says so once for each change of settings.
+fn warn_of_duplicates(endpoint: &EndpointSpec) {
+    let mut duplicates = Duplicates::default();
+    for target in endpoint.targets.iter().filter(|target| !target.options.paused) {
+        if let Some(earlier) = duplicates.earlier_name(target) {
+            let (later, endpoint) = (target.display_name(), endpoint.name.as_str());
+            tracing::warn!("{later:?} of {endpoint:?} repeats the URL of {earlier:?}, and is scraped once");
+        }
     }
 }
 

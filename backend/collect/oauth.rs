@@ -15,6 +15,9 @@ use crate::signal::Failure;
 /// A token is given up this long before it expires, so that none expires on its way.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(40);
 const MAX_LIFETIME_S: f64 = 86_400.0;
+/// A client's secret may be limited to certain scopes, and nothing says which until one is refused.
+/// Either of these allows reading a serving endpoint's metrics.
+const SCOPES: [&str; 2] = ["all-apis", "model-serving"];
 
 pub struct AccessToken {
     pub secret: SecretString,
@@ -41,13 +44,15 @@ impl AccessToken {
         let mut url = workspace.clone();
         url.set_path("/oidc/v1/token");
         url.set_query(None);
-        let response = client
-            .post(url)
-            .basic_auth(client_id, Some(client_secret.expose_secret()))
-            .form(&[("grant_type", "client_credentials"), ("scope", "all-apis")])
-            .send()
-            .await
-            .map_err(problem::from_request)?;
+        let ask = |scope: &'static str| {
+            let request = client.post(url.clone()).basic_auth(client_id, Some(client_secret.expose_secret()));
+            request.form(&[("grant_type", "client_credentials"), ("scope", scope)]).send()
+        };
+        let [wide, narrow] = SCOPES;
+        let mut response = ask(wide).await.map_err(problem::from_request)?;
+        if response.status().is_client_error() && response.status() != StatusCode::TOO_MANY_REQUESTS {
+            response = ask(narrow).await.map_err(problem::from_request)?;
+        }
         if response.status() != StatusCode::OK {
             return Err(refusal(response.status()));
         }
@@ -73,5 +78,7 @@ fn refusal(status: StatusCode) -> Problem {
         let message = format!("the OAuth service answered {code}; it is asked again at the next scrape");
         return Problem { failure: Failure::Setup, message };
     }
-    problem::setup(format!("the OAuth service refused the client ({code}); check the client id and secret"))
+    problem::setup(format!(
+        "the OAuth service refused the client ({code}); check the client id and secret, and that the secret has the scope model-serving or all-apis"
+    ))
 }

@@ -1,4 +1,4 @@
-//! Following a target's server-sent events between scrapes.
+//! Follows a target's server-sent events between scrapes.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,14 +12,22 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::dialect::{MAX_BODY_BYTES, Response};
+use crate::dialect::Response;
 use crate::signal::UnixMs;
 
-/// Polling goes on regardless, so reconnecting need not be eager: it spends the users' rate limit.
+/// Polling goes on regardless, so reconnecting need not be quick. Each attempt counts against the
+/// rate limit that the engine's users share.
 const RECONNECT_AFTER: Duration = Duration::from_secs(5);
-const RETRY_MISSING_AFTER: Duration = Duration::from_secs(300);
+/// The wait after the engine refused the stream, or the stream passed a limit.
+const RETRY_UNUSABLE_AFTER: Duration = Duration::from_secs(300);
 const MAX_SILENCE: Duration = Duration::from_secs(60);
-const QUEUED_EVENTS: usize = 256;
+const MAX_QUEUED_EVENTS: usize = 32;
+const MAX_EVENT_BYTES: usize = 1 << 20;
+const RATE_WINDOW: Duration = Duration::from_secs(10);
+const MAX_BYTES_PER_WINDOW: usize = 20 << 20;
+
+const TOO_LARGE: &str = "its event stream passes the limit of 1 MiB an event or 2 MiB a second, so it is only \
+    polled; totals stay exact, but the timings of some requests may be missing";
 
 /// One event, as its wire text.
 pub struct Event(String);
@@ -31,54 +39,83 @@ impl Event {
     }
 }
 
+/// Why a connection to the stream ended.
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    Closed,
+    Refused,
+    TooLarge,
+}
+
+struct Connection {
+    events: mpsc::Receiver<Event>,
+    task: AbortOnDropHandle<Ending>,
+}
+
 #[derive(Default)]
 pub struct EventStream {
-    open: Option<(mpsc::Receiver<Event>, AbortOnDropHandle<Duration>)>,
+    connection: Option<Connection>,
+    last_ending: Option<Ending>,
     retry_at: Option<Instant>,
 }
 
 impl EventStream {
     pub fn wants_to_connect(&self) -> bool {
-        self.open.is_none() && self.retry_at.is_none_or(|moment| moment <= Instant::now())
+        self.connection.is_none() && self.retry_at.is_none_or(|moment| moment <= Instant::now())
     }
 
     pub fn connect(&mut self, request: RequestBuilder) {
-        let (sender, receiver) = mpsc::channel(QUEUED_EVENTS);
-        self.open = Some((receiver, AbortOnDropHandle::new(tokio::spawn(follow(request, sender)))));
+        let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
+        let task = AbortOnDropHandle::new(tokio::spawn(follow(request, sender)));
+        (self.connection, self.last_ending) = (Some(Connection { events, task }), None);
     }
 
-    /// Waits for ever while there is no stream. Safe to cancel.
+    /// What the target's user should know about the stream, if anything.
+    pub fn warning(&self) -> Option<&'static str> {
+        (self.last_ending == Some(Ending::TooLarge)).then_some(TOO_LARGE)
+    }
+
+    /// Waits for ever while there is no stream. It is safe to cancel.
     pub async fn next(&mut self) -> Event {
-        if let Some((events, task)) = &mut self.open {
+        if let Some(Connection { events, task }) = &mut self.connection {
             if let Some(event) = events.recv().await {
                 return event;
             }
-            self.retry_at = Some(Instant::now() + task.await.unwrap_or(RECONNECT_AFTER));
-            self.open = None;
+            let ending = task.await.unwrap_or(Ending::Closed);
+            let wait = if ending == Ending::Closed { RECONNECT_AFTER } else { RETRY_UNUSABLE_AFTER };
+            (self.connection, self.last_ending, self.retry_at) =
+                (None, Some(ending), Some(Instant::now() + wait));
         }
         std::future::pending().await
     }
 }
 
-/// Returns how long to wait before connecting again.
-async fn follow(request: RequestBuilder, events: mpsc::Sender<Event>) -> Duration {
+async fn follow(request: RequestBuilder, events: mpsc::Sender<Event>) -> Ending {
     let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("text/event-stream"))]);
     // Snapshots are polled anyway, so ask for as few as the server allows.
     let request = request.headers(accept).query(&[("snapshot_interval_ms", "5000")]);
     let response = match tokio::time::timeout(MAX_SILENCE, request.send()).await {
         Ok(Ok(response)) if response.status().is_success() => response,
-        Ok(Ok(response)) if response.status().is_client_error() => return RETRY_MISSING_AFTER,
-        _ => return RECONNECT_AFTER,
+        Ok(Ok(response)) if response.status().is_client_error() => return Ending::Refused,
+        _ => return Ending::Closed,
     };
     let unfinished_bytes = Arc::new(AtomicUsize::new(0));
     let counted = unfinished_bytes.clone();
     let bounded = response.bytes_stream().take_while(move |chunk| {
         let length = chunk.as_ref().map_or(0, |bytes| bytes.len());
-        std::future::ready(counted.fetch_add(length, Ordering::Relaxed) < MAX_BODY_BYTES)
+        std::future::ready(counted.fetch_add(length, Ordering::Relaxed) + length <= MAX_EVENT_BYTES)
     });
     let mut parsed = std::pin::pin!(SseByteStream::new(bounded));
+    let (mut window_start, mut window_bytes) = (Instant::now(), 0);
     while let Ok(Some(Ok(event))) = tokio::time::timeout(MAX_SILENCE, parsed.next()).await {
-        unfinished_bytes.store(0, Ordering::Relaxed);
+        if window_start.elapsed() > RATE_WINDOW {
+            (window_start, window_bytes) = (Instant::now(), 0);
+        }
+        let event_bytes = unfinished_bytes.swap(0, Ordering::Relaxed);
+        window_bytes += event_bytes;
+        if event_bytes > MAX_EVENT_BYTES || window_bytes > MAX_BYTES_PER_WINDOW {
+            return Ending::TooLarge;
+        }
         let Some(data) = event.data else { continue };
         let name = event.event.as_deref().unwrap_or("message");
         let text = format!("event: {name}\ndata: {}\n\n", data.replace('\n', " "));
@@ -86,5 +123,5 @@ async fn follow(request: RequestBuilder, events: mpsc::Sender<Event>) -> Duratio
             break;
         }
     }
-    RECONNECT_AFTER
+    if unfinished_bytes.load(Ordering::Relaxed) > MAX_EVENT_BYTES { Ending::TooLarge } else { Ending::Closed }
 }

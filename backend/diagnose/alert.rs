@@ -32,6 +32,10 @@ pub struct About {
     pub incident: Incident,
     /// Alertmanager knows an alert by its labels, so a resolution repeats those that it fired with.
     pub labels: Vec<(String, String)>,
+    /// The labels that it fired with before its severity rose. Alertmanager takes those for another
+    /// alert, and would report that one as resolved if we stopped sending it.
+    #[serde(default)]
+    pub earlier_labels: Vec<Vec<(String, String)>>,
 }
 
 impl Alert {
@@ -54,8 +58,22 @@ impl Alert {
             id: format!("{}-{}-{}", incident.id, incident.openings, incident.severity.name()),
             status: Status::Firing,
             at,
-            about: Some(About { endpoint: endpoint.to_owned(), labels: labels.collect(), incident }),
+            about: Some(About {
+                endpoint: endpoint.to_owned(),
+                labels: labels.collect(),
+                earlier_labels: Vec::new(),
+                incident,
+            }),
         }
+    }
+
+    /// Makes this the successor of an alert that is still firing for the same incident.
+    pub fn succeeding(mut self, earlier: Option<&Self>) -> Self {
+        if let Some((ours, theirs)) = self.about.as_mut().zip(earlier.and_then(|alert| alert.about.as_ref()))
+        {
+            ours.earlier_labels = theirs.earlier_labels.iter().chain([&theirs.labels]).cloned().collect();
+        }
+        self
     }
 
     pub fn resolved(self, incident: &Incident, at: UnixMs) -> Self {

@@ -13,11 +13,12 @@ use crate::input::{TargetUrl, read_text_file};
 
 const MAX_FILES: usize = 1000;
 
-/// An editor that saves by renaming leaves no file for a moment, so a loss is read twice.
+/// An editor that saves by renaming leaves no file for a moment, so when targets seem to have gone, the
+/// files are read again after this long.
 const SAVING_TIME: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Files {
+pub struct FileSource {
     location: Location,
     defaults: UrlDefaults,
     /// What each file held when it last could be read.
@@ -27,14 +28,14 @@ pub struct Files {
 #[derive(Clone, Debug, PartialEq)]
 enum Location {
     One(PathBuf),
-    /// With the folder that holds its first wildcard.
+    /// A pattern, and the deepest folder of it that has no wildcard.
     Glob {
         pattern: String,
         folder: PathBuf,
     },
 }
 
-impl Files {
+impl FileSource {
     pub fn new(config_folder: &Path, typed: &str, defaults: UrlDefaults) -> Result<Self> {
         let typed = typed.trim();
         ensure!(!typed.is_empty(), "`file` is empty; name a file such as targets.yml");

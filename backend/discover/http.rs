@@ -8,26 +8,26 @@ use reqwest::header::ACCEPT;
 use secrecy::ExposeSecret;
 
 use super::groups::{self, UrlDefaults};
-use crate::input::{ServiceUrl, TargetUrl, bare_token, decode_text, read_secret_file};
+use crate::input::{ServiceUrl, TargetUrl, decode_text, read_token_file};
 use crate::net::{self, BodyError, client_builder};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Service {
+pub struct HttpSource {
     url: ServiceUrl,
-    /// Read again at each look-up, since such files rotate.
+    /// It is read again at each look-up, since such files rotate.
     token_file: Option<PathBuf>,
     defaults: UrlDefaults,
 }
 
-impl Service {
+impl HttpSource {
     pub fn new(url: &str, token_file: Option<PathBuf>, defaults: UrlDefaults) -> Result<Self> {
         Ok(Self { url: url.parse().context("`http` is wrong")?, token_file, defaults })
     }
 
-    pub async fn ask(&self) -> Result<Vec<TargetUrl>> {
+    pub async fn look_up(&self) -> Result<Vec<TargetUrl>> {
         self.fetch().await.with_context(|| format!("cannot get the targets from {}", self.url))
     }
 
@@ -35,7 +35,7 @@ impl Service {
         let client = client_builder(self.url.expose()).timeout(TIMEOUT).build()?;
         let mut request = client.get(self.url.expose().clone()).header(ACCEPT, "application/json");
         if let Some(path) = &self.token_file {
-            request = request.bearer_auth(bare_token(&read_secret_file(path)?)?.expose_secret());
+            request = request.bearer_auth(read_token_file(path).await?.expose_secret());
         }
         let response = request.send().await.map_err(reqwest::Error::without_url)?;
         let status = response.status();

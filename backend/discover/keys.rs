@@ -43,17 +43,17 @@ impl Discovery {
         let name_server = keys.name_server.as_deref().map(parse_name_server).transpose()?;
         let source = match (&keys.dns, &keys.srv, &keys.file, &keys.http) {
             (Some(name), None, None, None) => {
-                Source::Dns(dns::Question::addresses(name, name_server, &defaults)?)
+                Source::Dns(dns::DnsSource::addresses(name, name_server, &defaults)?)
             }
             (None, Some(name), None, None) => {
-                Source::Dns(dns::Question::services(name, name_server, defaults)?)
+                Source::Dns(dns::DnsSource::services(name, name_server, defaults)?)
             }
             (None, None, Some(pattern), None) => {
-                Source::Files(file::Files::new(config_folder, pattern, defaults)?)
+                Source::Files(file::FileSource::new(config_folder, pattern, defaults)?)
             }
             (None, None, None, Some(url)) => {
                 let token_file = keys.http_token_file.map(|path| config_folder.join(path.trim()));
-                Source::Http(http::Service::new(url, token_file, defaults)?)
+                Source::Http(http::HttpSource::new(url, token_file, defaults)?)
             }
             _ => bail!("each [[endpoint.discover]] needs exactly one of `dns`, `srv`, `file` and `http`"),
         };

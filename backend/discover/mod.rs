@@ -1,15 +1,17 @@
-//! Finding an endpoint's replicas: DNS, `file_sd` and `http_sd`.
+//! Finds an endpoint's replicas: DNS, `file_sd` and `http_sd`.
 
 mod dns;
 mod file;
 mod groups;
 mod http;
 mod keys;
+mod resolver;
 
 use anyhow::{Result, ensure};
 use tokio::sync::watch;
 
 pub use keys::Keys;
+pub use resolver::Resolver;
 
 use crate::health::supervise;
 use crate::input::TargetUrl;
@@ -18,7 +20,7 @@ use crate::signal::Millis;
 /// The most targets that one source may name.
 pub const MAX_TARGETS: usize = 100_000;
 
-/// Where to look, and how often.
+/// Says where to look for replicas, and how often.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Discovery {
     source: Source,
@@ -27,14 +29,14 @@ pub struct Discovery {
 
 #[derive(Clone, Debug, PartialEq)]
 enum Source {
-    Dns(dns::Question),
-    Files(file::Files),
-    Http(http::Service),
+    Dns(dns::DnsSource),
+    Files(file::FileSource),
+    Http(http::HttpSource),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Found {
-    /// The last good list; `None` until a look-up has succeeded.
+    /// The last good list. It is `None` until a look-up has succeeded.
     pub targets: Option<Vec<TargetUrl>>,
     /// Why the latest look-up failed.
     pub error: Option<String>,
@@ -67,8 +69,8 @@ impl Source {
     async fn look_up(&mut self) -> Result<Found> {
         let whole = |targets| Found { targets: Some(targets), error: None };
         let mut found = match self {
-            Self::Dns(question) => whole(question.ask().await?),
-            Self::Http(service) => whole(service.ask().await?),
+            Self::Dns(dns) => whole(dns.look_up().await?),
+            Self::Http(http) => whole(http.look_up().await?),
             Self::Files(files) => files.read().await?,
         };
         if let Some(targets) = &mut found.targets {

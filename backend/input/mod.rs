@@ -6,6 +6,7 @@ mod secret;
 mod service_url;
 mod target_url;
 mod text_file;
+mod token_file;
 
 pub use credential::{Credential, Credentials, bare_token, parse_headers};
 pub use duration::{TypedDuration, check_interval, parse_duration, parse_interval};
@@ -13,3 +14,4 @@ pub use secret::{SecretSource, read_secret_file};
 pub use service_url::ServiceUrl;
 pub use target_url::{TargetUrl, is_loopback};
 pub use text_file::{decode_text, read_text_file};
+pub use token_file::read_token_file;

@@ -4,9 +4,22 @@ use std::path::Path;
 
 use super::{Service, ServiceResult};
 pub use crate::collect::ScrapeTotals;
+use crate::health::{self, METRICS, Metrics, Reason};
 pub use crate::store::Status as DatabaseStatus;
 
 impl Service {
+    pub const METRICS_CONTENT_TYPE: &str = Metrics::CONTENT_TYPE;
+
+    /// Returns why inferscope itself is degraded. The list is empty while all is well.
+    pub fn degraded_reasons(&self) -> Vec<Reason> {
+        health::reasons()
+    }
+
+    /// Returns inferscope's own metrics, in Prometheus's text format.
+    pub fn metrics_text(&self) -> String {
+        METRICS.encode()
+    }
+
     /// Returns why nothing can be stored just now, or `None` if storing works.
     pub fn write_warning(&self) -> Option<String> {
         self.app.store.write_warning()

@@ -32,14 +32,14 @@ pub struct Registration {
     pub facts: Facts,
 }
 
-/// Stored whole or not at all, which is why a restart of the service loses and repeats nothing.
+/// An append is stored whole or not at all, which is why a restart of the service loses and repeats nothing.
 #[derive(Clone, Debug)]
 pub struct Append {
     pub target: TargetId,
     pub intervals: Vec<Interval>,
-    /// The target's last readings, opaque to the store.
+    /// The target's last readings. The store does not look inside them.
     pub checkpoint: Option<Vec<u8>>,
-    /// Present only when they changed.
+    /// The target's facts, only when they have changed.
     pub facts: Option<Arc<Facts>>,
 }
 
@@ -49,6 +49,20 @@ pub trait Sink: Send + Sync {
     /// endpoint; `name` is what people see, and never holds a credential. Appends already queued
     /// for the target are reflected in the checkpoint returned.
     async fn register(&self, endpoint: &str, key: &str, name: &str, origin: Origin) -> Result<Registration>;
+
+    /// Registers a scraped target that a person wrote down. If the endpoint has no target of that key,
+    /// but had one at the same address whose key is no longer in use, then only its name has changed.
+    /// It keeps that target's history where the store allows it.
+    async fn register_listed(
+        &self,
+        endpoint: &str,
+        key: &str,
+        name: &str,
+        _address: &str,
+        _keys_in_use: &[String],
+    ) -> Result<Registration> {
+        self.register(endpoint, key, name, Origin::Scraped).await
+    }
 
     /// Queues the append and returns at once. A store that cannot write keeps trying.
     fn append(&self, append: Append);
@@ -69,7 +83,7 @@ pub struct Unavailable(pub String);
 pub trait History: Send + Sync {
     async fn read(&self, read: &Read) -> Result<Frame>;
 
-    /// `None` for an endpoint with no data.
+    /// Says what is stored of an endpoint, or `None` if it has no data.
     async fn extent(&self, endpoint: EndpointId) -> Result<Option<Extent>>;
 
     /// Changes whenever new data of the endpoint can be read.

@@ -1,4 +1,4 @@
-//! A consistent copy of the database, taken while it is in use.
+//! Takes a consistent copy of the database, even while it is in use.
 
 use std::fs::File;
 use std::path::Path;
@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::Store;
-use super::fault::{Fault, fault_of};
+use super::fault::{Fault, fault_of, sqlite_fault};
 use super::open::private_file;
+use super::salvage::salvage;
 
 impl Store {
     /// The copy appears under its name only once it is whole. It holds credentials, so it is private.
@@ -39,7 +40,25 @@ impl Store {
 
     async fn copy_into(&self, empty_file: &Path) -> Result<()> {
         let name = empty_file.to_str().context("the backup's path is not valid Unicode; choose another")?;
-        sqlx::query("VACUUM INTO ?").bind(name).execute(self.readers()).await?;
+        match sqlx::query("VACUUM INTO ?").bind(name).execute(self.readers()).await {
+            Err(error) if sqlite_fault(&error) == Some(Fault::Damaged) => {
+                self.salvage_into(empty_file).await?
+            }
+            outcome => drop(outcome?),
+        }
         Ok(File::options().write(true).open(empty_file)?.sync_all()?)
+    }
+
+    async fn salvage_into(&self, file: &Path) -> Result<()> {
+        File::options().write(true).truncate(true).open(file)?;
+        let mut snapshot = self.readers().begin().await?;
+        let lost = match salvage(&mut snapshot, file).await?.as_slice() {
+            [] => "No row was lost".to_owned(),
+            tables => format!("Some rows of {} could not be read and are left out", tables.join(", ")),
+        };
+        tracing::warn!(
+            "the database is damaged, so it was copied row by row. {lost}; restore this copy in its place"
+        );
+        Ok(())
     }
 }

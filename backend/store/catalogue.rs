@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use sqlx::SqliteConnection;
+use sqlx::{SqliteConnection, SqlitePool};
 
 use super::combine::{CELL, Source};
 use super::row::DEFAULT_PERIOD;
@@ -100,18 +100,17 @@ impl Store {
     }
 
     pub async fn endpoint(&self, name: &str) -> Result<Option<EndpointInfo>> {
-        let query = sqlx::query_scalar("SELECT id FROM endpoints WHERE name = ?").bind(name);
-        let id = query.fetch_optional(self.readers()).await?;
-        Ok(id.map(|id| EndpointInfo { id: EndpointId(id), name: name.to_owned() }))
+        find_endpoint(self.readers(), name).await
     }
 
     pub async fn ensure_endpoint(&self, name: &str) -> Result<EndpointInfo> {
-        if let Some(endpoint) = self.endpoint(name).await? {
+        if let Some(endpoint) = find_endpoint(self.writer_lookups(), name).await? {
             return Ok(endpoint);
         }
         let insert = sqlx::query("INSERT OR IGNORE INTO endpoints (name) VALUES (?)").bind(name);
         insert.execute(self.writer()?).await.map_err(|error| self.explain(error.into()))?;
-        self.endpoint(name).await?.with_context(|| format!("the endpoint {name:?} has just been deleted"))
+        let created = find_endpoint(self.writer_lookups(), name).await?;
+        created.with_context(|| format!("the endpoint {name:?} has just been deleted"))
     }
 
     pub async fn rename_endpoint(&self, id: EndpointId, name: &str) -> Result<()> {
@@ -131,9 +130,18 @@ impl Store {
         let some_chunks = "DELETE FROM chunks WHERE rowid IN (
                                SELECT chunks.rowid FROM targets JOIN chunks ON target = id WHERE endpoint = ? LIMIT ?)";
         let step = || sqlx::query(some_chunks).bind(id.0).bind(CHUNKS_PER_DELETE);
-        while step().execute(self.writer()?).await?.rows_affected() > 0 {}
+        loop {
+            self.release_reserve_if_full().await;
+            if step().execute(self.writer()?).await?.rows_affected() == 0 {
+                break;
+            }
+        }
         sqlx::query("DELETE FROM endpoints WHERE id = ?").bind(id.0).execute(self.writer()?).await?;
         self.signal_changes([id]);
+        if self.0.reserve.is_released() {
+            // Storing resumes only once the disk has room again, so the freed pages go back to it now.
+            self.return_free_space().await.ok();
+        }
         Ok(())
     }
 
@@ -147,7 +155,7 @@ impl Store {
     /// As last stored. A damaged one counts as none, so the next scrape is a baseline.
     pub async fn checkpoint(&self, target: TargetId) -> Result<Option<Vec<u8>>> {
         let query = sqlx::query_scalar("SELECT data FROM checkpoints WHERE target = ?").bind(target.0);
-        let stored: Option<Vec<u8>> = query.fetch_optional(self.readers()).await?;
+        let stored: Option<Vec<u8>> = query.fetch_optional(self.writer_lookups()).await?;
         let decoded = stored.map(|stored| format::decode_checkpoint(&stored)).transpose();
         Ok(decoded.unwrap_or_else(|error| {
             tracing::warn!(
@@ -215,7 +223,7 @@ impl Store {
         // No commit may move appends from the queue to the database between the looks at each.
         let state = self.0.writer.state.lock().await;
         let mut checkpoint = self.checkpoint(target).await?;
-        let mut connection = self.readers().acquire().await?;
+        let mut connection = self.writer_lookups().acquire().await?;
         let query = sqlx::query_scalar("SELECT facts FROM targets WHERE id = ?").bind(target.0);
         let hash = query.fetch_one(&mut *connection).await?;
         let mut facts = self.facts(&mut connection, hash).await?;
@@ -240,7 +248,7 @@ impl Store {
     ) -> Result<TargetId> {
         let find = "SELECT id FROM targets WHERE endpoint = ? AND key = ? AND origin != 'fleet' AND name = ?";
         let query = sqlx::query_scalar(find).bind(endpoint.0).bind(key).bind(name);
-        if let Some(id) = query.fetch_optional(self.readers()).await? {
+        if let Some(id) = query.fetch_optional(self.writer_lookups()).await? {
             return Ok(TargetId(id));
         }
         let mut transaction = self.begin_write().await?;
@@ -275,7 +283,13 @@ impl Store {
     }
 }
 
-/// Passes over signals that this release does not know.
+async fn find_endpoint(pool: &SqlitePool, name: &str) -> Result<Option<EndpointInfo>> {
+    let id =
+        sqlx::query_scalar("SELECT id FROM endpoints WHERE name = ?").bind(name).fetch_optional(pool).await?;
+    Ok(id.map(|id| EndpointInfo { id: EndpointId(id), name: name.to_owned() }))
+}
+
+/// Leaves out the signals that this release does not know.
 fn parse_facts(json: &str) -> Option<Facts> {
     let mut facts: serde_json::Value = serde_json::from_str(json).ok()?;
     if let Some(signals) = facts.get_mut("signals").and_then(|signals| signals.as_array_mut()) {

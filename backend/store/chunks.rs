@@ -4,9 +4,10 @@ use anyhow::{Context, Result};
 use sqlx::{Row as _, SqliteConnection, sqlite::SqliteRow};
 
 use super::block::Block;
-use super::fault::{Fault, sqlite_fault};
+use super::combine::CELL;
+use super::fault::{Fault, report_damaged_page, sqlite_fault};
 use super::format;
-use super::row::{MAX_PERIOD, Span};
+use super::row::{DEFAULT_PERIOD, MAX_PERIOD, Span};
 use super::tier::{Horizons, Tier};
 use crate::signal::{Millis, Signal, TargetId, TimeRange, UnixMs};
 
@@ -80,31 +81,76 @@ pub async fn fetch_chunks(
     if targets.is_empty() || wanted.0.is_empty() {
         return Ok(Vec::new());
     }
-    let (targets, wanted) = (serde_json::to_string(targets)?, serde_json::to_string(&wanted.0)?);
-    let query = |with_data: bool| {
-        sqlx::query(
-            "SELECT chunks.rowid, target, width_ms, first_ms, last_ms, period_ms, iif(?3, data, NULL)
-             FROM json_each(?1) AS one CROSS JOIN json_each(?2) AS wanted CROSS JOIN chunks
-             WHERE target = one.value AND width_ms = wanted.value ->> 0
-                 AND start_ms >= wanted.value ->> 1 AND start_ms < wanted.value ->> 2
-                 AND last_ms + 2 * period_ms > wanted.value ->> 3 AND first_ms - period_ms < wanted.value ->> 4",
-        )
-        .bind(&targets)
-        .bind(&wanted)
-        .bind(with_data)
-    };
-    match query(true).fetch_all(&mut *connection).await {
-        Err(error) if sqlite_fault(&error) == Some(Fault::Damaged) => {}
+    let rows = sqlx::query(
+        "SELECT chunks.rowid, target, width_ms, first_ms, last_ms, period_ms, data
+         FROM json_each(?1) AS one CROSS JOIN json_each(?2) AS wanted CROSS JOIN chunks
+         WHERE target = one.value AND width_ms = wanted.value ->> 0
+             AND start_ms >= wanted.value ->> 1 AND start_ms < wanted.value ->> 2
+             AND last_ms + 2 * period_ms > wanted.value ->> 3 AND first_ms - period_ms < wanted.value ->> 4",
+    )
+    .bind(serde_json::to_string(targets)?)
+    .bind(serde_json::to_string(&wanted.0)?)
+    .fetch_all(&mut *connection)
+    .await;
+    match rows {
+        Err(error) if sqlite_fault(&error) == Some(Fault::Damaged) => report_damaged_page(),
         rows => return rows?.iter().map(Blob::from_row).collect(),
     }
-    // One broken page fails the whole statement, so the chunks are fetched again one by one.
-    let rows = query(false).fetch_all(&mut *connection).await?;
-    let mut blobs = rows.iter().map(Blob::from_row).collect::<Result<Vec<_>>>()?;
-    for blob in &mut blobs {
-        let query = sqlx::query_scalar("SELECT data FROM chunks WHERE rowid = ?").bind(blob.id);
-        blob.data = query.fetch_one(&mut *connection).await.unwrap_or_default();
+    // One damaged page fails the whole statement, so each window is now fetched on its own.
+    let mut blobs = Vec::new();
+    for &target in targets {
+        let packed = packed_range(connection, target).await?;
+        for &[width, from, to, ..] in &wanted.0 {
+            let tier = Tier::of_width(Millis(width)).context(Fault::Damaged)?;
+            let mut window = tier.window_at(UnixMs(from).max(packed.from));
+            while window.from < UnixMs(to).min(packed.to) {
+                blobs.extend(fetch_window(connection, target, tier, window, packed).await?);
+                window = tier.window_at(window.to);
+            }
+        }
     }
     Ok(blobs)
+}
+
+/// The time outside of which the target can have no chunks.
+async fn packed_range(connection: &mut SqliteConnection, target: TargetId) -> Result<TimeRange> {
+    // A fleet has no first scrape of its own, so that of its endpoint stands in.
+    let query = sqlx::query_as(
+        "SELECT coalesce(first_ms, (SELECT min(first_ms) FROM targets WHERE endpoint = own.endpoint) - ?2, 0),
+             coalesce(packed_ms + 1, 0)
+         FROM targets AS own WHERE id = ?1",
+    );
+    let (from, to) = query.bind(target.0).bind(CELL.0).fetch_one(connection).await?;
+    Ok(TimeRange::new(UnixMs(from), UnixMs(to)))
+}
+
+/// Fetches one chunk. If a damaged page hides it, the blob is empty and spans all that it may have held.
+async fn fetch_window(
+    connection: &mut SqliteConnection,
+    target: TargetId,
+    tier: Tier,
+    window: TimeRange,
+    packed: TimeRange,
+) -> Result<Option<Blob>> {
+    for with_data in [true, false] {
+        let row = sqlx::query(
+            "SELECT rowid, target, width_ms, first_ms, last_ms, period_ms, iif(?, data, NULL)
+             FROM chunks WHERE target = ? AND width_ms = ? AND start_ms = ?",
+        );
+        let row = row.bind(with_data).bind(target.0).bind(tier.width().0).bind(window.from.0);
+        match row.fetch_optional(&mut *connection).await {
+            Err(error) if sqlite_fault(&error) == Some(Fault::Damaged) => {}
+            row => return row?.as_ref().map(Blob::from_row).transpose(),
+        }
+    }
+    let (first, last) = (window.from.max(packed.from), window.to.min(packed.to) - Millis(1));
+    Ok(Some(Blob {
+        id: 0,
+        target,
+        tier,
+        span: Span { first, last, period: DEFAULT_PERIOD },
+        data: Vec::new(),
+    }))
 }
 
 /// Those that can affect the range, oldest first.

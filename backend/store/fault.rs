@@ -1,11 +1,13 @@
-//! What can be wrong with the disk under the database, in words for its owner.
+//! The faults of the database and its disk, and what to tell their owner.
 
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use libsqlite3_sys as sqlite;
 
 use super::open::DATABASE_FILE;
+use crate::health::{Check, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -17,9 +19,31 @@ pub enum Fault {
     ReadOnly,
     #[error("the database is damaged")]
     Damaged,
+    #[error("the database is locked")]
+    Locked,
 }
 
 impl Fault {
+    /// The name under which `/healthz` reports it.
+    pub const fn code(self) -> &'static str {
+        match self {
+            Self::Full => "disk_full",
+            Self::Failing => "disk_failing",
+            Self::ReadOnly => "folder_read_only",
+            Self::Damaged => "database_damaged",
+            Self::Locked => "database_locked",
+        }
+    }
+
+    /// `effect` is the start of a sentence that says what the fault prevents.
+    pub fn reason(self, effect: &str, folder: &Path) -> Reason {
+        Reason {
+            code: self.code(),
+            summary: format!("{effect}: {self}."),
+            detail: format!("{effect}: {}.", self.explain(folder)),
+        }
+    }
+
     pub fn explain(self, folder: &Path) -> String {
         let (shown, file) = (folder.display(), folder.join(DATABASE_FILE));
         match self {
@@ -31,11 +55,32 @@ impl Fault {
                 "the data folder {shown} is read-only or belongs to another user; give this user permission to write to it and its files, or name another with --data"
             ),
             Self::Damaged => format!(
-                "{} is damaged or is not a database; restore a backup, or move it away to start afresh",
+                "{} is damaged or is not a database; restore a backup, save what can still be read with `inferscope backup`, or move it away to start afresh",
+                file.display()
+            ),
+            Self::Locked => format!(
+                "another process holds the write lock on {}, or its disk has stalled; end that process's transaction",
                 file.display()
             ),
         }
     }
+}
+
+/// Says why `error` degrades the service. `effect` is as for `Fault::reason`, and `code` is used for an
+/// error that is no known fault.
+pub fn reason_for(error: &anyhow::Error, code: &'static str, effect: &str, folder: &Path) -> Reason {
+    match fault_of(error) {
+        Some(fault) => fault.reason(effect, folder),
+        None => Reason { code, summary: format!("{effect}."), detail: format!("{effect}: {error:#}.") },
+    }
+}
+
+/// Marks the service as degraded until it restarts, because SQLite never repairs a damaged page.
+pub fn report_damaged_page() {
+    static DAMAGE: LazyLock<Check> = LazyLock::new(Check::default);
+    let summary = "Part of the database is damaged.".to_owned();
+    let detail = format!("{summary} Save the rest with `inferscope backup`, and restore that copy.");
+    DAMAGE.set(Some(Reason { code: Fault::Damaged.code(), summary, detail }));
 }
 
 pub fn fault_of(error: &anyhow::Error) -> Option<Fault> {
@@ -58,6 +103,7 @@ pub fn sqlite_fault(error: &sqlx::Error) -> Option<Fault> {
         sqlite::SQLITE_IOERR => Some(Fault::Failing),
         sqlite::SQLITE_READONLY | sqlite::SQLITE_CANTOPEN | sqlite::SQLITE_PERM => Some(Fault::ReadOnly),
         sqlite::SQLITE_CORRUPT | sqlite::SQLITE_NOTADB => Some(Fault::Damaged),
+        sqlite::SQLITE_BUSY => Some(Fault::Locked),
         _ => None,
     }
 }

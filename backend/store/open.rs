@@ -1,4 +1,4 @@
-//! Opening the data folder: its permissions, its locks, and whether its database is fit to use.
+//! Opens the data folder: sets its permissions, takes its locks, and checks that its database is fit to use.
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::ErrorKind;
@@ -8,47 +8,73 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use sqlx::migrate::Migrator;
 use sqlx::sqlite::{
-    SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous,
+    SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqliteLockingMode, SqlitePoolOptions,
+    SqliteSynchronous,
 };
 use sqlx::{Connection, SqliteConnection, SqlitePool};
 
-use super::Open;
 use super::fault::{Fault, fault_of};
+use super::monitor::OpenFiles;
+use super::{Open, reserve};
 
 pub const DATABASE_FILE: &str = "inferscope.db";
 const SERVER_LOCK_FILE: &str = "server.lock";
 const UPKEEP_LOCK_FILE: &str = "upkeep.lock";
 const MAX_READERS: u32 = 4;
-/// How long to wait for another process's transaction.
+pub const MAX_HISTORY_READS: u32 = 4;
+/// How long a command waits for another process's transaction.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A server gives up sooner, since it reports the fault and tries again.
+const SERVER_BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
 static MIGRATIONS: Migrator = sqlx::migrate!();
 
+/// Reading has several pools of connections, so that nothing urgent ever waits for a slow query.
 pub struct Database {
     pub folder: PathBuf,
+    /// For reading anything that has no pool of its own below.
     pub readers: SqlitePool,
-    /// One connection; absent for a command that only reads.
+    /// For reading the history, which can take seconds.
+    pub history_readers: SqlitePool,
+    /// For what the writer and new scrape jobs look up.
+    pub writer_lookups: SqlitePool,
+    /// For finding out who is asking.
+    pub sign_in_lookups: SqlitePool,
+    /// It has one connection. A command that only reads has none.
     pub writer: Option<SqlitePool>,
+    /// It is empty unless this is a server.
+    pub open_files: OpenFiles,
     server_lock: Option<File>,
 }
 
 impl Database {
     pub async fn open(folder: &Path, open: &Open) -> Result<Self> {
-        Self::connect(folder, open).await.map_err(|error| explain(error, folder))
+        let mut outcome = Self::connect(folder, open).await;
+        // Even reading needs a little room, for the file through which SQLite's connections share the log.
+        if matches!(outcome.as_ref().err().and_then(fault_of), Some(Fault::Full | Fault::Failing)) {
+            if matches!(open, Open::Backup) {
+                outcome = Self::connect_exclusively(folder).await;
+            } else if reserve::release(folder) {
+                outcome = Self::connect(folder, open).await;
+            }
+        }
+        outcome.map_err(|error| explain(error, folder))
     }
 
     pub fn file(&self) -> PathBuf {
         self.folder.join(DATABASE_FILE)
     }
 
-    /// Held while packing or deleting, which two processes must not do at once.
+    /// Takes the lock for packing or deleting, which two processes must not do at once.
     pub async fn lock_upkeep(&self) -> Result<File> {
         lock_upkeep(&self.folder).await
     }
 
     pub async fn close(&self) {
         // The last connection to close moves the log into the file, which a reader cannot do.
-        self.readers.close().await;
+        for pool in [&self.readers, &self.history_readers, &self.writer_lookups, &self.sign_in_lookups] {
+            pool.close().await;
+        }
         if let Some(writer) = &self.writer {
             writer.close().await;
         }
@@ -60,6 +86,9 @@ impl Database {
     async fn connect(folder: &Path, open: &Open) -> Result<Self> {
         let file = folder.join(DATABASE_FILE);
         let exists = file.try_exists()?;
+        if exists {
+            refuse_if_emptied(&file)?;
+        }
         let is_current = exists && inspect(&file, open).await?;
         let (mut writer, mut server_lock) = (None, None);
         if !open.writes() {
@@ -84,14 +113,45 @@ impl Database {
             if !file.try_exists()? {
                 private_file().create_new(true).open(&file)?;
             }
-            let pool = pool(1).connect_with(write_options(&file, is_current)).await?;
+            let patience = if server_lock.is_some() { SERVER_BUSY_TIMEOUT } else { BUSY_TIMEOUT };
+            let pool = pool(1).connect_with(write_options(&file, is_current).busy_timeout(patience)).await?;
             if !is_current {
                 MIGRATIONS.run(&pool).await?;
             }
             writer = Some(pool);
         }
-        let readers = pool(MAX_READERS).connect_with(options(&file).read_only(true)).await?;
-        Ok(Self { folder: folder.to_owned(), readers, writer, server_lock })
+        // A server opens every connection now. One opened later could not reach a database that was deleted.
+        let is_server = server_lock.is_some();
+        let read_pool = |size: u32| {
+            let opened_now = if is_server { size } else { 0 };
+            pool(size).min_connections(opened_now).connect_with(options(&file).read_only(true))
+        };
+        Ok(Self {
+            folder: folder.to_owned(),
+            readers: read_pool(MAX_READERS).await?,
+            history_readers: read_pool(MAX_HISTORY_READS).await?,
+            writer_lookups: read_pool(1).await?,
+            sign_in_lookups: read_pool(1).await?,
+            writer,
+            open_files: if is_server { OpenFiles::in_folder(folder) } else { OpenFiles::default() },
+            server_lock,
+        })
+    }
+
+    /// Opens a single connection that shuts out all others. It needs no shared file, and so no room.
+    async fn connect_exclusively(folder: &Path) -> Result<Self> {
+        let options = options(&folder.join(DATABASE_FILE)).locking_mode(SqliteLockingMode::Exclusive);
+        let only = pool(1).connect_with(options).await?;
+        Ok(Self {
+            folder: folder.to_owned(),
+            readers: only.clone(),
+            history_readers: only.clone(),
+            writer_lookups: only.clone(),
+            sign_in_lookups: only,
+            writer: None,
+            open_files: OpenFiles::default(),
+            server_lock: None,
+        })
     }
 
     async fn upgrade(folder: &Path) -> Result<()> {
@@ -105,7 +165,7 @@ impl Database {
 
 fn options(file: &Path) -> SqliteConnectOptions {
     let options = SqliteConnectOptions::new().filename(file).busy_timeout(BUSY_TIMEOUT).row_buffer_size(128);
-    // In KiB. Every commit empties a reader's cache, and blobs are read once, so a larger one only costs memory.
+    // The size is in KiB. Every commit empties a reader's cache, and blobs are read once, so a larger one only costs memory.
     options.pragma("cache_size", "-512")
 }
 
@@ -127,6 +187,18 @@ fn pool(connections: u32) -> SqlitePoolOptions {
         .test_before_acquire(false)
         .idle_timeout(None)
         .max_lifetime(None)
+}
+
+/// SQLite would take an empty file for a new database and delete the log, which may hold all that is left.
+fn refuse_if_emptied(file: &Path) -> Result<()> {
+    let log = file.with_extension("db-wal");
+    ensure!(
+        file.metadata()?.len() > 0 || !log.exists(),
+        "{} is empty although its log {} is there, so it has lost its data; restore a backup, or move both files away to start afresh",
+        file.display(),
+        log.display()
+    );
+    Ok(())
 }
 
 /// Refuses a database that must be left alone, and says whether it has every migration.
@@ -205,7 +277,7 @@ fn explain(error: anyhow::Error, folder: &Path) -> anyhow::Error {
     }
 }
 
-/// `None` if a server holds the lock.
+/// Returns `None` if a server holds the lock.
 fn try_lock_server(folder: &Path) -> Result<Option<File>> {
     let file = private_file().create(true).truncate(false).open(folder.join(SERVER_LOCK_FILE))?;
     match file.try_lock() {
@@ -215,8 +287,12 @@ fn try_lock_server(folder: &Path) -> Result<Option<File>> {
     }
 }
 
+pub fn open_upkeep_lock(folder: &Path) -> std::io::Result<File> {
+    private_file().create(true).truncate(false).open(folder.join(UPKEEP_LOCK_FILE))
+}
+
 async fn lock_upkeep(folder: &Path) -> Result<File> {
-    let file = private_file().create(true).truncate(false).open(folder.join(UPKEEP_LOCK_FILE))?;
+    let file = open_upkeep_lock(folder)?;
     tokio::task::spawn_blocking(|| file.lock().map(|()| file))
         .await?
         .context("could not lock the data folder")

@@ -130,21 +130,27 @@ fn make_storable(signal: Signal, value: &mut Value) -> bool {
     }
 }
 
+/// Gives the total of several models' values of one quantity, and marks each of them as one of several.
 fn total_of_models(models: &mut [(Key, Value)]) -> Option<(Key, Value)> {
-    let [(key, first), others @ ..] = &*models else { return None };
-    if others.is_empty() {
-        return None;
-    }
+    let [(key, _), _, ..] = &*models else { return None };
     let series = SeriesKey { model: Label::default(), ..key.series.clone() };
-    let mut total = first.clone();
-    for (_, other) in others {
-        add_simultaneous(&mut total, other, series.signal.across());
-    }
-    if let (Value::Gauge(level), Across::Average) = (&mut total, series.signal.across()) {
-        *level = GaugeStats::of(level.mean() / models.len() as f64);
-    }
+    let total = combine_models(series.signal, models.iter().map(|(_, value)| value))?;
     models.iter_mut().for_each(|(key, _)| key.scope = Scope::Model);
     Some((Key { series, scope: Scope::Total }, total))
+}
+
+/// Combines the values that several models gave in the same scrape.
+pub fn combine_models<'a>(
+    signal: Signal,
+    mut values: impl ExactSizeIterator<Item = &'a Value>,
+) -> Option<Value> {
+    let count = values.len();
+    let mut total = values.next()?.clone();
+    values.for_each(|value| add_simultaneous(&mut total, value, signal.across()));
+    if let (Value::Gauge(gauge), Across::Average) = (&mut total, signal.across()) {
+        *gauge = GaugeStats::of(gauge.mean() / count as f64);
+    }
+    Some(total)
 }
 
 fn add_simultaneous(total: &mut Value, other: &Value, across: Across) {

@@ -1,17 +1,19 @@
 //! Gathers appends and commits them in groups.
 
 use std::collections::hash_map::Entry;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::fault::fault_of;
+use super::fault::{fault_of, reason_for};
+use super::model_limit::ModelNames;
 use super::queue::{self, Batch, Pending};
 use super::row::PeriodEstimator;
 use super::{Store, commit};
+use crate::health::{Check, METRICS};
 use crate::signal::{Append, EndpointId, Millis, TargetId};
 
 /// A commit costs as much as many appends, and viewers wait for it. Scrapes start together ten times a
@@ -24,9 +26,10 @@ const RETRY_EVERY: Duration = Duration::from_secs(1);
 pub struct Writer {
     inbox: Mutex<Inbox>,
     wake: Notify,
-    /// Locked for the whole of a commit.
+    /// It is locked for the whole of a commit.
     pub state: tokio::sync::Mutex<State>,
-    pub warning: Mutex<Option<String>>,
+    /// It fails for as long as commits do.
+    pub check: Check,
 }
 
 #[derive(Default)]
@@ -37,15 +40,29 @@ struct Inbox {
 
 #[derive(Default)]
 pub struct State {
-    known: HashMap<TargetId, (EndpointId, PeriodEstimator)>,
-    /// Outlives a commit only if that fails.
+    known: HashMap<TargetId, KnownTarget>,
+    models: HashMap<EndpointId, ModelNames>,
+    /// What the next commit will store. It is empty between commits, unless the last one failed.
     pub backlog: Batch,
     /// How many rows have entered the journal since a flush last emptied it.
     pub journalled: usize,
 }
 
+struct KnownTarget {
+    endpoint: EndpointId,
+    estimator: PeriodEstimator,
+}
+
+#[derive(sqlx::FromRow)]
+struct TargetRow {
+    id: i64,
+    endpoint: i64,
+    period_ms: Option<i64>,
+}
+
 impl Writer {
     pub fn append(&self, append: Append) {
+        METRICS.store_queued_scrapes.inc_by(append.intervals.len() as i64);
         self.inbox.lock().appends.push(append);
         self.wake.notify_one();
     }
@@ -55,7 +72,7 @@ impl Writer {
         self.wake.notify_one();
     }
 
-    /// The latest appends that have not reached the backlog yet.
+    /// Shows `look` the target's appends that have not reached the backlog yet, oldest first.
     pub fn with_queued(&self, target: TargetId, look: impl FnMut(&Append)) {
         self.inbox.lock().appends.iter().filter(|append| append.target == target).for_each(look);
     }
@@ -76,23 +93,26 @@ impl Store {
         }
     }
 
-    /// Must not be cancelled: nobody would know whether its commit had happened.
+    /// Commits everything that is queued. It must not be cancelled unless the store is closing, because
+    /// nobody would know whether its commit had happened.
     pub(super) async fn write_queued(&self) -> Result<()> {
         let writer = &self.0.writer;
         let mut state = writer.state.lock().await;
-        let outcome = self.write(&mut state).await.map_err(|error| self.explain(error));
+        let outcome = self.write(&mut state).await;
         if outcome.is_err() {
             queue::bound(&mut state.backlog);
         }
-        let warning = outcome.as_ref().err().map(|error| {
-            format!("New data cannot be stored: {error:#}. Nothing stored is harmed, and the counts will catch up.")
+        let reason = outcome.as_ref().err().map(|error| {
+            let mut reason =
+                reason_for(error, "write_failed", "New data cannot be stored", &self.0.database.folder);
+            reason.detail.push_str(" Nothing stored is harmed, and the counts will catch up.");
+            reason
         });
-        match (std::mem::replace(&mut *writer.warning.lock(), warning.clone()), warning) {
-            (None, Some(warning)) => tracing::error!("{warning}"),
-            (Some(_), None) => tracing::info!("new data are being stored again"),
-            _ => {}
-        }
-        outcome
+        METRICS.store_write_failing.set(reason.is_some().into());
+        writer.check.set(reason);
+        let in_inbox: usize = writer.inbox.lock().appends.iter().map(|append| append.intervals.len()).sum();
+        METRICS.store_queued_scrapes.set((in_inbox + state.backlog_rows()) as i64);
+        outcome.map_err(|error| self.explain(error))
     }
 
     /// Puts a fault of the disk in plain words.
@@ -101,29 +121,46 @@ impl Store {
     }
 
     async fn write(&self, state: &mut State) -> Result<()> {
-        let mut inbox = std::mem::take(&mut *self.0.writer.inbox.lock());
-        if let Err(error) = self.learn_targets(state, &inbox.appends).await {
+        let Inbox { appends, retired } = std::mem::take(&mut *self.0.writer.inbox.lock());
+        let learned = self.learn_targets(state, &appends).await;
+        let mut unknown: Vec<_> = appends.into_iter().filter_map(|append| state.take_in(append)).collect();
+        if let Err(error) = learned {
             let mut newer = self.0.writer.inbox.lock();
-            inbox.appends.append(&mut newer.appends);
-            inbox.retired.append(&mut newer.retired);
-            *newer = inbox;
+            unknown.append(&mut newer.appends);
+            newer.appends = unknown;
+            newer.retired.extend(retired);
             return Err(error);
         }
-        inbox.appends.into_iter().for_each(|append| state.take_in(append));
-        let resolution = |target| state.known.get(&target).and_then(|(_, estimator)| estimator.resolution());
+        let started = Instant::now();
+        let resolution = |target| state.known.get(&target).and_then(|known| known.estimator.resolution());
         let prepared = commit::Prepared::new(&state.backlog, resolution)?;
-        for target in inbox.retired {
+        for target in retired {
             state.known.remove(&target);
         }
         if !state.backlog.is_empty() {
-            prepared.commit(self.begin_write().await?).await?;
-            state.journalled += state.backlog.values().map(|pending| pending.rows.len()).sum::<usize>();
-            self.signal_changes(std::mem::take(&mut state.backlog).values().map(|pending| pending.endpoint));
+            self.commit(state, prepared).await?;
+            METRICS.store_commit_seconds.observe(started.elapsed().as_secs_f64());
         }
         Ok(())
     }
 
-    /// A target that has been deleted stays unknown, and its appends are dropped.
+    /// Stores the backlog and empties it.
+    async fn commit(&self, state: &mut State, prepared: commit::Prepared) -> Result<()> {
+        self.restore_reserve().await?;
+        let mut transaction = self.begin_write().await?;
+        for (endpoint, models) in &state.models {
+            if models.has_unsaved() {
+                models.save(&mut transaction, *endpoint).await?;
+            }
+        }
+        prepared.commit(transaction).await?;
+        state.models.values_mut().for_each(ModelNames::mark_saved);
+        state.journalled += state.backlog_rows();
+        self.signal_changes(std::mem::take(&mut state.backlog).values().map(|pending| pending.endpoint));
+        Ok(())
+    }
+
+    /// Looks up the targets that have not been written to before. One that has been deleted stays unknown.
     async fn learn_targets(&self, state: &mut State, appends: &[Append]) -> Result<()> {
         let mut unknown: Vec<_> =
             appends.iter().map(|append| append.target).filter(|id| !state.known.contains_key(id)).collect();
@@ -132,28 +169,38 @@ impl Store {
         }
         unknown.sort_unstable();
         unknown.dedup();
-        let found: Vec<(i64, i64, Option<i64>)> = sqlx::query_as(
+        let found: Vec<TargetRow> = sqlx::query_as(
             "SELECT id, endpoint, period_ms FROM targets WHERE id IN (SELECT value FROM json_each(?))",
         )
         .bind(serde_json::to_string(&unknown)?)
-        .fetch_all(self.readers())
+        .fetch_all(self.writer_lookups())
         .await?;
-        for (target, endpoint, period) in found {
-            state.known.insert(
-                TargetId(target),
-                (EndpointId(endpoint), PeriodEstimator::resume(period.map(Millis))),
-            );
+        for row in found {
+            let endpoint = EndpointId(row.endpoint);
+            if let Entry::Vacant(place) = state.models.entry(endpoint) {
+                place.insert(ModelNames::load(self.writer_lookups(), endpoint).await?);
+            }
+            let estimator = PeriodEstimator::resume(row.period_ms.map(Millis));
+            state.known.insert(TargetId(row.id), KnownTarget { endpoint, estimator });
         }
         Ok(())
     }
 }
 
 impl State {
-    fn take_in(&mut self, append: Append) {
-        let Entry::Occupied(known) = self.known.entry(append.target) else { return };
-        let (endpoint, estimator) = known.into_mut();
+    fn backlog_rows(&self) -> usize {
+        self.backlog.values().map(|pending| pending.rows.len()).sum()
+    }
+
+    /// Adds an append to the backlog, or gives it back if its target is unknown.
+    fn take_in(&mut self, append: Append) -> Option<Append> {
+        let Some(KnownTarget { endpoint, estimator }) = self.known.get_mut(&append.target) else {
+            return Some(append);
+        };
+        let models = self.models.entry(*endpoint).or_default();
         let pending = self.backlog.entry(append.target).or_insert_with(|| Pending::new(*endpoint));
-        for interval in append.intervals {
+        for mut interval in append.intervals {
+            models.limit_interval(&mut interval);
             pending.is_first |= estimator.is_new();
             let before = estimator.last().filter(|before| before.is_followed_at(interval.at));
             let due = before.map(|before| before.next_due()).filter(|due| *due < interval.at);
@@ -161,6 +208,7 @@ impl State {
             pending.rows.push(estimator.row(interval));
         }
         pending.checkpoint = append.checkpoint.or(pending.checkpoint.take());
-        pending.facts = append.facts.or(pending.facts.take());
+        pending.facts = append.facts.map(|facts| models.limit_facts(facts)).or(pending.facts.take());
+        None
     }
 }

@@ -18,9 +18,10 @@ use tokio_util::task::AbortOnDropHandle;
 pub use past::{catch_up, diagnose_imports};
 pub use round::{Followers, Settled};
 
-use crate::alert::{self, Delivery, Receiver};
+use crate::alert::{self, Destinations};
 use crate::app::App;
 use crate::diagnose::{ConfiguredObjective, Thresholds};
+use crate::health::supervise;
 use crate::signal::UnixMs;
 use crate::store::Store;
 
@@ -36,7 +37,7 @@ pub struct Settings {
     thresholds: Thresholds,
     objectives: Vec<ConfiguredObjective>,
     alerts: alert::Settings,
-    receivers: Vec<Receiver>,
+    destinations: Destinations,
 }
 
 impl Settings {
@@ -46,7 +47,7 @@ impl Settings {
         alerts: alert::Settings,
         config_folder: &Path,
     ) -> Result<Self> {
-        Ok(Self { receivers: alerts.read_receivers(config_folder)?, thresholds, objectives, alerts })
+        Ok(Self { destinations: alerts.read_destinations(config_folder)?, thresholds, objectives, alerts })
     }
 
     /// The pages show the file's entries beside their own, so both are read from the store.
@@ -57,7 +58,8 @@ impl Settings {
         store.configure_policies(&rules.collect::<Vec<_>>()).await?;
         let mutes = self.alerts.mutes.iter().map(|entry| (entry.endpoint.as_deref(), &entry.mute));
         store.configure_policies(&mutes.collect::<Vec<_>>()).await?;
-        let receivers = self.receivers.iter().map(|receiver| (receiver.name.as_str(), receiver.kind));
+        let receivers =
+            self.destinations.receivers.iter().map(|receiver| (receiver.name.as_str(), receiver.kind));
         store.configure_receivers(&receivers.collect::<Vec<_>>()).await
     }
 }
@@ -65,7 +67,7 @@ impl Settings {
 pub struct Watcher {
     store: Store,
     thresholds: watch::Sender<Arc<Thresholds>>,
-    receivers: watch::Sender<Vec<Receiver>>,
+    destinations: watch::Sender<Destinations>,
     stop: CancellationToken,
     rounds: JoinHandle<()>,
     _delivery: AbortOnDropHandle<()>,
@@ -77,18 +79,23 @@ impl Watcher {
         let home = link_base.parse().with_context(|| format!("alerts cannot link to {link_base:?}"))?;
         settings.store(&app.store).await?;
         let thresholds = watch::Sender::new(Arc::new(settings.thresholds));
-        let receivers = watch::Sender::new(settings.receivers);
+        let destinations = watch::Sender::new(settings.destinations);
         let (store, stop) = (app.store.clone(), CancellationToken::new());
-        let delivery = Delivery::new(store.clone(), home, receivers.subscribe());
-        let rounds = tokio::spawn(run_rounds(app, thresholds.subscribe(), stop.clone()));
-        let _delivery = AbortOnDropHandle::new(tokio::spawn(delivery.run()));
-        Ok(Self { store, thresholds, receivers, stop, rounds, _delivery })
+        let collector = app.collector.clone();
+        let delivery =
+            alert::run(store.clone(), collector, home, destinations.subscribe(), thresholds.subscribe());
+        let _delivery = AbortOnDropHandle::new(tokio::spawn(delivery));
+        let (limits, stopped) = (thresholds.subscribe(), stop.clone());
+        let rounds = tokio::spawn(supervise("diagnosis", move || {
+            run_rounds(app.clone(), limits.clone(), stopped.clone())
+        }));
+        Ok(Self { store, thresholds, destinations, stop, rounds, _delivery })
     }
 
     pub async fn reload(&self, settings: Settings) -> Result<()> {
         settings.store(&self.store).await?;
         self.thresholds.send_replace(Arc::new(settings.thresholds));
-        self.receivers.send_replace(settings.receivers);
+        self.destinations.send_replace(settings.destinations);
         Ok(())
     }
 

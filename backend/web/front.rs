@@ -75,7 +75,7 @@ fn split_path(base_path: &str, uri: &Uri) -> Option<(Option<Secret>, Uri)> {
     let path = match uri.path().strip_prefix(base_path) {
         Some(rest) if rest.is_empty() || rest.starts_with('/') => rest,
         // A container's health check need not know the base path.
-        _ if uri.path() == "/healthz" => uri.path(),
+        _ if matches!(uri.path(), "/healthz" | "/readyz") => uri.path(),
         _ => return None,
     };
     let (secret, path) = match path.strip_prefix(SHARE_PREFIX) {
@@ -100,7 +100,7 @@ fn outside_base_path(base_path: &str, uri: &Uri) -> Response {
 }
 
 pub fn is_for_scripts(path: &str) -> bool {
-    path.starts_with("/api/") || matches!(path, "/api" | "/healthz" | "/metrics")
+    path.starts_with("/api/") || matches!(path, "/api" | "/healthz" | "/readyz" | "/metrics")
 }
 
 async fn no_such_route(uri: Uri) -> WebError {

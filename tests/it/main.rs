@@ -2,6 +2,7 @@
 
 mod collect;
 mod diagnosis;
+mod health;
 mod pages;
 mod query;
 mod release;

@@ -7,7 +7,7 @@ use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, Temper
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::Gathered;
+use super::Samples;
 use crate::signal::{CounterDelta, GpuFacts, Label, Millis, SeriesKey, Signal, Value};
 
 const THROTTLING: [(Signal, ThrottleReasons); 3] = [
@@ -72,7 +72,7 @@ impl<'nvml> Sampler<'nvml> {
         Self { devices: found.map(watch).collect(), sampled_at: Instant::now() }
     }
 
-    pub fn sample(&mut self, into: &mut Gathered) {
+    pub fn sample(&mut self, into: &mut Samples) {
         let covered = Millis::from(std::mem::replace(&mut self.sampled_at, Instant::now()).elapsed());
         self.devices.iter_mut().for_each(|device| device.sample(covered, into));
     }
@@ -80,12 +80,12 @@ impl<'nvml> Sampler<'nvml> {
 
 impl Watched<'_> {
     /// Each call can fail alone, and loses only its own field.
-    fn sample(&mut self, covered: Millis, into: &mut Gathered) {
+    fn sample(&mut self, covered: Millis, into: &mut Samples) {
         let codes = self.new_xids();
         let count = |increase: u64| Value::Counter(CounterDelta { increase: increase as f64, covered });
         let key = |signal| SeriesKey::with_part(signal, self.gpu.part.clone());
         for (signal, reading) in levels(&self.device) {
-            into.add_level(key(signal), reading);
+            into.add_gauge(key(signal), reading);
         }
         for ((signal, kind), held) in ECC.into_iter().zip(&mut self.ecc_totals) {
             let Ok(total) = self.device.total_ecc_errors(kind, EccCounter::Volatile) else { continue };
@@ -96,7 +96,7 @@ impl Watched<'_> {
         if let Some(codes) = codes {
             self.last_xid = codes.last().copied().or(self.last_xid);
             into.add(key(Signal::GpuXidEvents), count(codes.len() as u64));
-            into.add_level(key(Signal::GpuLastXid), self.last_xid.map(|code| code as f64));
+            into.add_gauge(key(Signal::GpuLastXid), self.last_xid.map(|code| code as f64));
         }
         into.gpus.push(self.gpu.clone());
     }

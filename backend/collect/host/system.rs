@@ -2,7 +2,7 @@
 
 use sysinfo::{MemoryRefreshKind, System};
 
-use super::Gathered;
+use super::Samples;
 use crate::signal::{SeriesKey, Signal};
 
 pub struct Sampler(System);
@@ -16,7 +16,7 @@ impl Sampler {
         Some(Self(system))
     }
 
-    pub fn sample(&mut self, into: &mut Gathered) {
+    pub fn sample(&mut self, into: &mut Samples) {
         let system = &mut self.0;
         system.refresh_cpu_usage();
         system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
@@ -28,7 +28,7 @@ impl Sampler {
             (Signal::MemoryBytes, used_bytes),
             (Signal::MemoryUsage, used_bytes / system.total_memory() as f64),
         ] {
-            into.add_level(SeriesKey::whole(signal), Some(reading));
+            into.add_gauge(SeriesKey::whole(signal), Some(reading));
         }
     }
 }

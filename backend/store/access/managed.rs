@@ -6,7 +6,7 @@ use crate::signal::EndpointId;
 use crate::store::Store;
 
 impl Store {
-    /// Each one's name and definition.
+    /// Gives the name and the definition of each endpoint.
     pub async fn managed_endpoints(&self) -> Result<Vec<(String, String)>> {
         let all = sqlx::query_as(
             "SELECT name, definition FROM managed_endpoints JOIN endpoints ON id = endpoint_id ORDER BY name",
@@ -25,8 +25,9 @@ impl Store {
         Ok(())
     }
 
-    /// The endpoint's history stays.
+    /// Removes the definition. The endpoint's history stays.
     pub async fn forget_managed_endpoint(&self, endpoint: EndpointId) -> Result<()> {
+        self.release_reserve_if_full().await;
         let delete = sqlx::query("DELETE FROM managed_endpoints WHERE endpoint_id = ?");
         self.change_rows(delete.bind(endpoint.0)).await?;
         Ok(())

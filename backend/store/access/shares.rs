@@ -35,7 +35,7 @@ impl Store {
              WHERE expires_ms > ? ORDER BY link.id DESC",
         )
         .bind(now.0)
-        .fetch_all(self.readers())
+        .fetch_all(self.sign_in_lookups())
         .await?;
         Ok(rows.into_iter().map(ShareLink::from).collect())
     }
@@ -48,7 +48,7 @@ impl Store {
         )
         .bind(secret.hash())
         .bind(now.0)
-        .fetch_optional(self.readers())
+        .fetch_optional(self.sign_in_lookups())
         .await?;
         Ok(row.map(ShareLink::from))
     }
@@ -89,7 +89,7 @@ impl Store {
             "SELECT link.id, name FROM share_links AS link JOIN endpoints ON endpoints.id = endpoint_id
              WHERE endpoint_removed",
         )
-        .fetch_all(self.readers())
+        .fetch_all(self.sign_in_lookups())
         .await?;
         for (id, name) in marked {
             if is_added(&name) {
@@ -104,7 +104,7 @@ impl Store {
         let hosts = sqlx::query_scalar(
             "SELECT host FROM target_hosts JOIN endpoints ON id = endpoint_id WHERE name = ?",
         );
-        Ok(hosts.bind(endpoint).fetch_all(self.readers()).await?)
+        Ok(hosts.bind(endpoint).fetch_all(self.sign_in_lookups()).await?)
     }
 
     pub async fn add_target_hosts(&self, endpoint: &str, hosts: &[&str]) -> Result<()> {

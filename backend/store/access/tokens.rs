@@ -26,13 +26,13 @@ impl From<TokenRow> for Token {
 impl Store {
     pub async fn tokens(&self) -> Result<Vec<Token>> {
         let all = sqlx::query_as("SELECT name, role, created_ms FROM tokens ORDER BY name");
-        let rows: Vec<TokenRow> = all.fetch_all(self.readers()).await?;
+        let rows: Vec<TokenRow> = all.fetch_all(self.sign_in_lookups()).await?;
         Ok(rows.into_iter().map(Token::from).collect())
     }
 
     pub async fn token(&self, secret: &Secret) -> Result<Option<Token>> {
         let one = sqlx::query_as("SELECT name, role, created_ms FROM tokens WHERE secret_hash = ?");
-        let row: Option<TokenRow> = one.bind(secret.hash()).fetch_optional(self.readers()).await?;
+        let row: Option<TokenRow> = one.bind(secret.hash()).fetch_optional(self.sign_in_lookups()).await?;
         Ok(row.map(Token::from))
     }
 

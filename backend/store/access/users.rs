@@ -34,7 +34,7 @@ impl Store {
     pub async fn users(&self) -> Result<Vec<User>> {
         let rows: Vec<UserRow> =
             sqlx::query_as("SELECT id, name, role, password_hash, created_ms FROM users ORDER BY name")
-                .fetch_all(self.readers())
+                .fetch_all(self.sign_in_lookups())
                 .await?;
         Ok(rows.into_iter().map(User::from).collect())
     }
@@ -43,18 +43,20 @@ impl Store {
         let row: Option<UserRow> =
             sqlx::query_as("SELECT id, name, role, password_hash, created_ms FROM users WHERE name = ?")
                 .bind(name.trim())
-                .fetch_optional(self.readers())
+                .fetch_optional(self.sign_in_lookups())
                 .await?;
         Ok(row.map(User::from))
     }
 
     pub async fn has_users(&self) -> Result<bool> {
-        Ok(sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM users)").fetch_one(self.readers()).await?)
+        Ok(sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM users)")
+            .fetch_one(self.sign_in_lookups())
+            .await?)
     }
 
     pub async fn has_admin(&self) -> Result<bool> {
         let admins = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM users WHERE role = 'admin')");
-        Ok(admins.fetch_one(self.readers()).await?)
+        Ok(admins.fetch_one(self.sign_in_lookups()).await?)
     }
 
     /// False if the name is taken.
@@ -83,7 +85,7 @@ impl Store {
         Ok(())
     }
 
-    /// Ends all their sessions, since the old password may be the reason.
+    /// Also ends all the user's sessions, since the old password may be the reason.
     pub async fn set_password(&self, user: &User, password: &PasswordHash) -> Result<()> {
         let mut transaction = self.begin_write().await?;
         let update = sqlx::query("UPDATE users SET password_hash = ? WHERE id = ?");
@@ -95,9 +97,11 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Also forgets the sessions that have expired.
+    /// Starts a session, and forgets those that have expired.
     pub async fn start_session(&self, user: &User, now: UnixMs, expires: UnixMs) -> Result<Secret> {
         let secret = Secret::generate("");
+        // An admin must be able to sign in on a full disk, to delete something.
+        self.release_reserve_if_full().await;
         let mut transaction = self.begin_write().await?;
         let expired = sqlx::query("DELETE FROM sessions WHERE expires_ms <= ?");
         expired.bind(now.0).execute(&mut *transaction).await?;
@@ -114,7 +118,7 @@ impl Store {
         )
         .bind(secret.hash())
         .bind(now.0)
-        .fetch_optional(self.readers())
+        .fetch_optional(self.sign_in_lookups())
         .await?;
         Ok(row.map(|(user_name, role, expires_ms)| Session { user_name, role, expires: UnixMs(expires_ms) }))
     }

@@ -18,7 +18,7 @@ pub struct StoredReceiver {
     pub id: i64,
     pub name: String,
     pub kind: ReceiverKind,
-    /// `None` for one from the config file.
+    /// A receiver from the config file has none here, since its URL is never stored.
     pub url: Option<SecretString>,
     pub delivered: Option<UnixMs>,
     /// When and why the latest attempt failed.
@@ -70,7 +70,7 @@ impl Store {
         rows.fetch_all(self.readers()).await?.iter().map(read).collect()
     }
 
-    /// `false` if the name is taken.
+    /// Returns `false` if the name is taken.
     pub async fn add_receiver(&self, name: &str, kind: ReceiverKind, url: &SecretString) -> Result<bool> {
         let mut transaction = self.begin_write().await?;
         let added =
@@ -84,7 +84,7 @@ impl Store {
         Ok(added.rows_affected() > 0)
     }
 
-    /// With its queue. The config file's cannot be removed.
+    /// Removes a receiver and its queue. One from the config file cannot be removed.
     pub async fn remove_receiver(&self, id: i64) -> Result<bool> {
         let mut transaction = self.begin_write().await?;
         let remove = sqlx::query("DELETE FROM receivers WHERE id = ? AND url IS NOT NULL").bind(id);
@@ -95,6 +95,13 @@ impl Store {
 
     /// Makes these the config file's receivers. One that keeps its name keeps its queue.
     pub async fn configure_receivers(&self, receivers: &[(&str, ReceiverKind)]) -> Result<()> {
+        // Nothing is written if nothing has changed, so that a server can start on a full disk.
+        let stored = self.receivers().await?;
+        let configured: Vec<_> =
+            stored.iter().filter(|one| one.url.is_none()).map(|one| (&*one.name, one.kind)).collect();
+        if configured.len() == receivers.len() && configured.iter().all(|one| receivers.contains(one)) {
+            return Ok(());
+        }
         let names: Vec<&str> = receivers.iter().map(|(name, _)| *name).collect();
         let mut transaction = self.begin_write().await?;
         sqlx::query(
@@ -169,7 +176,7 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// What the receivers know to be firing, on endpoints that the rules have read since then.
+    /// Gives the alerts that the receivers know to be firing, on endpoints that the rules have read since then.
     pub async fn firing_alerts(&self, judged_since: UnixMs) -> Result<Vec<Alert>> {
         let rows: Vec<String> = sqlx::query_scalar(
             "SELECT announced FROM incidents JOIN diagnosis_progress USING (endpoint_id)
@@ -181,7 +188,7 @@ impl Store {
         rows.iter().map(|alert| Ok(serde_json::from_str(alert)?)).collect()
     }
 
-    /// For one receiver only. Its last failure is forgotten, so that the next one is this alert's.
+    /// Queues an alert for one receiver only. Its last failure is forgotten, so that the next one is this alert's.
     pub async fn queue_alert(&self, receiver: i64, alert: &Alert) -> Result<()> {
         let mut transaction = self.begin_write().await?;
         sqlx::query("INSERT INTO alert_queue (receiver_id, alert) SELECT id, ? FROM receivers WHERE id = ?")
@@ -196,14 +203,21 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// The oldest in a receiver's queue.
+    /// Gives the oldest alerts in a receiver's queue.
     pub async fn queued_alerts(&self, receiver: i64, most: u32) -> Result<Vec<Queued>> {
-        let rows: Vec<(i64, String)> =
-            sqlx::query_as("SELECT id, alert FROM alert_queue WHERE receiver_id = ? ORDER BY id LIMIT ?")
-                .bind(receiver)
-                .bind(most)
-                .fetch_all(self.readers())
-                .await?;
+        self.queued_alerts_after(receiver, 0, most).await
+    }
+
+    /// Gives the oldest alerts in a receiver's queue whose id is above `after`.
+    pub async fn queued_alerts_after(&self, receiver: i64, after: i64, most: u32) -> Result<Vec<Queued>> {
+        let rows: Vec<(i64, String)> = sqlx::query_as(
+            "SELECT id, alert FROM alert_queue WHERE receiver_id = ? AND id > ? ORDER BY id LIMIT ?",
+        )
+        .bind(receiver)
+        .bind(after)
+        .bind(most)
+        .fetch_all(self.readers())
+        .await?;
         rows.into_iter().map(|(id, alert)| Ok(Queued { id, alert: serde_json::from_str(&alert)? })).collect()
     }
 

@@ -76,7 +76,7 @@ impl Store {
     }
 
     /// SQLite moves pages from the end of the file into the gaps, which needs no room for a copy.
-    pub(super) async fn return_free_space(&self) -> Result<()> {
+    pub(in crate::store) async fn return_free_space(&self) -> Result<()> {
         let free_pages = || sqlx::query_scalar::<_, i64>("PRAGMA freelist_count");
         let mut before = i64::MAX;
         while let free @ 1.. = free_pages().fetch_one(self.writer()?).await?

@@ -5,12 +5,12 @@ use anyhow::Result;
 use super::fold::{Fragment, insert_fragments};
 use super::{END_OF_TIME, Job};
 use crate::signal::{EndpointId, Frame, Label, Millis, Read, SeriesKey, Signal, Split, TimeRange, UnixMs};
-use crate::store::Store;
 use crate::store::block::Block;
 use crate::store::catalogue::{Listing, StoredTarget};
 use crate::store::combine::CELL;
 use crate::store::read::{self, Scan};
 use crate::store::row::{Key, Row, Scope};
+use crate::store::{Store, off_async_threads};
 
 /// Most scrapes have arrived this long after their time. A later one makes its cell stale again.
 const SETTLING: Millis = Millis::SECOND;
@@ -36,8 +36,12 @@ impl Store {
 
     pub(super) async fn combine(&self, endpoint: EndpointId, hour: UnixMs, until: UnixMs) -> Result<()> {
         let Some(range) = self.claim(endpoint, hour, until).await? else { return Ok(()) };
-        let Some((fleet, rows)) = self.combined_rows(endpoint, range).await? else { return Ok(()) };
-        let fragment = Fragment::new(fleet.id, 0, &Block::from_rows(&rows))?;
+        let store = self.clone();
+        let combining = off_async_threads(async move {
+            let combined = store.combined_rows(endpoint, range).await?;
+            combined.map(|(fleet, rows)| Fragment::new(fleet.id, 0, &Block::from_rows(&rows))).transpose()
+        });
+        let Some(fragment) = combining.await? else { return Ok(()) };
         let mut transaction = self.begin_write().await?;
         insert_fragments(&mut transaction, fragment.into_iter().collect()).await?;
         let release = sqlx::query("DELETE FROM stale WHERE endpoint = ? AND hour_ms = ? AND claimed");

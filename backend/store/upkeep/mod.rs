@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::Instant;
 
+use super::fault::reason_for;
 use super::{Retention, Store};
 use crate::signal::{EndpointId, Millis, Sink, TargetId, UnixMs};
 
@@ -91,15 +92,29 @@ impl Store {
             next_round: started,
             next_expiry: started,
         };
-        let mut last_failure = String::new();
+        let mut failed_at: Option<Instant> = None;
         loop {
             let next_tick = Instant::now() + TICK;
-            if let Err(error) = self.tick(&mut agenda, next_tick).await {
-                let failure = format!("{:#}", self.explain(error));
-                if failure != last_failure {
-                    tracing::warn!("could not pack or delete stored data, and will try again: {failure}");
+            let outcome = if self.0.reserve.is_released() {
+                self.restore_reserve().await
+            } else {
+                self.tick(&mut agenda, next_tick).await
+            };
+            let check = &self.0.checks.upkeep;
+            match outcome {
+                // The fault behind this failure is already being reported.
+                _ if self.write_warning().is_some() || self.0.checks.files.reason().is_some() => {
+                    check.set(None);
+                    failed_at = None;
                 }
-                last_failure = failure;
+                Err(error) => {
+                    let effect = "Stored data cannot be packed or deleted";
+                    check.set(Some(reason_for(&error, "packing_failed", effect, &self.0.database.folder)));
+                    failed_at = Some(Instant::now());
+                }
+                // A job that failed is tried again only in the next round, so a good tick proves nothing.
+                Ok(()) if failed_at.is_some_and(|at| at.elapsed() < ROUND + TICK * 5) => {}
+                Ok(()) => check.set(None),
             }
             tokio::time::sleep_until(next_tick).await;
         }
@@ -121,8 +136,9 @@ impl Store {
             self.run(job).await?;
         }
         if Instant::now() >= agenda.next_expiry {
-            agenda.next_expiry = Instant::now() + EXPIRE_EVERY;
+            agenda.next_expiry = Instant::now() + ROUND;
             self.apply_retention(&self.0.retention, now).await?;
+            agenda.next_expiry = Instant::now() + EXPIRE_EVERY;
         }
         combined
     }

@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use serde::Serialize;
@@ -12,6 +13,26 @@ use crate::service::Service;
 pub struct Health {
     /// `ok`, or `degraded` while nothing can be stored.
     status: &'static str,
+    /// Everything that degrades the service, of which failing to store is one. Left out while it is `ok`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    reasons: Vec<HealthReason>,
+}
+
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct HealthReason {
+    /// A fixed name, such as `disk_full`.
+    code: &'static str,
+    message: String,
+}
+
+impl Health {
+    fn of(service: &Service) -> Self {
+        // Anyone may ask, so only the summaries are given. The details name files and addresses.
+        let reasons = service.degraded_reasons().into_iter();
+        let reasons: Vec<_> =
+            reasons.map(|reason| HealthReason { code: reason.code, message: reason.summary }).collect();
+        Self { status: if reasons.is_empty() { "ok" } else { "degraded" }, reasons }
+    }
 }
 
 /// Whether the service is running.
@@ -19,7 +40,21 @@ pub struct Health {
 /// A full disk still gives 200, since pages stay up and a restart would not help.
 #[utoipa::path(get, path = "/healthz", tag = "Service", responses((status = OK, body = Health)))]
 pub async fn healthz(State(service): State<Service>) -> Json<Health> {
-    Json(Health { status: if service.write_warning().is_some() { "degraded" } else { "ok" } })
+    Json(Health::of(&service))
+}
+
+/// Whether the service is doing all of its work.
+///
+/// The body is that of `/healthz`, and the status is 503 while that says `degraded`.
+#[utoipa::path(
+    get,
+    path = "/readyz",
+    tag = "Service",
+    responses((status = OK, body = Health), (status = SERVICE_UNAVAILABLE, body = Health)),
+)]
+pub async fn readyz(State(service): State<Service>) -> impl IntoResponse {
+    let health = Health::of(&service);
+    (if health.reasons.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(health))
 }
 
 /// The service's own Prometheus metrics.
@@ -30,26 +65,5 @@ pub async fn healthz(State(service): State<Service>) -> Json<Health> {
     responses((status = OK, body = String, content_type = "text/plain")),
 )]
 pub async fn metrics(State(service): State<Service>) -> impl IntoResponse {
-    let totals = service.scrape_totals();
-    let failing = u64::from(service.write_warning().is_some());
-    let version = concat!("{version=\"", env!("CARGO_PKG_VERSION"), "\"}");
-    let families = [
-        ("build_info", version, "The running release.", 1),
-        ("targets", "", "Targets being scraped.", totals.targets),
-        ("scrapes_total", "", "Scrapes made, failed ones included.", totals.scrapes),
-        ("scrapes_failed_total", "", "Scrapes that gave no metrics.", totals.failed),
-        (
-            "scrapes_missed_total",
-            "",
-            "Turns skipped because a scrape or the service ran late.",
-            totals.missed,
-        ),
-        ("store_write_failing", "", "1 while nothing can be stored, as on a full disk.", failing),
-    ];
-    let text = families.map(|(name, labels, help, value)| {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let name = format!("inferscope_{name}");
-        format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{name}{labels} {value}\n")
-    });
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.concat())
+    ([(CONTENT_TYPE, Service::METRICS_CONTENT_TYPE)], service.metrics_text())
 }

@@ -24,5 +24,6 @@ pub fn routes() -> Routes {
         .api(Access::Admin, routes!(notes::add_note))
         .api(Access::Admin, routes!(notes::remove_note))
         .api(Access::Anyone, routes!(health::healthz))
+        .api(Access::Anyone, routes!(health::readyz))
         .api(Access::Viewer, routes!(health::metrics))
 }

@@ -44,11 +44,11 @@ impl Shell {
     pub fn new(viewer: &Viewer) -> Self {
         let service = &viewer.site().service;
         // These notices may name files and addresses, so they are not shown to everyone.
-        let cannot_write = service.write_warning().filter(|_| viewer.may_view());
+        let degraded = service.degraded_reasons().into_iter().filter(|_| viewer.may_view());
         let config_error = service.config_error().filter(|_| viewer.is_admin());
         let cannot_reload = config_error
             .map(|error| format!("The config file was not reloaded, so its old settings still run: {error}"));
-        let notices = cannot_write.into_iter().chain(cannot_reload).collect();
+        let notices = degraded.map(|reason| reason.detail).chain(cannot_reload).collect();
         Self {
             viewer: viewer.clone(),
             zone: TimeZone::UTC,

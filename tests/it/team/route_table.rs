@@ -20,6 +20,7 @@ enum Least {
 const ROUTES: &[(&str, Least)] = &[
     // The service
     ("GET /healthz", Nobody),
+    ("GET /readyz", Nobody),
     ("GET /metrics", Viewer),
     ("GET /api/v1/openapi.json", Nobody),
     // Numbers
