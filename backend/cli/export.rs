@@ -26,7 +26,7 @@ pub struct Arguments {
     /// The length of a row, such as 10s or 1d [default: a round step giving at most 360 rows]
     #[arg(long, env = "INFERSCOPE_STEP", value_name = "D")]
     step: Option<String>,
-    /// A row for each replica, model or gpu
+    /// A row for each replica, model, role or gpu
     #[arg(long, env = "INFERSCOPE_BY", value_name = "KEY")]
     by: Option<String>,
     /// Only the target of this name

@@ -15,6 +15,7 @@ use crate::input::{
     Credential, Credentials, SecretSource, TargetUrl, TypedDuration, check_interval, parse_headers,
     read_text_file,
 };
+use crate::signal::ServingRole;
 
 // These limits bound what the pages and the API can store. The config file has none.
 const MAX_URL_BYTES: usize = 4096;
@@ -74,6 +75,9 @@ pub struct TargetDefinition {
     #[serde(default)]
     #[schema(value_type = Vec<Object>)]
     pub map: Vec<Mapping>,
+    /// `prefill`, `decode` or `unified`, for a replica whose metrics do not say which it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
 }
 
 impl TargetDefinition {
@@ -118,6 +122,7 @@ impl TargetDefinition {
                 select: self.select.clone(),
                 series: self.series.clone(),
                 map: self.map.clone(),
+                role: self.serving_role()?,
             },
         })
     }
@@ -158,6 +163,15 @@ impl TargetDefinition {
     pub fn has_origin_of(&self, other: &Self) -> bool {
         let origin = |target: &Self| Some(target.parsed_url().ok()?.metrics().origin());
         origin(self).is_some_and(|ours| Some(ours) == origin(other))
+    }
+
+    fn serving_role(&self) -> Result<Option<ServingRole>> {
+        let parse = |typed: &str| {
+            ServingRole::of_worker(&typed.to_lowercase()).with_context(|| {
+                format!("{typed:?} is not a target's role; write prefill, decode or unified")
+            })
+        };
+        self.role.as_deref().and_then(non_blank).map(parse).transpose()
     }
 
     fn given_name(&self) -> Option<&str> {

@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use glob::Pattern;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::signal::{Part, Signal};
+use crate::signal::{Part, ServingRole, Signal};
 
 const MAX_NAME_BYTES: usize = 100;
 
-/// The config's `select`, `series` and `map` keys.
+/// The config's `select`, `series`, `map` and `role` keys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReadOptions {
     pub select: Selector,
     pub series: Vec<CustomSeries>,
     pub map: Vec<Mapping>,
+    pub role: Option<ServingRole>,
 }
 
 /// An endpoint's share of an exporter: what matches every key that is given. Empty means all of it.

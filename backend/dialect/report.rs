@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::mtplx::{self, Message};
 use super::response::Body;
 use super::table::{Dialect, Table};
+use super::text::fullest_of;
 use super::{ReadOptions, Response, Tracker, extra, known};
 use crate::exposition;
 use crate::signal::Signal::{self, *};
@@ -122,6 +123,10 @@ fn public_name(signal: Signal) -> Option<&'static str> {
     let shown = match signal {
         _ if signal.is_bookkeeping() => return None,
         Progress | OutputTokensLive | OutputTokensLate | ErrorsAmongCompleted => return None,
+        RepliesEnded | GpuXidCodes | RankRunning | RoleRunning | RoleQueued | RoleKvCacheUsage => {
+            return None;
+        }
+        RankQueued | RankKvCacheUsage => fullest_of(signal)?,
         ItlPerToken => Itl,
         ProcessCpuSeconds => CpuCores,
         ProcessMemoryBytes => MemoryBytes,
@@ -135,7 +140,10 @@ fn expected_of(facts: &Facts) -> BTreeSet<Signal> {
     let Some(name) = &facts.dialect else { return BTreeSet::new() };
     match facts.role {
         Role::Replica => OF_A_REPLICA.iter().copied().collect(),
-        _ => known::named(name).map(signals_of).unwrap_or_default(),
+        _ => {
+            let signals = known::named(name).map(signals_of).unwrap_or_default();
+            signals.into_iter().filter(|signal| public_name(*signal).is_some()).collect()
+        }
     }
 }
 

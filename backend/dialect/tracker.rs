@@ -90,7 +90,8 @@ impl Tracker {
     /// Continues from a checkpoint if there is one that can be read; otherwise the first good
     /// scrape is a baseline.
     pub fn new(options: ReadOptions, checkpoint: Option<&[u8]>, mut facts: Facts) -> Self {
-        let mut facts_changed = false;
+        let mut facts_changed =
+            std::mem::replace(&mut facts.serving.configured, options.role) != options.role;
         for series in &options.series {
             let before = facts.custom_units.insert(series.name.clone(), series.unit.clone());
             facts_changed |= before.as_ref() != Some(&series.unit);
@@ -187,7 +188,10 @@ impl Tracker {
     fn read_text(&mut self, response: &Response<'_>) -> Result<Observation, Problem> {
         let planned = text::prepare(&mut self.plan, response.body, &self.options)?;
         let dialect = planned.plan.table.dialect;
-        let warning = planned.plan.selector_took_nothing.then(|| EMPTY_SELECTION.to_owned());
+        let warning = dialect
+            .notice
+            .or(planned.plan.selector_took_nothing.then_some(EMPTY_SELECTION))
+            .map(str::to_owned);
         if planned.plan_is_new {
             if self.facts.role != dialect.role || self.memory.mtplx.is_some() {
                 self.memory.start_over();
@@ -199,7 +203,9 @@ impl Tracker {
             self.facts_changed |= facts != self.facts;
             self.facts = facts;
         }
-        let mut outcome = self.memory.text.read(&planned, response, &self.memory.continuity)?;
+        let mut serving = self.facts.serving;
+        let mut outcome = self.memory.text.read(&planned, response, &self.memory.continuity, &mut serving)?;
+        self.facts_changed |= std::mem::replace(&mut self.facts.serving, serving) != serving;
         outcome.signals.extend(self.extra.add_state_to(&mut outcome.values));
         // A minute replaces what is stored under its time, which must not be a scrape's health.
         let clashes = dialect.per_minute

@@ -90,6 +90,7 @@ impl Field {
             Self::Key(Split::Replica) => "replica",
             Self::Key(Split::Model) => "model",
             Self::Key(Split::Gpu) => "gpu",
+            Self::Key(Split::Role) => "role",
             Self::Value(column) => column.name(),
         }
     }
@@ -131,7 +132,7 @@ pub(super) fn parse_fields(names: &str, by: Option<Split>) -> Result<Vec<Field>,
 }
 
 fn parse_field(name: &str, by: Option<Split>) -> Result<Field, BadQuery> {
-    let keys = [Split::Replica, Split::Model, Split::Gpu].map(Field::Key);
+    let keys = [Split::Replica, Split::Model, Split::Gpu, Split::Role].map(Field::Key);
     match [Field::Time].into_iter().chain(keys).find(|field| field.name().eq_ignore_ascii_case(name)) {
         Some(key @ Field::Key(split)) if by != Some(split) => {
             Err(BadQuery(format!("the column {0} exists only with by={0}; add that", key.name())))

@@ -246,6 +246,9 @@ fn parse_split(text: &str) -> Result<Split, BadQuery> {
         "replica" => Ok(Split::Replica),
         "model" => Ok(Split::Model),
         "gpu" => Ok(Split::Gpu),
-        _ => Err(BadQuery(format!("rows cannot be split by {text:?}; set by to replica, model or gpu"))),
+        "role" => Ok(Split::Role),
+        _ => {
+            Err(BadQuery(format!("rows cannot be split by {text:?}; set by to role, replica, model or gpu")))
+        }
     }
 }

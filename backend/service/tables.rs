@@ -70,15 +70,6 @@ impl EndpointReader {
         Ok(Export::start(Arc::new(self.history()), self.id, query, format).await?)
     }
 
-    /// Counts the replicas, models or GPUs that get a row in each step of the query.
-    pub async fn count_groups(&self, query: &Query) -> ServiceResult<usize> {
-        if query.by.is_none() {
-            return Ok(1);
-        }
-        let coarse = Query { step: query.range.length().max(Millis::DAY), ..query.clone() };
-        Ok(self.table(&coarse, Signal::ALL).await?.groups.len())
-    }
-
     /// Every read of the endpoint's numbers must go through this history.
     pub(super) fn history(&self) -> VisibleHistory {
         VisibleHistory(self.clone())
@@ -145,6 +136,7 @@ impl History for VisibleHistory {
         for group in &mut frame.groups {
             group.key = match read.by {
                 Some(Split::Replica) => mask.target(&group.key).to_owned(),
+                Some(Split::Role) => continue,
                 _ => mask.text(&group.key),
             };
         }

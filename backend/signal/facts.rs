@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{EngineSettings, Signal};
+use super::{EngineSettings, RoleFacts, Signal};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,6 +25,8 @@ pub struct Facts {
     /// The dialect's name, such as `vllm`; `None` until the first good scrape.
     pub dialect: Option<String>,
     pub role: Role,
+    /// What a replica shows of its role where prefill and decode run apart.
+    pub serving: RoleFacts,
     pub models: BTreeSet<String>,
     /// Every signal that the target has given.
     pub signals: BTreeSet<Signal>,

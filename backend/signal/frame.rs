@@ -9,6 +9,8 @@ pub enum Split {
     Replica,
     Model,
     Gpu,
+    /// By `ServingRole`.
+    Role,
 }
 
 #[derive(Clone, Debug)]
@@ -47,7 +49,7 @@ pub struct Frame {
 
 #[derive(Clone, Debug, Default)]
 pub struct Group {
-    /// A target's name, a model, or a GPU's `part`.
+    /// A target's name, a model, a role, or a GPU's `part`.
     pub key: String,
     /// One entry per step, already combined over targets, models and GPUs. The label is empty
     /// except for signals whose parts are `Part::Name`. A series with no data at all is absent.

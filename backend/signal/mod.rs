@@ -1,21 +1,25 @@
 //! What is measured, and the values that measurements take. No I/O.
 
 mod catalogue;
+mod endpoint_roles;
 mod facts;
 mod frame;
 mod interval;
 mod period;
 mod ports;
+mod serving_role;
 mod settings;
 mod time;
 mod value;
 
 pub use catalogue::{Across, Kind, Part, Signal};
+pub use endpoint_roles::EndpointRoles;
 pub use facts::{Facts, Failure, GpuFacts, Role};
 pub use frame::{Extent, Frame, Group, Read, Split};
 pub use interval::{Interval, Label, SeriesKey};
 pub use period::{is_gap, is_next_scrape};
 pub use ports::{Append, EndpointId, History, Origin, Registration, Sink, TargetId, Unavailable};
+pub use serving_role::{RoleFacts, ServingRole, Workload};
 pub use settings::{EngineSettings, SettingChange, SettingValues};
 pub use time::{Millis, TimeRange, UnixMs};
 pub use value::{Bucket, CounterDelta, GaugeStats, Histogram, Value};

@@ -1,7 +1,7 @@
 //! AMD's device-metrics-exporter, with the `amd_` prefix or none.
 
 use super::common::{MEBIBYTE, PERCENT};
-use crate::dialect::table::{Dialect, Expr, Gpu, Rule, Term, counter, first, formula, gauge, rule};
+use crate::dialect::table::{Dialect, Expr, Gpu, Rule, Term, counter, first, formula, gauge, highest, rule};
 use crate::exposition::Labels;
 use crate::signal::Signal::*;
 
@@ -11,8 +11,10 @@ pub static DIALECT: Dialect = Dialect {
     prefixes: &["amd_gpu_", "gpu_"],
     recognises: Some(|sample| {
         let described = sample.labels.has("card_model") || sample.labels.has("serial_number");
+        // A virtual function has no model or serial number, so these names must be enough.
+        let has_amd_name = matches!(&*sample.name, "gpu_gfx_activity" | "gpu_used_vram" | "gpu_package_power" | "gpu_junction_temperature");
         sample.name.starts_with("amd_gpu_")
-            || (sample.name.starts_with("gpu_") && sample.labels.has("gpu_id") && described)
+            || (sample.name.starts_with("gpu_") && sample.labels.has("gpu_id") && (described || has_amd_name))
     }),
     rules,
     gpu,
@@ -67,9 +69,10 @@ fn rules() -> Vec<Rule> {
         rule(GpuTemperature, whichever(["junction_temperature", "edge_temperature"])),
         rule(GpuPower, whichever(["power_usage", "package_power", "average_package_power"])),
         rule(GpuClock, sensor(gauge("clock")).only("clock_type", &["system", "GPU_CLOCK_TYPE_SYSTEM"])),
-        rule(GpuThrottledThermal, residency("socket_thermal")),
+        rule(GpuThrottledThermal, highest(["socket_thermal", "hbm_thermal", "vr_thermal"].map(residency))),
         rule(GpuThrottledHardware, residency("processor_hot")),
         rule(GpuThrottledPowerCap, residency("ppt")),
+        rule(GpuUnhealthy, formula([sensor(gauge("health"))], |[healthy]| Some(f64::from(healthy == 0.0)))),
         rule(GpuEccCorrected, sensor(counter("ecc_correct_total"))),
         rule(GpuEccUncorrected, sensor(counter("ecc_uncorrect_total"))),
     ]

@@ -1,6 +1,8 @@
 //! What several dialects spell alike.
 
-use crate::dialect::table::{Expr, Rule, Scope, Term, counter, formula, gauge, rule, signal};
+use crate::dialect::table::{
+    Expr, Rule, Scope, Term, counter, formula, gauge, if_positive, or_zero, rule, signal, sum, zero_with,
+};
 use crate::exposition::Labels;
 use crate::signal::Signal::*;
 
@@ -8,6 +10,9 @@ pub const PERCENT: f64 = 0.01;
 pub const MILLI: f64 = 1e-3;
 pub const MICRO: f64 = 1e-6;
 pub const MEBIBYTE: f64 = (1 << 20) as f64;
+
+/// Picks some series, and reads them as it is told: `counter` gives their rise, and `gauge` their totals.
+pub type Rows = fn(fn(&str) -> Term) -> Expr;
 
 /// The last segment of each route that runs a model. Other routes are probes, listings and scrapes.
 const INFERENCE_ROUTES: &[&str] = &[
@@ -27,16 +32,28 @@ const INFERENCE_ROUTES: &[&str] = &[
     "rerank",
     "transcriptions",
     "translations",
+    "batch",
+    "decisions",
+    "systemone",
+    "generative_scoring",
+    "vertex_generate",
 ];
 
+pub fn route<'a>(labels: &'a Labels<'_>) -> &'a str {
+    labels.first_of(&["handler", "endpoint"]).trim_end_matches('/')
+}
+
 pub fn is_inference_call(labels: &Labels<'_>) -> bool {
-    let route = labels.first_of(&["handler", "endpoint"]).trim_end_matches('/');
     matches!(labels.get("method"), "POST" | "")
-        && route.rsplit('/').next().is_some_and(|last| INFERENCE_ROUTES.contains(&last))
+        && route(labels).rsplit('/').next().is_some_and(|last| INFERENCE_ROUTES.contains(&last))
 }
 
 fn status<'a>(labels: &'a Labels<'_>) -> &'a str {
     labels.first_of(&["status_code", "http_code", "status"])
+}
+
+pub fn is_2xx(labels: &Labels<'_>) -> bool {
+    status(labels).starts_with('2')
 }
 
 pub fn is_4xx(labels: &Labels<'_>) -> bool {
@@ -55,10 +72,34 @@ pub fn finish_reasons(completed: Term) -> Term {
     }))
 }
 
-/// From the changes in running and queued requests. It misses those that were cancelled or
-/// refused, so it stands in only for want of a counter.
-pub fn arrivals_from([running, queued]: [Term; 2]) -> Expr {
-    signal(RequestsCompleted) + running + queued
+/// Derives arrivals from the requests that ended and the change in those still in flight. It misses
+/// cancelled requests, so it is only for an engine with no counter of arrivals.
+///
+/// `failed` counts the server errors that are not among the completed requests.
+pub fn arrivals_from(running_change: impl Into<Expr>, queued_change: impl Into<Expr>, failed: Expr) -> Expr {
+    signal(RequestsCompleted) + running_change + queued_change + or_zero(failed)
+}
+
+/// Zero for a counter that appears with the first request, but only while the engine shows no sign
+/// of having had one. After that the counter is missing, and so its value is unknown.
+pub fn zero_until_used<const N: usize>(witness: impl Into<Expr>, signs_of_use: [Term; N]) -> Expr {
+    zero_with(witness).unless(if_positive(sum(signs_of_use)))
+}
+
+/// The count, once the counter has counted anything. It is for a counter that sees only some of the
+/// failures, whose zero would wrongly say that there were none.
+pub fn once_above_zero(rows: Rows) -> Expr {
+    rows(counter).provided(if_positive(rows(gauge)))
+}
+
+/// One value for each data-parallel rank. A gateway's rows are left out, because its workers number
+/// their ranks alike.
+pub fn per_rank(term: Term) -> Term {
+    fn rank(labels: &Labels<'_>) -> Option<u16> {
+        labels.first_of(&["dp_rank", "engine"]).parse().ok().filter(|_| !labels.has("worker_addr"))
+    }
+    let name = |labels: &Labels<'_>| rank(labels).unwrap_or_default().to_string();
+    term.matching(|labels| rank(labels).is_some()).per(Scope::Part(name))
 }
 
 pub fn uncached_prompt_tokens() -> Expr {

@@ -2,7 +2,7 @@
 
 use super::common::{MEBIBYTE, MICRO, PERCENT, throttle_reasons};
 use crate::dialect::table::{
-    Dialect, Gpu, Rule, Scope, Term, change, changes, counter, first, formula, gauge, rule, signal, zero_with,
+    Code, Dialect, Expr, Gpu, Rule, Scope, Term, change, changes, counter, first, formula, gauge, rule, signal, sum, zero_with,
 };
 use crate::exposition::Labels;
 use crate::signal::Signal::*;
@@ -100,6 +100,8 @@ fn faults() -> Vec<Rule> {
             GpuXidEvents,
             first([formula(events, |[changed, rise]| Some(changed.max(rise).max(0.0))), window_alone]),
         ),
+        rule(GpuXidCodes, xid_codes()),
+        rule(GpuRowRemapFailed, first(["DEV_ROW_REMAP_FAILED", "DEV_ROW_REMAP_FAILURE"].map(board))),
         rule(GpuEccCorrected, on_board(counter("DEV_ECC_SBE_VOL_TOTAL"))),
         rule(GpuEccUncorrected, on_board(counter("DEV_ECC_DBE_VOL_TOTAL"))),
     ];
@@ -107,4 +109,17 @@ fn faults() -> Vec<Rule> {
         first(["DEV_CLOCKS_EVENT_REASONS", "DEV_CLOCK_THROTTLE_REASONS"].map(board))
     }));
     rules
+}
+
+/// A driver can log several codes within a second, and the gauge shows only the last of them. So the
+/// codes of every series that names one are kept.
+fn xid_codes() -> Expr {
+    let on_board = |term: Term, code| term.per(Scope::Board).appearing_on_use().by_code(code);
+    let last_codes = ["DEV_XID_ERROR", "DEV_XID_ERRORS"].into_iter().flat_map(|name| {
+        let row_per_code = changes(name).except("err_code", &[""]).repeated_over(|label| label != "err_code");
+        [per_device(changes(name)), row_per_code].map(|term| on_board(term, Code::InValue))
+    });
+    let counts = [change("DCGM_EXP_XID_ERRORS_COUNT"), counter("DCGM_EXP_XID_ERRORS_TOTAL")]
+        .map(|term| on_board(term.bare().repeated_over(|label| label != "xid"), Code::InLabel("xid")));
+    sum(last_codes.chain(counts))
 }

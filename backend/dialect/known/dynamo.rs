@@ -1,18 +1,29 @@
 //! NVIDIA Dynamo's frontend. Its workers describe the same requests in their own engine's dialect.
 
-use super::common::uncached_prompt_tokens;
-use crate::dialect::table::{Dialect, Rule, counter, first, formula, gauge, histogram, rule, zero_with};
+use super::common::{uncached_prompt_tokens, zero_until_used};
+use crate::exposition::Labels;
+use crate::signal::ServingRole;
+use crate::dialect::table::{Dialect, RowOrigin, Rule, counter, first, formula, gauge, histogram, rule, zero_with};
 use crate::dialect::Profile;
 use crate::signal::Signal::{self, *};
 
-const CLIENT_ERRORS: &[&str] = &["validation", "not_found", "overload"];
+const CLIENT_ERRORS: &[&str] = &["validation", "not_found"];
 
 pub static DIALECT: Dialect =
-    Dialect { name: "dynamo", title: "Dynamo", prefixes: &["dynamo_frontend_"], rules, profile: Profile { counts_tokens_live: true, ..Profile::GENERIC },
+    Dialect { name: "dynamo", title: "Dynamo", prefixes: &["dynamo_frontend_"], rules, origin: |_| RowOrigin { role: Some(ServingRole::Frontend), ..RowOrigin::default() }, profile: Profile { counts_tokens_live: true, ..Profile::GENERIC },
 ..Dialect::ENGINE};
 
+/// Dynamo adds `dynamo_component` to the series of a worker's engine. Its usual value, `backend`,
+/// covers both decode and unified workers.
+pub fn worker_origin<'a>(labels: &'a Labels<'_>) -> RowOrigin<'a> {
+    let component = labels.get("dynamo_component");
+    RowOrigin { role: ServingRole::of_worker(component), is_worker: !component.is_empty(), ..RowOrigin::default() }
+}
+
 fn rules() -> Vec<Rule> {
-    let none_yet = || zero_with(first(["inflight_requests", "model_context_length"].map(gauge)));
+    let is_serving = || first(["inflight_requests", "model_context_length"].map(gauge));
+    let none_yet = || zero_with(is_serving());
+    let unused = || zero_until_used(is_serving(), ["inflight_requests", "output_tokens_total"].map(gauge));
     let on_use = |signal: Signal, source| rule(signal, source).or(none_yet());
     let errors = || counter("requests_total").only("status", &["error"]);
     // "Queued" means that no token has come yet, and is part of what is in flight.
@@ -24,19 +35,20 @@ fn rules() -> Vec<Rule> {
         rule(PromptLength, histogram("input_sequence_tokens")),
         rule(OutputLength, histogram("output_sequence_tokens")),
         rule(RequestsArrived, counter("requests_started_total")),
-        on_use(RequestsCompleted, counter("requests_total").only("status", &["success"])),
+        rule(RequestsCompleted, counter("requests_total").only("status", &["success"])).or(unused()),
         rule(RequestsCancelled, errors().only("error_type", &["cancelled"])),
         on_use(Requests4xx, errors().only("error_type", CLIENT_ERRORS)),
         on_use(
             Requests5xx,
             errors().except("error_type", CLIENT_ERRORS).except("error_type", &["cancelled"]),
         ),
-        on_use(PromptTokens, counter("input_sequence_tokens_sum")),
+        rule(RequestsRefused, errors().only("error_type", &["overload"])),
+        rule(PromptTokens, counter("input_sequence_tokens_sum")).or(unused()),
         rule(CachedTokens, counter("cached_tokens_sum")),
         rule(PrefillTokens, uncached_prompt_tokens()),
         rule(OutputTokens, counter("output_tokens_total"))
             .or(counter("output_sequence_tokens_sum"))
-            .or(none_yet()),
+            .or(unused()),
         rule(Running, formula(load, |[in_flight, queued]| Some((in_flight - queued).max(0.0)))),
         rule(Queued, gauge("queued_requests")),
         rule(KvCacheCapacityTokens, gauge("model_total_kv_blocks") * gauge("model_kv_cache_block_size")),

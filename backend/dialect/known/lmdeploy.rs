@@ -1,7 +1,7 @@
 //! LMDeploy. Rows are summed over data-parallel engines.
 
-use super::common::{finish_reasons, process, speculation, uncached_prompt_tokens};
-use crate::dialect::table::{Dialect, Rule, counter, gauge, histogram, rule, sum};
+use super::common::{finish_reasons, per_rank, process, speculation, uncached_prompt_tokens};
+use crate::dialect::table::{Dialect, Rule, counter, gauge, histogram, or_zero, rule, sum};
 use crate::dialect::Profile;
 use crate::signal::Signal::*;
 
@@ -10,6 +10,7 @@ pub static DIALECT: Dialect =
 ..Dialect::ENGINE};
 
 fn rules() -> Vec<Rule> {
+    let cancelled = counter("request_success_total").only("finished_reason", &["ResponseType.CANCEL"]);
     let own = [
         rule(Ttft, histogram("time_to_first_token_seconds")),
         // `time_per_output_token_seconds` is this gap divided by the step's tokens, and not `Tpot`.
@@ -22,6 +23,8 @@ fn rules() -> Vec<Rule> {
         rule(OutputLength, histogram("request_generation_tokens")),
         rule(RequestsCompleted, counter("request_success_total")),
         rule(FinishReasons, finish_reasons(counter("request_success_total"))),
+        // This running total is typed as a gauge, and includes cancelled requests.
+        rule(Requests5xx, counter("num_requests_failed") - or_zero(cancelled)),
         rule(PromptTokens, counter("prompt_tokens_total")),
         rule(CachedTokens, counter("cached_tokens_total")),
         rule(PrefillTokens, uncached_prompt_tokens()),
@@ -31,6 +34,9 @@ fn rules() -> Vec<Rule> {
         // Two queues in a row.
         rule(Queued, sum(["num_requests_waiting", "num_api_requests_waiting"].map(gauge))),
         rule(KvCacheUsage, gauge("gpu_cache_usage_perc").averaged()),
+        rule(RankRunning, per_rank(gauge("num_requests_running"))),
+        rule(RankQueued, per_rank(gauge("num_requests_waiting"))),
+        rule(RankKvCacheUsage, per_rank(gauge("gpu_cache_usage_perc").averaged())),
     ];
     own.into_iter().chain(speculation()).chain(process()).collect()
 }

@@ -2,16 +2,25 @@
 
 mod common;
 mod custom;
+mod router;
 
 use super::table::Dialect;
 use crate::exposition::{self, Sample};
 
 pub(super) use custom::for_options;
+pub(super) use router::is_router;
 
 macro_rules! register {
     ($($file:ident),* $(,)?) => {
         $(mod $file;)*
-        pub(super) static ALL: &[&Dialect] = &[$(&$file::DIALECT),*];
+        pub(super) static ALL: &[&Dialect] = &[
+            // This router has vLLM's prefix, so it must come before vLLM.
+            &router::PRODUCTION_STACK,
+            $(&$file::DIALECT,)*
+            &router::SGLANG_GATEWAY,
+            &router::LLM_D,
+            &router::ENVOY_AI_GATEWAY,
+        ];
     };
 }
 

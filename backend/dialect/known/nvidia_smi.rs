@@ -1,7 +1,7 @@
 //! nvidia_gpu_exporter, which wraps `nvidia-smi` and so also covers GeForce cards and Windows.
 
 use super::common::{MICRO, throttle_reasons};
-use crate::dialect::table::{Dialect, Expr, Fault, Gpu, Rule, counter, first, formula, gauge, rule};
+use crate::dialect::table::{Code, Dialect, Expr, Fault, Gpu, Rule, counter, first, formula, gauge, rule};
 use crate::exposition::Labels;
 use crate::signal::Signal::*;
 
@@ -11,7 +11,7 @@ pub static DIALECT: Dialect = Dialect {
     prefixes: &["nvidia_smi_"],
     rules,
     hints: &[(
-        &[GpuUtilization, GpuXidEvents],
+        &[GpuUtilization, GpuXidEvents, GpuXidCodes],
         "nvidia_gpu_exporter reports XID events, and utilisation under MIG, only with its NVML backend",
     )],
     gpu,
@@ -54,6 +54,8 @@ fn rules() -> Vec<Rule> {
         rule(GpuPowerLimit, gauge("enforced_power_limit_watts")).or(gauge("power_limit_watts")),
         rule(GpuClock, gauge("clocks_current_sm_clock_hz").scaled(MICRO)),
         rule(GpuXidEvents, counter("xid_errors_total").appearing_on_use()),
+        rule(GpuXidCodes, counter("xid_errors_total").appearing_on_use().by_code(Code::InLabel("xid"))),
+        rule(GpuRowRemapFailed, gauge("remapped_rows_failure")),
         rule(GpuEccCorrected, counter("ecc_errors_corrected_volatile_total")),
         rule(GpuEccUncorrected, counter("ecc_errors_uncorrected_volatile_total")),
     ];

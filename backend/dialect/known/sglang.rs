@@ -1,23 +1,39 @@
 //! SGLang. The tokenizer's rows add up; the scheduler's repeat on each rank of a data-parallel group.
 
 use super::common::{
-    accepted_per_step, arrivals_from, is_4xx, is_5xx, is_inference_call, uncached_prompt_tokens,
+    MEBIBYTE, MILLI, accepted_per_step, arrivals_from, is_4xx, is_5xx, is_inference_call, per_rank,
+    uncached_prompt_tokens, zero_until_used,
 };
+use super::dynamo;
 use crate::dialect::table::{
-    Dialect, Expr, Rule, Scope, Term, change, counter, first, formula, gauge, histogram, rate, rule, signal,
-    sum, zero_with,
+    Dialect, Expr, RowOrigin, Rule, Scope, Term, change, counter, first, formula, gauge, highest, histogram,
+    rate, rule, signal, sum, zero_with,
 };
-use crate::dialect::{Profile, Remedies};
-use crate::signal::Millis;
+use crate::exposition::Labels;
+use crate::dialect::{ExtraRoute, Profile, Remedies};
+use crate::signal::{Millis, ServingRole};
 use crate::signal::Signal::{self, *};
 
 const GIBIBYTE: f64 = (1 << 30) as f64;
+
+/// Queues in which a request waits for room in the batch or in the KV cache.
+const CAPACITY_QUEUES: [&str; 2] = ["num_queue_reqs", "num_decode_prealloc_queue_reqs"];
+/// Queues in which a request waits for its grammar, or for the server of the other role. The
+/// bootstrap queue was once called the prefill prealloc queue.
+const DEFERRED_QUEUES: [&str; 5] = [
+    "num_grammar_queue_reqs",
+    "num_prefill_bootstrap_queue_reqs",
+    "num_prefill_prealloc_queue_reqs",
+    "num_prefill_inflight_queue_reqs",
+    "num_decode_transfer_queue_reqs",
+];
 
 pub static DIALECT: Dialect = Dialect {
     name: "sglang",
     title: "SGLang",
     prefixes: &["sglang:"],
-    rules: || latency().into_iter().chain(requests()).chain(tokens()).chain(load()).collect(),
+    rules: || latency().into_iter().chain(requests()).chain(tokens()).chain(load()).chain(kv_transfers()).collect(),
+    origin,
     hints: &[
         (&[Ttft], "SGLang's time to first token is read from streamed requests only"),
         (&[Tpot, IdleRatio, KvCacheBytes], "SGLang exports this from release 0.5.22"),
@@ -28,8 +44,23 @@ pub static DIALECT: Dialect = Dialect {
             "SGLang reports speculation when it is started with --speculative-algorithm",
         ),
     ],
-    profile: Profile { remedies: REMEDIES, gauge_lag: Millis::seconds(30), ..Profile::GENERIC },
+    profile: Profile { remedies: REMEDIES, extra_routes: &[SERVER_INFO], slots_setting: Some("max_running_requests"), gauge_lag: Millis::seconds(30), ..Profile::GENERIC },
 ..Dialect::ENGINE};
+
+/// The reply holds every flag, `api_key` among them. `/health` is never requested, as it generates a token.
+const SERVER_INFO: ExtraRoute = ExtraRoute {
+    paths: &["/server_info", "/get_server_info"],
+    settings: &[
+        "attention_backend", "chunked_prefill_size", "context_length", "cuda_graph_max_bs", "disable_cuda_graph",
+        "disable_overlap_schedule", "disable_radix_cache", "disaggregation_mode", "dp_size", "dtype",
+        "enable_dp_attention", "enable_hierarchical_cache", "enable_torch_compile", "ep_size", "kv_cache_dtype",
+        "max_prefill_tokens", "max_queued_requests", "max_running_requests", "max_total_num_tokens",
+        "max_total_tokens", "mem_fraction_static", "model_path", "page_size", "pp_size", "quantization",
+        "schedule_conservativeness", "schedule_policy", "served_model_name", "speculative_algorithm",
+        "speculative_num_draft_tokens", "speculative_num_steps", "tp_size", "version",
+    ],
+    ..ExtraRoute::SETTINGS
+};
 
 const REMEDIES: Remedies = Remedies {
     slots_full: "Raise `--max-running-requests`, or add replicas.",
@@ -47,6 +78,23 @@ const REMEDIES: Remedies = Remedies {
     ..Remedies::GENERIC
 };
 
+/// A server that can switch roles labels its scheduler `dynamic`, and its tokenizer with the role
+/// that it started in. SGLang's gateway adds `worker_addr` to each of its workers' rows.
+fn origin<'a>(labels: &'a Labels<'_>) -> RowOrigin<'a> {
+    let (engine_type, under_dynamo) = (labels.get("engine_type"), dynamo::worker_origin(labels));
+    RowOrigin {
+        server: labels.get("worker_addr"),
+        role: ServingRole::of_worker(engine_type).or(under_dynamo.role),
+        can_switch_roles: engine_type == "dynamic",
+        ..under_dynamo
+    }
+}
+
+/// The requests in all queues, each read as `read` says.
+fn all_queues(read: impl Fn(&str) -> Term) -> Expr {
+    sum(CAPACITY_QUEUES.into_iter().chain(DEFERRED_QUEUES).map(|name| scheduler(read(name))))
+}
+
 /// Here a row with no priority is the total of the others.
 fn scheduler(term: Term) -> Term {
     term.only("priority", &[""])
@@ -56,11 +104,11 @@ fn scheduler(term: Term) -> Term {
 /// With prefill and decode on separate servers a request passes through both. So its prompt is
 /// counted on the first, and everything else on the second.
 fn at_prefill(term: Term) -> Term {
-    term.except("engine_type", &["decode"])
+    term.except_on(ServingRole::Decode)
 }
 
 fn at_decode(term: Term) -> Term {
-    term.except("engine_type", &["prefill"])
+    term.except_on(ServingRole::Prefill)
 }
 
 /// Most series appear with their first request. Only a later series shows which release this is.
@@ -84,6 +132,11 @@ fn since_0_5_22() -> Term {
     gauge("kv_cache_memory_usage_gb")
 }
 
+fn zero_before_first_request(witness: Term) -> Expr {
+    let signs = ["num_running_reqs", "realtime_tokens_total", "generation_tokens_total", "num_requests_total"];
+    zero_until_used(witness, signs.map(gauge))
+}
+
 fn latency() -> Vec<Rule> {
     // Output that is not streamed is reported only every 50 tokens.
     let streamed = histogram("time_to_first_token_seconds").only("is_streaming", &["true", "True", ""]);
@@ -105,21 +158,24 @@ fn latency() -> Vec<Rule> {
 }
 
 fn requests() -> Vec<Rule> {
-    let prefill_server = || any_release().only("engine_type", &["prefill"]).per(Scope::Target);
-    let http = |calls: Term| Expr::from(calls.matching(is_inference_call)).unless(prefill_server());
-    let errors = |class: Signal, is_class| {
-        rule(class, http(counter("http_responses_total").matching(is_class)))
-            .or(zero_with(gauge("http_requests_total")))
+    // A gateway sends each request to a server of each role, so both may report one failure.
+    let http_errors = |is_class: fn(&Labels<'_>) -> bool| {
+        let replies = || counter("http_responses_total").matching(is_inference_call).matching(is_class);
+        let behind_gateway = replies().only_on(ServingRole::Prefill).except("worker_addr", &[""]);
+        first([highest([at_decode(replies()), behind_gateway]), zero_with(at_decode(gauge("http_requests_total")))])
     };
-    let derived =
-        arrivals_from(["num_running_reqs", "num_queue_reqs"].map(|name| at_decode(scheduler(change(name)))));
+    // A stream that fails has already sent status 200, so only the scheduler's counters show it.
+    let aborted = at_decode(scheduler(counter("num_retraction_aborted_requests_total")));
+    let failed_streams = sum([failed_transfers(), aborted.into()]);
+    let running_change = at_decode(scheduler(change("num_running_reqs")));
     vec![
         rule(RequestsCompleted, at_decode(counter("num_requests_total")))
-            .or(zero_with(at_decode(since_0_4_6()))),
-        rule(RequestsArrived, http(counter("http_requests_total"))).or(derived),
+            .or(zero_before_first_request(at_decode(since_0_4_6()))),
         rule(RequestsCancelled, at_decode(counter("num_aborted_requests_total"))),
-        errors(Requests4xx, is_4xx),
-        errors(Requests5xx, is_5xx),
+        rule(Requests4xx, http_errors(is_4xx)),
+        rule(Requests5xx, highest([http_errors(is_5xx), failed_streams])),
+        rule(RequestsArrived, at_decode(counter("http_requests_total").matching(is_inference_call)))
+            .or(arrivals_from(running_change, all_queues(|name| at_decode(change(name))), signal(Requests5xx))),
     ]
 }
 
@@ -139,7 +195,7 @@ fn tokens() -> Vec<Rule> {
         rule(PromptTokens, effective(&["input", "device_hit", "host_hit", "storage_hit"]))
             .or(at_prefill(realtime(&["prefill_compute", "prefill_cache"])))
             .or(at_prefill(counter("prompt_tokens_total")))
-            .or(zero_with(at_prefill(any_release()))),
+            .or(zero_before_first_request(at_prefill(any_release()))),
         rule(CachedTokens, effective(&["device_hit", "host_hit", "storage_hit"]))
             .or(at_prefill(realtime(&["prefill_cache"])))
             .or(cached())
@@ -149,25 +205,47 @@ fn tokens() -> Vec<Rule> {
             .or(uncached_prompt_tokens()),
         rule(OutputTokens, at_decode(realtime(&["decode"])))
             .or(at_decode(counter("generation_tokens_total")))
-            .or(zero_with(at_decode(any_release()))),
+            .or(zero_before_first_request(at_decode(any_release()))),
         tier(CachedTokensDevice, "device_hit", "device"),
         tier(CachedTokensHost, "host_hit", "host"),
         tier(CachedTokensStorage, "storage_hit", "storage"),
         rule(Progress, scheduler(counter("realtime_tokens_total")))
             .or(counter("inter_token_latency_seconds_count"))
             .or(counter("time_per_output_token_seconds_count"))
-            .or(zero_with(any_release())),
+            .or(zero_before_first_request(any_release())),
         rule(ReportedOutputTokensPerS, scheduler(gauge("gen_throughput"))),
         rule(ReportedCacheHitRatio, scheduler(gauge("cache_hit_rate")).averaged()),
     ]
 }
 
+/// The prefill server times each transfer. Both servers count a failed one.
+fn kv_transfers() -> Vec<Rule> {
+    let receives = || at_decode(any_release()).only("engine_type", &["decode", "dynamic"]);
+    vec![
+        rule(KvTransferTime, scheduler(histogram("kv_transfer_latency_ms")).scaled(MILLI)),
+        rule(KvTransferBytes, scheduler(counter("kv_transfer_total_mb_sum")).scaled(MEBIBYTE)),
+        rule(KvTransfersFailed, failed_transfers()).or(zero_with(receives())),
+    ]
+}
+
+fn failed_transfers() -> Expr {
+    sum(["num_bootstrap_failed_reqs_total", "num_transfer_failed_reqs_total"].map(|name| at_decode(scheduler(counter(name)))))
+}
+
 fn load() -> Vec<Rule> {
+    let per_role = |term: Term| term.per(Scope::Part(|labels| labels.get("engine_type").to_owned()));
     let acceptance =
         [scheduler(gauge("spec_accept_rate")).averaged().into(), signal(ReportedSpecAcceptedPerStep)];
     vec![
         rule(Running, scheduler(gauge("num_running_reqs"))),
-        rule(Queued, scheduler(gauge("num_queue_reqs"))),
+        rule(Queued, all_queues(gauge)),
+        rule(QueuedDeferred, sum(DEFERRED_QUEUES.map(|name| scheduler(gauge(name))))),
+        rule(RankRunning, per_rank(scheduler(gauge("num_running_reqs")))),
+        rule(RankQueued, all_queues(|name| per_rank(gauge(name)))),
+        rule(RankKvCacheUsage, per_rank(scheduler(gauge("token_usage")).averaged())),
+        rule(RoleRunning, per_role(scheduler(gauge("num_running_reqs")))),
+        rule(RoleQueued, all_queues(|name| per_role(gauge(name)))),
+        rule(RoleKvCacheUsage, per_role(scheduler(gauge("token_usage")).averaged())),
         rule(Paused, scheduler(gauge("num_paused_reqs"))),
         rule(IdleRatio, scheduler(rate("scheduler_idle_seconds_total")).averaged()),
         rule(KvCacheUsage, scheduler(gauge("token_usage")).averaged()),

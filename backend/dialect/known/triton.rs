@@ -2,7 +2,7 @@
 
 use super::common::{MICRO, MILLI};
 use crate::dialect::table::{
-    Dialect, Expr, Gpu, Rule, Scope, Term, counter, first, formula, gauge, has_prefix, histogram, mean_of,
+    Dialect, Expr, Gpu, Rule, Scope, Term, counter, first, formula, gauge, has_prefix, histogram, if_positive, mean_of, or_zero,
     rule, sum,
 };
 use crate::exposition::{Labels, Sample};
@@ -15,6 +15,7 @@ pub static DIALECT: Dialect = Dialect {
     recognises: Some(recognises),
     rules: || requests().into_iter().chain(load()).chain(machine()).collect(),
     hints: &[
+        (&[Requests4xx], "Triton does not count the requests that it refuses as invalid"),
         (&[Ttft], "Start Triton with --metrics-config histogram_latencies=true"),
         (
             &[PromptTokens, OutputTokens, Itl],
@@ -41,27 +42,63 @@ fn is_pipeline(labels: &Labels<'_>) -> bool {
 /// A pipeline and each of its steps count the same request. Once one is in use, only it is read.
 fn once(term: Term) -> Expr {
     let served = gauge("inference_request_success").matching(is_pipeline).per(Scope::Target);
-    let in_use = formula([served], |[requests]| (requests > 0.0).then_some(requests));
+    let in_use = if_positive(served);
     first([term.clone().matching(is_pipeline).into(), Expr::from(term).unless(in_use)])
+}
+
+fn in_all_pipelines(term: Term) -> Expr {
+    or_zero(term.matching(is_pipeline).per(Scope::Target))
+}
+
+fn in_all_steps(term: Term) -> Expr {
+    or_zero(term.matching(|labels| !is_pipeline(labels)).per(Scope::Target))
+}
+
+/// A pipeline's requests wait in the queues of its steps. That time is divided among the pipelines
+/// by the requests that each completed.
+fn time_in_queues() -> Expr {
+    let waited = || counter("inference_queue_duration_us").scaled(MICRO);
+    let successes = || counter("inference_request_success");
+    let operands = [successes().matching(is_pipeline).into(), in_all_pipelines(successes()), in_all_steps(waited())];
+    once(waited()) + or_zero(formula(operands, |[own, all, in_steps]| Some(in_steps * own / all)))
+}
+
+fn failures() -> Term {
+    counter("inference_request_failure")
+}
+
+/// A step counts a failure once, with its true reason. An ensemble counts it again, up to twice and
+/// always as `OTHER`. So the steps' count is used, plus what the pipelines count beyond twice that.
+fn server_errors() -> Expr {
+    let errors = || failures().except("reason", &["CANCELED"]);
+    let operands =
+        [errors().matching(is_pipeline).into(), in_all_pipelines(errors()), in_all_steps(errors()), in_all_steps(failures())];
+    let of_pipeline = formula(operands, |[own, all, step_errors, step_failures]| {
+        let distinct = step_errors + (all - 2.0 * step_failures).max(0.0);
+        Some(if own > 0.0 { own * distinct / all } else { 0.0 })
+    });
+    let of_other_model =
+        formula([errors().into(), in_all_pipelines(errors())], |[own, in_pipelines]| Some(if in_pipelines > 0.0 { 0.0 } else { own }));
+    first([of_pipeline, of_other_model])
 }
 
 fn requests() -> Vec<Rule> {
     let successes = || once(counter("inference_request_success"));
     let mean = |microseconds| mean_of(once(counter(microseconds).scaled(MICRO)), successes());
-    let failures = || counter("inference_request_failure");
     vec![
         rule(Ttft, histogram("vllm:time_to_first_token_seconds").bare())
             .or(once(histogram("inference_first_response_histogram_ms").scaled(MILLI))),
         rule(Itl, histogram("vllm:time_per_output_token_seconds").bare()),
         rule(E2e, histogram("vllm:e2e_request_latency_seconds").bare())
             .or(mean("inference_request_duration_us")),
-        rule(QueueTime, mean("inference_queue_duration_us")),
+        rule(QueueTime, mean_of(time_in_queues(), successes())),
         rule(PromptLength, histogram("vllm:request_prompt_tokens").bare()),
         rule(OutputLength, histogram("vllm:request_generation_tokens").bare()),
         rule(RequestsCompleted, successes()).or(counter("vllm:e2e_request_latency_seconds_count").bare()),
         rule(RequestsCancelled, once(failures().only("reason", &["CANCELED"]))),
-        rule(Requests4xx, once(failures().only("reason", &["REJECTED"]))),
-        rule(Requests5xx, once(failures().except("reason", &["REJECTED", "CANCELED"]))),
+        rule(Requests5xx, server_errors()),
+        // The scheduler rejects a request when its queue is full, or when the request has timed out in it.
+        rule(RequestsRefused, failures().only("reason", &["REJECTED"])),
         rule(PromptTokens, counter("vllm:prompt_tokens_total").bare()),
         rule(OutputTokens, counter("vllm:generation_tokens_total").bare()),
         rule(Progress, counter("trt_llm_general_metrics").only("general_type", &["iteration_counter"])),
@@ -73,8 +110,8 @@ fn load() -> Vec<Rule> {
     let blocks = |kind| gauge("trt_llm_kv_cache_block_metrics").only("kv_cache_block_type", &[kind]);
     vec![
         rule(Running, in_backend("active")),
-        // Two queues in a row.
-        rule(Queued, sum([once(gauge("inference_pending_request_count")), in_backend("waiting").into()])),
+        // A request waits in one queue at a time: the pipeline's, a step's or the backend's.
+        rule(Queued, sum([gauge("inference_pending_request_count"), in_backend("waiting")])),
         rule(KvCacheUsage, blocks("used") / blocks("max")),
         rule(KvCacheCapacityTokens, blocks("max") * blocks("tokens_per").averaged()),
     ]

@@ -1,13 +1,16 @@
 //! vLLM, V0 and V1, alone or on Ray Serve. Rows are summed over data-parallel engines.
 
 use super::common::{
-    arrivals_from, finish_reasons, is_4xx, is_5xx, is_inference_call, process, speculation,
-    uncached_prompt_tokens,
+    Rows,     arrivals_from, finish_reasons, is_2xx, is_4xx, is_5xx, is_inference_call, once_above_zero, per_rank, process,
+    route, speculation, uncached_prompt_tokens,
 };
+use super::dynamo;
 use crate::dialect::table::{
-    Dialect, Expr, Rule, Scope, Term, change, counter, first, formula, gauge, histogram, rule, sum, zero_with,
+    Dialect, Expr, Rule, Scope, Term, change, counter, first, formula, gauge, highest, histogram, or_zero, rule,
+    signal, sum, zero_with,
 };
-use crate::dialect::{Profile, Remedies};
+use crate::exposition::Labels;
+use crate::dialect::{ExtraRoute, InfoSeries, RenamedSetting, Profile, Remedies};
 use crate::signal::Signal::*;
 
 pub static DIALECT: Dialect = Dialect {
@@ -15,17 +18,42 @@ pub static DIALECT: Dialect = Dialect {
     title: "vLLM",
     prefixes: &["vllm:", "ray_vllm:"],
     rules,
+    origin: dynamo::worker_origin,
     hints: &[
         (
             &[SpecDrafts, SpecDraftTokens, SpecAcceptedTokens],
             "vLLM reports speculation when it is started with --speculative-config",
         ),
         (&[CachedTokens, PrefillTokens], "vLLM's V0 engine has no cached-token counter; V1 has"),
+        (&[Requests4xx, Requests5xx], "vLLM counts errors only when it serves HTTP itself, not under Ray Serve or Dynamo"),
         (&[Tpot], "vLLM exports time per output token from release 0.11.2"),
         (&[KvCacheBytes], "vLLM reports its KV cache's size when it is started with --kv-cache-memory-bytes"),
     ],
-    profile: Profile { remedies: REMEDIES, counts_tokens_live: true, ..Profile::GENERIC },
+    profile: Profile { remedies: REMEDIES, extra_routes: &[VERSION, MODELS], info_series: &[CACHE_CONFIG], counts_tokens_live: true, ..Profile::GENERIC },
 ..Dialect::ENGINE};
+
+const VERSION: ExtraRoute = ExtraRoute { paths: &["/version"], settings: &["version"], ..ExtraRoute::SETTINGS };
+
+/// The base model is listed first, and any LoRA adapters after it.
+const MODELS: ExtraRoute = ExtraRoute {
+    paths: &["/v1/models"],
+    renamed_settings: &[
+        RenamedSetting { name: "served_model_name", pointer: "/data/0/id" },
+        RenamedSetting { name: "model", pointer: "/data/0/root" },
+        RenamedSetting { name: "max_model_len", pointer: "/data/0/max_model_len" },
+    ],
+    ..ExtraRoute::SETTINGS
+};
+
+const CACHE_CONFIG: InfoSeries = InfoSeries {
+    name: "cache_config_info",
+    settings: &[
+        "block_size", "cache_dtype", "calculate_kv_scales", "cpu_offload_gb", "enable_prefix_caching",
+        "gpu_memory_utilization", "kv_cache_memory_bytes", "kv_cache_size_tokens", "kv_offloading_backend",
+        "kv_offloading_size", "mamba_cache_mode", "num_gpu_blocks", "num_gpu_blocks_override",
+        "prefix_caching_hash_algo", "sliding_window", "swap_space",
+    ],
+};
 
 const REMEDIES: Remedies = Remedies {
     slots_full: "Raise `--max-num-seqs`, or add replicas.",
@@ -49,6 +77,7 @@ pub fn rules() -> Vec<Rule> {
         .chain(requests())
         .chain(tokens())
         .chain(load())
+        .chain(kv_transfers())
         .chain(speculation())
         .chain(process())
         .collect()
@@ -72,36 +101,49 @@ fn latency() -> Vec<Rule> {
 
 fn requests() -> Vec<Rule> {
     let replies = || counter("http_requests_total").bare().matching(is_inference_call);
-    // Ray serves HTTP itself, and early V0 releases do not count it.
+    // Ray and Dynamo serve HTTP themselves, and early V0 releases do not count it.
     let counts_http = || {
-        let since_v1 = gauge("num_requests_running").except("engine", &[""]).only("WorkerId", &[""]);
-        first([gauge("http_requests_total").bare(), since_v1])
+        let since_v1 = gauge("num_requests_running").except("engine", &[""]);
+        first([gauge("http_requests_total").bare(), since_v1.only("WorkerId", &[""]).only("dynamo_component", &[""])])
     };
+    let http_errors = || first([replies().matching(is_5xx).into(), zero_with(counts_http())]);
+    // A stream that fails has already sent status 200, so only the engine's own counters show it.
+    let seen_by_engine: Rows = |read| sum([read("admission_rejections_total"), failed_in_engine(read)]);
     // NIM has the reasons under the first name, and repeats the count under the second.
     let [finished, succeeded] = ["request_finish_total", "request_success_total"];
+    let never_completed = signal(Requests5xx) - or_zero(failed_in_engine(counter));
     vec![
-        rule(RequestsCompleted, counter(finished))
-            .or(counter(succeeded))
-            .or(zero_with(gauge("num_requests_running"))),
+        rule(RequestsCompleted, counter(finished)).or(counter(succeeded)),
         rule(FinishReasons, finish_reasons(counter(finished))).or(finish_reasons(counter(succeeded))),
-        rule(RequestsArrived, rendered_requests())
-            .or(arrivals_from(["num_requests_running", "num_requests_waiting"].map(change))),
         rule(Requests4xx, replies().matching(is_4xx)).or(zero_with(counts_http())),
-        rule(Requests5xx, replies().matching(is_5xx))
-            .or(zero_with(counts_http()))
-            .or(counter("request_failure_total")),
+        rule(Requests5xx, formula([http_errors(), or_zero(seen_by_engine(counter))], |[http, engine]| Some(http.max(engine))))
+            .or(highest([counter("request_failure_total").into(), once_above_zero(seen_by_engine)])),
+        rule(RequestsRefused, counter("admission_rejections_total")),
+        rule(RepliesEnded, replies().matching(is_2xx)),
+        rule(RequestsArrived, rendered_requests() + or_zero(signal(RequestsRefused)))
+            .or(arrivals_from(change("num_requests_running"), change("num_requests_waiting"), never_completed)),
     ]
 }
 
-/// A prompt is rendered on arrival, except by the Responses API, and also when only its tokens are counted.
+fn failed_in_engine(read: fn(&str) -> Term) -> Term {
+    read("request_success_total").only("finished_reason", &["error"])
+}
+
+/// Chat and completion requests are counted on arrival, when their prompt is rendered. Calls of
+/// the other inference routes are counted when they end.
 fn rendered_requests() -> Expr {
-    let rendered = || counter("request_render_duration_seconds_count");
-    let answered = |route| {
-        let calls = counter("http_requests_total").bare().only("handler", &[route]).only("status", &["2xx"]);
+    let answered = |is_wanted: fn(&Labels<'_>) -> bool| {
         // The calls name no model, and a server renders for only one.
-        first([calls.per(Scope::Target).into(), zero_with(rendered())])
+        or_zero(counter("http_requests_total").bare().matching(is_2xx).matching(is_wanted).per(Scope::Target))
     };
-    rendered() + answered("/v1/responses") - answered("/v1/messages/count_tokens")
+    let runs_without_rendering = answered(|labels| {
+        let rendering = ["/completions", "/messages", "/chat", "/invocations"];
+        is_inference_call(labels) && !rendering.iter().any(|end| route(labels).ends_with(end))
+    });
+    let renders_without_running = answered(|labels| {
+        ["/count_tokens", "/completions/render", "/messages/render", "/chat/render"].iter().any(|end| route(labels).ends_with(end))
+    });
+    counter("request_render_duration_seconds_count") + runs_without_rendering - renders_without_running
 }
 
 fn tokens() -> Vec<Rule> {
@@ -110,8 +152,14 @@ fn tokens() -> Vec<Rule> {
     vec![
         rule(PromptTokens, counter("prompt_tokens_total")),
         rule(CachedTokens, counter("prompt_tokens_cached_total"))
-            .or(sum([counter("prefix_cache_hits_total"), counter("external_prefix_cache_hits_total")]))
-            .or(in_tokens("gpu_prefix_cache_hits_total")),
+            .or(hits_within_prompts(
+                |read| sum(["prefix_cache_hits_total", "external_prefix_cache_hits_total"].map(read)),
+                |read| read("prefix_cache_queries_total").into(),
+            ))
+            .or(hits_within_prompts(
+                |read| in_tokens(read("gpu_prefix_cache_hits_total")),
+                |read| in_tokens(read("gpu_prefix_cache_queries_total")),
+            )),
         rule(PrefillTokens, by_source("local_compute")).or(uncached_prompt_tokens()),
         rule(OutputTokens, counter("generation_tokens_total")),
         rule(CachedTokensDevice, by_tier(&["device"])).or(by_source("local_cache_hit")),
@@ -130,6 +178,41 @@ fn tokens() -> Vec<Rule> {
     ]
 }
 
+/// Cached tokens for a release that only counts cache lookups.
+///
+/// A request that finds no room is looked up again at every step, and its hits are counted each
+/// time. Where the lookups have outrun the prompts, their hit ratio is applied to the prompt tokens.
+fn hits_within_prompts(hits: Rows, queries: Rows) -> Expr {
+    let operands = [
+        hits(counter),
+        queries(counter),
+        signal(PromptTokens),
+        hits(gauge),
+        queries(gauge),
+        gauge("prompt_tokens_total").into(),
+    ];
+    let corrected = formula(operands, |[hits, queries, prompt, all_hits, all_queries, all_prompts]| {
+        // A prompt is looked up when it is scheduled, but counted only with its first token.
+        let is_in_step = all_queries - all_prompts <= queries && all_queries <= 2.0 * all_prompts;
+        let ratio = if queries > 0.0 { hits / queries } else { all_hits / all_queries };
+        Some(if is_in_step { hits } else { (prompt * ratio.min(1.0)).round() })
+    });
+    first([corrected, hits(counter)])
+}
+
+/// Transfers by the NIXL and Mooncake connectors, between prefill and decode servers.
+fn kv_transfers() -> Vec<Rule> {
+    let of_connectors =
+        |read: fn(&str) -> Term, name: &str| sum(["nixl", "mooncake"].map(|connector| read(&format!("{connector}_{name}"))));
+    let failed = [of_connectors(counter, "num_failed_transfers_total"), counter("mooncake_num_failed_recvs_total").into()];
+    vec![
+        rule(KvTransferTime, of_connectors(histogram, "xfer_time_seconds")),
+        rule(KvTransferBytes, of_connectors(counter, "bytes_transferred_sum")),
+        rule(KvTransfersFailed, sum(failed)),
+        rule(KvTransfersExpired, of_connectors(counter, "num_kv_expired_reqs_total")),
+    ]
+}
+
 fn load() -> Vec<Rule> {
     let usage = |name| gauge(name).weighted_by(capacity(), "engine");
     let awake = gauge("engine_sleep_state").only("sleep_state", &["awake"]).averaged();
@@ -140,6 +223,10 @@ fn load() -> Vec<Rule> {
         rule(Paused, gauge("num_requests_swapped")),
         rule(Asleep, formula([awake], |[awake]| Some(1.0 - awake))),
         rule(KvCacheUsage, usage("kv_cache_usage_perc")).or(usage("gpu_cache_usage_perc")),
+        rule(RankRunning, per_rank(gauge("num_requests_running"))),
+        rule(RankQueued, per_rank(gauge("num_requests_waiting"))),
+        rule(RankKvCacheUsage, per_rank(gauge("kv_cache_usage_perc").averaged()))
+            .or(per_rank(gauge("gpu_cache_usage_perc").averaged())),
         rule(KvCacheCapacityTokens, capacity()),
         rule(
             KvCacheBytes,
@@ -158,11 +245,11 @@ fn capacity() -> Term {
 }
 
 /// The first V1 releases counted blocks under the name that later counts tokens.
-fn in_tokens(name: &str) -> Expr {
+fn in_tokens(lookups: Term) -> Expr {
     let block_size =
         gauge("cache_config_info").read_from_labels(|labels| labels.number("block_size")).averaged();
     first([
-        counter(name).if_help_has("blocks", false).into(),
-        counter(name).if_help_has("blocks", true) * block_size,
+        lookups.clone().if_help_has("blocks", false).into(),
+        lookups.if_help_has("blocks", true) * block_size,
     ])
 }

@@ -97,11 +97,13 @@ impl Life {
     }
 }
 
-/// What a server gives that reports everything.
+/// The signals of a server that reports everything. No release has had CPU or GPU utilisation, which
+/// are read only because a published description of MTPLX lists them.
 pub(super) fn signals() -> BTreeSet<Signal> {
     let model = Label::default();
     let counted = Tally::default().into_values(&model, Millis::ZERO).map(|(key, _)| key.signal);
-    counted.chain(levels(&Gauges::default(), &model).map(|(key, _)| key.signal)).collect()
+    let all = counted.chain(levels(&Gauges::default(), &model).map(|(key, _)| key.signal));
+    all.filter(|signal| !matches!(signal, Signal::CpuUsage | Signal::GpuUtilization)).collect()
 }
 
 impl MtplxMemory {

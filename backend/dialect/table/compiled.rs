@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Dialect, Expr, Rule, Scope, Term, TermKind, counter, gauge, histogram, rule};
 use crate::dialect::{CustomKind, ReadOptions};
-use crate::signal::{Across, Kind, Part, Role, Signal};
+use crate::signal::{Across, Kind, Part, Role, ServingRole, Signal};
 
 /// Which line of a series a name stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub struct TableRule {
     pub scope: Scope,
     /// Each with a fingerprint that outlives changes to the other sources.
     pub sources: Vec<(u32, Expr)>,
+    /// The role whose servers the rule's first term leaves out.
+    skipped_role: Option<ServingRole>,
 }
 
 pub struct Table {
@@ -75,6 +77,11 @@ impl Table {
 
     pub fn family(&self, name: &[u8]) -> Option<&Family> {
         self.families.get(name)
+    }
+
+    /// Whether servers of this role leave the signal to the other role to count.
+    pub fn is_skipped_on(&self, signal: Signal, role: ServingRole) -> bool {
+        self.rules.iter().any(|rule| rule.signal == signal && rule.skipped_role == Some(role))
     }
 
     fn build(dialect: &'static Dialect, options: &ReadOptions) -> Self {
@@ -115,7 +122,8 @@ impl Table {
             (Part::Name, Some(read)) => read.scope.clone(),
             _ => default_scope(signal),
         };
-        self.rules.push(TableRule { signal, scope, sources });
+        let skipped_role = self.terms.get(first_term).and_then(|read| read.term.skipped_role());
+        self.rules.push(TableRule { signal, scope, sources, skipped_role });
     }
 
     fn add_expr(&mut self, mut expr: Expr, signal: Option<Signal>) -> (u32, Expr) {
@@ -141,9 +149,15 @@ impl Table {
             }
             _ => &[("", Piece::Value)],
         };
+        // Some exporters, such as Ray's, drop `_total`. If a reply has both names, they are one series.
+        let short_name =
+            term.name.strip_suffix("_total").filter(|_| term.prefixed && term.kind != TermKind::Histogram);
+        let spellings: Vec<&str> = short_name.into_iter().chain([term.name.as_str()]).collect();
         for prefix in if term.prefixed { self.dialect.prefixes } else { &[""] } {
-            for (suffix, piece) in pieces {
-                let name = format!("{prefix}{}{suffix}", term.name);
+            for (spelling, (suffix, piece)) in
+                spellings.iter().flat_map(|spelling| pieces.iter().map(move |piece| (spelling, piece)))
+            {
+                let name = format!("{prefix}{spelling}{suffix}");
                 let rewritten = name.contains(':').then(|| name.replace(':', "_"));
                 for name in rewritten.into_iter().chain([name]) {
                     self.families
@@ -157,7 +171,11 @@ impl Table {
         self.terms.push(TableTerm {
             scope: term.scope.clone().unwrap_or_else(|| signal.map_or(Scope::Target, default_scope)),
             is_main: term.kind == TermKind::Counter && signal.is_some_and(Signal::is_main_counter),
-            may_be_negative: signal == Some(Signal::CustomGauge),
+            // A sensor's negative reading is kept until it has been counted as impossible.
+            may_be_negative: matches!(
+                signal,
+                Some(Signal::CustomGauge | Signal::GpuTemperature | Signal::GpuPower)
+            ),
             weight,
             paired_by,
             term: term.clone(),

@@ -5,7 +5,7 @@ use std::ops::{Add, Div, Mul, Sub};
 use super::Term;
 use crate::signal::Signal;
 
-pub const MAX_OPERANDS: usize = 4;
+pub const MAX_OPERANDS: usize = 6;
 
 type Function = Box<dyn Fn(&[f64]) -> Option<f64> + Send + Sync>;
 
@@ -16,6 +16,9 @@ pub enum Expr {
     Signal(Signal),
     First(Vec<Expr>),
     Sum(Vec<Expr>),
+    Highest(Vec<Expr>),
+    /// Always has a value, so it is only for an optional operand. See `or_zero`.
+    Zero,
     Formula(Vec<Expr>, Function),
     ZeroWith(Box<Expr>),
     Unless {
@@ -46,6 +49,21 @@ pub fn first(choices: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
 /// Adds those that have a value. `a + b` needs both.
 pub fn sum(parts: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
     Expr::Sum(parts.into_iter().map(Into::into).collect())
+}
+
+/// The highest of those that have a value. It is for counts that overlap.
+pub fn highest(parts: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
+    Expr::Highest(parts.into_iter().map(Into::into).collect())
+}
+
+/// Makes an operand optional. The result must still depend on some operand that is measured.
+pub fn or_zero(operand: impl Into<Expr>) -> Expr {
+    first([operand.into(), Expr::Zero])
+}
+
+/// Has a value only while that is above zero.
+pub fn if_positive(value: impl Into<Expr>) -> Expr {
+    formula([value], |[value]| (value > 0.0).then_some(value))
 }
 
 /// Has a value only if every operand has.
@@ -94,11 +112,16 @@ impl Expr {
         Self::Unless { value: Box::new(self), veto: Box::new(veto.into()) }
     }
 
+    /// Has a value only while `condition` has one. It is not for histograms.
+    pub fn provided(self, condition: impl Into<Expr>) -> Self {
+        formula([self, condition.into()], |[value, _]| Some(value))
+    }
+
     pub fn visit_terms(&mut self, visit: &mut impl FnMut(&mut Term)) {
         match self {
             Self::Term(term) => visit(term),
-            Self::Signal(_) => {}
-            Self::First(inner) | Self::Sum(inner) | Self::Formula(inner, _) => {
+            Self::Signal(_) | Self::Zero => {}
+            Self::First(inner) | Self::Sum(inner) | Self::Highest(inner) | Self::Formula(inner, _) => {
                 inner.iter_mut().for_each(|expr| expr.visit_terms(visit));
             }
             Self::ZeroWith(witness) => witness.visit_terms(visit),

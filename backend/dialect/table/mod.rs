@@ -5,12 +5,17 @@ mod expr;
 mod term;
 
 pub(super) use compiled::{Piece, Table, TableRule, TableTerm};
-pub(super) use expr::{Expr, MAX_OPERANDS, Rule, first, formula, mean_of, rule, signal, sum, zero_with};
-pub(super) use term::{Combine, Scope, Term, TermKind, change, changes, counter, gauge, histogram, rate};
+pub(super) use expr::{
+    Expr, MAX_OPERANDS, Rule, first, formula, highest, if_positive, mean_of, or_zero, rule, signal, sum,
+    zero_with,
+};
+pub(super) use term::{
+    Code, Combine, Scope, Term, TermKind, change, changes, counter, gauge, histogram, rate,
+};
 
 use super::Profile;
 use crate::exposition::{Labels, Sample};
-use crate::signal::{GpuFacts, Role, Signal};
+use crate::signal::{GpuFacts, Role, ServingRole, Signal};
 
 /// One kind of target that answers in Prometheus text.
 pub(super) struct Dialect {
@@ -25,6 +30,10 @@ pub(super) struct Dialect {
     pub rules: fn() -> Vec<Rule>,
     /// How to turn on a signal that is off by default.
     pub hints: &'static [(&'static [Signal], &'static str)],
+    /// A warning for every target of this dialect. It says what to scrape instead of a router.
+    pub notice: Option<&'static str>,
+    /// What a row's labels say about the server that it comes from.
+    pub origin: for<'a> fn(&'a Labels<'_>) -> RowOrigin<'a>,
     /// Which GPU a row describes.
     pub gpu: fn(&Labels<'_>) -> Option<Gpu>,
     /// A series that is read only for what its labels say about a GPU.
@@ -37,6 +46,16 @@ pub(super) struct Dialect {
     /// Advice for a 404 from a target that is known to speak this dialect.
     pub if_not_found: Option<&'static str>,
     pub profile: Profile,
+}
+
+#[derive(Default)]
+pub(super) struct RowOrigin<'a> {
+    /// The server's address, where a gateway has joined the replies of several. Otherwise it is empty.
+    pub server: &'a str,
+    pub role: Option<ServingRole>,
+    pub can_switch_roles: bool,
+    /// The server works behind a frontend that counts the same requests.
+    pub is_worker: bool,
 }
 
 /// A failure that a reply of 200 can hide.
@@ -56,6 +75,8 @@ impl Dialect {
         recognises: None,
         rules: Vec::new,
         hints: &[],
+        notice: None,
+        origin: |_| RowOrigin::default(),
         gpu: |_| None,
         gpu_info: None,
         is_blank: |_| false,

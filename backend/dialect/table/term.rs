@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::exposition::Labels;
-use crate::signal::Label;
+use crate::signal::{Label, ServingRole};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TermKind {
@@ -57,11 +57,19 @@ pub enum Scope {
     Named(Label),
 }
 
+/// Where a series names the code of the events that it counts.
+#[derive(Clone, Copy)]
+pub enum Code {
+    InLabel(&'static str),
+    InValue,
+}
+
 #[derive(Clone)]
 enum Condition {
     Label { name: String, values: Vec<String>, wanted: bool },
     Labels(fn(&Labels<'_>) -> bool),
     Help { word: &'static str, wanted: bool },
+    Role { role: ServingRole, wanted: bool },
 }
 
 #[derive(Clone)]
@@ -76,6 +84,8 @@ pub struct Term {
     pub repeats_over: fn(&str) -> bool,
     /// Takes the value from the labels of an `_info` series.
     pub from_labels: Option<fn(&Labels<'_>) -> Option<f64>>,
+    /// Makes a histogram of codes: what a series rose by goes to the bucket of the code that it names.
+    pub code: Option<Code>,
     /// For a mean: a gauge, and the label that pairs its rows with ours.
     pub weight: Option<(Arc<Term>, &'static str)>,
     /// Read whatever the selector says.
@@ -123,6 +133,7 @@ impl Term {
             scope: None,
             repeats_over: |_| false,
             from_labels: None,
+            code: None,
             weight: None,
             shared: false,
             appears_on_use: false,
@@ -147,6 +158,18 @@ impl Term {
 
     pub fn matching(mut self, test: fn(&Labels<'_>) -> bool) -> Self {
         self.conditions.push(Condition::Labels(test));
+        self
+    }
+
+    /// Keeps the rows of servers that have this role.
+    pub fn only_on(mut self, role: ServingRole) -> Self {
+        self.conditions.push(Condition::Role { role, wanted: true });
+        self
+    }
+
+    /// Leaves out the rows of servers that have this role, because another role counts the same work.
+    pub fn except_on(mut self, role: ServingRole) -> Self {
+        self.conditions.push(Condition::Role { role, wanted: false });
         self
     }
 
@@ -185,6 +208,10 @@ impl Term {
         Self { from_labels: Some(read), ..self }
     }
 
+    pub fn by_code(self, code: Code) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
     pub fn shared(self) -> Self {
         Self { shared: true, ..self }
     }
@@ -193,7 +220,20 @@ impl Term {
         Self { appears_on_use: true, ..self }
     }
 
-    pub fn takes<'a>(&self, labels: &Labels<'_>, mut help: impl FnMut() -> &'a str) -> bool {
+    pub fn skipped_role(&self) -> Option<ServingRole> {
+        self.conditions.iter().find_map(|condition| match condition {
+            Condition::Role { role, wanted: false } => Some(*role),
+            _ => None,
+        })
+    }
+
+    /// Whether the term reads a row that has these labels and comes from a server of this role.
+    pub fn takes<'a>(
+        &self,
+        labels: &Labels<'_>,
+        server_role: Option<ServingRole>,
+        mut help: impl FnMut() -> &'a str,
+    ) -> bool {
         self.conditions.iter().all(|condition| match condition {
             Condition::Label { name, values, wanted } => {
                 let value = labels.get(name);
@@ -201,6 +241,7 @@ impl Term {
             }
             Condition::Labels(test) => test(labels),
             Condition::Help { word, wanted } => help().contains(word) == *wanted,
+            Condition::Role { role, wanted } => (server_role == Some(*role)) == *wanted,
         })
     }
 

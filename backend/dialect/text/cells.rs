@@ -20,6 +20,14 @@ impl Amount {
         Self { value, total: value, covered: Millis::ZERO }
     }
 
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            value: self.value.max(other.value),
+            total: self.total.max(other.total),
+            covered: self.covered.max(other.covered),
+        }
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self {
             value: self.value + other.value,
@@ -101,7 +109,7 @@ impl Cells {
         }
     }
 
-    pub fn take_distribution(&mut self, term: usize, key: usize) -> Histogram {
-        self.distributions.remove(&(term, key)).unwrap_or_default()
+    pub fn distribution(&self, term: usize, key: usize) -> Histogram {
+        self.distributions.get(&(term, key)).cloned().unwrap_or_default()
     }
 }

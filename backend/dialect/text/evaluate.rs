@@ -6,11 +6,15 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cells::{Amount, Cell, Cells};
+use super::corrections;
 use super::keys::{KeyKind, WHOLE};
 use super::plan::Plan;
 use super::readings::Reading;
+use super::roles;
 use crate::dialect::table::{Expr, MAX_OPERANDS, Scope, TableRule, Term};
-use crate::signal::{Bucket, CounterDelta, GaugeStats, Histogram, Kind, Millis, SeriesKey, Signal, Value};
+use crate::signal::{
+    Bucket, CounterDelta, GaugeStats, Histogram, Kind, Millis, SeriesKey, Signal, Value, Workload,
+};
 
 /// How long a source that has vanished is waited for, before a fallback takes over.
 const WAIT_FOR_SOURCE: Millis = Millis::minutes(10);
@@ -32,6 +36,8 @@ struct Output {
 /// A rule's result for one key.
 enum Choice {
     Nothing,
+    /// A sensor gave a reading that no hardware can.
+    Impossible,
     /// Its source is missing from this scrape. What it counts meanwhile comes with the next.
     Waiting {
         rank: usize,
@@ -43,14 +49,21 @@ enum Choice {
     },
 }
 
+/// What the rules made of one reply.
+pub struct Evaluation {
+    pub values: Vec<(SeriesKey, Value)>,
+    pub workload: Option<Workload>,
+}
+
 impl Outputs {
-    pub fn apply_rules(&mut self, plan: &Plan, cells: &mut Cells, gap: Millis) -> Vec<(SeriesKey, Value)> {
+    pub fn apply_rules(&mut self, plan: &Plan, cells: &Cells, gap: Millis) -> Evaluation {
         self.0.retain(|_, output| {
             output.missed += gap;
             output.missed <= WAIT_FOR_SOURCE + gap
         });
         let mut values = Vec::with_capacity(plan.table.rules.len());
         let mut given = vec![None; plan.table.rules.len() * plan.keys.len()];
+        let mut impossible = 0;
         for (index, rule) in plan.table.rules.iter().enumerate() {
             let mut sources = rule.sources.len();
             for (place, key) in
@@ -59,6 +72,10 @@ impl Outputs {
                 let view = View { plan, cells, given: &given, key: place };
                 let (rank, amount, is_taken) = match self.choose(rule, sources, &view) {
                     Choice::Nothing => continue,
+                    Choice::Impossible => {
+                        impossible += 1;
+                        continue;
+                    }
                     Choice::Waiting { rank, total } => (rank, Amount { total, ..Amount::default() }, false),
                     Choice::Taken { rank, amount } => (rank, amount, true),
                 };
@@ -74,10 +91,10 @@ impl Outputs {
                         covered: amount.covered.max(gap),
                     })),
                     Kind::Histogram if amount.value == 0.0 => Some(Value::Histogram(Histogram::default())),
-                    Kind::Histogram => Some(Value::Histogram(match view.shape(&rule.sources[rank].1) {
-                        Shape::Histogram(term) => cells.take_distribution(term, place),
-                        Shape::Mean(distribution) => distribution,
-                    })),
+                    Kind::Histogram => {
+                        let histogram = view.histogram(&rule.sources[rank].1);
+                        Some(Value::Histogram(corrections::for_empty_output(rule.signal, histogram)))
+                    }
                 };
                 given[index * plan.keys.len() + place] = Some(amount);
                 let series =
@@ -85,13 +102,23 @@ impl Outputs {
                 values.extend(value.map(|value| (series(), value)));
             }
         }
-        values
+        values.extend(corrections::impossible_readings(impossible, gap));
+        corrections::summarise_ranks(&mut values);
+        let workload = (0..plan.keys.len()).find_map(|key| {
+            let view = View { plan, cells, given: &given, key };
+            roles::workload(|signal| view.result_of(signal))
+        });
+        Evaluation { values, workload }
     }
 
     fn choose(&mut self, rule: &TableRule, sources: usize, view: &View<'_>) -> Choice {
         let mut candidates = rule.sources[..sources].iter().enumerate();
         let found = candidates.find_map(|(rank, (_, source))| Some((rank, view.amount(source)?)));
         if rule.signal.kind() == Kind::Gauge {
+            let range = corrections::possible_range(rule.signal);
+            if found.zip(range).is_some_and(|((_, amount), range)| !range.contains(&amount.value)) {
+                return Choice::Impossible;
+            }
             let bounded =
                 found.and_then(|(rank, amount)| Some((rank, bounded_level(rule.signal, amount.value)?)));
             return bounded.map_or(Choice::Nothing, |(rank, level)| Choice::Taken {
@@ -123,6 +150,13 @@ impl Outputs {
         }
         let debt = (amount.value < 0.0).then_some(-amount.value);
         amount.value = amount.value.max(0.0);
+        // The two counters can move at different moments, so only their totals prove an overcount.
+        if rule.signal == Signal::CachedTokens
+            && let Some(prompt) =
+                view.result_of(Signal::PromptTokens).filter(|prompt| amount.total > prompt.total)
+        {
+            amount.value = amount.value.min(prompt.value);
+        }
         self.0.insert(
             id,
             Output { source: rule.sources[rank].0, total: amount.total, debt, missed: Millis::ZERO },
@@ -161,12 +195,6 @@ pub fn gauge_of_target(plan: &Plan, current: &[Reading], expr: &Expr) -> Option<
     Some(amount_of(expr, &of_term, &|_| None)?.value)
 }
 
-/// Where a distribution's observations are.
-enum Shape {
-    Histogram(usize),
-    Mean(Histogram),
-}
-
 /// The terms and the earlier rules' results, for one key.
 struct View<'a> {
     plan: &'a Plan,
@@ -185,30 +213,38 @@ impl View<'_> {
             };
             self.cells.get(term.index, key).amount(term.combine, term.scale)
         };
-        let of_signal = |signal| {
-            let rule = self.plan.table.rules.iter().position(|rule| rule.signal == signal)?;
-            self.given[rule * self.plan.keys.len() + self.key]
-        };
-        amount_of(expr, &of_term, &of_signal)
+        amount_of(expr, &of_term, &|signal| self.result_of(signal))
     }
 
-    fn shape(&self, expr: &Expr) -> Shape {
-        let nothing = Shape::Mean(Histogram::default());
+    /// What the rule for this signal gave, if it has been applied.
+    fn result_of(&self, signal: Signal) -> Option<Amount> {
+        let rule = self.plan.table.rules.iter().position(|rule| rule.signal == signal)?;
+        self.given[rule * self.plan.keys.len() + self.key]
+    }
+
+    /// The observations behind the count that `amount` gives.
+    fn histogram(&self, expr: &Expr) -> Histogram {
         match expr {
-            Expr::Term(term) => Shape::Histogram(term.index),
-            Expr::Unless { value, .. } => self.shape(value),
-            Expr::First(choices) => choices
-                .iter()
-                .find(|choice| self.amount(choice).is_some())
-                .map_or(nothing, |choice| self.shape(choice)),
+            Expr::Term(term) => self.cells.distribution(term.index, self.key),
+            Expr::Unless { value, .. } => self.histogram(value),
+            Expr::First(choices) => {
+                let chosen = choices.iter().find(|choice| self.amount(choice).is_some());
+                chosen.map(|choice| self.histogram(choice)).unwrap_or_default()
+            }
+            Expr::Sum(parts) => parts.iter().fold(Histogram::default(), |mut all, part| {
+                all.merge(&self.histogram(part));
+                all
+            }),
             Expr::Mean { total, count } => {
-                let mut distribution =
+                let mut histogram =
                     Histogram { buckets: Vec::new(), sum: self.amount(total).map(|total| total.value) };
                 let count = self.amount(count).map_or(0, |count| count.value as u64);
-                distribution.add_bucket(Bucket { low: 0.0, high: f64::INFINITY, count });
-                Shape::Mean(distribution)
+                histogram.add_bucket(Bucket { low: 0.0, high: f64::INFINITY, count });
+                histogram
             }
-            Expr::Signal(_) | Expr::Sum(_) | Expr::Formula(..) | Expr::ZeroWith(_) => nothing,
+            Expr::Signal(_) | Expr::Highest(_) | Expr::Zero | Expr::Formula(..) | Expr::ZeroWith(_) => {
+                Histogram::default()
+            }
         }
     }
 }
@@ -224,6 +260,8 @@ fn amount_of(
         Expr::Signal(signal) => of_signal(*signal),
         Expr::First(choices) => choices.iter().find_map(inner),
         Expr::Sum(parts) => parts.iter().filter_map(inner).reduce(Amount::plus),
+        Expr::Highest(parts) => parts.iter().filter_map(inner).reduce(Amount::max),
+        Expr::Zero => Some(Amount::default()),
         Expr::ZeroWith(witness) => inner(witness).map(|_| Amount::default()),
         Expr::Unless { value, veto } => inner(value).filter(|_| inner(veto).is_none()),
         Expr::Mean { total, count } => inner(total).and(inner(count)),

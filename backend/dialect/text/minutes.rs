@@ -35,10 +35,10 @@ impl Minutes {
         for at in minutes {
             let mut totals = Totals::default();
             let current = plan.readings(scan, |measurement| minute_of(measurement) == at);
-            let mut cells = totals.readings.advance(plan, current, at, Millis::MINUTE, NewSeries::NewLife);
+            let cells = totals.readings.advance(plan, current, at, Millis::MINUTE, NewSeries::NewLife);
             let held = self.0.entry(at).or_default();
             let mut revised = held.clone();
-            revised.extend(totals.outputs.apply_rules(plan, &mut cells, Millis::MINUTE));
+            revised.extend(totals.outputs.apply_rules(plan, &cells, Millis::MINUTE).values);
             if revised != *held {
                 intervals.push(Interval::replacing(at, revised.clone().into_iter().collect()));
                 *held = revised;

@@ -4,6 +4,7 @@
 //! `evaluate` applies the rules. Labels are parsed only when the set of series has changed.
 
 mod cells;
+mod corrections;
 mod evaluate;
 mod histogram;
 mod keys;
@@ -11,11 +12,13 @@ mod minutes;
 mod movement;
 mod plan;
 mod readings;
+mod roles;
 mod scan;
 
 use serde::{Deserialize, Serialize};
 
-use self::evaluate::Outputs;
+pub(super) use self::corrections::fullest_of;
+use self::evaluate::{Evaluation, Outputs};
 use self::minutes::Minutes;
 use self::movement::{Former, Movement};
 pub(super) use self::plan::Plan;
@@ -25,7 +28,7 @@ use super::continuity::{Continuity, Course, Identity, Meeting, Outcome, Start};
 use super::table::{Dialect, Table};
 use super::{Problem, ReadOptions, Response, known};
 use crate::exposition::Ending;
-use crate::signal::{Kind, Millis, Role, UnixMs};
+use crate::signal::{Kind, Millis, Role, RoleFacts, UnixMs};
 
 /// After so many cut bodies in a row, that is taken to be how the target writes them.
 const MAX_CUT_BODIES: u8 = 3;
@@ -76,7 +79,9 @@ pub(super) fn prepare<'a>(
         }
         scanned = Some((plan.table, scan));
     }
-    let dialect = known::detect(body).or_else(|| known::for_options(options));
+    // A router is read as an in-house engine if the user has mapped its series.
+    let detected = known::detect(body).filter(|dialect| options.map.is_empty() || !known::is_router(dialect));
+    let dialect = detected.or_else(|| known::for_options(options));
     let dialect = dialect.ok_or_else(|| Problem::unknown_text(body))?;
     let (table, scan) = match scanned {
         Some((table, scan)) if table.is_of(dialect) => (table, scan),
@@ -99,6 +104,7 @@ impl TextMemory {
         Planned { plan, scan, .. }: &Planned<'_>,
         response: &Response<'_>,
         continuity: &Continuity,
+        roles: &mut RoleFacts,
     ) -> Result<Outcome, Problem> {
         let shape =
             BodyShape { ending: Ending::of(response.body), rows: scan.rows.len(), was_baseline: false };
@@ -123,8 +129,10 @@ impl TextMemory {
 
         let (course, is_baseline) = self.follow(plan, &current, &meeting, movement, shape);
         let new_series = self.new_series_rule(plan, &meeting, course, is_baseline);
-        let mut cells = self.totals.readings.advance(plan, current, response.at, meeting.gap, new_series);
-        let mut values = self.totals.outputs.apply_rules(plan, &mut cells, meeting.gap);
+        let cells = self.totals.readings.advance(plan, current, response.at, meeting.gap, new_series);
+        let Evaluation { mut values, workload } = self.totals.outputs.apply_rules(plan, &cells, meeting.gap);
+        roles.workload = workload.or(roles.workload);
+        plan.roles.apply(&plan.table, &mut values, roles);
         let signals = values.iter().map(|(key, _)| key.signal).collect();
         if is_baseline {
             values.retain(|(key, _)| key.signal.kind() == Kind::Gauge);

@@ -9,11 +9,12 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::histogram::{Cumulative, Edge};
 use super::keys::{Key, Keys};
 use super::readings::Reading;
+use super::roles::LabelledRoles;
 use super::scan::{Row, Scan};
-use crate::dialect::table::{Piece, Scope, Table, TableTerm, TermKind};
+use crate::dialect::table::{Code, Piece, Scope, Table, TableTerm, TermKind};
 use crate::dialect::{Problem, Selector};
 use crate::exposition::{self, Measurement, Sample};
-use crate::signal::GpuFacts;
+use crate::signal::{GpuFacts, ServingRole};
 
 /// Beyond this a counter cannot be real, and sums of such values would overflow.
 const MAX_VALUE: f64 = 9.3e18;
@@ -46,6 +47,8 @@ pub struct Feed {
     pub key: usize,
     /// The series that weighs it in a mean.
     pub weight: Option<usize>,
+    /// The number in the label that `Code::InLabel` names.
+    pub code: Option<f64>,
 }
 
 pub struct Plan {
@@ -53,6 +56,7 @@ pub struct Plan {
     pub models: BTreeSet<String>,
     pub gpus: BTreeMap<String, GpuFacts>,
     pub selector_took_nothing: bool,
+    pub(super) roles: LabelledRoles,
     pub(super) signature: u64,
     pub(super) keys: Vec<Key>,
     pub(super) series: Vec<Series>,
@@ -74,11 +78,13 @@ impl Plan {
         let is_of_gpu =
             |(term, _): &(usize, Piece)| matches!(table.terms[*term].scope, Scope::Gpu | Scope::Board);
         let surveyed = samples.iter().flatten().map(|sample| (sample, readers(sample).iter().any(is_of_gpu)));
+        let roles = LabelledRoles::find(table.dialect, samples.iter().flatten());
         let mut builder = Builder::new(&table, body, Keys::survey(table.dialect, selector, surveyed)?);
         for (row, sample) in (0..).zip(&samples) {
             let Some(sample) = sample else { continue };
+            let role = roles.of_row(table.dialect, &sample.labels);
             for (term, piece) in readers(sample) {
-                builder.add(row, sample, *term, *piece)?;
+                builder.add(row, sample, role, *term, *piece)?;
             }
         }
         builder.finish();
@@ -87,6 +93,7 @@ impl Plan {
             gpus: keys.gpu_facts(),
             models: keys.models,
             selector_took_nothing: keys.selector_took_nothing,
+            roles,
             signature: scan.signature,
             keys: keys.all,
             series,
@@ -172,7 +179,14 @@ impl<'a> Builder<'a> {
         Self { table, body, keys, series, feeds, places, fed, help_by_term, pairings, text }
     }
 
-    fn add(&mut self, row: u32, sample: &Sample<'_>, term_index: usize, piece: Piece) -> Result<(), Problem> {
+    fn add(
+        &mut self,
+        row: u32,
+        sample: &Sample<'_>,
+        role: Option<ServingRole>,
+        term_index: usize,
+        piece: Piece,
+    ) -> Result<(), Problem> {
         let read @ TableTerm { term, scope, .. } = &self.table.terms[term_index];
         let labels = &sample.labels;
         let help = || {
@@ -181,7 +195,7 @@ impl<'a> Builder<'a> {
                 line.and_then(|line| str::from_utf8(line).ok()).unwrap_or_default()
             })
         };
-        if !term.takes(labels, help) {
+        if !term.takes(labels, role, help) {
             return Ok(());
         }
         let constant = term.from_labels.map(|value_in| value_in(labels));
@@ -212,7 +226,8 @@ impl<'a> Builder<'a> {
             series.rows.push(RowUse { row, piece, bound });
         }
         if self.fed.insert((place, term_index)) {
-            self.feeds.push(Feed { series: place, term: term_index, key, weight: None });
+            let code = if let Some(Code::InLabel(label)) = term.code { labels.number(label) } else { None };
+            self.feeds.push(Feed { series: place, term: term_index, key, weight: None, code });
             self.pairings.push(read.paired_by.map_or(0, |label| xxh3_64(labels.get(label).as_bytes())));
         }
         Ok(())
@@ -228,7 +243,9 @@ impl<'a> Builder<'a> {
         if let Key { kind: super::keys::KeyKind::Gpu, part, .. } = &self.keys.all[key] {
             self.text.push_str(part);
         }
-        for (name, value) in sample.labels.iter() {
+        // Each process of a multi-process server repeats the engine's gauges under its own `pid`.
+        let repeats_by_pid = term.prefixed && matches!(term.kind, TermKind::Gauge | TermKind::Change);
+        for (name, value) in sample.labels.iter().filter(|(name, _)| !(repeats_by_pid && *name == "pid")) {
             let is_bound = name == "le" && term.kind == TermKind::Histogram;
             if !is_bound && !value.is_empty() && !(term.repeats_over)(name) {
                 self.text.extend(["\0", name, "\0", value]);

@@ -9,8 +9,8 @@ use super::histogram::Cumulative;
 use super::plan::{Plan, Series};
 use crate::dialect::MAX_SERIES;
 use crate::dialect::continuity::is_too_much;
-use crate::dialect::table::TermKind;
-use crate::signal::{Millis, UnixMs};
+use crate::dialect::table::{Code, TermKind};
+use crate::signal::{Bucket, Histogram, Millis, UnixMs};
 
 /// A series that has gone is remembered, so that it is not counted from zero if it comes back.
 const ALWAYS_KEPT_FOR: Millis = Millis::minutes(10);
@@ -128,6 +128,14 @@ impl Readings {
         for feed in &plan.feeds {
             let Some(difference) = &differences[feed.series] else { continue };
             let term = &plan.table.terms[feed.term].term;
+            if let Some(place) = term.code {
+                let Amount { value: events, total: reading, .. } = difference.amount;
+                let code = if matches!(place, Code::InValue) { Some(reading) } else { feed.code };
+                let histogram = events_with_code(events, code);
+                cells.fed_by(feed).add(term.combine, Amount::level(histogram.count() as f64), None);
+                cells.add_distribution(feed, histogram);
+                continue;
+            }
             let weight = feed.weight.and_then(|series| Some(differences[series].as_ref()?.amount.value));
             cells.fed_by(feed).add(term.combine, difference.amount, weight);
             if let Some((now, before)) = &difference.observed {
@@ -211,6 +219,15 @@ impl Readings {
         };
         self.0.retain(|_, remembered| remembered.missed <= kept_for);
     }
+}
+
+/// A histogram whose only bucket ends at the code. It is empty if there is no event or no code.
+fn events_with_code(events: f64, code: Option<f64>) -> Histogram {
+    let code = code.filter(|code| (1.0..=f64::from(u16::MAX)).contains(code) && events >= 1.0);
+    code.map_or_else(Histogram::default, |code| Histogram {
+        buckets: vec![Bucket { low: code - 1.0, high: code, count: events as u64 }],
+        sum: Some(code * events),
+    })
 }
 
 /// A body cut inside a histogram lacks its `_sum`, or part of it. Waiting one scrape keeps the mean exact.

@@ -32,6 +32,9 @@ const CONCURRENT_QUERIES: usize = 4;
 const UPPER_BOUND: &str =
     "Over so long a range, the remote store gives a fleet's peaks only as upper bounds.";
 
+const NO_ROLES: &str =
+    "A remote store does not keep roles, so it cannot split by role; split by replica instead.";
+
 pub struct RemoteHistory {
     api: Api,
     /// Holds the endpoints' ids and the targets' facts.
@@ -90,6 +93,9 @@ impl RemoteHistory {
 #[async_trait]
 impl History for RemoteHistory {
     async fn read(&self, read: &Read) -> Result<Frame> {
+        if read.by == Some(Split::Role) {
+            return Ok(Frame { groups: Vec::new(), warnings: vec![NO_ROLES.to_owned()] });
+        }
         let name = self.name_of(read.endpoint).await?;
         let mut answer = Answer::new(read);
         if self.roster.read().is_empty() {

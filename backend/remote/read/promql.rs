@@ -78,7 +78,7 @@ impl<'a> Question<'a> {
             let has_group = match read.by {
                 Some(Split::Gpu) => signal.part() == Part::Gpu,
                 Some(Split::Model) => !signal.describes_machine(),
-                Some(Split::Replica) | None => true,
+                Some(Split::Replica | Split::Role) | None => true,
             };
             if has_group {
                 families.entry(Family::of(signal, of_fleet(signal), read)).or_default().push(signal);
@@ -266,7 +266,7 @@ impl Terms<'_> {
 
 pub fn group_label(split: Split) -> &'static str {
     match split {
-        Split::Replica => "target",
+        Split::Replica | Split::Role => "target",
         Split::Model => "model",
         Split::Gpu => "part",
     }

@@ -6,6 +6,7 @@
 //! need not be scraped together.
 
 mod grid;
+pub mod roles;
 mod route;
 mod slot;
 mod tally;

@@ -32,7 +32,7 @@ impl Source {
         let has_group = match read.by {
             Some(Split::Gpu) => signal.part() == Part::Gpu,
             Some(Split::Model) => !signal.describes_machine(),
-            Some(Split::Replica) | None => true,
+            Some(Split::Replica | Split::Role) | None => true,
         };
         let per_model = tells_models_apart(read) && !signal.describes_machine();
         let other_readers = if per_model { Scope::Total } else { Scope::Model };
@@ -45,7 +45,8 @@ impl Source {
             models.retain(|model| read.model.as_deref().is_none_or(|wanted| wanted == &**model));
         }
         let group = |model| match read.by {
-            None => Label::default(),
+            // The replicas of each role are combined apart, and `read::roles` names their group.
+            None | Some(Split::Role) => Label::default(),
             Some(Split::Replica) => self.name.clone(),
             Some(Split::Model) => model,
             Some(Split::Gpu) => key.series.part.clone(),

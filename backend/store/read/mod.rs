@@ -1,6 +1,7 @@
 //! Answers a read from the fewest rows that give it exactly.
 
 mod plan;
+mod roles;
 mod scan;
 
 use anyhow::Result;
@@ -20,7 +21,8 @@ pub use scan::Scan;
 const MAX_REPLICAS_REFINED: usize = 4;
 
 impl Store {
-    pub(super) async fn read_frame(&self, read: &Read) -> Result<Frame> {
+    /// Combines the targets that the read asks for, whatever their roles.
+    async fn read_targets(&self, read: &Read) -> Result<Frame> {
         let mut snapshot = self.readers().begin().await?;
         let horizons = horizons(&mut snapshot, read.endpoint).await?;
         let Some((range, horizons)) = combine::range_of(read).zip(horizons) else {

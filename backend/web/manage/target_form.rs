@@ -30,6 +30,7 @@ pub struct TargetForm {
     pub endpoint_name: String,
     pub url: String,
     pub name: String,
+    pub role: String,
     pub interval: String,
     pub timeout: String,
     pub credential: CredentialKind,
@@ -54,6 +55,7 @@ impl TargetForm {
         Ok(Self {
             url: spec.url.to_string(),
             name: spec.name.unwrap_or_default(),
+            role: spec.options.read.role.map(|role| role.name().to_owned()).unwrap_or_default(),
             interval: typed(target.interval),
             timeout: typed(target.timeout),
             credential: spec.options.credential.map_or(CredentialKind::None, |_| CredentialKind::Keep),
@@ -80,6 +82,7 @@ impl TargetForm {
         let mut target = TargetDefinition {
             url: earlier.filter(is_same_url).map_or(&self.url, |earlier| &earlier.url).clone(),
             name: text(&self.name),
+            role: text(&self.role),
             interval: duration(&self.interval, parse_interval).context("Scrape every")?,
             timeout: duration(&self.timeout, parse_duration).context("Give up after")?,
             headers: (self.remove_headers || !headers.is_empty()).then_some(headers),

@@ -89,8 +89,9 @@ impl TargetPage {
     }
 
     fn has_options(&self) -> bool {
-        let TargetForm { name, interval, timeout, ca_pem, .. } = &self.form;
-        self.stored.header_count > 0 || [name, interval, timeout, ca_pem].iter().any(|text| !text.is_empty())
+        let TargetForm { role, name, interval, timeout, ca_pem, .. } = &self.form;
+        self.stored.header_count > 0
+            || [role, name, interval, timeout, ca_pem].iter().any(|text| !text.is_empty())
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::scope::Scope;
 use super::view::{EarlierPeriod, View};
 use super::{Link, Tab};
-use crate::signal::{Millis, Role, Split, TimeRange, UnixMs};
+use crate::signal::{EndpointRoles, Millis, Role, ServingRole, Split, TimeRange, UnixMs};
 use crate::text::span;
 
 const PRESETS: [(&str, Millis); 6] = [
@@ -174,6 +174,12 @@ fn menus(scope: &Scope<'_>) -> Vec<Menu> {
     }
     if is_activity && (models.len() > 1 || scope.query.by == Some(Split::Model)) {
         splits.push(split("By model", Some("model")));
+    }
+    let roles = EndpointRoles::new(replicas().map(|target| &*target.facts));
+    let has_roles = replicas()
+        .any(|target| target.facts.serving.has_several || roles.of(&target.facts) != ServingRole::Unified);
+    if is_activity && (has_roles || scope.query.by == Some(Split::Role)) {
+        splits.push(split("By role", Some("role")));
     }
     let mut offered: Vec<&str> =
         models.iter().copied().filter(|_| models.len() > 1).take(MAX_MODELS).collect();

@@ -125,7 +125,13 @@ fn selects(shell: &Shell, view: &View, automatic: Millis) -> [Select; 3] {
     };
     let automatic = format!("Automatic ({automatic})");
     let steps = [("", automatic.as_str())].into_iter().chain(STEPS.map(|step| (step, step)));
-    let splits = vec![("", "None"), ("replica", "By replica"), ("model", "By model"), ("gpu", "By GPU")];
+    let splits = vec![
+        ("", "None"),
+        ("replica", "By replica"),
+        ("model", "By model"),
+        ("role", "By role"),
+        ("gpu", "By GPU"),
+    ];
     let zones = [shell.own_zone_name(), "UTC"].map(|zone| (zone, zone));
     [
         Select { label: "Step", key: "step", choices: choices(&view.step, steps.collect()) },

@@ -12,8 +12,11 @@ fn page() -> String {
 }
 
 fn table_of(role: Role) -> String {
-    let dialects: Vec<_> =
-        dialect::all().into_iter().filter(|(_, of)| *of == role).map(|(name, _)| name).collect();
+    let dialects: Vec<_> = dialect::all()
+        .into_iter()
+        .filter(|(name, of)| *of == role && !dialect::signals_given(name).is_empty())
+        .map(|(name, _)| name)
+        .collect();
     let given: Vec<_> = dialects.iter().map(|name| dialect::signals_given(name)).collect();
     let mut table =
         format!("| Signal | {} |\n|---|{}\n", dialects.join(" | "), ":-:|".repeat(dialects.len()));

@@ -3,6 +3,7 @@
 mod bad_input;
 mod captures;
 mod counting;
+mod deployments;
 mod engines;
 mod import;
 mod invariants;
