@@ -65,6 +65,10 @@ impl Filters {
         let of_replica = |name: &str| choice(name, Self { replica: Some(name.to_owned()), ..self.clone() });
         replicas.extend(present.take(MAX_REPLICAS).map(of_replica));
 
+        if self.replica.is_none() && replicas.len() == 2 {
+            replicas.clear();
+        }
+
         let menus = [("Range", ranges), ("Kind", kinds), ("Severity", severities), ("Replica", replicas)];
         menus
             .into_iter()

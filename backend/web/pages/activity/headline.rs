@@ -208,8 +208,10 @@ impl Figure {
             Detail::Total { column, noun } => count(column, noun)
                 .map_or("As the engine reports it".to_owned(), |total| format!("{total} in total")),
             Detail::Peak(name) => format!("On average; the peak was {}", text(name)),
-            Detail::ClientErrors => count("requests_4xx", "client error")
-                .map_or("In total".to_owned(), |total| format!("In total, and {total}")),
+            Detail::ClientErrors => match count("requests_4xx", "client error") {
+                Some(total) if value(whole, "requests_4xx") > Some(0.0) => format!("And {total} (4xx)"),
+                _ => "In this range".to_owned(),
+            },
             Detail::Mean => "On average".to_owned(),
         }
     }
