@@ -3,19 +3,19 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Thresholds;
 use super::rolling::{Fraction, LastRead, ratio, sums};
 use super::rules::errors::Outcomes;
 use super::series::Series;
-use super::{Incident, IncidentKind, Thresholds};
 use crate::query::{Group, Table};
 use crate::signal::{Bucket, Histogram, Millis, Signal, TimeRange, UnixMs};
 
 /// Minutes are alike within these factors of load and of prompt length.
 const LOAD_FACTOR: f64 = 1.25;
 const PROMPT_FACTOR: f64 = 1.4;
-/// In a large fleet some replica is always cold; below this share, that changes little.
+/// In a large fleet some replica is always cold. A minute counts as cold only if this share of them restarted.
 const COLD_SHARE: f64 = 0.2;
-/// The backlog of an outage is still finishing for this long after it.
+/// Requests that an outage or a load test held up keep finishing for this long after it.
 const AFTERMATH: Millis = Millis::minutes(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
@@ -86,7 +86,7 @@ impl Traffic {
         ratio(self.failed, self.outcomes)
     }
 
-    /// Minutes that agree in this carried the same kind of work.
+    /// Minutes with the same result had a similar load per replica and a similar prompt length.
     pub fn likeness(&self) -> Likeness {
         let bin =
             |value: Option<f64>, factor: f64| value.map(|value| value.max(1e-6).log(factor).floor() as i16);
@@ -104,6 +104,10 @@ pub struct Minute<'a> {
     pub traffic: Traffic,
     pub restarts: f64,
     pub queued: f64,
+    /// The mean queue of the minute before, and the shortest queue of this one.
+    queued_before: f64,
+    min_queued: f64,
+    pub running: Option<f64>,
     /// In the order of `Latency::ALL`.
     latencies: [Option<&'a Histogram>; 3],
 }
@@ -121,6 +125,7 @@ impl<'a> Minute<'a> {
         Signal::PromptTokens,
         Signal::CachedTokens,
         Signal::OutputTokens,
+        Signal::Running,
         Signal::Queued,
         Signal::Ttft,
         Signal::Tpot,
@@ -141,7 +146,7 @@ impl<'a> Minute<'a> {
         Some((covered - Millis::MINUTE).as_seconds().abs() <= scrape_interval.as_seconds() * 1.2 + 1.0)
     }
 
-    /// `None` where requests were not counted.
+    /// Returns `None` if requests were not counted in that step.
     pub fn read(whole: &'a Group, index: usize, step: TimeRange) -> Option<Self> {
         let series = |signal| Series::of(whole, signal);
         let total = |signal| series(signal).increase(index).unwrap_or(0.0);
@@ -166,14 +171,37 @@ impl<'a> Minute<'a> {
             output_tokens: total(Signal::OutputTokens),
         };
         let per_token = [Signal::Tpot, Signal::ItlPerToken, Signal::Itl].into_iter().find_map(latency);
+        let queue = series(Signal::Queued);
+        let queued = queue.mean(index).unwrap_or(0.0);
         (seconds > 0.0).then(|| Self {
             step,
             period: whole.period(Signal::Up).unwrap_or_default(),
             traffic,
             restarts: total(Signal::Restarts),
-            queued: series(Signal::Queued).mean(index).unwrap_or(0.0),
+            queued,
+            queued_before: index.checked_sub(1).and_then(|before| queue.mean(before)).unwrap_or(queued),
+            min_queued: queue.level(index).map_or(0.0, |queue| queue.lowest),
+            running: series(Signal::Running).mean(index),
             latencies: [latency(Signal::Ttft), per_token, latency(Signal::E2e)],
         })
+    }
+
+    /// Whether a backlog stood throughout the minute, so that the endpoint completed all that it could.
+    pub fn is_saturated(&self) -> bool {
+        self.min_queued >= self.backlog_size()
+    }
+
+    pub fn follows_backlog(&self) -> bool {
+        self.queued_before >= self.backlog_size()
+    }
+
+    pub fn queue_growth(&self) -> f64 {
+        self.queued - self.queued_before
+    }
+
+    /// A queue is a backlog if it holds a second's work, and at least one request.
+    fn backlog_size(&self) -> f64 {
+        (self.traffic.requests / self.traffic.seconds).max(1.0)
     }
 
     pub fn latency(&self, which: Latency) -> Option<&'a Histogram> {
@@ -190,7 +218,7 @@ pub fn mean_of(distribution: &Histogram) -> Fraction {
     Fraction::weighted(distribution.mean(), distribution.count() as f64)
 }
 
-/// Tells which minutes show the server as it normally is: not after a gap, and not cold.
+/// Decides which minutes show the server as it normally is, which excludes cold starts and the minute after a gap.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settling {
@@ -213,24 +241,28 @@ impl Settling {
     }
 }
 
-/// The minutes of a table, less cold starts and the time around incidents of the given kinds.
-pub fn settled_minutes<'a>(
-    table: &'a Table,
-    incidents: &[Incident],
-    spoiling: &[IncidentKind],
-    thresholds: &Thresholds,
-) -> Vec<Minute<'a>> {
-    let spoilt: Vec<TimeRange> = (incidents.iter().filter(|incident| spoiling.contains(&incident.kind)))
-        .flat_map(|incident| incident.spans(table.range().to))
-        .map(|span| TimeRange::new(span.from, span.to + AFTERMATH))
-        .collect();
-    let mut settling = Settling::default();
-    let steps = table.steps().enumerate();
-    let minutes = steps.filter_map(|(index, step)| Minute::read(table.groups.first()?, index, step));
-    minutes
-        .filter(|minute| settling.admits(minute, thresholds))
-        .filter(|minute| !spoilt.iter().any(|span| span.overlaps(minute.step)))
-        .collect()
+/// The times in which an endpoint did not behave as it normally does.
+pub struct Exclusions {
+    pub incidents: Vec<TimeRange>,
+    pub load_tests: Vec<TimeRange>,
+    /// These say how long a replica is cold after a restart.
+    pub thresholds: Thresholds,
+}
+
+impl Exclusions {
+    /// The minutes of a table that had requests, without cold starts, load tests and incidents.
+    pub fn settled_minutes<'a>(&self, table: &'a Table) -> Vec<Minute<'a>> {
+        let is_excluded = |step: TimeRange| {
+            let mut spans = self.incidents.iter().chain(&self.load_tests);
+            spans.any(|span| TimeRange::new(span.from, span.to + AFTERMATH).overlaps(step))
+        };
+        let mut settling = Settling::default();
+        let steps = table.steps().enumerate();
+        let minutes = steps.filter_map(|(index, step)| Minute::read(table.groups.first()?, index, step));
+        minutes
+            .filter(|minute| settling.admits(minute, &self.thresholds) && !is_excluded(minute.step))
+            .collect()
+    }
 }
 
 /// Merges distributions as if each had the given number of observations.

@@ -19,6 +19,7 @@ mod replica;
 mod rolling;
 mod rules;
 mod series;
+pub mod slowest;
 mod state;
 mod summary;
 pub mod thresholds;

@@ -1,17 +1,21 @@
-//! The analyses of an endpoint's past: its headroom, and comparisons of before and after a change.
+//! The analyses of an endpoint's past: its headroom, and the slowest stretch of a range.
 
-use anyhow::Context;
+pub mod comparison;
+pub mod settings;
+
+use anyhow::Context as _;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 use utoipa::ToSchema;
 
 use super::{EndpointReader, ServiceResult};
-use crate::diagnose::change::{Change, Timeline};
-use crate::diagnose::comparison::Comparison;
-use crate::diagnose::headroom::Headroom;
-use crate::diagnose::minute::{Minute, settled_minutes};
+use crate::diagnose::change::Timeline;
+use crate::diagnose::comparison::SettingsHistory;
+use crate::diagnose::headroom::{self, Headroom};
+use crate::diagnose::minute::{Exclusions, Minute};
+use crate::diagnose::slowest::{self, Baseline, SlowStretch};
 use crate::diagnose::{IncidentKind, Thresholds};
-use crate::query::{Params, Query};
+use crate::query::{Context, DEFAULT_STEPS, Params, Query, Table};
 use crate::signal::{Millis, TimeRange, UnixMs};
 
 /// An analysis holds up to a week of minutes in memory, so only two run at once and the rest wait.
@@ -29,9 +33,8 @@ const EXCLUDED_FROM_HEADROOM: &[IncidentKind] = &[
     IncidentKind::Errors,
 ];
 
-/// During incidents of these kinds, the figures are missing or wrong.
-const EXCLUDED_FROM_COMPARISONS: &[IncidentKind] =
-    &[IncidentKind::Down, IncidentKind::Stall, IncidentKind::MixedReplicas];
+/// A slow stretch that was found in longer steps than these is read again, to find where it began and ended.
+const PRECISE_STEP: Millis = Millis::seconds(30);
 
 #[derive(Serialize, ToSchema)]
 pub struct HeadroomBody {
@@ -44,39 +47,67 @@ pub struct HeadroomBody {
     pub period: TimeRange,
 }
 
-pub struct Compared {
-    /// All of the endpoint's restarts and notes.
-    pub timeline: Timeline,
-    /// The change that was compared, with the result. It is `None` if there is no change to compare.
-    pub chosen: Option<(Change, Comparison)>,
-}
-
 impl EndpointReader {
     /// Works out how much more load the endpoint can take, from the latest week that the caller may see.
     pub async fn headroom(&self) -> ServiceResult<HeadroomBody> {
-        let period = self.range_before(self.end_of_data().await?, HEADROOM_PERIOD, Millis::MINUTE);
+        let end = self.end_of_data().await?;
+        let period = self.range_before(end, HEADROOM_PERIOD, Millis::MINUTE);
+        let present = Query::new(self.range_before(end, headroom::PRESENT, Millis(1)), Millis::MINUTE);
+        let present = self.table(&present, Headroom::PRESENT_SIGNALS).await?;
         let (timeline, objectives) = (self.timeline(period).await?, self.objectives().await?);
-        let analysis = self.analyse(period, EXCLUDED_FROM_HEADROOM, move |minutes| {
-            Headroom::of(timeline.since_server_changed(minutes), &objectives, period.to)
+        let (settings, exclusions) =
+            (self.settings_history().await?, self.exclusions(period, EXCLUDED_FROM_HEADROOM).await?);
+
+        let permit = ANALYSES.acquire().await.context("analyses have stopped")?;
+        let table = self.table(&Query::new(period, Millis::MINUTE), Minute::SIGNALS).await?;
+        let analysis = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            let mut minutes = exclusions.settled_minutes(&table);
+            if let Some(changed) = timeline.server_changed_at(&table, &minutes, &settings) {
+                minutes.retain(|minute| minute.step.from >= changed);
+            }
+            Headroom::of(&minutes, &present.groups[0], &objectives)
         });
-        Ok(match analysis.await? {
+        Ok(match analysis.await.context("an analysis failed")? {
             Ok(headroom) => HeadroomBody { summary: headroom.summary(), headroom: Some(headroom), period },
             Err(reason) => HeadroomBody { summary: reason.to_owned(), headroom: None, period },
         })
     }
 
-    /// Compares the two sides of the change at that moment or, without one, of the latest change.
-    pub async fn compare(&self, at: Option<UnixMs>) -> ServiceResult<Compared> {
-        let end = self.end_of_data().await?;
-        let timeline = self.timeline(TimeRange::new(UnixMs(i64::MIN), end)).await?;
-        let Some(change) = at.map(|at| timeline.at(at)).or_else(|| timeline.0.last().cloned()) else {
-            return Ok(Compared { timeline, chosen: None });
-        };
-        let (during, reach) = (change.during, timeline.reach(change.during));
-        let range = TimeRange::new(reach.from, reach.to.min(end).max(reach.from));
-        let comparison =
-            self.analyse(range, EXCLUDED_FROM_COMPARISONS, move |minutes| Comparison::of(minutes, during));
-        Ok(Compared { chosen: Some((change, comparison.await?)), timeline })
+    /// Improves the whole-range percentiles of a table that answers `query`, as `summary` does.
+    pub async fn refine_percentiles(
+        &self,
+        table: &mut Table,
+        query: &Query,
+        context: &Context,
+    ) -> ServiceResult<()> {
+        Ok(table.refine_percentiles(&self.history(), self.id, query, context).await?)
+    }
+
+    /// `table` answers `query` without its split, and holds `slowest::SIGNALS`.
+    pub async fn slowest_stretch(
+        &self,
+        table: &Table,
+        query: &Query,
+        context: &Context,
+    ) -> ServiceResult<Option<SlowStretch>> {
+        let Some(baseline) = Baseline::of(table) else { return Ok(None) };
+        let Some(steps) = baseline.slowest_steps(table) else { return Ok(None) };
+        let mut finer = None;
+        if table.step > PRECISE_STEP {
+            // The stretch may reach a little into the steps on either side without making them slow.
+            let edge = |step: usize| table.edges[step.min(table.edges.len() - 1)];
+            let range = TimeRange::new(edge(steps.start.saturating_sub(1)), edge(steps.end + 1));
+            let query = Query { range, by: None, ..query.clone() }.in_round_steps(2 * DEFAULT_STEPS, context);
+            finer = Some(self.table(&query, slowest::SIGNALS).await?);
+        }
+        let table = finer.as_ref().filter(|finer| baseline.slowest_steps(finer).is_some()).unwrap_or(table);
+        let mut incidents = self.incidents(table.range()).await?;
+        if let Some(replica) = &query.replica {
+            incidents.retain(|incident| incident.replicas.is_empty() || incident.replicas.contains(replica));
+        }
+        let end = context.extent.as_ref().map_or(context.now, |extent| extent.newest + Millis(1));
+        Ok(baseline.slowest_stretch(table, &incidents, end))
     }
 
     /// Returns the present or, for an endpoint that is not being scraped, the end of its visible data.
@@ -89,25 +120,27 @@ impl EndpointReader {
         self.clamp(TimeRange::new((end - length).floor(rounding), end))
     }
 
-    async fn timeline(&self, range: TimeRange) -> ServiceResult<Timeline> {
+    /// Returns the restarts and notes in the range.
+    pub async fn timeline(&self, range: TimeRange) -> ServiceResult<Timeline> {
         let (notes, incidents) = (self.notes(range).await?, self.incidents(range).await?);
         Ok(Timeline::new(notes.into_iter().map(|note| (note.time, note.text)), &incidents))
     }
 
-    /// Runs an analysis over the minutes of the range, without those near incidents of the `excluded` kinds.
-    async fn analyse<T: Send + 'static>(
-        &self,
-        range: TimeRange,
-        excluded: &'static [IncidentKind],
-        analysis: impl FnOnce(&[Minute<'_>]) -> T + Send + 'static,
-    ) -> ServiceResult<T> {
-        let permit = ANALYSES.acquire().await.context("analyses have stopped")?;
-        let table = self.table(&Query::new(self.clamp(range), Millis::MINUTE), Minute::SIGNALS).await?;
+    async fn settings_history(&self) -> ServiceResult<SettingsHistory> {
+        let targets = self.targets().await?.into_iter();
+        let seen = targets
+            .filter_map(|target| Some((TimeRange::new(target.first_seen?, target.last_seen?), target.facts)));
+        Ok(SettingsHistory(seen.collect()))
+    }
+
+    /// Returns what to leave out of the range's minutes: cold starts, load tests and incidents of these kinds.
+    async fn exclusions(&self, range: TimeRange, kinds: &[IncidentKind]) -> ServiceResult<Exclusions> {
         let incidents = self.incidents(range).await?;
-        let work = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            analysis(&settled_minutes(&table, &incidents, excluded, &Thresholds::default()))
-        });
-        Ok(work.await.context("an analysis failed")?)
+        let excluded = incidents.iter().filter(|incident| kinds.contains(&incident.kind));
+        Ok(Exclusions {
+            incidents: excluded.flat_map(|incident| incident.spans(range.to)).collect(),
+            load_tests: self.app().store.load_test_periods(self.id, self.clamp(range)).await?,
+            thresholds: Thresholds::default(),
+        })
     }
 }

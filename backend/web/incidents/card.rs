@@ -3,13 +3,16 @@
 use askama::Template;
 
 use crate::chart::{TimelineEntry, Tone};
+use crate::diagnose::change::Timeline;
 use crate::diagnose::{Incident, IncidentKind, Severity};
-use crate::signal::{Millis, UnixMs};
+use crate::service::analyses::settings::Reconfiguration;
+use crate::signal::{Millis, SettingChange, UnixMs};
 use crate::text::{self, counted};
 use crate::web::pages::{EvidenceChart, Shell, tone_of};
 
 /// A restart of another replica within this long of the previous one belongs to the same rolling restart.
 const MAX_ROLLING_GAP: Millis = Millis::minutes(10);
+const MAX_SETTING_CHANGES: usize = 10;
 
 /// What all the cards of a page share.
 pub struct CardContext<'a> {
@@ -21,6 +24,8 @@ pub struct CardContext<'a> {
     /// The latest moment at which an open incident is known to be open.
     pub known_until: UnixMs,
     pub is_live: bool,
+    pub timeline: &'a Timeline,
+    pub reconfigurations: &'a [Reconfiguration],
 }
 
 #[derive(Template)]
@@ -79,6 +84,17 @@ impl Card<'_> {
             "{replicas} restarted within {}.",
             text::span((last.start - self.incident.start).max(Millis::SECOND))
         )
+    }
+
+    /// Returns the settings that a restart changed. The replicas of a rolling restart usually change alike.
+    fn setting_changes(&self) -> Vec<&SettingChange> {
+        let (incident, context) = (self.incident, self.context);
+        let at_restart = context.reconfigurations.iter().rev().filter(|one| {
+            incident.kind == IncidentKind::Restart
+                && incident.replicas.contains(&one.replica)
+                && incident.spans(context.known_until).any(|restart| one.is_at(restart))
+        });
+        at_restart.flat_map(|one| &one.changes).take(MAX_SETTING_CHANGES).collect()
     }
 
     fn tone(&self) -> Tone {

@@ -6,7 +6,7 @@ use axum::response::Html;
 
 use super::section::{Section, SectionLinks};
 use crate::chart::{Chart, Colour, Line, Mark, Scale, Span, Stroke, Target, Tone};
-use crate::diagnose::headroom::{Headroom, LoadBin};
+use crate::diagnose::headroom::{Headroom, LoadBin, share_text};
 use crate::service::analyses::HeadroomBody;
 use crate::signal::UnixMs;
 use crate::text::{self, Unit};
@@ -64,10 +64,6 @@ pub async fn page(shell: Shell, endpoint: Endpoint) -> WebResult<Html<String>> {
     })
 }
 
-fn judged(headroom: &Headroom) -> String {
-    format!("p{} {}", (headroom.quantile * 1e6).round() / 1e4, headroom.latency.title())
-}
-
 /// Names the load at the end of the analysed time.
 fn current_label(shows_present: bool) -> &'static str {
     if shows_present { "Now" } else { "At the end" }
@@ -76,45 +72,83 @@ fn current_label(shows_present: bool) -> &'static str {
 fn chart(headroom: &Headroom, shows_present: bool) -> Chart {
     let each = |pick: fn(&LoadBin) -> f64| headroom.bins.iter().map(pick);
     let mut chart = Chart::against(Unit::PerSecond, each(|bin| bin.load_per_s).collect(), Unit::Seconds);
-    let line = Line::new(&judged(headroom), Colour::Indigo, each(|bin| bin.latency_s).map(Some).collect());
+    let line = Line::new(&headroom.judged(), Colour::Indigo, each(|bin| bin.latency_s).map(Some).collect());
     chart.lines.push(Line { stroke: Stroke::Dotted, ..line });
     chart.large = true;
     if each(|bin| bin.latency_s).any(|latency| latency > LOG_SCALE_FROM * headroom.limit_s / 2.0) {
         chart.scale = Scale::Log;
     }
-    chart.targets.push(Target::new(headroom.limit_s, "Limit"));
+    chart.targets.push(Target::new(headroom.limit_s, "Too slow"));
     chart.marks.extend(
         (headroom.current_per_s > 0.0)
             .then(|| Mark::new(headroom.current_per_s, current_label(shows_present))),
     );
     if let Some(fails) = headroom.fails_per_s {
-        chart.spans.push(Span::new(headroom.holds_per_s.unwrap_or(0.0), fails, Tone::Warn, "Begins to fail"));
-        let highest = each(|bin| bin.load_per_s).fold(fails, f64::max);
-        chart.spans.extend((highest > fails).then(|| Span::new(fails, highest, Tone::Bad, "Fails")));
+        chart.spans.push(Span::new(headroom.holds_per_s.unwrap_or(0.0), fails, Tone::Warn, "Slows down"));
     }
     chart
 }
 
+/// One of the figures above the chart.
+struct Stat {
+    label: &'static str,
+    value: String,
+    unit: &'static str,
+    note: String,
+}
+
+impl Stat {
+    fn of_load(label: &'static str, per_second: Option<f64>, concurrency: Option<f64>, note: &str) -> Self {
+        let at_once = concurrency.map(|running| format!("{} at once", text::number(running)));
+        let parts: Vec<&str> =
+            at_once.as_deref().into_iter().chain([note]).filter(|part| !part.is_empty()).collect();
+        Self {
+            label,
+            value: per_second.map_or("–".to_owned(), text::number),
+            unit: if per_second.is_some() { "req/s" } else { "" },
+            note: parts.join(", "),
+        }
+    }
+
+    fn of_headroom(headroom: &Headroom) -> Self {
+        let (value, note) = match (headroom.headroom_low, headroom.headroom_high) {
+            _ if headroom.current_per_s <= 0.0 => ("–".to_owned(), "no requests just now"),
+            (_, Some(high)) if headroom.limit_is_measured && high > 0.0 => {
+                (share_text(high), "more load until it is overloaded")
+            }
+            (Some(low), Some(high)) if high > 0.0 => (
+                format!("{}–{}", share_text(low).trim_end_matches('%'), share_text(high)),
+                "more load until it is too slow",
+            ),
+            (Some(low), None) if low > 0.0 => {
+                (format!("≥ {}", share_text(low)), "its limit has not been seen")
+            }
+            (_, None) => ("Unknown".to_owned(), "it has never had more load"),
+            (_, Some(_)) => ("None".to_owned(), "it cannot take more load"),
+        };
+        Self { label: "Headroom", value, unit: "", note: note.to_owned() }
+    }
+}
+
 impl HeadroomPage {
-    fn range(&self, headroom: &Headroom) -> String {
-        let more = |share: f64| text::number((share * 100.0).max(0.0).round());
-        match (headroom.headroom_low, headroom.headroom_high) {
-            (Some(low), Some(high)) if high > 0.0 => format!("{}–{}%", more(low), more(high)),
-            (Some(low), None) => format!("≥ {}%", more(low)),
-            (None, _) if headroom.holds_per_s.is_some() => "–".to_owned(),
-            _ => "None".to_owned(),
-        }
-    }
-
-    fn failure(&self, headroom: &Headroom) -> String {
-        let bin = headroom.bins.iter().find(|bin| Some(bin.highest_per_s) == headroom.fails_per_s);
-        match bin.is_some_and(|bin| bin.queue_grows) {
-            true => "the queue keeps growing".to_owned(),
-            false => format!("slower than {}", text::seconds(headroom.limit_s)),
-        }
-    }
-
-    fn rate(&self, load: &Option<f64>) -> String {
-        load.map_or("–".to_owned(), text::number)
+    fn stats(&self, headroom: &Headroom) -> [Stat; 4] {
+        let limit_note = match headroom.fails_per_s {
+            None => "never pushed that far",
+            Some(_) if headroom.limit_is_measured => "when overloaded",
+            Some(_) => "too slow by then",
+        };
+        let handles_note = if headroom.holds_per_s.is_some() { "" } else { "no steady load was fast enough" };
+        let now = current_label(self.shows_present);
+        [
+            Stat::of_headroom(headroom),
+            Stat::of_load(now, Some(headroom.current_per_s), headroom.current_concurrency, "over 15 minutes"),
+            Stat::of_load(
+                "Fast enough up to",
+                headroom.holds_per_s,
+                headroom.holds_concurrency,
+                handles_note,
+            ),
+            Stat::of_load("Limit", headroom.fails_per_s, headroom.fails_concurrency, limit_note),
+        ]
     }
 }

@@ -10,6 +10,7 @@ use super::section::{Section, SectionLinks};
 use crate::chart::{Timeline, TimelineEntry};
 use crate::diagnose::Incident;
 use crate::query::Params;
+use crate::service::analyses::settings::reconfigurations;
 use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::text;
 use crate::web::pages::{EndpointHeader, EvidenceChart, Menu, Shell};
@@ -66,8 +67,17 @@ pub async fn show(
     let newest = context.extent.as_ref().map(|extent| extent.newest).or(context.limit.map(|limit| limit.to));
     let known_until = newest.filter(|_| !context.live).unwrap_or(context.now);
     let query = filters.query();
-    let shared =
-        CardContext { shell: &shell, base: &place.base, query: &query, known_until, is_live: context.live };
+    let timeline = endpoint.timeline(TimeRange::new(UnixMs(i64::MIN), UnixMs(i64::MAX))).await?;
+    let reconfigurations = reconfigurations(&endpoint.targets().await?);
+    let shared = CardContext {
+        shell: &shell,
+        base: &place.base,
+        query: &query,
+        known_until,
+        is_live: context.live,
+        timeline: &timeline,
+        reconfigurations: &reconfigurations,
+    };
     let mut cards = Vec::new();
     for (incident, later_restarts) in open.iter().chain(&past).filter_map(|group| group.split_first()) {
         let chart = match cards.len() < MAX_CHARTS {

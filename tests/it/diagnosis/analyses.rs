@@ -101,10 +101,8 @@ async fn headroom_contains_a_known_capacity() {
         let figure =
             |name: &str| reply["headroom"][name].as_f64().unwrap_or_else(|| panic!("{name} in {reply:#}"));
         let truth = capacity / figure("current_per_s") - 1.0;
-        assert!(
-            (figure("headroom_low")..=figure("headroom_high")).contains(&truth),
-            "{capacity} in {reply:#}"
-        );
+        assert!(figure("headroom_low") <= truth, "{capacity} in {reply:#}");
+        assert!((figure("fails_per_s") / capacity - 1.0).abs() < 0.05, "{capacity} in {reply:#}");
         assert!(
             figure("fails_per_s") < 2.5 * figure("holds_per_s"),
             "the range is too wide to help: {reply:#}"
@@ -121,7 +119,7 @@ async fn a_brief_overload_is_a_limit_seen() {
     let script = simulate(scenario, minutes(0, 30), 60).await;
     let reply = serve(&script).await.json(&format!("{API}/headroom")).await;
     let fails = reply["headroom"]["fails_per_s"].as_f64().unwrap_or_default();
-    assert!((fails / capacity - 1.3).abs() < 0.05, "{reply:#}");
+    assert!((fails / capacity - 1.0).abs() < 0.05, "{reply:#}");
 }
 
 #[tokio::test]
@@ -214,4 +212,52 @@ async fn a_comparison_counts_a_request_that_finished_in_error_once() {
         let comparison = serve(&script).await.json(&format!("{API}/comparison?at={}", at(600))).await;
         assert_eq!(comparison["before"]["error_ratio"], 0.2, "{comparison}");
     }
+}
+
+#[tokio::test]
+async fn a_rollback_is_a_change_of_its_own() {
+    let script = Script::new().await;
+    let broken = |scrape: &mut Scrape| {
+        let errors = if scrape.during(1200, 1740) { 2.0 } else { 0.0 };
+        scrape.set(RequestsCompleted, 10.0 - errors).set(Requests5xx, errors);
+    };
+    script.replica("node:8000", 40, broken).await;
+    for (second, text) in [(1200, "Model version 12 served"), (1740, "Back to version 11")] {
+        script.store.add_note(script.endpoint().await, at(second), text).await.unwrap();
+    }
+    let server = serve(&script).await;
+    for (second, direction) in [(1200, "worse"), (1740, "better")] {
+        let reply = server.json(&format!("{API}/comparison?at={}", at(second))).await;
+        assert_eq!([&reply["verdict"], &reply["direction"]], ["server", direction], "{reply:#}");
+    }
+}
+
+#[tokio::test]
+async fn a_surge_after_a_note_is_not_blamed_on_the_server() {
+    let mut scenario = Scenario::new(Engine::Vllm, 11);
+    let surge = 1.5 * scenario.capacity_per_second() / scenario.traffic.per_second;
+    scenario.inject(Fault::Traffic(surge), minutes(41, 49));
+    let script = simulate(scenario, minutes(0, 100), 60).await;
+    script.store.add_note(script.endpoint().await, at(2400), "Launch").await.unwrap();
+    let reply = serve(&script).await.json(&format!("{API}/comparison")).await;
+    assert_eq!(reply["direction"], "worse", "{reply:#}");
+    assert!(["traffic", "not_comparable"].contains(&reply["verdict"].as_str().unwrap()), "{reply:#}");
+}
+
+#[tokio::test]
+async fn a_regression_is_compared_at_its_restart() {
+    let mut scenario = Scenario::new(Engine::Vllm, 6);
+    scenario.inject(Fault::Crash, TimeRange::new(at(6000), at(6030)));
+    scenario.inject(Fault::Slowdown(2.0), minutes(100, 150));
+    let script = simulate(scenario, minutes(0, 150), 60).await;
+    let server = serve(&script).await;
+    let incidents = server.json(&format!("{API}/incidents")).await;
+    let start_of = |kind: &str| {
+        let found =
+            incidents["incidents"].as_array().unwrap().iter().find(|incident| incident["kind"] == kind);
+        found.unwrap_or_else(|| panic!("no {kind} in {incidents:#}"))["start"].as_str().unwrap()
+    };
+    assert_ne!(start_of("regression"), start_of("restart"));
+    let page = server.text("/endpoints/chat/incidents").await;
+    assert_eq!(page.matches(&format!("comparison?at={}", start_of("restart"))).count(), 2);
 }

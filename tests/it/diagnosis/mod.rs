@@ -2,6 +2,7 @@
 
 mod alerts;
 mod analyses;
+mod changes;
 mod conditions;
 mod gpus;
 mod lifecycle;

@@ -30,6 +30,7 @@ use super::screen::Content;
 use super::view::View;
 use super::{Link, Shell, Tab};
 use crate::chart::{Panel, SECTIONS};
+use crate::query::Query;
 use crate::web::{Endpoint, WebResult};
 
 #[derive(Template)]
@@ -60,7 +61,10 @@ pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResul
     let scope = Scope::load(shell, endpoint, view, Tab::Activity, PANEL_STEPS).await?;
     let (available, custom) = (scope.available(), cards::custom_panels(scope.targets()));
     let panels: Vec<&Panel> = SECTIONS.iter().flat_map(|section| &section.panels).chain(&custom).collect();
-    let tables = Tables::read(&scope, &available, &panels, &headline::SIGNALS).await?;
+    let also = [&headline::SIGNALS, crate::diagnose::slowest::SIGNALS].concat();
+    let mut tables = Tables::read(&scope, &available, &panels, &also).await?;
+    let unsplit = Query { by: None, ..scope.query.clone() };
+    endpoint.refine_percentiles(&mut tables.whole, &unsplit, &scope.context).await?;
     let events = Events::load(&scope, &tables.whole).await?;
     let builder = CardBuilder::new(&scope, &available, &tables, &events);
     if !builder.has_measurements() {
@@ -68,7 +72,7 @@ pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResul
     }
     let overview = Overview {
         headlines: headlines(&scope, &available, &tables).await?,
-        slowest: slowest::explain(&scope, &tables.whole),
+        slowest: slowest::explain(&scope, &tables.whole).await?,
         timeline: events.timeline(&scope)?,
         sections: Sections::new(&builder, &custom, &endpoint.pinned_panels().await?)?,
         recent: recent_requests(&scope).await?,
