@@ -26,5 +26,6 @@ pub mod service;
 pub mod signal;
 pub mod store;
 pub mod text;
+pub mod usage;
 pub mod watch;
 pub mod web;

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::input::TypedDuration;
 use crate::signal::{Millis, Signal};
-use crate::text;
+use crate::text::{self, suggestion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case", try_from = "String")]
 pub enum Measure {
     Ttft,
     Itl,
@@ -21,6 +21,24 @@ pub enum Measure {
     Success,
     /// Scrapes that are answered. An outage can flatter latency, so this stands by itself.
     Availability,
+}
+
+/// Letter case does not matter, and a space or a hyphen may stand for the underscore.
+impl TryFrom<String> for Measure {
+    type Error = Error;
+
+    fn try_from(typed: String) -> Result<Self> {
+        use Measure::*;
+        const NAMES: [&str; 7] = ["ttft", "itl", "tpot", "e2e", "queue_time", "success", "availability"];
+        let name = typed.trim().to_lowercase().replace([' ', '-'], "_");
+        let mut measures = NAMES.into_iter().zip([Ttft, Itl, Tpot, E2e, QueueTime, Success, Availability]);
+        measures.find(|(known, _)| *known == name).map(|(_, measure)| measure).with_context(|| {
+            format!(
+                "there is no measure {typed:?}{}",
+                suggestion(&name, NAMES, &format!("use one of {}", NAMES.join(", ")))
+            )
+        })
+    }
 }
 
 impl Measure {

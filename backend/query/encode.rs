@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 
 use super::column::Listed;
 use super::group::Scope;
-use super::{Field, Format, Group, Query, Table, format_time, vocabulary};
+use super::{Column, Field, Format, Group, Query, Table, format_time, vocabulary};
 
 /// Numbers are rounded to twelve significant digits. That is more than any measurement has, and it hides
 /// the rounding noise in a float's last digits.
@@ -28,7 +28,11 @@ pub(super) fn fields_of(query: &Query, table: &Table, format: Format) -> Vec<Fie
         Listed::WhenMeasured => table.groups.iter().any(|group| group.sources(column).is_some()),
         Listed::Never => false,
     });
-    let columns = listed.cloned().chain(vocabulary::part_columns(&table.groups));
+    // The columns of usage come last of all, so that the first release's columns keep their places.
+    let is_usage =
+        |column: &Column| column.signals().iter().any(|signal| signal.is_metered() || signal.is_cost());
+    let (usage, others): (Vec<_>, Vec<_>) = listed.cloned().partition(is_usage);
+    let columns = others.into_iter().chain(vocabulary::part_columns(&table.groups)).chain(usage);
     Field::leading(query.by).into_iter().chain(columns.map(Field::Value)).collect()
 }
 
@@ -119,13 +123,13 @@ fn each_row(
 }
 
 /// Some spreadsheets split cells at `;`. Declaring it the comment mark makes the writer quote cells that hold it.
-fn csv_writer(out: &mut Vec<u8>) -> csv::Writer<&mut Vec<u8>> {
+pub fn csv_writer(out: &mut Vec<u8>) -> csv::Writer<&mut Vec<u8>> {
     let mut builder = csv::WriterBuilder::new();
     builder.has_headers(false).terminator(csv::Terminator::CRLF).comment(Some(b';')).from_writer(out)
 }
 
 /// Escapes text so that a spreadsheet never runs it as a formula, even one that splits cells at tabs.
-fn escape_formulas(text: &str) -> String {
+pub fn escape_formulas(text: &str) -> String {
     let guard = |piece: &str| {
         let is_formula = piece.starts_with(FORMULA_STARTS) || piece.trim_start().starts_with(FORMULA_STARTS);
         format!("{}{piece}", if is_formula { "'" } else { "" })
@@ -134,7 +138,7 @@ fn escape_formulas(text: &str) -> String {
 }
 
 /// A whole number is written without a fraction, so that a reader takes counts as integers.
-pub(super) fn json_number(cell: Option<f64>) -> Json {
+pub fn json_number(cell: Option<f64>) -> Json {
     let Some(number) = cell else { return Json::Null };
     let is_whole = |number: f64| number as i64 as f64 == number;
     let number = if is_whole(number) { number } else { rounded(number) };

@@ -23,6 +23,10 @@ pub(super) enum Figure {
 pub(super) enum Formula {
     Of(Signal, Label, Figure),
     Ratio(Box<[Formula; 2]>),
+    /// A formula in another unit.
+    Scaled(Box<Formula>, f64),
+    /// The first formula, plus the second wherever that is measured.
+    Plus(Box<[Formula; 2]>),
     /// A ratio that stops at 1, since its two counters may move at different moments.
     Share(Box<[Formula; 2]>),
     /// The first formula or, if it is not measured anywhere in the range, the second. The choice holds for the whole
@@ -42,6 +46,14 @@ impl Formula {
         Self::Ratio(Box::new([self, divisor]))
     }
 
+    pub fn times(self, factor: f64) -> Self {
+        Self::Scaled(Box::new(self), factor)
+    }
+
+    pub fn plus(self, more: Self) -> Self {
+        Self::Plus(Box::new([self, more]))
+    }
+
     pub fn share_of(self, whole: Self) -> Self {
         Self::Share(Box::new([self, whole]))
     }
@@ -53,7 +65,8 @@ impl Formula {
     pub fn is_total(&self) -> bool {
         match self {
             Self::Of(.., figure) => *figure == Figure::Count,
-            Self::Either(parts) => parts[0].is_total(),
+            Self::Either(parts) | Self::Plus(parts) => parts[0].is_total(),
+            Self::Scaled(formula, _) => formula.is_total(),
             Self::Ratio(_) | Self::Share(_) | Self::OutputRate => false,
         }
     }
@@ -63,7 +76,8 @@ impl Formula {
             Self::Of(signal, _, Figure::Percentile(_)) => latency_order::signals_needed(*signal),
             Self::Of(signal, ..) => vec![*signal],
             Self::OutputRate => OUTPUT_RATE_SIGNALS.to_vec(),
-            Self::Ratio(parts) | Self::Share(parts) | Self::Either(parts) => {
+            Self::Scaled(formula, _) => formula.signals(),
+            Self::Ratio(parts) | Self::Share(parts) | Self::Either(parts) | Self::Plus(parts) => {
                 parts.iter().flat_map(Self::signals).collect()
             }
         }
@@ -78,6 +92,10 @@ impl Formula {
             }
             Self::OutputRate => Self::of(Signal::OutputTokens, Figure::PerSecond).sources(measured),
             Self::Either(parts) => parts.iter().find_map(|part| part.sources(measured)),
+            Self::Scaled(formula, _) => formula.sources(measured),
+            Self::Plus(parts) => {
+                Some([parts[0].sources(measured)?, parts[1].sources(measured).unwrap_or_default()].concat())
+            }
         }
     }
 
@@ -110,6 +128,16 @@ impl Formula {
             Self::Ratio(parts) => divide(parts, group, scope, f64::INFINITY),
             Self::Share(parts) => divide(parts, group, scope, 1.0),
             Self::Either(parts) => parts.iter().find_map(|part| part.values(group, scope)),
+            Self::Scaled(formula, factor) => {
+                Some(formula.values(group, scope)?.into_iter().map(|value| Some(value? * factor)).collect())
+            }
+            Self::Plus(parts) => {
+                let more = parts[1].values(group, scope).unwrap_or_default();
+                let add = |(step, value): (usize, Option<f64>)| {
+                    Some(value? + more.get(step).copied().flatten().unwrap_or(0.0))
+                };
+                Some(parts[0].values(group, scope)?.into_iter().enumerate().map(add).collect())
+            }
         }
     }
 }

@@ -17,6 +17,7 @@ mod time;
 mod vocabulary;
 
 pub use column::{Column, Field, signals_of};
+pub use encode::{csv_writer, escape_formulas, json_number};
 pub use export::{Export, Format};
 pub use group::Group;
 pub use params::Params;
@@ -32,3 +33,9 @@ pub use vocabulary::columns;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub struct BadQuery(String);
+
+impl BadQuery {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}

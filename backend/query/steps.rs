@@ -4,6 +4,7 @@ use std::iter::{once, successors};
 
 use jiff::tz::TimeZone;
 
+use super::Query;
 use crate::signal::{Millis, TimeRange, UnixMs};
 
 /// The most steps that a default step gives.
@@ -121,5 +122,12 @@ impl<'a> Steps<'a> {
         }
         let written = TimeZone::UTC.to_datetime(on_the_clock.timestamp());
         self.zone.to_timestamp(written).map_or(on_the_clock, UnixMs::from)
+    }
+}
+
+impl Query {
+    /// Returns the range's start, the starts of the later steps, and the range's end.
+    pub fn edges(&self) -> Vec<UnixMs> {
+        self.steps().edges().collect()
     }
 }

@@ -1,5 +1,7 @@
 //! Reads and writes times and time zones in the forms that people type.
 
+use std::borrow::Cow;
+
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 
@@ -10,16 +12,16 @@ use crate::signal::{Millis, UnixMs};
 /// Read as seconds, this would be the year 5138. So a larger number is read as milliseconds.
 const MIN_UNIX_MILLISECONDS: f64 = 1e11;
 
-/// Reads RFC 3339, a date, a date and time in `zone`, Unix seconds, `now` or `now-6h`.
+/// Reads RFC 3339, a date, a date and time in `zone`, Unix seconds, `now`, `now-6h`, `today` or `yesterday`.
 ///
 /// An unescaped `+` in a URL arrives as a space, so a space is taken for one wherever one fits.
 pub fn parse_time(text: &str, zone: &TimeZone, now: UnixMs) -> Result<UnixMs, BadQuery> {
-    let typed = text.trim();
+    let typed = &*with_date_of_day(text.trim(), zone, now);
     let moment =
         relative_time(typed, now).or_else(|| unix_time(typed)).or_else(|| calendar_time(typed, zone));
     moment.filter(|moment| UnixMs::CALENDAR.contains(moment)).ok_or_else(|| {
         BadQuery(format!(
-            "{text:?} is not a time; write one like 2026-03-01T14:30:00Z, 2026-03-01, 1772375400 or now-6h"
+            "{text:?} is not a time; write one like 2026-03-01T14:30:00Z, 2026-03-01, 1772375400, yesterday or now-6h"
         ))
     })
 }
@@ -27,6 +29,18 @@ pub fn parse_time(text: &str, zone: &TimeZone, now: UnixMs) -> Result<UnixMs, Ba
 /// Whether the time moves with the clock.
 pub(super) fn is_relative(text: &str) -> bool {
     text.trim().to_lowercase().starts_with("now")
+}
+
+/// Replaces a leading `today` or `yesterday` with that day's date in `zone`. A time of day may follow it.
+fn with_date_of_day<'a>(typed: &'a str, zone: &TimeZone, now: UnixMs) -> Cow<'a, str> {
+    let (word, rest) = typed.split_once(' ').unwrap_or((typed, ""));
+    let today = zone.to_datetime(now.timestamp()).date();
+    let date = match word.to_lowercase().as_str() {
+        "today" => Some(today),
+        "yesterday" => today.yesterday().ok(),
+        _ => None,
+    };
+    date.map_or(typed.into(), |date| format!("{date} {rest}").into())
 }
 
 fn relative_time(typed: &str, now: UnixMs) -> Option<UnixMs> {

@@ -27,6 +27,10 @@ static COLUMNS: LazyLock<Vec<Column>> = LazyLock::new(|| {
     list.hardware();
     list.listed = WhenMeasured;
     list.extras();
+    list.listed = WhenMeasured;
+    list.efficiency();
+    list.listed = Always;
+    list.usage();
     list.columns
 });
 
@@ -197,6 +201,28 @@ impl List {
             Unit::TokensPerSecond,
             &[S::CachedTokensDevice, S::CachedTokensHost, S::CachedTokensStorage],
         );
+    }
+
+    fn efficiency(&mut self) {
+        self.means(Unit::Ratio, &[S::GpuTensorActivity, S::GpuMemoryActivity]);
+        self.add("estimated_flops_per_gpu_per_s", Unit::Number, mean(S::EstimatedFlopsPerGpu));
+        self.add("estimated_bytes_per_gpu_per_s", Unit::Bytes, mean(S::EstimatedBandwidthPerGpu));
+    }
+
+    fn usage(&mut self) {
+        const HOURS_PER_MS: f64 = 1.0 / 3.6e6;
+        const KWH_PER_MILLIJOULE: f64 = 1.0 / 3.6e9;
+        self.add("replica_hours", Unit::Number, count(S::ReplicaMs).times(HOURS_PER_MS));
+        self.add("gpu_hours", Unit::Number, count(S::GpuMs).times(HOURS_PER_MS));
+        self.add("energy_kwh", Unit::Number, count(S::GpuEnergyMj).times(KWH_PER_MILLIJOULE));
+        self.counts(Unit::Number, &[S::Cost, S::IdleCost]);
+        let per_million = |tokens: Formula| count(S::Cost).per(tokens).times(1e6);
+        self.add(
+            "cost_per_million_tokens",
+            Unit::Number,
+            per_million(count(S::PromptTokens).plus(count(S::OutputTokens))),
+        );
+        self.add("cost_per_million_output_tokens", Unit::Number, per_million(count(S::OutputTokens)));
     }
 
     fn add(&mut self, name: &str, unit: Unit, formula: Formula) {

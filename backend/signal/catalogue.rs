@@ -28,6 +28,13 @@ pub enum Part {
     Name,
 }
 
+impl Part {
+    /// The whole GPU that the `part` of a GPU's series names, or names a slice of.
+    pub fn board_of(part: &str) -> &str {
+        part.split_once('/').map_or(part, |(board, _)| board)
+    }
+}
+
 macro_rules! catalogue {
     ($($(#[$doc:meta])* $variant:ident = $name:literal, $kind:ident, $across:ident, $part:ident;)*) => {
         /// One measured quantity, with one meaning across dialects, in base units.
@@ -212,22 +219,54 @@ catalogue! {
     /// A series that the user asked for, under the name they gave it.
     CustomCounter = "custom_counter", Counter, Add, Name;
     CustomGauge = "custom_gauge", Gauge, Add, Name;
+
+    /// The share of the cycles in which the tensor cores were active.
+    GpuTensorActivity = "gpu_tensor_activity", Gauge, Average, Gpu;
+    /// The share of the cycles in which the GPU's memory was being read or written.
+    GpuMemoryActivity = "gpu_memory_activity", Gauge, Average, Gpu;
+    /// The engine's own estimate for each of its GPUs, while it works. It is calculated, not measured.
+    EstimatedFlopsPerGpu = "estimated_flops_per_gpu", Gauge, Average, Whole;
+    /// The same for the bytes of GPU memory that are read and written each second.
+    EstimatedBandwidthPerGpu = "estimated_bandwidth_per_gpu", Gauge, Average, Whole;
+
+    /// The milliseconds for which a replica was listed and watched. The store measures this and the next three.
+    ReplicaMs = "replica_ms", Counter, Add, Whole;
+    /// The part of `ReplicaMs` in which nothing ran, waited or ended.
+    IdleMs = "idle_ms", Counter, Add, Whole;
+    /// The milliseconds for which a whole GPU was reported.
+    GpuMs = "gpu_ms", Counter, Add, Gpu;
+    /// The energy that a GPU drew, in millijoules.
+    GpuEnergyMj = "gpu_energy_mj", Counter, Add, Gpu;
+    /// Costs are never stored. The store works them out from those times and the prices at each read.
+    Cost = "cost", Counter, Add, Whole;
+    IdleCost = "idle_cost", Counter, Add, Whole;
 }
 
 impl Signal {
+    /// Whether the store measures it from the times of the scrapes.
+    pub const fn is_metered(self) -> bool {
+        matches!(self, Self::ReplicaMs | Self::IdleMs | Self::GpuMs | Self::GpuEnergyMj)
+    }
+
+    pub const fn is_cost(self) -> bool {
+        matches!(self, Self::Cost | Self::IdleCost)
+    }
+
     /// Whether it describes our own scraping, and not something that the target measured.
     pub const fn is_bookkeeping(self) -> bool {
-        matches!(
-            self,
-            Self::Up
-                | Self::Replicas
-                | Self::ExporterUp
-                | Self::FailedScrapes
-                | Self::Restarts
-                | Self::MixedReplicas
-                | Self::UntimedRequests
-                | Self::ImpossibleReadings
-        )
+        self.is_metered()
+            || self.is_cost()
+            || matches!(
+                self,
+                Self::Up
+                    | Self::Replicas
+                    | Self::ExporterUp
+                    | Self::FailedScrapes
+                    | Self::Restarts
+                    | Self::MixedReplicas
+                    | Self::UntimedRequests
+                    | Self::ImpossibleReadings
+            )
     }
 
     /// Whether it is one of the counters that fall together when an engine restarts.
@@ -263,6 +302,7 @@ impl Signal {
             Self::Running | Self::Queued | Self::QueuedDeferred | Self::Paused => false,
             Self::RankRunning | Self::RankQueued | Self::RoleRunning | Self::RoleQueued => false,
             Self::FailedScrapes | Self::Restarts | Self::ProcessCpuSeconds => true,
+            Self::ReplicaMs | Self::IdleMs => true,
             _ => matches!(self.kind(), Kind::Gauge),
         }
     }
@@ -290,6 +330,8 @@ impl Signal {
                 | Self::MemoryUsage
                 | Self::GpuUtilization
                 | Self::GpuMemoryUsage
+                | Self::GpuTensorActivity
+                | Self::GpuMemoryActivity
                 | Self::GpuThrottledThermal
                 | Self::GpuThrottledHardware
                 | Self::GpuThrottledPowerCap

@@ -72,12 +72,12 @@ impl Fixture {
         self.append(target, (0..scrapes).map(interval).collect());
     }
 
-    /// Of every signal, whole.
+    /// Asks for every signal that a scrape can give.
     pub fn question(&self, edges: Vec<UnixMs>) -> Read {
         Read {
             endpoint: self.endpoint,
             edges,
-            signals: Signal::ALL.to_vec(),
+            signals: Signal::ALL.iter().copied().filter(|signal| !signal.is_metered()).collect(),
             by: None,
             replica: None,
             model: None,
