@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::collect::Collector;
+use crate::diagnose::Thresholds;
 use crate::signal::History;
 use crate::store::Store;
 
@@ -17,6 +19,8 @@ pub struct App {
     /// Where the measurements are kept. It is either `store` or a remote store.
     pub history: Arc<dyn History>,
     pub collector: Collector,
+    /// The config file's `[incidents]` table, which is replaced when the file is read again.
+    pub thresholds: watch::Sender<Arc<Thresholds>>,
     /// The data are the demo's, and every page says so.
     pub simulated: bool,
     /// Cancelled when the server is told to stop.
@@ -34,6 +38,7 @@ impl App {
             history: Arc::new(store.clone()),
             store,
             collector,
+            thresholds: watch::Sender::default(),
             simulated: false,
             shutdown: CancellationToken::new(),
             remote: false,

@@ -1,4 +1,4 @@
-//! How an objective is doing, within the bounds that the buckets make certain.
+//! How well an objective is met. Latency comes in buckets, so the answer is a lower and an upper bound.
 
 use serde::Serialize;
 
@@ -8,6 +8,7 @@ use super::series::Series;
 use super::{Measure, Objective};
 use crate::query::{Group, Table};
 use crate::signal::{Bucket, Histogram, Millis, Signal};
+use crate::text;
 
 /// The error budget is for this long.
 pub const BUDGET_PERIOD: Millis = Millis::days(30);
@@ -18,7 +19,7 @@ sums! {
 }
 
 impl Tally {
-    /// Needed besides an objective's own latency.
+    /// These signals are needed besides an objective's own latency.
     pub const SIGNALS: &[Signal] = &[
         Signal::Up,
         Signal::RequestsCompleted,
@@ -28,7 +29,7 @@ impl Tally {
         Signal::ItlPerToken,
     ];
 
-    /// `None` where the step did not measure it. No error signal is not the same as no errors.
+    /// Returns `None` where the step did not measure it. No error signal is not the same as no errors.
     pub fn of(objective: &Objective, whole: &Group, step: usize) -> Option<Self> {
         let exact = |total: f64, bad: f64| Self { total, good: total - bad, bad };
         match objective.measure {
@@ -66,7 +67,7 @@ impl Tally {
         ratio(self.bad, self.total)
     }
 
-    /// How many times faster than allowed the budget is spent.
+    /// Returns how many times faster than allowed the budget is spent.
     fn burn_rate(&self, objective: &Objective) -> Bounds {
         let allowed = self.total * (1.0 - objective.target);
         Bounds { low: self.bad / allowed, high: (self.total - self.good) / allowed }
@@ -90,7 +91,7 @@ pub struct Bounds {
 pub enum Standing {
     Met,
     Missed,
-    /// The limit falls inside a bucket, and the answer with it.
+    /// The limit falls inside a bucket, and the requests in that bucket would decide it.
     Undecided,
 }
 
@@ -110,7 +111,7 @@ pub struct Attainment {
 }
 
 impl Attainment {
-    /// `None` if the period holds nothing to judge.
+    /// Returns `None` if the period holds nothing to judge.
     pub fn of(objective: &Objective, period: &Table, last_hour: &Table) -> Option<Self> {
         let tally = Tally::over(objective, period)?;
         let attained =
@@ -130,6 +131,21 @@ impl Attainment {
             nearest_edges_s: nearest_edges(objective, period).unwrap_or_default(),
         })
     }
+}
+
+/// Writes an attained share with enough digits to show which side of the target it is on, so that 94.96%
+/// does not read as 95%.
+pub fn percent_beside_target(share: f64, target: f64) -> String {
+    let more_exact = (2..=6).map(|decimals| format!("{:.decimals$}%", share * 100.0));
+    let is_on_the_same_side = |text: &String| {
+        let shown = text.trim_end_matches('%').parse::<f64>().map(|percent| percent / 100.0);
+        shown.is_ok_and(|shown| (shown >= target - 1e-12) == (share >= target))
+    };
+    [text::percent(share)]
+        .into_iter()
+        .chain(more_exact)
+        .find(is_on_the_same_side)
+        .unwrap_or_else(|| text::percent(share))
 }
 
 fn nearest_edges(objective: &Objective, period: &Table) -> Option<Vec<f64>> {

@@ -198,13 +198,17 @@ impl ReplicaRules {
     fn forget_serving_conditions(&mut self) {
         (self.imbalance, self.kv_pressure, self.errors) = Default::default();
         self.saturation.interrupt();
-        self.forget_dips();
-    }
-
-    /// Makes the rules that judge a ratio start again, because their incidents were ended for them.
-    pub fn forget_dips(&mut self) {
         self.cache_collapse.0.interrupt();
         self.speculation.0.interrupt();
+    }
+
+    /// Makes the rules that judge a ratio start again if their incidents were ended for them.
+    pub fn forget_dips(&mut self) {
+        for dip in [&mut self.cache_collapse.0, &mut self.speculation.0] {
+            if dip.has_fired() {
+                dip.interrupt();
+            }
+        }
     }
 
     /// Makes every rule start again when scraping resumes, because their incidents were ended for them.

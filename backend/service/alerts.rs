@@ -9,6 +9,7 @@ use crate::alert::Receiver;
 use crate::config::Source;
 use crate::diagnose::{Alert, Mute, ReceiverKind, ThresholdRule};
 use crate::net::names_link_local_address;
+use crate::query::{Column, columns};
 use crate::signal::{Millis, UnixMs};
 pub use crate::store::diagnosis::StoredReceiver;
 
@@ -40,6 +41,21 @@ impl EndpointReader {
 impl Service {
     pub async fn rules(&self, endpoint: &EndpointReader) -> ServiceResult<Vec<Stored<ThresholdRule>>> {
         Ok(self.app.store.policies(endpoint.id).await?)
+    }
+
+    /// Returns the rules of the endpoint that can never hold, because no target gives their column.
+    pub async fn rules_without_data(&self, endpoint: &EndpointReader) -> ServiceResult<Vec<ThresholdRule>> {
+        let targets = endpoint.targets().await?;
+        let facts = targets.iter().map(|target| &*target.facts);
+        let rules = self.rules(endpoint).await?.into_iter().map(|stored| stored.policy);
+        Ok(rules.filter(|rule| !ThresholdRule::can_judge(&rule.column, facts.clone())).collect())
+    }
+
+    /// Returns the columns that a rule of the endpoint can be written on.
+    pub async fn rule_columns(&self, endpoint: &EndpointReader) -> ServiceResult<Vec<&'static Column>> {
+        let targets = endpoint.targets().await?;
+        let facts = targets.iter().map(|target| &*target.facts);
+        Ok(columns().iter().filter(|column| ThresholdRule::can_judge(column, facts.clone())).collect())
     }
 
     /// Returns the mutes that are not over yet.

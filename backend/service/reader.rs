@@ -13,6 +13,7 @@ use super::mask::Mask;
 use super::share_links::ShareLink;
 use super::{EndpointHealth, Service, ServiceError, ServiceResult, TargetInfo};
 use crate::app::App;
+use crate::diagnose::Thresholds;
 use crate::query::Query;
 use crate::signal::{EndpointId, Millis, Signal, Split, TimeRange, UnixMs};
 use crate::store::EndpointInfo;
@@ -145,6 +146,11 @@ impl EndpointReader {
     /// Whether the caller can expect new data, from our own scrapes or from a collector's.
     pub fn is_live(&self) -> bool {
         self.health().is_some_and(|health| !health.paused)
+    }
+
+    /// Returns the thresholds that the endpoint is judged by.
+    pub fn thresholds(&self) -> Arc<Thresholds> {
+        self.app().thresholds.borrow().clone()
     }
 
     /// Returns a receiver that changes whenever new data of the endpoint can be read.

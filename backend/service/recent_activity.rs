@@ -7,10 +7,13 @@ use crate::signal::{Millis, Signal, TimeRange, UnixMs};
 
 pub const STEP: Millis = Millis::seconds(30);
 
-/// A restart or an idle spell counts as recent for two minutes, which is the shortest warm-up.
+/// An endpoint is idle when it has had no work for two minutes.
 const RECENT_STEPS: usize = 4;
 /// The status looks back five minutes, because a platform may report each minute a few minutes late.
 pub const STATUS_STEPS: usize = 10;
+
+/// However long a warm-up is configured to be, the status looks no further back for its restart.
+const MAX_WARM_UP: Millis = Millis::hours(2);
 
 /// Any of these above zero means that there is work.
 const WORK: [&str; 5] = ["qps", "completed_per_s", "output_tokens_per_s", "running_max", "queued_max"];
@@ -23,6 +26,8 @@ pub const STATUS_SIGNALS: [Signal; 9] = {
 pub struct RecentActivity {
     steps: usize,
     pub group: Group,
+    /// The number of restarts whose warm-up is not over.
+    pub cold_restarts: f64,
 }
 
 impl EndpointReader {
@@ -33,19 +38,20 @@ impl EndpointReader {
         steps: usize,
         signals: &[Signal],
     ) -> ServiceResult<RecentActivity> {
-        let to = now.floor(STEP) + STEP;
-        let query = Query::new(TimeRange::new(to - STEP * steps as i64, to), STEP);
-        Ok(RecentActivity { steps, group: self.table(&query, signals).await?.groups.swap_remove(0) })
+        let (to, thresholds) = (now.floor(STEP) + STEP, self.thresholds());
+        let length = thresholds.restart.longest_warm_up().min(MAX_WARM_UP).max(STEP * steps as i64);
+        let table =
+            self.table(&Query::new(TimeRange::new((to - length).floor(STEP), to), STEP), signals).await?;
+        let ongoing = thresholds.restart.warm_ups(&table).into_iter().filter(|warm_up| warm_up.is_ongoing);
+        let all = table.steps().len();
+        let group = table.groups[0].slice(all.saturating_sub(steps)..all);
+        Ok(RecentActivity { steps, group, cold_restarts: ongoing.map(|warm_up| warm_up.restarts).sum() })
     }
 }
 
 impl RecentActivity {
     pub fn last_five_minutes(&self) -> Group {
         self.group.slice(self.steps.saturating_sub(STATUS_STEPS)..self.steps)
-    }
-
-    pub fn restarts(&self) -> f64 {
-        self.recent("restarts").sum()
     }
 
     pub fn has_mixed_replicas(&self) -> bool {

@@ -4,7 +4,8 @@ use serde::Serialize;
 
 use super::recent_activity::RecentActivity;
 use crate::collect::{EndpointHealth, TargetHealth};
-use crate::diagnose::{Incident, Severity};
+use crate::diagnose::{Incident, IncidentKind, Severity};
+use crate::signal::Failure;
 use crate::text::counted;
 
 /// Trouble first.
@@ -64,9 +65,16 @@ pub(super) struct StatusInputs<'a> {
     pub recent: &'a RecentActivity,
 }
 
+/// Says whether the target has never answered, as a new engine does not while it loads its model.
+/// A reply such as a 401 is an answer of a kind, and waiting will not mend it.
+pub fn awaits_first_answer(target: &TargetHealth) -> bool {
+    let is_set_up_wrongly = target.problem.as_ref().is_some_and(|problem| problem.failure == Failure::Setup);
+    target.up == Some(false) && target.dialect.is_none() && !is_set_up_wrongly
+}
+
 impl Status {
     pub(super) fn judge(inputs: &StatusInputs<'_>) -> Self {
-        let reachability = Self::of_targets(inputs.health, inputs.replicas);
+        let reachability = Self::of_targets(inputs);
         reachability.or_else(|| Self::of_trouble(inputs)).unwrap_or_else(|| Self::of_traffic(inputs))
     }
 
@@ -75,6 +83,7 @@ impl Status {
         let (state, label) = match (target.up, &target.problem) {
             _ if target.paused => (State::Idle, "Paused"),
             (None, _) => (State::Starting, "Waiting"),
+            _ if awaits_first_answer(target) => (State::Down, "No answer yet"),
             (Some(false), _) => (State::Down, "Down"),
             (Some(true), Some(_)) => (State::Degraded, "Up"),
             (Some(true), None) => (State::Healthy, "Up"),
@@ -92,24 +101,32 @@ impl Status {
         Self { state, label: state.label(), reason: reason.into() }
     }
 
-    fn of_targets(health: &EndpointHealth, replicas: &[&TargetHealth]) -> Option<Self> {
+    fn of_targets(StatusInputs { health, replicas, open_incidents, .. }: &StatusInputs<'_>) -> Option<Self> {
         if health.paused || (replicas.is_empty() && health.targets.iter().any(|target| target.paused)) {
             return Some(Self::idle("Paused", "Scraping is paused"));
         }
         let count = |up| replicas.iter().filter(|replica| replica.up == Some(up)).count();
         let problem = replicas.iter().find_map(|replica| replica.problem.as_ref());
         let cause = problem.map_or("No replica answers", |problem| &problem.message);
+        let mut failing = replicas.iter().filter(|replica| replica.up == Some(false));
+        let are_new = failing.all(|replica| awaits_first_answer(replica))
+            && open_incidents.iter().all(|incident| incident.kind != IncidentKind::Down);
         match (count(true), count(false), &health.discovery_error) {
             (0, 0, _) if health.scaled_to_zero && replicas.is_empty() => {
                 Some(Self::idle("Scaled to zero", "Scaled to zero: discovery finds no replica"))
             }
             (0, 0, Some(error)) => Some(Self::new(State::Down, format!("No replica is known: {error}"))),
             (0, 0, None) => Some(Self::new(State::Starting, "Waiting for the first scrape")),
+            (0, _, _) if are_new => Some(Self {
+                label: "Waiting",
+                ..Self::new(State::Down, format!("Waiting for its first answer: {cause}"))
+            }),
             (0, _, _) => Some(Self::new(State::Down, cause)),
             (_, 0, _) => None,
             (_, down, _) => {
                 let all = counted(replicas.len() as u64, "replica");
-                Some(Self::new(State::Degraded, format!("{down} of {all} down: {cause}")))
+                let state = if are_new { "waiting for a first answer" } else { "down" };
+                Some(Self::new(State::Degraded, format!("{down} of {all} {state}: {cause}")))
             }
         }
     }
@@ -125,7 +142,7 @@ impl Status {
 
     fn of_traffic(StatusInputs { replicas, recent, .. }: &StatusInputs<'_>) -> Self {
         // One restart in a large fleet leaves the fleet warm.
-        if recent.restarts() * 2.0 >= replicas.len().max(1) as f64 {
+        if recent.cold_restarts * 2.0 >= replicas.len().max(1) as f64 {
             Self::new(State::Starting, "Warming up after a restart")
         } else if recent.is_asleep() {
             Self::idle("Asleep", "The engine has been put to sleep")

@@ -1,8 +1,10 @@
 //! Reads an endpoint's history a stretch at a time, and shows it to the rules.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
-use crate::diagnose::{Criteria, Detector, Tables, Thresholds, Topology};
+use crate::diagnose::{Criteria, Detector, Tables, ThresholdRule, Thresholds, Topology};
 use crate::query::{Query, Table};
 use crate::signal::{EndpointId, Extent, History, Millis, Origin, Signal, Split, TimeRange, UnixMs, Value};
 use crate::store::{EndpointInfo, Store, TargetInfo};
@@ -47,15 +49,30 @@ pub async fn targets_of(store: &Store, endpoint: EndpointId, origin: Origin) -> 
 pub struct Diagnosis {
     pub detector: Detector,
     pub judged_until: UnixMs,
+    /// The columns of rules that the log has said the endpoint lacks.
+    warned_columns: BTreeSet<String>,
 }
 
 impl Diagnosis {
     /// Starts at `from`, or later if retention has already merged the scrapes of that time.
     pub fn new(endpoint: EndpointId, origin: Origin, from: UnixMs, extent: &Extent) -> Self {
         let fine_since = extent.coarse_before.last().map_or(extent.oldest, |(before, _)| *before);
-        Self {
-            detector: Detector::new(format!("{} {origin:?}", endpoint.0)),
-            judged_until: from.max(extent.oldest).max(fine_since).floor(Millis::MINUTE),
+        let detector = Detector::new(format!("{} {origin:?}", endpoint.0));
+        Self::resume(detector, from.max(extent.oldest).max(fine_since).floor(Millis::MINUTE))
+    }
+
+    pub fn resume(detector: Detector, judged_until: UnixMs) -> Self {
+        Self { detector, judged_until, warned_columns: BTreeSet::new() }
+    }
+
+    fn warn_if_unmeasured(&mut self, rule: &ThresholdRule, input: &DiagnosisInput<'_>) {
+        let (endpoint, column) = (&input.endpoint.name, rule.column.name());
+        if !ThresholdRule::can_judge(&rule.column, input.targets.iter().map(|target| &*target.facts))
+            && self.warned_columns.insert(column.to_owned())
+        {
+            tracing::warn!(
+                "endpoint {endpoint:?} does not report {column}, so the rule \"{rule}\" cannot fire"
+            );
         }
     }
 
@@ -64,6 +81,9 @@ impl Diagnosis {
         let id = input.endpoint.id;
         let (objectives, rules) =
             (input.store.objectives(id).await?, input.store.policies_in_force(id).await?);
+        for rule in &rules {
+            self.warn_if_unmeasured(rule, input);
+        }
         let is_batch = input.thresholds.batch_endpoints.contains(&input.endpoint.name);
         let unjudged =
             TimeRange::new(self.judged_until - input.extent.scrape_interval - Millis::MINUTE, until);

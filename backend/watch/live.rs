@@ -103,5 +103,5 @@ fn restore(progress: &Progress, now: UnixMs) -> Option<Diagnosis> {
     let detector = Detector::decode(&progress.state).inspect_err(|error| {
         tracing::warn!("the rules' stored state cannot be read, so they start afresh: {error:#}")
     });
-    Some(Diagnosis { detector: detector.ok()?, judged_until: progress.judged_until })
+    Some(Diagnosis::resume(detector.ok()?, progress.judged_until))
 }

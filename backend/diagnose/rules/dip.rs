@@ -61,11 +61,13 @@ pub struct Dip {
 }
 
 impl Dip {
-    /// Forgets a dip that was reported, but not the baseline.
+    /// Forgets the readings since the ratio was last as usual, but not the baseline.
     pub fn interrupt(&mut self) {
-        if self.fired.is_some() {
-            (self.stretch, self.low) = (None, None);
-        }
+        (self.stretch, self.low) = (None, None);
+    }
+
+    pub fn has_fired(&self) -> bool {
+        self.fired.is_some()
     }
 
     pub fn observe(

@@ -180,7 +180,8 @@ impl Imbalance {
         });
         self.overloaded.track(minute, is_overloaded);
         let is_even = compared.is_none_or(|Compared { others_in_flight: others, .. }| {
-            load.in_flight < limits.clear_times * others || load.in_flight < limits.more_requests
+            load.in_flight < (limits.clear_times * others).max(limits.more_requests)
+                || load.queueing <= ROOMY_SHARE
         });
         self.even.track(minute, is_even);
 

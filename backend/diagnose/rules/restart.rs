@@ -57,7 +57,8 @@ impl Restart {
         if reading.mixed {
             (self.latest, self.recent) = Default::default();
         }
-        self.finished_since += reading.finished();
+        // An engine that counts no requests is warm after `cold_for`.
+        self.finished_since += reading.completed.unwrap_or(thresholds.restart.cold_requests);
         self.previous_answer = Some(tick.at);
         self.previous_in_flight = reading.in_flight(GaugeStats::mean);
         verdict

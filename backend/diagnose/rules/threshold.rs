@@ -12,7 +12,7 @@ use crate::diagnose::summary::Summary;
 use crate::diagnose::{Evidence, Severity, Tense};
 use crate::input::parse_duration;
 use crate::query::Column;
-use crate::signal::Millis;
+use crate::signal::{Facts, Millis, Signal};
 use crate::text::{self, Unit};
 
 const EXAMPLE: &str = "write one like ttft_p95_s > 2 for 5m";
@@ -31,6 +31,15 @@ pub struct ThresholdRule {
 }
 
 impl ThresholdRule {
+    /// Says whether a rule on the column could be judged on these targets. Nothing is known until one of
+    /// them has answered, so until then any column could.
+    pub fn can_judge<'a>(column: &Column, targets: impl Iterator<Item = &'a Facts> + Clone) -> bool {
+        let is_given = |signal: Signal| {
+            signal.is_bookkeeping() || targets.clone().any(|facts| facts.signals.contains(&signal))
+        };
+        targets.clone().all(|facts| facts.dialect.is_none()) || column.is_given_by(is_given)
+    }
+
     /// Returns how long the rule must be false, or the endpoint idle, before its incident closes.
     pub fn time_to_clear(&self) -> Millis {
         self.duration.min(MAX_TIME_TO_CLEAR)

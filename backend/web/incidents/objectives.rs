@@ -9,7 +9,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::section::{Chosen, Section, SectionLinks, refused};
-use crate::diagnose::attainment::{Attainment, Bounds, Standing};
+use crate::diagnose::attainment::{Attainment, Bounds, Standing, percent_beside_target};
 use crate::diagnose::{Measure, Objective, TypedShare};
 use crate::input::{TypedDuration, parse_duration};
 use crate::service::Service;
@@ -152,6 +152,11 @@ impl ObjectivesPage {
 
     fn shares(&self, bounds: &Bounds) -> String {
         between(text::percent(bounds.low), text::percent(bounds.high))
+    }
+
+    fn attained(&self, objective: &ObjectiveBody, attainment: &Attainment) -> String {
+        let Bounds { low, high } = attainment.attained;
+        between(percent_beside_target(low, objective.target), percent_beside_target(high, objective.target))
     }
 
     fn budget(&self, attainment: &Attainment) -> String {

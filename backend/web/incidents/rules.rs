@@ -13,7 +13,7 @@ use super::section::{Chosen, Section, SectionLinks, refused};
 use crate::config::non_blank;
 use crate::diagnose::{Mute, ThresholdRule};
 use crate::input::parse_duration;
-use crate::query::parse_time;
+use crate::query::{Column, parse_time};
 use crate::service::Service;
 use crate::service::Stored;
 use crate::signal::UnixMs;
@@ -110,6 +110,8 @@ struct RulesPage {
     now: UnixMs,
     receivers: u64,
     rules: Vec<Stored<ThresholdRule>>,
+    rules_without_data: Vec<ThresholdRule>,
+    columns: Vec<&'static Column>,
     mutes: Vec<Stored<Mute>>,
     rule_form: RuleForm,
     mute_form: NewMute,
@@ -128,6 +130,8 @@ impl RulesPage {
             now,
             receivers: service.receivers().await?.len() as u64,
             rules: service.rules(endpoint).await?,
+            rules_without_data: service.rules_without_data(endpoint).await?,
+            columns: service.rule_columns(endpoint).await?,
             mutes,
             rule_form: RuleForm::default(),
             mute_form: NewMute { length: "1h".to_owned(), from: String::new(), reason: String::new() },

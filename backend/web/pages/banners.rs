@@ -7,6 +7,7 @@ use crate::chart::{Tone, column};
 use crate::diagnose::{Incident, IncidentKind, Severity};
 use crate::dialect::MIXED_REPLICAS;
 use crate::query::Table;
+use crate::service::status::awaits_first_answer;
 use crate::service::{EndpointHealth, TargetHealth};
 use crate::signal::Signal;
 use crate::text::counted;
@@ -67,11 +68,10 @@ pub fn incident_href(scope: &Scope<'_>, incident: &Incident) -> String {
 fn of_incident(scope: &Scope<'_>, incident: &Incident) -> Banner {
     let tone = if incident.acknowledged.is_some() { Tone::Plain } else { tone_of(incident) };
     let replica = incident.replica().map(|name| format!(" on {name}")).unwrap_or_default();
-    let title = format!(
-        "{}{replica} since {}.",
-        incident.title(),
-        scope.shell.format(incident.start, "%b %-d, %H:%M %Z")
-    );
+    // The present spell may have begun long after the incident's first one.
+    let since = incident.spells.last().map_or(incident.start, |spell| spell.start);
+    let title =
+        format!("{}{replica} since {}.", incident.title(), scope.shell.format(since, "%b %-d, %H:%M %Z"));
     let link = Some(("What to do", incident_href(scope, incident)));
     Banner { link, ..Banner::new(tone, title, format!("{} {}", incident.summary, first_step(incident))) }
 }
@@ -100,6 +100,9 @@ fn of_targets(health: &EndpointHealth, mixing_is_told: bool) -> Vec<Banner> {
         };
         match targets[0].up {
             Some(true) => Banner::new(Tone::Warn, format!("{who}:"), message),
+            _ if targets.iter().all(|target| awaits_first_answer(target)) => {
+                Banner::new(Tone::Warn, format!("{who}: waiting for its first answer."), message)
+            }
             _ => Banner::new(Tone::Bad, format!("No data from {who}."), message),
         }
     };

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Server, recording_path, repository, run_ok};
+use crate::support::{Server, assert_figures_match_the_api, recording_path, repository, run_ok};
 
 pub fn millis(time: &Value) -> i64 {
     time.as_str().unwrap().parse::<Timestamp>().unwrap().as_millisecond()
@@ -36,15 +36,17 @@ async fn five_short_outages_are_five_spells() {
 async fn too_few_slots_are_named_and_a_restart_ends_their_incident() {
     let data = TempDir::new().unwrap();
     run_ok(data.path(), &["import", "chat", &recording_path("vllm-slots")]);
-    let reply = Server::start(data.path(), &["serve"]).json("/api/v1/endpoints/chat/incidents").await;
+    let server = Server::start(data.path(), &["serve"]);
+    assert!(assert_figures_match_the_api(&server, "chat").await >= 5);
+    let reply = server.json("/api/v1/endpoints/chat/incidents").await;
     let [queue, down, restart] = &reply["incidents"].as_array().unwrap()[..] else { panic!("{reply:#}") };
     assert_eq!([&queue["kind"], &down["kind"], &restart["kind"]], ["saturation", "down", "restart"]);
     assert!(queue["summary"].as_str().unwrap().contains("All 2 slots were busy"), "{queue:#}");
     assert!(queue["remedy"].as_str().unwrap().starts_with("Raise `--max-num-seqs`"), "{queue:#}");
     assert_near(&queue["start"], 1_798_520_278_314);
     assert_near(&queue["end"], 1_798_520_537_842);
-    // The clients waited 60 s on average for their first tokens.
-    assert!((queue["evidence"]["wait_s"].as_f64().unwrap() - 60.0).abs() < 3.0, "{queue:#}");
+    // In `requests.csv`, those that ended while the queue stood had their first tokens after 56.2 s on average.
+    assert!((queue["evidence"]["wait_s"].as_f64().unwrap() - 56.2).abs() < 1.0, "{queue:#}");
     assert_near(&down["start"], 1_798_520_549_842);
     assert_near(&down["end"], 1_798_520_605_674);
 }
@@ -68,6 +70,7 @@ async fn each_recording_gives_the_incidents_that_were_staged() {
         reply["incidents"].as_array().unwrap().clone()
     };
     for (name, kinds) in expected {
+        assert_figures_match_the_api(&server, name).await;
         let found = list(name, "").await;
         assert_eq!(
             found.iter().map(|incident| &incident["kind"]).collect::<Vec<_>>(),

@@ -1,11 +1,12 @@
 //! Rules, objectives and receivers as people type them.
 
 use inferscope::diagnose::ThresholdRule;
+use inferscope::diagnose::attainment::percent_beside_target;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
-use crate::support::run_err;
+use crate::support::{Server, recording_path, run_err, run_ok};
 
 #[test]
 fn a_rule_is_read_however_it_is_spelt() {
@@ -28,6 +29,39 @@ fn a_rule_is_read_however_it_is_spelt() {
     for (typed, words) in mistakes {
         let message = format!("{:#}", typed.parse::<ThresholdRule>().unwrap_err());
         assert!(message.contains(words), "{typed:?} gave {message}");
+    }
+}
+
+#[tokio::test]
+async fn the_rule_form_lists_the_columns_and_warns_of_a_missing_one() {
+    let data = TempDir::new().unwrap();
+    run_ok(data.path(), &["import", "local", &recording_path("llamacpp")]);
+    let server = Server::start(data.path(), &["serve"]);
+    for rule in ["ttft_p95_s > 2", "queued > 5", "up < 1"] {
+        let form = server
+            .client
+            .post(format!("{}/endpoints/local/alerts/rules", server.url))
+            .form(&[("when", rule)]);
+        assert!(form.send().await.unwrap().status().is_redirection());
+    }
+    let page = server.text("/endpoints/local/alerts").await;
+    assert_eq!(page.matches("so this rule cannot fire").count(), 1, "{page}");
+    assert!(page.contains("does not report ttft_p95_s"), "{page}");
+    assert!(page.contains(r#"<option value="queued">"#) && !page.contains(r#"<option value="ttft_p95_s">"#));
+}
+
+#[test]
+fn a_share_is_never_rounded_across_its_target() {
+    let cases = [
+        (0.9496, 0.95, "94.96%"),
+        (0.95, 0.95, "95%"),
+        (0.9504, 0.95, "95%"),
+        (0.899_96, 0.9, "89.996%"),
+        (0.998_97, 0.999, "99.897%"),
+        (0.854, 0.853, "85.40%"),
+    ];
+    for (share, target, shown) in cases {
+        assert_eq!(percent_beside_target(share, target), shown);
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::fixture::Site;
-use crate::support::{MockEngine, eventually, recording_path, vllm_body};
+use crate::support::{MockEngine, eventually, free_port, recording_path, vllm_body};
 
 async fn becomes(site: &Site, name: &str, status: &str) -> Value {
     eventually(&format!("{name} to be {status}"), async || {
@@ -47,6 +47,15 @@ async fn a_restarted_engine_is_starting() {
     becomes(&site, "chat", "healthy").await;
     engine.set(200, vllm_body(1, jiff::Timestamp::now().as_second() as u64));
     becomes(&site, "chat", "starting").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_target_that_has_never_answered_is_waited_for() {
+    let site = Site::start(&[], &[&format!("chat=127.0.0.1:{}", free_port())]);
+    becomes(&site, "chat", "down").await;
+    for path in ["/", "/endpoints/chat"] {
+        assert!(site.server.text(path).await.contains("aiting for its first answer"), "{path}");
+    }
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! The real binary, real sockets and real recordings, for every test.
 
 mod engine;
+mod figures;
 mod recording;
 mod server;
 
@@ -9,6 +10,7 @@ use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 pub use engine::{MockEngine, vllm_body};
+pub use figures::assert_figures_match_the_api;
 pub use recording::{Scrape, recording_path, scrapes, truth, write_recording};
 pub use server::{Process, Server};
 

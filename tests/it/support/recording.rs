@@ -17,8 +17,11 @@ pub fn recording_path(name: &str) -> String {
 }
 
 pub fn scrapes(name: &str) -> Vec<Scrape> {
-    let lines =
-        BufReader::new(flate2::read::GzDecoder::new(File::open(recording_path(name)).unwrap())).lines();
+    scrapes_in(Path::new(&recording_path(name)))
+}
+
+pub fn scrapes_in(gzipped: &Path) -> Vec<Scrape> {
+    let lines = BufReader::new(flate2::read::GzDecoder::new(File::open(gzipped).unwrap())).lines();
     lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect()
 }
 

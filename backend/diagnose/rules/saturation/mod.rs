@@ -212,12 +212,15 @@ impl Saturation {
                     text::seconds(wait)
                 )
             });
-            let rates = arrived.zip(completed).map(|(arrived, completed)| {
-                let (arrived, completed) = (text::number(arrived), text::number(completed));
-                format!(
-                    "Over {} time, {arrived} requests/s arrived and {completed} completed.",
-                    tense.pick("this", "that")
-                )
+            // The burst that began a queue can precede its span, and fewer arrivals would then mislead.
+            let rates = completed.map(|completed| {
+                let (time, done) = (tense.pick("this", "that"), text::number(completed));
+                match arrived.filter(|arrived| *arrived > completed).map(text::number) {
+                    Some(arrived) => {
+                        format!("Over {time} time, {arrived} requests/s arrived and {done} completed.")
+                    }
+                    None => format!("Over {time} time, {done} requests/s completed."),
+                }
             });
             sentences([
                 &queue,

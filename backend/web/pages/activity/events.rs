@@ -3,8 +3,8 @@
 
 use askama::Template;
 
-use crate::chart::{Chart, Mark, Panel, Span, Target, Timeline, TimelineEntry, Tone, column};
-use crate::diagnose::{Incident, IncidentKind, Objective, Severity};
+use crate::chart::{Chart, Mark, Panel, Span, Target, Timeline, TimelineEntry, Tone};
+use crate::diagnose::{Incident, IncidentKind, Objective, Severity, Thresholds};
 use crate::query::Table;
 use crate::service::notes::Note;
 use crate::signal::{Millis, TimeRange};
@@ -12,11 +12,6 @@ use crate::text::Unit;
 use crate::web::WebResult;
 use crate::web::pages::banners::{incident_href, tone_of};
 use crate::web::pages::scope::Scope;
-
-/// An engine is cold until both have passed, though a quiet one is not shaded for ever.
-const WARM_UP: Millis = Millis::minutes(2);
-const WARM_UP_REQUESTS: f64 = 20.0;
-const MAX_WARM_UP: Millis = Millis::minutes(15);
 
 /// Every chart repeats the marks, so marks closer than this share of the range are merged into one.
 const MIN_MARK_DISTANCE: f64 = 0.02;
@@ -53,7 +48,7 @@ impl Events {
         entries.extend(notes.iter().map(|note| Event::of_note(scope, note)));
         entries.sort_by_key(|event| std::cmp::Reverse(event.entry.at));
 
-        let (restarts, warm_ups) = restarts(whole);
+        let (restarts, warm_ups) = restarts(whole, &endpoint.thresholds());
         let shade = |entry: &TimelineEntry, period: &TimeRange| {
             Span::new(period.from.0 as f64, period.to.0 as f64, entry.tone, entry.kind)
         };
@@ -162,38 +157,16 @@ fn merged(marks: impl IntoIterator<Item = Mark>, range: TimeRange) -> Vec<Mark> 
 }
 
 /// Returns a mark for each step with a restart, and a span for the warm-up after it.
-fn restarts(whole: &Table) -> (Vec<Mark>, Vec<Span>) {
-    let group = &whole.groups[0];
-    let completed = group.values(&column("requests_completed"));
-    let counts_requests = completed.iter().any(Option::is_some);
-    let steps: Vec<TimeRange> = whole.steps().collect();
-    let restarts = group.values(&column("restarts")).into_iter().enumerate();
-    let restarts = restarts.filter_map(|(step, count)| Some((step, count.filter(|&count| count > 0.0)?)));
-
+fn restarts(whole: &Table, thresholds: &Thresholds) -> (Vec<Mark>, Vec<Span>) {
     let (mut marks, mut spans) = (Vec::new(), Vec::<Span>::new());
-    for (step, count) in restarts {
-        let start = steps[step].from;
-        let mut served = 0.0;
-        let is_warm = |(later, completed): &(&TimeRange, &Option<f64>)| {
-            served += completed.unwrap_or(if counts_requests { 0.0 } else { WARM_UP_REQUESTS });
-            later.to - start >= if served >= WARM_UP_REQUESTS { WARM_UP } else { MAX_WARM_UP }
-        };
-        let warm = steps
-            .iter()
-            .zip(&completed)
-            .skip(step)
-            .find(is_warm)
-            .map_or(whole.range().to, |(later, _)| later.to);
-        let label = if count > 1.0 { format!("{count} restarts") } else { "Restart".to_owned() };
-        marks.push(Mark::new(start.0 as f64, &label));
-        match spans.last_mut().filter(|earlier| earlier.to >= start.0 as f64) {
-            Some(earlier) => earlier.to = warm.0 as f64,
-            None => spans.push(Span::new(
-                start.0 as f64,
-                warm.0 as f64,
-                Tone::Plain,
-                "Warm-up: a cold start skews the numbers",
-            )),
+    for warm_up in thresholds.restart.warm_ups(whole) {
+        let (during, restarts) = (warm_up.during, warm_up.restarts);
+        let (from, to) = (during.from.0 as f64, during.to.0 as f64);
+        let label = if restarts > 1.0 { format!("{restarts} restarts") } else { "Restart".to_owned() };
+        marks.push(Mark::new(from, &label));
+        match spans.last_mut().filter(|earlier| earlier.to >= from) {
+            Some(earlier) => earlier.to = to,
+            None => spans.push(Span::new(from, to, Tone::Plain, "Warm-up: a cold start skews the numbers")),
         }
     }
     (marks, spans)
