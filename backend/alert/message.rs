@@ -4,8 +4,8 @@ use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::diagnose::{About, Alert, Status};
-use crate::signal::{Millis, UnixMs};
+use crate::diagnose::{About, Alert, Incident, Status};
+use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::text;
 
 /// Alertmanager's labels, as names and values.
@@ -47,7 +47,7 @@ impl Message {
             link: link(about, alert.at, home),
             incident: json!(incident.to_json(&TimeZone::UTC)),
             label_sets: [labels].into_iter().chain(earlier_labels).cloned().collect(),
-            start: incident.start,
+            start: last_spell(incident).from,
             end: incident.end,
         }
     }
@@ -99,10 +99,19 @@ fn link(About { endpoint, incident, .. }: &About, now: UnixMs, home: &Url) -> St
     url.into()
 }
 
+/// Each spell is announced by itself, so an alert is about the latest one.
+fn last_spell(incident: &Incident) -> TimeRange {
+    let until = incident.end.unwrap_or(incident.start);
+    incident.spans(until).next_back().unwrap_or(incident.span(until))
+}
+
 fn title(About { endpoint, incident, .. }: &About) -> String {
-    let state = match incident.end {
-        Some(end) => format!("Resolved after {}", text::span(end - incident.start)),
-        None => text::capitalised(incident.severity.name()),
+    let state = match (incident.end, incident.resolution) {
+        (None, _) => text::capitalised(incident.severity.name()),
+        (Some(_), why) => {
+            let why = why.map(|why| format!(" ({})", why.words())).unwrap_or_default();
+            format!("Resolved after {}{why}", text::span(last_spell(incident).length()))
+        }
     };
-    format!("{state}: {} on {}", incident.kind.title(), place(endpoint, &incident.replicas))
+    format!("{state}: {} on {}", incident.title(), place(endpoint, &incident.replicas))
 }

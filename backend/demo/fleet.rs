@@ -119,7 +119,12 @@ fn coder(now: UnixMs) -> Story {
     };
     let timestamped = ago(now, 3, 35, 1680);
     scenario.inject(Fault::CacheCollapse, timestamped);
+    // This fault is still there when the demo opens. The traffic needs about six slots.
+    let deploy = ago(now, 0, 24, 25);
+    scenario.inject(Fault::Crash, deploy);
+    scenario.inject(Fault::Slots(4), TimeRange::new(deploy.to, now + Millis::days(3650)));
     let notes = vec![
+        (deploy.from, "Moved to the shared Helm chart"),
         (timestamped.from, "Agent 2.8: current time added to the system prompt"),
         (timestamped.to, "Agent rolled back to 2.7"),
     ];

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use past::{catch_up, diagnose_imports};
-pub use round::{Followers, Settled};
+pub use round::{LiveDiagnoses, ScrapeStatus};
 
 use crate::alert::{self, Destinations};
 use crate::app::App;
@@ -31,7 +31,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(30);
 const PAUSE_PER_WORK: u32 = 30;
 const MAX_STOP: Duration = Duration::from_secs(2);
 
-/// The config file's part in diagnosis and alerts, with its secrets read.
+/// The parts of the config file that concern diagnosis and alerts. Their secrets have been read.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     thresholds: Thresholds,
@@ -78,7 +78,8 @@ impl Watcher {
     pub async fn start(app: App, settings: Settings, link_base: String) -> Result<Self> {
         let home = link_base.parse().with_context(|| format!("alerts cannot link to {link_base:?}"))?;
         settings.store(&app.store).await?;
-        let thresholds = watch::Sender::new(Arc::new(settings.thresholds));
+        let thresholds = app.thresholds.clone();
+        thresholds.send_replace(Arc::new(settings.thresholds));
         let destinations = watch::Sender::new(settings.destinations);
         let (store, stop) = (app.store.clone(), CancellationToken::new());
         let collector = app.collector.clone();
@@ -99,7 +100,8 @@ impl Watcher {
         Ok(())
     }
 
-    /// Whatever it has no time to store is found again at the next start.
+    /// Stops the rounds and stores their progress. What there is no time to store is found again at the
+    /// next start.
     pub async fn stop(self) {
         self.stop.cancel();
         tokio::time::timeout(MAX_STOP, AbortOnDropHandle::new(self.rounds)).await.ok();
@@ -107,20 +109,20 @@ impl Watcher {
 }
 
 async fn run_rounds(app: App, thresholds: watch::Receiver<Arc<Thresholds>>, stop: CancellationToken) {
-    let mut followers = Followers::default();
+    let mut diagnoses = LiveDiagnoses::default();
     let mut pause = MIN_PAUSE;
     let rounds = async {
         loop {
             tokio::time::sleep(pause).await;
             let (started, thresholds) = (Instant::now(), thresholds.borrow().clone());
-            if let Err(error) = followers.round(&app, &thresholds, UnixMs::now()).await {
+            if let Err(error) = diagnoses.round(&app, &thresholds, UnixMs::now()).await {
                 tracing::warn!("cannot look for incidents just now: {error:#}");
             }
             pause = (started.elapsed() * PAUSE_PER_WORK).clamp(MIN_PAUSE, MAX_PAUSE);
         }
     };
     stop.run_until_cancelled(rounds).await;
-    if let Err(error) = followers.save_all(&app).await {
+    if let Err(error) = diagnoses.save_all(&app).await {
         tracing::debug!("the rules' progress was not stored, and will be found again: {error:#}");
     }
 }

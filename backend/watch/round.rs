@@ -23,11 +23,11 @@ const REMOTE_DELAY: Millis = Millis::seconds(20);
 
 /// The rules' state for each endpoint, between rounds.
 #[derive(Default)]
-pub struct Followers(HashMap<EndpointId, LiveDiagnosis>);
+pub struct LiveDiagnoses(HashMap<EndpointId, LiveDiagnosis>);
 
 /// What the collector says about an endpoint's scrapes.
 #[derive(Clone, Default)]
-pub struct Settled {
+pub struct ScrapeStatus {
     /// Every scrape before this time has been stored.
     pub until: UnixMs,
     /// Why no more data will come, if the endpoint is paused, removed or scaled to zero.
@@ -36,7 +36,7 @@ pub struct Settled {
     pub targets: Option<BTreeMap<String, ListedTarget>>,
 }
 
-impl Settled {
+impl ScrapeStatus {
     /// A scrape is stored under its start, however long it took, and the tracker may hold its counts
     /// back until the next. So the data are complete only up to each target's latest scrape.
     fn of(health: &EndpointHealth, now: UnixMs) -> Self {
@@ -60,20 +60,23 @@ impl Settled {
     }
 }
 
-impl Followers {
+impl LiveDiagnoses {
     pub async fn round(&mut self, app: &App, thresholds: &Thresholds, now: UnixMs) -> Result<()> {
         let visible = if app.remote { now - REMOTE_DELAY } else { now };
         let open = app.store.open_incidents().await?;
         let with_status = |endpoint: EndpointInfo| {
             let status = match app.collector.health(&endpoint.name) {
-                Some(health) => Settled::of(&health, now),
+                Some(health) => ScrapeStatus::of(&health, now),
                 // A remote store that is silent about an endpoint may only be down.
                 None if app.remote || open.iter().all(|(id, _)| *id != endpoint.id) => return None,
-                None => Settled { until: now, stopped: Some(Resolution::Removed), targets: None },
+                None => ScrapeStatus { until: now, stopped: Some(Resolution::Removed), targets: None },
             };
             // With a remote store, other collectors may scrape targets that this one does not list.
             let targets = status.targets.filter(|_| !app.remote);
-            Some((endpoint, Settled { until: status.until.min(visible), stopped: status.stopped, targets }))
+            Some((
+                endpoint,
+                ScrapeStatus { until: status.until.min(visible), stopped: status.stopped, targets },
+            ))
         };
         let live: Vec<_> = app.store.endpoints().await?.into_iter().filter_map(with_status).collect();
         self.0.retain(|id, _| live.iter().any(|(endpoint, _)| endpoint.id == *id));
@@ -92,7 +95,7 @@ impl Followers {
         app: &App,
         thresholds: &Thresholds,
         endpoint: &EndpointInfo,
-        status: &Settled,
+        status: &ScrapeStatus,
         now: UnixMs,
     ) -> Result<()> {
         let Some(extent) = app.history.extent(endpoint.id).await? else { return Ok(()) };

@@ -28,7 +28,7 @@ pub fn vllm(model: &str, replica: &Replica, machine: &Machine) -> String {
 
     text.prefix = "vllm:";
     text.labels = format!(r#"engine="0",model_name="{model}""#);
-    text.sample("num_requests_running", replica.running());
+    text.sample("num_requests_running", replica.running_after_last_step());
     text.sample("num_requests_waiting", replica.queued());
     let asleep = replica.conditions.asleep;
     text.labelled("engine_sleep_state", r#"sleep_state="awake""#, u8::from(!asleep));
@@ -71,7 +71,7 @@ pub fn vllm(model: &str, replica: &Replica, machine: &Machine) -> String {
     text.body
 }
 
-/// The four that vLLM and SGLang name alike.
+/// Writes the four latency histograms that vLLM and SGLang name alike.
 fn latencies(text: &mut Text, counters: &Counters) {
     text.histogram("time_to_first_token_seconds", &counters.ttft);
     text.histogram("inter_token_latency_seconds", &counters.itl);
@@ -100,6 +100,12 @@ pub fn sglang(model: &str, replica: &Replica) -> String {
     text.labels.push_str(r#",moe_ep_rank="0",pp_rank="0",tp_rank="0""#);
     sglang_scheduler(&mut text, replica);
     text.body
+}
+
+pub fn sglang_server_info(model: &str, replica: &Replica) -> String {
+    let (slots, kv_tokens) = (replica.slots(), replica.server.kv_tokens);
+    serde_json::json!({"model_path": model, "max_running_requests": slots, "max_total_num_tokens": kv_tokens})
+        .to_string()
 }
 
 fn sglang_scheduler(text: &mut Text, replica: &Replica) {

@@ -1,4 +1,4 @@
-//! Scraping a simulation: its state in the real engines' and exporters' own words.
+//! Writes a simulation's state in the formats of the real engines and exporters.
 
 mod engines;
 mod exporters;
@@ -35,7 +35,7 @@ impl Reply {
 }
 
 impl Simulation {
-    /// With their names: `vllm-0`, `dcgm`, `node`.
+    /// Returns its targets with their names, such as `vllm-0`, `dcgm`, `node`.
     pub fn targets(&self) -> Vec<(String, Target)> {
         let scenario = &self.scenario;
         let engine = format!("{:?}", scenario.engine).to_lowercase();
@@ -69,7 +69,10 @@ impl Simulation {
         }
         Ok(match self.scenario.engine {
             Engine::Vllm => vec![Reply::text(engines::vllm(model, replica, machine))],
-            Engine::Sglang => vec![Reply::text(engines::sglang(model, replica))],
+            Engine::Sglang => vec![
+                Reply::text(engines::sglang(model, replica)),
+                Reply::json("/server_info", engines::sglang_server_info(model, replica)),
+            ],
             Engine::Mtplx => vec![
                 Reply::json(mtplx::SNAPSHOT_PATH, mtplx::snapshot(model, replica)),
                 Reply::json(METRICS_PATH, mtplx::metrics(replica)),

@@ -11,11 +11,11 @@ use crate::signal::Millis;
 
 const MEAN_S_BETWEEN_BURSTS: f64 = 900.0;
 
-/// Seeded, and the same on every platform.
-pub type Dice = Xoshiro256PlusPlus;
+/// This generator gives the same numbers for a seed on every platform.
+pub type SeededRng = Xoshiro256PlusPlus;
 
-pub fn normal(dice: &mut Dice) -> f64 {
-    dice.sample(StandardNormal)
+pub fn normal(rng: &mut SeededRng) -> f64 {
+    rng.sample(StandardNormal)
 }
 
 /// A quantity that wanders around 1 and forgets where it was in about `memory_s`.
@@ -31,9 +31,9 @@ impl Drift {
         Self { spread, memory_s, offset: 0.0 }
     }
 
-    pub fn step(&mut self, elapsed_s: f64, dice: &mut Dice) {
+    pub fn step(&mut self, elapsed_s: f64, rng: &mut SeededRng) {
         let kept = (-elapsed_s / self.memory_s).exp();
-        self.offset = self.offset * kept + self.spread * (1.0 - kept * kept).sqrt() * normal(dice);
+        self.offset = self.offset * kept + self.spread * (1.0 - kept * kept).sqrt() * normal(rng);
     }
 
     pub fn factor(&self) -> f64 {
@@ -79,14 +79,14 @@ impl Arrivals {
     }
 
     /// Moves the drifts on, and gives the arrivals a second for the stretch that starts at `now_s`.
-    pub fn begin_stretch(&mut self, now_s: f64, length_s: f64, dice: &mut Dice) -> f64 {
+    pub fn begin_stretch(&mut self, now_s: f64, length_s: f64, rng: &mut SeededRng) -> f64 {
         if self.traffic.bursts {
             for drift in [&mut self.rate, &mut self.lengths, &mut self.reuse] {
-                drift.step(length_s, dice);
+                drift.step(length_s, rng);
             }
-            if dice.random::<f64>() < length_s / MEAN_S_BETWEEN_BURSTS {
-                self.burst = dice.random_range(1.2..1.6);
-                self.burst_ends_s = now_s + dice.random_range(20.0..60.0);
+            if rng.random::<f64>() < length_s / MEAN_S_BETWEEN_BURSTS {
+                self.burst = rng.random_range(1.2..1.6);
+                self.burst_ends_s = now_s + rng.random_range(20.0..60.0);
             }
         }
         let burst = if now_s < self.burst_ends_s { self.burst } else { 1.0 };
@@ -95,25 +95,25 @@ impl Arrivals {
     }
 
     /// The time of the next arrival after `now_s`, if it comes before `end_s`.
-    pub fn next(&mut self, now_s: f64, end_s: f64, per_second: f64, dice: &mut Dice) -> Option<f64> {
+    pub fn next(&mut self, now_s: f64, end_s: f64, per_second: f64, rng: &mut SeededRng) -> Option<f64> {
         let expected = (end_s - now_s) * per_second;
         if expected <= self.due {
             self.due -= expected;
             return None;
         }
         let at_s = now_s + self.due / per_second;
-        self.due = if self.traffic.even { 1.0 } else { dice.sample(Exp1) };
+        self.due = if self.traffic.even { 1.0 } else { rng.sample(Exp1) };
         Some(at_s)
     }
 
-    pub fn request(&self, arrived_s: f64, conditions: &Conditions, dice: &mut Dice) -> Request {
+    pub fn request(&self, arrived_s: f64, conditions: &Conditions, rng: &mut SeededRng) -> Request {
         let traffic = &self.traffic;
         let scale = self.lengths.factor() * conditions.lengths;
         let mut length =
-            |median: f64| (median * scale * (traffic.length_spread * normal(dice).min(3.0)).exp()).max(2.0);
+            |median: f64| (median * scale * (traffic.length_spread * normal(rng).min(3.0)).exp()).max(2.0);
         let (prompt, output) = (length(traffic.prompt_tokens), length(traffic.output_tokens));
 
-        let (variety, fate): (f64, f64) = (dice.random::<f64>() - 0.5, dice.random());
+        let (variety, fate): (f64, f64) = (rng.random::<f64>() - 0.5, rng.random());
         let usual_share = traffic.cached_share * self.reuse.factor() * conditions.cache;
         let room = usual_share.min(1.0 - usual_share).max(0.0);
         let cached_share = (usual_share + 4.0 * variety * room * traffic.length_spread.min(0.5)).min(0.99);

@@ -18,6 +18,8 @@ pub struct Conditions {
     pub server_errors: f64,
     pub client_errors: f64,
     pub sticky_share: f64,
+    /// This replaces the server's usual number of slots.
+    pub slots: Option<usize>,
     pub crashed: bool,
     pub asleep: bool,
     pub stalled: bool,
@@ -51,6 +53,7 @@ impl Conditions {
             Fault::Traffic(times) => self.traffic *= times,
             Fault::Slowdown(times) => self.slowdown *= times,
             Fault::LongContexts(times) => self.lengths *= times,
+            Fault::Slots(slots) => self.slots = Some(slots),
             Fault::Crash => (self.crashed, self.scrape_failure) = (true, Some(Failure::Connection)),
             Fault::Unreachable => self.scrape_failure = Some(Failure::Connection),
             Fault::SlowScrapes => self.scrape_failure = Some(Failure::Timeout),

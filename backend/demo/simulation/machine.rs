@@ -1,6 +1,6 @@
 //! The hardware under a replica, which follows its load with a lag.
 
-use super::{Dice, Replica, normal};
+use super::{Replica, SeededRng, normal};
 
 pub const GPU_POWER_LIMIT_W: f64 = 700.0;
 const IDLE_POWER_W: f64 = 115.0;
@@ -35,16 +35,16 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(gpus: usize, dice: &mut Dice) -> Self {
+    pub fn new(gpus: usize, rng: &mut SeededRng) -> Self {
         let cold = |_| {
-            let intake_c = 27.0 + 2.5 * normal(dice).clamp(-2.0, 2.0);
+            let intake_c = 27.0 + 2.5 * normal(rng).clamp(-2.0, 2.0);
             Gpu { intake_c, temperature_c: intake_c, ..Gpu::default() }
         };
         let gpus = (0..gpus).map(cold).collect();
         Self { gpus, busy: 0.0, occupancy: 0.0, cpu_s: 0.0, seen_running_s: 0.0, seen_busy_s: 0.0 }
     }
 
-    pub fn follow(&mut self, replica: &Replica, elapsed_s: f64, dice: &mut Dice) {
+    pub fn follow(&mut self, replica: &Replica, elapsed_s: f64, rng: &mut SeededRng) {
         let busy = (replica.busy_s - self.seen_busy_s) / elapsed_s;
         let occupancy = (replica.running_s - self.seen_running_s) / elapsed_s / replica.server.slots as f64;
         (self.seen_busy_s, self.seen_running_s) = (replica.busy_s, replica.running_s);
@@ -55,7 +55,7 @@ impl Machine {
         let conditions = &replica.conditions;
         let effort = self.busy * (0.45 + 0.52 * self.occupancy.sqrt());
         for (index, gpu) in self.gpus.iter_mut().enumerate() {
-            let (first, noise) = (index == 0, 1.0 + 0.012 * normal(dice));
+            let (first, noise) = (index == 0, 1.0 + 0.012 * normal(rng));
             let slowed = first && conditions.slow_gpu;
             gpu.overheated = first && conditions.hot_gpu;
             gpu.last_xid = conditions.xid.filter(|_| first).unwrap_or(gpu.last_xid);

@@ -9,7 +9,7 @@ mod scenario;
 
 use rand::{RngExt, SeedableRng};
 
-use arrivals::{Arrivals, Dice, Request, normal};
+use arrivals::{Arrivals, Request, SeededRng, normal};
 use conditions::Conditions;
 pub use counters::{Counters, SimulatedHistogram, Totals};
 pub use machine::{GPU_POWER_LIMIT_W, Machine};
@@ -33,13 +33,13 @@ pub struct Simulation {
     /// Scrapes that a load balancer has answered.
     pub(super) mixed_scrapes: usize,
     arrivals: Arrivals,
-    dice: Dice,
+    rng: SeededRng,
     routed: usize,
 }
 
 impl Simulation {
     pub fn new(scenario: Scenario, start: UnixMs) -> Self {
-        let mut dice = Dice::seed_from_u64(scenario.seed);
+        let mut rng = SeededRng::seed_from_u64(scenario.seed);
         let replica = |index| {
             let conditions = Conditions::of(index, &scenario.injections, start);
             let mut replica = Replica::new(scenario.engine, scenario.server, conditions, seconds(start));
@@ -50,7 +50,7 @@ impl Simulation {
         Self {
             replicas: (0..scenario.replicas).map(replica).collect(),
             machines: (0..scenario.replicas)
-                .map(|_| Machine::new(scenario.gpus_per_replica, &mut dice))
+                .map(|_| Machine::new(scenario.gpus_per_replica, &mut rng))
                 .collect(),
             arrivals: Arrivals::new(scenario.traffic),
             last_minute: None,
@@ -58,7 +58,7 @@ impl Simulation {
             started: start,
             mixed_scrapes: 0,
             routed: 0,
-            dice,
+            rng,
             scenario,
         }
     }
@@ -98,18 +98,18 @@ impl Simulation {
 
     fn run_stretch(&mut self, start_s: f64, end_s: f64) {
         let surge = self.replicas.first().map_or(0.0, |replica| replica.conditions.traffic);
-        let per_second = surge * self.arrivals.begin_stretch(start_s, end_s - start_s, &mut self.dice);
+        let per_second = surge * self.arrivals.begin_stretch(start_s, end_s - start_s, &mut self.rng);
         let mut now_s = start_s;
-        while let Some(at_s) = self.arrivals.next(now_s, end_s, per_second, &mut self.dice) {
+        while let Some(at_s) = self.arrivals.next(now_s, end_s, per_second, &mut self.rng) {
             now_s = at_s;
             let Some(chosen) = self.route() else { continue };
             let replica = &mut self.replicas[chosen];
-            replica.advance(at_s, &mut self.dice);
-            replica.receive(self.arrivals.request(at_s, &replica.conditions, &mut self.dice));
+            replica.advance(at_s, &mut self.rng);
+            replica.receive(self.arrivals.request(at_s, &replica.conditions, &mut self.rng));
         }
         for (replica, machine) in self.replicas.iter_mut().zip(&mut self.machines) {
-            replica.advance(end_s, &mut self.dice);
-            machine.follow(replica, end_s - start_s, &mut self.dice);
+            replica.advance(end_s, &mut self.rng);
+            machine.follow(replica, end_s - start_s, &mut self.rng);
         }
     }
 
@@ -124,7 +124,7 @@ impl Simulation {
                 continue;
             }
             let sticky_share = replica.conditions.sticky_share;
-            if sticky_share > 0.0 && self.dice.random::<f64>() < sticky_share {
+            if sticky_share > 0.0 && self.rng.random::<f64>() < sticky_share {
                 return Some(index);
             }
             // The latest arrival is still queued when the router looks, so one waiting is none.

@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 
 use rand::RngExt;
 
-use super::{Conditions, Counters, Dice, Engine, Request, Server, Totals};
+use super::{Conditions, Counters, Engine, Request, SeededRng, Server, Totals};
 
-/// Tokenising and scheduling, before any prompt token is computed.
+/// Tokenising and scheduling take this long, before any prompt token is computed.
 const PREFILL_OVERHEAD_S: f64 = 0.012;
 /// A step that also carries a chunk of someone's prompt takes this many times as long.
 const MIXED_STEP_SLOWDOWN: f64 = 1.7;
@@ -86,14 +86,14 @@ pub struct Replica {
     pub ended: Option<Vec<Ended>>,
     /// The integral of running requests over time, which outlives a restart.
     pub running_s: f64,
-    /// The time spent with any request running, likewise.
+    /// The time spent with any request running, which also outlives a restart.
     pub busy_s: f64,
     /// What earlier processes, or Databricks' earlier minutes, counted.
     earlier: Totals,
     queue: VecDeque<Job>,
-    /// With the seconds of work that it has left.
+    /// The job in prefill, and the seconds of work that it has left.
     prefilling: Option<(Job, f64)>,
-    /// The next to finish is last.
+    /// The jobs that are decoding. The next to finish is the last one.
     batch: Vec<Job>,
     step: f64,
     batch_tokens_per_step: f64,
@@ -128,6 +128,23 @@ impl Replica {
 
     pub fn running(&self) -> usize {
         self.batch.len() + usize::from(self.prefilling.is_some())
+    }
+
+    /// Returns what vLLM's gauge shows. It is set after a step's finished requests have left, and keeps
+    /// that value until the step that prefills their successors is over. So with 3 slots and a long
+    /// queue it reads 3, 3, 2, 3, 1.
+    pub fn running_after_last_step(&self) -> usize {
+        if self.queue.is_empty() {
+            return self.running();
+        }
+        let step_began_s = self.now_s - self.step_s();
+        let just_finished =
+            self.recent.iter().rev().take_while(|finished| finished.at_s > step_began_s).count();
+        self.batch.len().min(self.slots().saturating_sub(just_finished))
+    }
+
+    pub fn slots(&self) -> usize {
+        self.conditions.slots.unwrap_or(self.server.slots)
     }
 
     pub fn queued(&self) -> usize {
@@ -188,7 +205,7 @@ impl Replica {
             Some(500..) => totals.server_errors += 1,
             Some(_) => totals.client_errors += 1,
             None => {
-                // The context window: any one request fits the pool.
+                // Lengths are capped like a context window, so that any one request fits the KV cache.
                 let longest = self.server.kv_tokens * 2 / 5;
                 request.prompt_tokens = request.prompt_tokens.min(longest);
                 request.cached_tokens = request.cached_tokens.min(longest - 1);
@@ -215,11 +232,11 @@ impl Replica {
         });
     }
 
-    pub fn advance(&mut self, end_s: f64, dice: &mut Dice) {
+    pub fn advance(&mut self, end_s: f64, rng: &mut SeededRng) {
         while self.conditions.makes_progress() {
             self.admit();
-            // Mostly steady, with a tail of slow steps.
-            let luck: f64 = dice.random();
+            // Most steps take about the usual time, and a few are much slower.
+            let luck: f64 = rng.random();
             let step_s = self.step_s() * (0.88 + 0.12 * luck + 0.5 * luck.powi(8));
             let (wait_s, event) = self.next_event(step_s, end_s - self.now_s);
             self.work(wait_s, step_s);
@@ -240,7 +257,7 @@ impl Replica {
     }
 
     fn admit(&mut self) {
-        if self.prefilling.is_some() || self.batch.len() >= self.server.slots {
+        if self.prefilling.is_some() || self.batch.len() >= self.slots() {
             return;
         }
         let free = self.server.kv_tokens as f64 * (1.0 - KV_WATERMARK) - self.kv_used;
@@ -254,7 +271,7 @@ impl Replica {
         self.prefilling = Some((job, work_s * self.conditions.slowdown));
     }
 
-    /// The first thing to happen within `limit_s`, and how long until it does.
+    /// Returns the first thing to happen within `limit_s`, and how long until it does.
     fn next_event(&self, step_s: f64, limit_s: f64) -> (f64, Option<Event>) {
         let mut next = (limit_s, None);
         let mut consider = |wait_s: f64, event| {
@@ -329,7 +346,7 @@ impl Replica {
         self.kv_used -= job.context_tokens() + (self.step - job.joined_step) * job.tokens_per_step;
         self.batch_tokens_per_step -= job.tokens_per_step;
         if self.batch.is_empty() {
-            // Sheds the rounding errors of the sums.
+            // Resetting the sums removes their rounding errors.
             self.batch_tokens_per_step = 0.0;
             self.kv_used = self.prefilling.map_or(0.0, |(job, _)| job.context_tokens());
         }

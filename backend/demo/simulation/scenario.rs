@@ -3,7 +3,7 @@
 use super::Simulation;
 use crate::signal::{Millis, TimeRange, UnixMs};
 
-/// Whose metrics the simulated servers export.
+/// The engine whose metrics the simulated servers export.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
     Vllm,
@@ -22,7 +22,7 @@ pub struct Server {
     /// A decoding step takes this long, plus `step_s_per_request` for each request in the batch.
     pub step_s: f64,
     pub step_s_per_request: f64,
-    /// Tokens drafted at each step; 0 without speculation.
+    /// The number of tokens drafted at each step, which is 0 without speculation.
     pub draft_tokens: u64,
     /// The share of drafted tokens that is accepted.
     pub acceptance: f64,
@@ -30,7 +30,7 @@ pub struct Server {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Traffic {
-    /// Arrivals over all replicas; with a daily wave, at its peak.
+    /// The arrivals at all replicas together. With a daily wave, this is the rate at its peak.
     pub per_second: f64,
     pub daily: Option<Daily>,
     /// Whether the rate and the lengths drift, with short bursts now and then.
@@ -65,13 +65,15 @@ pub enum Fault {
     Slowdown(f64),
     /// Prompts and answers are this many times as long, which fills the KV cache.
     LongContexts(f64),
+    /// The engine is configured with only this many slots.
+    Slots(usize),
     /// The process dies, and a new one starts when the fault ends.
     Crash,
     /// Scrapes are refused while the server goes on serving.
     Unreachable,
     /// Scrapes time out while the server goes on serving.
     SlowScrapes,
-    /// Put to sleep on purpose: it keeps its requests and takes no more.
+    /// The engine is put to sleep on purpose. It keeps its requests and takes no more.
     Asleep,
     /// Scrapes succeed, but the engine makes no progress.
     Stall,
@@ -97,7 +99,7 @@ pub enum Fault {
 pub struct Injection {
     pub fault: Fault,
     pub during: TimeRange,
-    /// `None` for every replica.
+    /// The replica that has the fault, or `None` if every replica has it.
     pub replica: Option<usize>,
 }
 
@@ -116,7 +118,7 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// One small healthy replica under a steady request a second.
+    /// Makes one small, healthy replica that gets a steady request a second.
     pub fn new(engine: Engine, seed: u64) -> Self {
         Self {
             engine,
@@ -157,7 +159,7 @@ impl Scenario {
         self.injections.push(Injection { fault, during, replica: Some(replica) });
     }
 
-    /// The requests a second that the healthy replicas complete when their queues never empty.
+    /// Returns the requests a second that the healthy replicas complete when their queues never empty.
     pub fn capacity_per_second(&self) -> f64 {
         const FLOOD: Millis = Millis::minutes(20);
         let Server { slots, step_s, draft_tokens, .. } = self.server;

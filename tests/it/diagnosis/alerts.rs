@@ -22,7 +22,8 @@ const HOSTILE_NAME: &str = "<!channel> & *chat*/é";
 /// Serves one endpoint that is down after a few seconds of failures. `more` is more of the config.
 fn serve(data: &Path, engine: &MockEngine, more: &str) -> Server {
     let file = data.join("inferscope.toml");
-    std::fs::write(&file, format!("incidents.down.after = '1s'\n{more}")).unwrap();
+    std::fs::write(&file, format!("incidents.down = {{ after = '1s', first_answer_after = '1s' }}\n{more}"))
+        .unwrap();
     let target = format!("{HOSTILE_NAME}={}", engine.url());
     Server::start(data, &["serve", &target, "--interval", "1s", "--config", file.to_str().unwrap()])
 }
@@ -90,8 +91,14 @@ async fn pausing_or_removing_an_endpoint_resolves_its_alerts() {
     let (engine, hook) = (MockEngine::start("").await, MockReceiver::start(200).await);
     engine.set(503, "");
     let file = data.path().join("inferscope.toml");
-    std::fs::write(&file, format!("incidents.down.after = '1s'\n{}", receiver("hook", "webhook", &hook.url)))
-        .unwrap();
+    std::fs::write(
+        &file,
+        format!(
+            "incidents.down = {{ after = '1s', first_answer_after = '1s' }}\n{}",
+            receiver("hook", "webhook", &hook.url)
+        ),
+    )
+    .unwrap();
     let server =
         Server::start(data.path(), &["serve", "--interval", "1s", "--config", file.to_str().unwrap()]);
     let route = |rest: &str| format!("{}/api/v1/endpoints/{rest}", server.url);
@@ -108,8 +115,11 @@ async fn pausing_or_removing_an_endpoint_resolves_its_alerts() {
     send(server.client.put(route("paused")).json(&json!({"targets": targets, "paused": true}))).await;
     let alerts = hook.bodies(200, 6).await;
     let resolved = alerts.iter().filter(|alert| alert["status"] == "resolved");
-    let resolved: BTreeSet<_> = resolved.map(|alert| alert["endpoint"].as_str().unwrap()).collect();
-    assert_eq!(resolved, ["deleted", "kept", "paused"].into());
+    let why =
+        |alert: &Value| format!("{} {}", alert["endpoint"], alert["incident"]["resolution"]).replace('"', "");
+    let reasons: BTreeSet<_> = resolved.clone().map(why).collect();
+    assert_eq!(reasons, ["deleted removed", "kept removed", "paused paused"].map(String::from).into());
+    assert!(resolved.clone().any(|alert| alert["title"].as_str().unwrap().contains("(scraping was paused)")));
     assert!(server.json("/api/v1/endpoints/kept/incidents").await["incidents"][0]["end"].is_string());
 }
 

@@ -8,7 +8,7 @@ use inferscope::diagnose::{
 use inferscope::signal::Signal::*;
 use inferscope::signal::{Failure, Millis, Origin, UnixMs};
 use inferscope::store::diagnosis::Progress;
-use inferscope::watch::{Followers, Settled, catch_up};
+use inferscope::watch::{LiveDiagnoses, ScrapeStatus, catch_up};
 
 use super::conditions::failing;
 use super::script::{ALWAYS, ENDPOINT, Scrape, Script, assert_span, at, found, kinds, none, only};
@@ -18,7 +18,7 @@ pub struct Live {
     pub script: Script,
     pub thresholds: Thresholds,
     app: App,
-    diagnoses: Followers,
+    diagnoses: LiveDiagnoses,
 }
 
 impl Live {
@@ -26,14 +26,14 @@ impl Live {
         let script = Script { origin: Origin::Scraped, ..Script::new().await };
         let app =
             App::local(script.store.clone(), Collector::new(std::sync::Arc::new(script.store.clone()), None));
-        Self { script, thresholds: Thresholds::default(), app, diagnoses: Followers::default() }
+        Self { script, thresholds: Thresholds::default(), app, diagnoses: LiveDiagnoses::default() }
     }
 
     pub async fn judge_until(&mut self, until: UnixMs) -> Vec<Incident> {
-        self.judge(Settled { until, ..Default::default() }).await
+        self.judge(ScrapeStatus { until, ..Default::default() }).await
     }
 
-    pub async fn judge(&mut self, status: Settled) -> Vec<Incident> {
+    pub async fn judge(&mut self, status: ScrapeStatus) -> Vec<Incident> {
         let endpoint = self.app.store.ensure_endpoint(ENDPOINT).await.unwrap();
         self.diagnoses.follow(&self.app, &self.thresholds, &endpoint, &status, status.until).await.unwrap();
         self.app.store.incidents(endpoint.id, ALWAYS).await.unwrap()
@@ -41,7 +41,7 @@ impl Live {
 
     /// As after a `kill -9`: only what was stored remains.
     pub fn crash(&mut self) {
-        self.diagnoses = Followers::default();
+        self.diagnoses = LiveDiagnoses::default();
     }
 }
 
@@ -143,7 +143,7 @@ async fn a_replica_that_scales_away_is_no_outage_and_holds_nothing_open() {
     let mut live = Live::new().await;
     live.script.replica("last:1", 2, failing(10, 120, Failure::Connection)).await;
     assert!(live.judge_until(at(120)).await[0].is_open());
-    let scaled_to_zero = Settled { until: at(130), stopped: Some(Resolution::Removed), targets: None };
+    let scaled_to_zero = ScrapeStatus { until: at(130), stopped: Some(Resolution::Removed), targets: None };
     assert!(!live.judge(scaled_to_zero).await[0].is_open());
 }
 

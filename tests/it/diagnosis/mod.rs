@@ -5,6 +5,7 @@ mod analyses;
 mod changes;
 mod conditions;
 mod gpus;
+mod lab;
 mod lifecycle;
 mod receiver;
 mod recordings;

@@ -1,12 +1,13 @@
 //! Faults injected into the simulator, and scraped through the real dialects.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use inferscope::demo::{Daily, Engine, Fault, Feed, Scenario, Simulation};
+use inferscope::demo::{Daily, Engine, Fault, Feed, Scenario, Simulation, Target};
 use inferscope::diagnose::{Incident, Measure, Objective};
 use inferscope::signal::{Millis, Origin, Sink, TimeRange};
 
-use super::script::{ENDPOINT, START, Script, assert_span, kinds, minutes, none, only};
+use super::script::{ENDPOINT, START, Script, assert_span, at, kinds, minutes, none, only};
 
 pub async fn simulate(scenario: Scenario, length: TimeRange, interval_s: i64) -> Script {
     let script = Script::new().await;
@@ -60,6 +61,28 @@ async fn faults_of_one_replica_are_found_in_both_engines() {
         none(&found(usual.clone(), Fault::ClientErrors(0.5), minutes(1, 5), 5).await, "4xx replies");
     }
     none(&found(Scenario::new(Engine::Vllm, 1), Fault::Asleep, minutes(1, 7), 7).await, "sleep");
+}
+
+#[tokio::test]
+async fn too_few_slots_are_found_through_a_flickering_gauge() {
+    let mut scenario = Scenario::new(Engine::Vllm, 5);
+    (scenario.traffic.output_tokens, scenario.traffic.prompt_tokens, scenario.traffic.per_second) =
+        (12.0, 100.0, 14.0);
+    scenario.inject(Fault::Slots(3), minutes(1, 4));
+    let mut simulation = Simulation::new(scenario.clone(), START);
+    let readings: BTreeSet<String> = (120..160)
+        .map(|second| simulation.scrape(Target::Replica(0), at(second)).unwrap().remove(0).body)
+        .map(|body| body.lines().find(|line| line.contains("num_requests_running")).unwrap().to_owned())
+        .collect();
+    assert!(readings.len() >= 3, "{readings:?}");
+
+    for interval_s in [2, 5, 15, 30] {
+        let incidents = simulate(scenario.clone(), minutes(0, 4), interval_s).await.incidents().await;
+        assert!(
+            only(&incidents, "saturation").summary.contains("All 3 slots"),
+            "{interval_s} s: {incidents:#?}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use inferscope::diagnose::{Incident, ListedTarget, Resolution, ThresholdRule};
 use inferscope::signal::Failure;
 use inferscope::signal::Signal::*;
-use inferscope::watch::Settled;
+use inferscope::watch::ScrapeStatus;
 
 use super::conditions::{both, during, failing, restarts, setting};
 use super::lifecycle::Live;
@@ -84,9 +84,13 @@ async fn editing_pausing_or_removing_a_target_ends_its_incident_at_once() {
     for (targets, resolution) in edits {
         let mut live = Live::new().await;
         live.script.replica("main", 3, failing(30, 180, Failure::Connection)).await;
-        live.judge(Settled { until: at(120), stopped: None, targets: listing("main", "http://old", false) })
-            .await;
-        let incidents = live.judge(Settled { until: at(130), stopped: None, targets }).await;
+        live.judge(ScrapeStatus {
+            until: at(120),
+            stopped: None,
+            targets: listing("main", "http://old", false),
+        })
+        .await;
+        let incidents = live.judge(ScrapeStatus { until: at(130), stopped: None, targets }).await;
         assert_eq!(only(&incidents, "down").resolution, resolution);
         assert_eq!(incidents[0].end, resolution.map(|_| at(130)));
     }

@@ -50,6 +50,20 @@ async fn a_restarted_engine_is_starting() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_configured_warm_up_decides_how_long_an_engine_is_starting() {
+    let (engine, folder) = (MockEngine::start(vllm_body(50, 1)).await, tempfile::tempdir().unwrap());
+    let config = folder.path().join("inferscope.toml");
+    std::fs::write(&config, "[incidents.restart]\ncold_for = '1s'\ncold_requests = 500").unwrap();
+    let site = Site::start(&[], &[&format!("chat={}", engine.url()), "--config", config.to_str().unwrap()]);
+    becomes(&site, "chat", "healthy").await;
+    let started = jiff::Timestamp::now().as_second() as u64;
+    engine.set(200, vllm_body(40, started));
+    becomes(&site, "chat", "starting").await;
+    engine.set(200, vllm_body(600, started));
+    becomes(&site, "chat", "healthy").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_target_that_has_never_answered_is_waited_for() {
     let site = Site::start(&[], &[&format!("chat=127.0.0.1:{}", free_port())]);
     becomes(&site, "chat", "down").await;

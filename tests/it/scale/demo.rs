@@ -9,7 +9,7 @@ use inferscope::store::{Open, Retention, Store};
 use tempfile::TempDir;
 
 use super::wait_for_targets_up;
-use crate::support::{Server, eventually};
+use crate::support::{Server, assert_figures_match_the_api, eventually};
 
 const START: UnixMs = UnixMs(1_800_000_000_000);
 
@@ -89,9 +89,9 @@ fn a_seed_decides_everything() {
     assert_ne!(body(1), body(2));
 }
 
-/// Each start of the demo throws different dice, and each must find its overload to open.
+/// Each start of the demo draws different random numbers, and each must find its overload to open.
 #[test]
-fn the_staged_surge_outruns_the_fleet_whatever_the_dice() {
+fn the_staged_surge_outruns_the_fleet_with_any_seed() {
     let [chat, ..] = stories(START);
     let surge = chat.scenario.injections.iter().find(|one| matches!(one.fault, Fault::Traffic(_)));
     let surge = surge.unwrap().during;
@@ -138,14 +138,18 @@ async fn the_demo_has_a_past_goes_on_live_and_starts_again() {
                 summary(&format!("from={ready}&to=now")).await["up"].as_f64()
             })
             .await;
-            assert_eq!(summary("from=now-1h").await["restarts"].as_f64().unwrap_or(0.0), 0.0, "{name}");
+            assert_eq!(summary("from=now-20m").await["restarts"].as_f64().unwrap_or(0.0), 0.0, "{name}");
             assert!(server.text(&format!("/endpoints/{name}")).await.to_lowercase().contains("simulated"));
+            assert_figures_match_the_api(&server, name).await;
             kinds.push(incident_kinds(&server, name).await);
         }
         seen.push(kinds);
+        let coder = server.json("/api/v1/endpoints/qwen3-coder/incidents?from=now-1m").await;
+        let [queue] = &coder["incidents"].as_array().unwrap()[..] else { panic!("{coder:#}") };
+        assert!(queue["end"].is_null() && queue["evidence"]["slots"] == 4.0, "{queue:#}");
     }
     assert_eq!(seen[0], seen[1]);
     let kinds: BTreeSet<&str> = seen[0].iter().flatten().map(String::as_str).collect();
     let staged = ["cache_collapse", "errors", "gpu", "kv_pressure", "restart", "saturation", "stall"];
-    assert!(kinds.is_superset(&staged.into()), "{:?}", seen[0]);
+    assert_eq!(kinds, staged.into(), "{:?}", seen[0]);
 }

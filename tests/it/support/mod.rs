@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 pub use engine::{MockEngine, vllm_body};
 pub use figures::assert_figures_match_the_api;
-pub use recording::{Scrape, recording_path, scrapes, truth, write_recording};
+pub use recording::{Scrape, recording_path, scrapes, scrapes_in, truth, write_recording};
 pub use server::{Process, Server};
 
 pub fn repository() -> &'static Path {
