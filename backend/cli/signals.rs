@@ -1,4 +1,4 @@
-//! What the operating system asks of a long-running command.
+//! The signals that stop a long-running command or make it reload its settings.
 
 use anyhow::Result;
 
@@ -15,7 +15,7 @@ pub struct Signals([tokio::signal::unix::Signal; 3]);
 
 #[cfg(unix)]
 impl Signals {
-    /// From here on a signal waits for `next` and no longer ends the process.
+    /// After this call a signal no longer ends the process. It is returned by `next` instead.
     pub fn listen() -> Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
         Ok(Self([

@@ -1,4 +1,4 @@
-//! `[NAME=]URL` arguments.
+//! Reads the `[NAME=]URL` arguments of the command line.
 
 use anyhow::{Context, Result, ensure};
 

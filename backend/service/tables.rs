@@ -123,6 +123,9 @@ impl History for VisibleHistory {
         if !reader.is_shared() {
             return reader.app().history.read(read).await;
         }
+        if read.model.as_deref().is_some_and(|model| mask.hides_model(model)) {
+            return Ok(Frame::default());
+        }
         let stored = Read {
             endpoint: reader.id,
             replica: read.replica.as_deref().map(|shown| mask.stored_target(shown).to_owned()),
@@ -140,6 +143,7 @@ impl History for VisibleHistory {
                 _ => mask.text(&group.key),
             };
         }
+        frame.groups.retain(|group| read.by != Some(Split::Model) || !mask.hides_model(&group.key));
         frame.groups.sort_by(|one, other| one.key.cmp(&other.key));
         frame.warnings.iter_mut().for_each(|warning| *warning = mask.text(warning));
         Ok(frame)

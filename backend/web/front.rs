@@ -1,4 +1,4 @@
-//! What every request passes before it is routed, and every reply on its way out.
+//! The middleware that every request passes before it is routed, and every reply on its way out.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -22,10 +22,10 @@ use crate::service::accounts::Secret;
 
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     font-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
-/// A chart that stands alone carries its own styles, and can run nothing.
+/// A chart that is served as an SVG file has inline styles, and may run no script.
 const CHART_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
-/// The default, 6, takes twice the time to save a few percent more.
+/// The default level, 6, takes twice the time to save a few percent more.
 const GZIP_LEVEL: i32 = 4;
 const MAX_REJECTION_BYTES: usize = 4 << 10;
 

@@ -31,7 +31,7 @@ const MAX_CONNECTIONS: usize = 4000;
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// A client must send its headers within this time. An idle connection is also kept this long.
 const HEADER_DEADLINE: Duration = Duration::from_secs(15);
-/// How long a client may read nothing of a reply, as when a pager holds up an export.
+/// A client may stop reading a reply for this long, as it does when an export is piped into `less`.
 const WRITE_DEADLINE: Duration = Duration::from_secs(120);
 const REFUSAL_DEADLINE: Duration = Duration::from_secs(2);
 /// How long replies under way may take once the server is told to stop.

@@ -89,7 +89,7 @@ impl Settings {
         self.base_path.as_ref().or(of_public_url).map_or("", |path| &path.0)
     }
 
-    /// The public URL with the base path and no trailing slash.
+    /// Returns the public URL with the base path and no trailing slash.
     pub fn external_url(&self) -> Option<String> {
         Some(format!("{}{}", self.public_origin()?, self.base_path()))
     }

@@ -17,14 +17,14 @@ pub struct Site {
     pub settings: Settings,
     /// Only this machine can reach the server, so it needs no sign-in until a user exists.
     pub is_private: bool,
-    /// Changes whenever someone may have lost access.
+    /// This value changes whenever someone may have lost access.
     pub access_changes: watch::Sender<i64>,
     /// The hash of the key in the link that creates the first admin, while that link is valid.
     pub setup_key_hash: Mutex<Option<Vec<u8>>>,
     pub admission: Admission,
     pub repeated_forms: RepeatedForms,
     pub socket_slots: Arc<Semaphore>,
-    /// Connections and WebSockets, which a shutdown waits for.
+    /// The tasks of connections, WebSockets and changes. A shutdown waits for them.
     pub tasks: TaskTracker,
 }
 

@@ -22,7 +22,7 @@ pub struct RequestOrigin {
     pub own_origin: String,
     /// The client speaks HTTPS to a proxy.
     pub is_encrypted: bool,
-    /// `Host` is a name that no web site can point at this machine.
+    /// `Host` is `localhost` or a loopback address, which no other web site can use as its own name.
     pub is_addressed_to_loopback: bool,
     pub is_addressed_to_public_url: bool,
     /// A proxy, trusted or not, says that the request comes from another machine.
@@ -68,7 +68,8 @@ impl RequestOrigin {
     }
 }
 
-/// Each proxy appends its peer, so the list is believed from the right until an untrusted hop.
+/// Finds the client's address. Each proxy appends the address of its own peer, so the list is read from the
+/// right, and is believed only as far as the first address that is not a trusted proxy.
 fn client_behind(settings: &Settings, peer: IpAddr, hops: &[Option<IpAddr>]) -> IpAddr {
     let mut client = peer;
     for hop in hops.iter().rev().map_while(|hop| *hop) {

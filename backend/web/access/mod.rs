@@ -21,7 +21,7 @@ pub use viewer::{SHARE_PREFIX, Viewer};
 use super::Routes;
 use super::site::Site;
 
-/// The longest that a WebSocket outlives its viewer's access.
+/// A WebSocket stays open for at most this long after its viewer has lost access.
 const CHANGE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub fn routes() -> Routes {

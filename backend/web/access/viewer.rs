@@ -64,7 +64,7 @@ impl Viewer {
         self.share_link().is_some()
     }
 
-    /// The person's name, or the token's.
+    /// Returns the name of the person or of the token.
     pub fn user_name(&self) -> Option<&str> {
         match self.identity() {
             Identity::User(session) => Some(&session.user_name),
@@ -120,7 +120,8 @@ impl Viewer {
         }
     }
 
-    /// Browsers send cookies with any site's WebSocket, so its origin must be checked. They never add a token.
+    /// A browser sends our cookies with a WebSocket that any site opens, so the origin must be checked. A request
+    /// with a token is exempt, because a browser never adds one by itself.
     pub(in crate::web) fn require_own_origin(&self) -> WebResult<()> {
         let is_script = matches!(self.identity(), Identity::Script(_));
         if self.0.arrival.has_foreign_origin && !is_script { Err(foreign_origin()) } else { Ok(()) }

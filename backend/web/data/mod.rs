@@ -14,11 +14,11 @@ use utoipa_axum::routes;
 use super::{Access, Routes};
 
 pub fn routes() -> Routes {
-    let heavy = Extension(Arc::new(rows::HeavyQueries::default()));
+    let exports = Extension(Arc::new(rows::OpenExports::default()));
     Routes::new()
-        .api(Access::Shared, routes!(rows::series).layer(heavy.clone()))
-        .api(Access::Shared, routes!(rows::summary).layer(heavy.clone()))
-        .api(Access::Shared, routes!(rows::export_csv).layer(heavy))
+        .api(Access::Shared, routes!(rows::series).layer(exports.clone()))
+        .api(Access::Shared, routes!(rows::summary))
+        .api(Access::Shared, routes!(rows::export_csv).layer(exports))
         .api(Access::Viewer, routes!(endpoint_list::list_endpoints))
         .api(Access::Shared, routes!(notes::list_notes))
         .api(Access::Admin, routes!(notes::add_note))

@@ -29,12 +29,12 @@ const MAX_WARNING_HEADERS: usize = 8;
 const ESCAPED_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// The places for exports that are being sent.
-pub struct HeavyQueries {
+pub struct OpenExports {
     large: Arc<Semaphore>,
     other: Arc<Semaphore>,
 }
 
-impl Default for HeavyQueries {
+impl Default for OpenExports {
     fn default() -> Self {
         Self {
             large: Arc::new(Semaphore::new(MAX_LARGE_EXPORTS)),
@@ -43,7 +43,7 @@ impl Default for HeavyQueries {
     }
 }
 
-impl HeavyQueries {
+impl OpenExports {
     fn take_place(&self, rows: u64) -> WebResult<OwnedSemaphorePermit> {
         let (places, limit) = match rows > LARGE_EXPORT_ROWS {
             true => (&self.large, MAX_LARGE_EXPORTS),
@@ -75,7 +75,7 @@ impl HeavyQueries {
     ),
 )]
 pub async fn series(
-    Extension(exports): Extension<Arc<HeavyQueries>>,
+    Extension(exports): Extension<Arc<OpenExports>>,
     viewer: Viewer,
     endpoint: Endpoint,
     params: Params,
@@ -118,7 +118,7 @@ pub async fn summary(endpoint: Endpoint, params: Params) -> WebResult<Json<serde
     ),
 )]
 pub async fn export_csv(
-    Extension(exports): Extension<Arc<HeavyQueries>>,
+    Extension(exports): Extension<Arc<OpenExports>>,
     viewer: Viewer,
     endpoint: Endpoint,
     params: Params,
@@ -139,7 +139,7 @@ pub async fn export_csv(
 /// most failures get a status of their own. A later failure breaks the connection, so that a client
 /// cannot take part of an export for all of it.
 async fn streamed(
-    exports: &HeavyQueries,
+    exports: &OpenExports,
     viewer: Viewer,
     endpoint: &Endpoint,
     query: Query,

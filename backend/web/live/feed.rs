@@ -126,7 +126,8 @@ impl FeedTask {
         MIN_GAP.max(render * REST_FACTOR).max(sharing)
     }
 
-    /// An unwatched feed is taken off the list under its lock, so that nobody joins it as it ends.
+    /// Whether anyone is watching. If not, the feed is removed from the list while the list is locked, so that
+    /// nobody can join a feed that is about to end.
     fn is_watched(&self) -> bool {
         let mut feeds = self.feeds.by_key.lock();
         self.feed.receiver_count() > 0 || feeds.remove(&self.key).is_none()

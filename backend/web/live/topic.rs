@@ -13,7 +13,7 @@ use crate::web::{Endpoint, WebResult};
 
 /// Statuses, incidents, notes and the age of the data change without a scrape.
 const ENDPOINT_REFRESH_INTERVAL: Duration = Duration::from_secs(5);
-/// The list of all endpoints follows the clock, since some endpoint has new data at every moment.
+/// The list of all endpoints is rendered on a timer, because some endpoint has new data at every moment.
 const LIST_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]

@@ -128,7 +128,7 @@ pub async fn pause(viewer: Viewer, endpoint: Endpoint, Form(form): Form<Pausing>
 
 #[derive(Deserialize)]
 pub struct ThisHost {
-    /// `true`, `false`, or anything else for the default.
+    /// This is `true` or `false`. Any other text chooses the default.
     this_host: String,
 }
 

@@ -18,7 +18,7 @@ use crate::web::{Endpoint, WebError, WebResult, endpoint_path, render};
 #[template(path = "team/target.html")]
 struct TargetPage {
     shell: Shell,
-    /// `None` while the endpoint itself is being added.
+    /// This is `None` while the endpoint itself is being added.
     endpoint: Option<Endpoint>,
     is_new: bool,
     form: TargetForm,
@@ -156,18 +156,7 @@ pub async fn save(
     let earlier = choice.find(&service, &endpoint).await?;
     let saving = async {
         let (target, trial) = try_form(&form, earlier.as_ref()).await?;
-        let place = |definition: &mut EndpointDefinition| {
-            match &earlier {
-                Some(_) => {
-                    let position = position_of(definition, choice.name())?;
-                    definition.targets_mut()[position] = target;
-                }
-                None if definition.targets().contains(&target) => {}
-                None => definition.targets_mut().push(target),
-            }
-            Ok(())
-        };
-        shell.viewer.site().service.edit_endpoint(&endpoint, place).await?;
+        service.save_target(&endpoint, choice.target.as_deref(), target).await?;
         Ok(trial)
     };
     match saving.await {

@@ -16,7 +16,7 @@ pub const LARGE_STEPS: u64 = 362;
 /// A chart draws at most this many steps when the viewer chooses the step.
 const MAX_STEPS: u64 = 1_500;
 
-/// A young endpoint's first view is the shortest of these that holds all of its data.
+/// A new endpoint's default range is the shortest of these that holds all of its data.
 const FIRST_VIEWS: [Millis; 2] = [Millis::minutes(5), Millis::minutes(15)];
 
 pub struct Scope<'a> {
@@ -26,7 +26,7 @@ pub struct Scope<'a> {
     pub tab: Tab,
     pub snapshot: EndpointSnapshot,
     pub context: Context,
-    /// Its steps are UTC's in every zone, so that a link shows everyone the same values.
+    /// The steps are aligned in UTC whatever the viewer's zone is, so that a link shows everyone the same values.
     pub query: Query,
     /// Whether the range ends now, so that the page follows new data.
     pub follows: bool,
@@ -73,7 +73,7 @@ impl<'a> Scope<'a> {
             let TimeRange { from, to } = self.query.range;
             self.query.range = TimeRange::new(from.floor(*grid), to.ceil(*grid));
         }
-        // The last hour stays an hour long, and its points hold still between one step and the next.
+        // Rounding to whole steps can add a step. It is dropped again, so that the last hour stays an hour long.
         if self.follows && self.slides() && self.query.range.length() - self.query.step >= length {
             self.query.range.from = self.query.range.from + self.query.step;
         }

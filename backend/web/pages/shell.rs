@@ -27,7 +27,7 @@ pub struct Shell {
     path: String,
 }
 
-/// One of a few choices, each of which has an address.
+/// A link in a menu or a row of tabs. `current` marks the one that is chosen.
 pub struct Link {
     pub label: String,
     pub href: String,

@@ -26,7 +26,7 @@ impl<'a> Sorting<'a> {
         Self { key: sort.trim_start_matches('-'), descending: sort.starts_with('-') }
     }
 
-    /// A first press puts the largest numbers on top, and a second one turns the order round.
+    /// Makes a column's heading. The first click sorts numbers from the largest down, and the second reverses that.
     pub fn heading(
         self,
         label: &'static str,
@@ -52,7 +52,7 @@ impl<'a> Sorting<'a> {
         if self.descending { ascending.reverse() } else { ascending }
     }
 
-    /// What was not measured goes last either way.
+    /// Compares two figures. One that was not measured goes last in both directions.
     pub fn numbers(self, one: Option<f64>, other: Option<f64>) -> Ordering {
         match (one, other) {
             (Some(one), Some(other)) => self.directed(one.total_cmp(&other)),
