@@ -1,4 +1,4 @@
-//! Scraping a simulation without waiting, through the same dialects and sink as a live target.
+//! Scrapes a simulation without waiting, through the same dialects and sink as a live target.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::simulation::Simulation;
 use crate::dialect::{Observation, Problem, ReadOptions, Response, Tracker};
 use crate::signal::{Append, Millis, Origin, Sink, TargetId, TimeRange, UnixMs};
 
-/// Scrapes of one target that are handed to the sink together.
+/// This many scrapes of one target are handed to the sink together.
 const SCRAPES_PER_APPEND: usize = 240;
 
 pub struct Feed {

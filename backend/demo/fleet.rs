@@ -38,7 +38,7 @@ pub fn stories(now: UnixMs) -> [Story; 4] {
     [chat(now), coder(now), laptop(now), classifier(now)]
 }
 
-/// The `seconds` that began this many hours and minutes before `now`.
+/// Returns a range of `seconds` that began this many hours and minutes before `now`.
 fn ago(now: UnixMs, hours: i64, minutes: i64, seconds: i64) -> TimeRange {
     let from = now.floor(Millis::MINUTE) - Millis::hours(hours) - Millis::minutes(minutes);
     TimeRange::new(from, from + Millis::seconds(seconds))

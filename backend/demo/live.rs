@@ -1,4 +1,4 @@
-//! Serving simulations over HTTP, on the wall clock.
+//! Serves simulations over HTTP, in real time.
 
 use std::sync::Arc;
 

@@ -6,24 +6,25 @@ use crate::signal::{Millis, TimeRange, UnixMs};
 /// An unoptimised build simulates about twenty times slower.
 pub const LENGTH: Millis = Millis::days(if cfg!(debug_assertions) { 2 } else { 7 });
 
-/// `(age, interval)`: as often as the chart of a range that reaches so far back has steps.
+/// Each entry is an age and the scrape interval up to that age. The interval is the step of a chart
+/// that reaches so far back.
 const DENSITY: [(Millis, Millis); 4] = [
     (Millis::minutes(16), Millis::seconds(5)),
     (Millis::minutes(65), Millis::seconds(10)),
     (Millis::minutes(365), Millis::MINUTE),
     (Millis::hours(25), Millis::minutes(5)),
 ];
-/// The longest that the store takes for a rhythm and not a gap.
+/// This is the longest interval that the store takes for a scrape period, and not for a gap.
 const OLDEST_INTERVAL: Millis = Millis::minutes(10);
 
-/// An incident is worth opening only if the time around it was scraped closely.
+/// The time around a fault is scraped more often, so that its incident has detailed charts.
 const AROUND_FAULT: Millis = Millis::minutes(8);
 const FAULT_INTERVAL: Millis = Millis::seconds(20);
 
-/// Databricks has nothing new to say any sooner.
+/// Databricks publishes new figures only once a minute.
 const DATABRICKS_INTERVAL: Millis = Millis::MINUTE;
 
-/// The moments of the scrapes in `range`, which ends at the present.
+/// Returns the times of the scrapes in `range`, which ends at the present.
 pub fn scrape_moments(scenario: &Scenario, range: TimeRange) -> Vec<UnixMs> {
     let finest = DENSITY[0].1;
     let first = range.from.ceil(finest);

@@ -18,11 +18,11 @@ pub enum Status {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alert {
-    /// The same in every retry, so that a receiver can drop duplicates.
+    /// The id is the same in every retry, so that a receiver can drop duplicates.
     pub id: String,
     pub status: Status,
     pub at: UnixMs,
-    /// `None` in a test.
+    /// This is `None` in a test alert.
     pub about: Option<About>,
 }
 

@@ -98,13 +98,13 @@ pub enum Standing {
 #[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct Attainment {
     pub standing: Standing,
-    /// The observations judged. For a fleet's availability it is only a weight of time.
+    /// The number of observations judged. For a fleet's availability it only weights each step by its time.
     pub count: f64,
     /// The share that was good.
     pub attained: Bounds,
     /// The share of the period's budget, which goes below zero once it is overspent.
     pub budget_left: Bounds,
-    /// Over the last hour. At 1, the budget lasts exactly its period.
+    /// The burn rate over the last hour. At 1, the budget lasts exactly its period.
     pub burn_rate: Option<Bounds>,
     /// The bucket edges around the limit, in seconds. A limit on either one would be exact.
     pub nearest_edges_s: Vec<f64>,
@@ -156,8 +156,8 @@ fn nearest_edges(objective: &Objective, period: &Table) -> Option<Vec<f64>> {
     Some([around.low, around.high].into_iter().filter(|edge| *edge > 0.0 && edge.is_finite()).collect())
 }
 
-/// The share of requests that meet several latency objectives at once. Histograms do not say which
-/// request is which, so these are the Fréchet bounds. `None` for fewer than two.
+/// Returns the share of requests that meet several latency objectives at once. Histograms do not say which
+/// request is which, so these are the Fréchet bounds. It needs two objectives.
 pub fn joint_attainment<'a>(
     all: impl IntoIterator<Item = (&'a Objective, &'a Attainment)>,
 ) -> Option<Bounds> {

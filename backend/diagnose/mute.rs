@@ -1,4 +1,4 @@
-//! Silence during maintenance. Incidents are still found and shown.
+//! A time in which an endpoint sends no new alerts, as during maintenance. Incidents are still found and shown.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};

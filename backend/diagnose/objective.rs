@@ -1,4 +1,4 @@
-//! What a team promises of an endpoint, and how much of it the buckets can vouch for.
+//! A service level objective: the share of requests or scrapes that must be good.
 
 use std::fmt;
 
@@ -19,7 +19,7 @@ pub enum Measure {
     QueueTime,
     /// Requests that end without a server error.
     Success,
-    /// Scrapes that are answered. An outage can flatter latency, so this stands by itself.
+    /// Scrapes that are answered. An outage can improve the latency figures, so it is judged apart.
     Availability,
 }
 
@@ -42,7 +42,7 @@ impl TryFrom<String> for Measure {
 }
 
 impl Measure {
-    /// The latency that it judges, and so the chart that its target is drawn on.
+    /// Returns the latency that it judges. Its limit is drawn on that latency's chart.
     pub const fn latency(self) -> Option<Signal> {
         match self {
             Self::Ttft => Some(Signal::Ttft),
@@ -54,7 +54,7 @@ impl Measure {
         }
     }
 
-    /// What it counts, in the singular.
+    /// Returns the word for what it counts, in the singular.
     pub const fn noun(self) -> &'static str {
         match self {
             Self::Itl => "token gap",
@@ -68,7 +68,7 @@ impl Measure {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Objective {
     pub measure: Measure,
-    /// Present exactly when the measure is a latency.
+    /// The limit, which is set exactly when the measure is a latency.
     pub within: Option<Millis>,
     /// The share that must be good, above 0 and below 1.
     pub target: f64,
@@ -138,7 +138,7 @@ impl TypedShare {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "TypedObjective")]
 pub struct ConfiguredObjective {
-    /// `None` for every endpoint.
+    /// This is `None` if the objective is for every endpoint.
     pub endpoint: Option<String>,
     pub objective: Objective,
 }

@@ -214,12 +214,12 @@ pub fn ratio(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| part / whole)
 }
 
-/// The weight left to what happened `age` ago, in a baseline that remembers about a day.
+/// Returns the weight that is left to what happened `age` ago, in a baseline that remembers about a day.
 pub fn fading(age: Millis) -> f64 {
     (-age.as_seconds().max(0.0) / Millis::DAY.as_seconds()).exp()
 }
 
-/// The median of a sorted list without one of its values, so that each of many peers can be
+/// Returns the median of a sorted list without one of its values, so that each of many peers can be
 /// compared with the others after one sort.
 pub fn median_of_others(sorted: &[f64], own: f64) -> Option<f64> {
     let own_place = sorted.partition_point(|value| *value < own);

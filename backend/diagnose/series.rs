@@ -3,7 +3,7 @@
 use crate::query::Group;
 use crate::signal::{CounterDelta, GaugeStats, Histogram, Signal, Value};
 
-/// Empty where the group lacks the signal, so every step reads as "not measured".
+/// The slice is empty if the group lacks the signal, so every step reads as "not measured".
 #[derive(Clone, Copy)]
 pub struct Series<'a>(&'a [Option<Value>]);
 

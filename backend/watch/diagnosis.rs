@@ -9,7 +9,7 @@ use crate::query::{Query, Table};
 use crate::signal::{EndpointId, Extent, History, Millis, Origin, Signal, Split, TimeRange, UnixMs, Value};
 use crate::store::{EndpointInfo, Store, TargetInfo};
 
-/// The most steps of replicas and GPUs that are in memory at once.
+/// At most this many steps, summed over replicas and GPUs, are in memory at once.
 const MAX_CELLS: usize = 6000;
 /// If more than this is left to judge, its scrapes are counted first, since their interval may have
 /// changed or there may be none.
@@ -175,7 +175,7 @@ async fn survey(input: &DiagnosisInput<'_>, range: TimeRange) -> Result<Vec<(Tim
     for hour in
         minutes.chunk_by(|one, next| one.0.from.floor(Millis::HOUR) == next.0.from.floor(Millis::HOUR))
     {
-        // Jitter puts an extra scrape into the odd minute, so the very busiest does not count.
+        // Jitter can put one extra scrape into a minute, so the highest count is not taken as it is.
         let mut counts: Vec<u64> = hour.iter().map(|(_, scrapes)| *scrapes).collect();
         counts.sort_unstable();
         let busiest = counts.last().copied().unwrap_or(0);

@@ -20,7 +20,7 @@ pub async fn catch_up(store: &Store, id: EndpointId) -> Result<()> {
 }
 
 /// Judges all of an endpoint's imported data afresh, since a new recording may be a replica of the
-/// same hour. Gives the incidents, oldest first.
+/// same hour. Returns the incidents, oldest first.
 pub async fn diagnose_imports(
     store: &Store,
     id: EndpointId,

@@ -1,4 +1,4 @@
-//! Writing the Prometheus text format.
+//! Writes the Prometheus text format.
 
 use std::fmt::{Display, Write};
 
@@ -9,9 +9,9 @@ use crate::demo::simulation::SimulatedHistogram;
 pub struct Text {
     pub body: String,
     pub prefix: &'static str,
-    /// Without braces: `a="1",b="2"`.
+    /// The labels are written without braces: `a="1",b="2"`.
     pub labels: String,
-    /// With its leading space.
+    /// The timestamp includes its leading space.
     pub timestamp: String,
 }
 
@@ -35,7 +35,7 @@ impl Text {
         self.scaled_histogram(name, histogram, 1.0);
     }
 
-    /// With its bounds and sum multiplied by `scale`.
+    /// Writes a histogram with its bounds and sum multiplied by `scale`.
     pub fn scaled_histogram(&mut self, name: &str, histogram: &SimulatedHistogram, scale: f64) {
         let bucket = format!("{name}_bucket");
         let mut below = 0;

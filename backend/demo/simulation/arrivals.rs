@@ -18,7 +18,7 @@ pub fn normal(rng: &mut SeededRng) -> f64 {
     rng.sample(StandardNormal)
 }
 
-/// A quantity that wanders around 1 and forgets where it was in about `memory_s`.
+/// A random factor near 1. Two of its values are about independent if they are `memory_s` apart.
 #[derive(Clone, Copy, Debug)]
 pub struct Drift {
     spread: f64,
@@ -78,7 +78,7 @@ impl Arrivals {
         }
     }
 
-    /// Moves the drifts on, and gives the arrivals a second for the stretch that starts at `now_s`.
+    /// Advances the drifts, and returns the arrivals a second for the stretch that starts at `now_s`.
     pub fn begin_stretch(&mut self, now_s: f64, length_s: f64, rng: &mut SeededRng) -> f64 {
         if self.traffic.bursts {
             for drift in [&mut self.rate, &mut self.lengths, &mut self.reuse] {
@@ -94,7 +94,7 @@ impl Arrivals {
         self.traffic.per_second * wave * self.rate.factor() * burst
     }
 
-    /// The time of the next arrival after `now_s`, if it comes before `end_s`.
+    /// Returns the time of the next arrival after `now_s`, if it comes before `end_s`.
     pub fn next(&mut self, now_s: f64, end_s: f64, per_second: f64, rng: &mut SeededRng) -> Option<f64> {
         let expected = (end_s - now_s) * per_second;
         if expected <= self.due {
@@ -135,7 +135,8 @@ impl Arrivals {
     }
 }
 
-/// A working day: a steep morning, a dip at lunch and a long evening. No two days are quite alike.
+/// Returns the share of the peak rate at that time. It follows a daily curve, with smaller waves of six
+/// hours and of a week.
 fn wave(daily: Daily, now_s: f64) -> f64 {
     let days = (now_s - daily.peak.0 as f64 / 1000.0) / Millis::DAY.as_seconds();
     let day = 0.5 + 0.5 * (TAU * days).cos();

@@ -42,7 +42,7 @@ const DATABRICKS_LATENCY: &[f64] = &[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1
 #[derive(Clone, Debug)]
 pub struct SimulatedHistogram {
     pub bounds: &'static [f64],
-    /// One for each bound, and a last one for what lies past them all.
+    /// There is a count for each bound, and a last one for the values above all bounds.
     pub counts: Vec<u64>,
     pub sum: f64,
 }

@@ -18,7 +18,7 @@ pub struct Gpu {
     pub clock_mhz: f64,
     pub overheated: bool,
     pub last_xid: u32,
-    /// No two places in a chassis are cooled alike.
+    /// The temperature of the incoming air, which differs a little between GPUs.
     intake_c: f64,
 }
 
@@ -64,7 +64,7 @@ impl Machine {
             gpu.power_w = IDLE_POWER_W + (GPU_POWER_LIMIT_W - IDLE_POWER_W) * draw;
             let settles_c = if gpu.overheated { 91.0 } else { gpu.intake_c + gpu.power_w * 0.068 };
             approach(&mut gpu.temperature_c, settles_c, elapsed_s / HEAT_LAG_S);
-            // Boost gives way in steps of 15 MHz as the die warms.
+            // The boost clock falls in steps of 15 MHz as the GPU gets warmer.
             let boost_lost = 15.0 * ((gpu.temperature_c - 58.0) / 3.0).max(0.0).floor();
             gpu.clock_mhz = if slowed { SLOWED_CLOCK_MHZ } else { FULL_CLOCK_MHZ - boost_lost };
         }

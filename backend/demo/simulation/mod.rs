@@ -1,4 +1,4 @@
-//! A seeded queueing simulation of one endpoint. No I/O, and time is a parameter.
+//! A seeded queueing simulation of one endpoint. It does no I/O, and time is a parameter.
 
 mod arrivals;
 mod conditions;
@@ -25,9 +25,9 @@ pub struct Simulation {
     pub(super) scenario: Scenario,
     pub(super) now: UnixMs,
     pub(super) replicas: Vec<Replica>,
-    /// One for each replica.
+    /// Each replica has one machine.
     pub(super) machines: Vec<Machine>,
-    /// The start of the last whole minute, and what the first replica counted in it. Databricks only.
+    /// The start of the last whole minute, and what the first replica counted in it. Only Databricks uses this.
     pub(super) last_minute: Option<(UnixMs, Counters)>,
     pub(super) started: UnixMs,
     /// Scrapes that a load balancer has answered.
@@ -63,7 +63,7 @@ impl Simulation {
         }
     }
 
-    /// Everything counted so far, over all replicas and their restarts.
+    /// Returns everything counted so far, over all replicas and their restarts.
     pub fn totals(&self) -> Totals {
         self.replicas.iter().fold(Totals::default(), |sum, replica| sum + replica.lifetime_totals())
     }
@@ -77,7 +77,7 @@ impl Simulation {
         self.replicas.iter_mut().enumerate().flat_map(of_replica).collect()
     }
 
-    /// Does nothing for a moment that has passed.
+    /// Runs the simulation up to `to`. It does nothing if that time has passed.
     pub fn advance(&mut self, to: UnixMs) {
         while self.now < to {
             let edges = self.scenario.injections.iter().flat_map(|one| [one.during.from, one.during.to]);
@@ -113,7 +113,7 @@ impl Simulation {
         }
     }
 
-    /// Round robin, which passes over a replica that has a queue while another has a shorter one.
+    /// Chooses the replicas in turn, but skips one whose queue is longer than another's.
     fn route(&mut self) -> Option<usize> {
         let count = self.replicas.len();
         self.routed += 1;
@@ -127,7 +127,7 @@ impl Simulation {
             if sticky_share > 0.0 && self.rng.random::<f64>() < sticky_share {
                 return Some(index);
             }
-            // The latest arrival is still queued when the router looks, so one waiting is none.
+            // The latest arrival is still queued when the router looks, so a difference of one is ignored.
             if best.is_none_or(|best| replica.queued() + 1 < self.replicas[best].queued()) {
                 best = Some(index);
             }

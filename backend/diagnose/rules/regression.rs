@@ -35,7 +35,7 @@ const NEW_NORMAL_AFTER: Millis = Millis::DAY;
 #[serde(default)]
 struct Work {
     traffic: Traffic,
-    /// In the order of `JUDGED`.
+    /// These are in the order of `JUDGED`.
     latencies: [Histogram; 2],
 }
 
@@ -141,7 +141,7 @@ impl Regression {
         }
     }
 
-    /// The recent minutes that have a baseline, if they are enough to judge by.
+    /// Returns the recent minutes that have a baseline, if they are enough to judge by.
     fn matched(&self, now: UnixMs, limits: &thresholds::Regression) -> Option<Matched<'_>> {
         self.recent.front().filter(|(at, ..)| now - *at >= limits.after)?;
         let pairs = self.recent.iter().filter_map(|(at, work, _)| {
@@ -172,7 +172,7 @@ struct Slowdown {
     since: UnixMs,
     last_slow: Option<UnixMs>,
     mean_s: f64,
-    /// What the same traffic took before.
+    /// The mean that the same traffic had before.
     usual_s: f64,
     slow_share: f64,
 }

@@ -31,7 +31,7 @@ pub struct StoredReceiver {
 pub struct DueIncident {
     pub endpoint: EndpointInfo,
     pub incident: Incident,
-    /// What they know to be firing.
+    /// The alert that the receivers know to be firing, if any.
     pub announced: Option<Alert>,
 }
 

@@ -43,7 +43,7 @@ impl Store {
         Ok(self.policies(endpoint).await?.into_iter().map(|stored| stored.policy).collect())
     }
 
-    /// The config file's first, then the others as they were added.
+    /// Returns the config file's policies first, and then the others in the order they were added.
     pub async fn policies<T: Policy>(&self, endpoint: EndpointId) -> Result<Vec<Stored<T>>> {
         let rows: Vec<(i64, bool, String)> = sqlx::query_as(
             "SELECT id, endpoint_id IS NULL, definition FROM policies
@@ -61,7 +61,7 @@ impl Store {
         rows.into_iter().map(read).collect()
     }
 
-    /// Gives its id. Adding the same one again changes nothing.
+    /// Returns the policy's id. Adding the same one again changes nothing.
     pub async fn add_policy<T: Policy>(&self, endpoint: EndpointId, policy: &T) -> Result<i64> {
         let mut transaction = self.begin_write().await?;
         let id = sqlx::query_scalar(
@@ -77,7 +77,7 @@ impl Store {
         Ok(id)
     }
 
-    /// Whether there was one to remove. The config file's cannot be removed.
+    /// Returns whether there was one to remove. A policy from the config file cannot be removed.
     pub async fn remove_policy<T: Policy>(&self, endpoint: EndpointId, id: i64) -> Result<bool> {
         let mut transaction = self.begin_write().await?;
         let removed = sqlx::query("DELETE FROM policies WHERE kind = ? AND endpoint_id = ? AND id = ?")
