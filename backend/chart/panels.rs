@@ -22,6 +22,7 @@ pub static SECTIONS: LazyLock<Vec<Section>> = LazyLock::new(|| {
         section("throughput", "Throughput", throughput()),
         section("load", "Request load", load()),
         section("cache", "Cache", cache()),
+        section("kv_transfers", "KV transfers", kv_transfers()),
         section("speculation", "Speculation", speculation()),
         section("shape", "Request shape", shape()),
         section("host", "Host", host()),
@@ -97,6 +98,7 @@ fn load() -> Vec<Panel> {
             .lines([
                 Trace::new("Running", Indigo, "running"),
                 Trace::new("Queued", Amber, "queued"),
+                Trace::new("Queued on the fullest rank", Grey, "fullest_rank_queued").dashed().when(When::used()),
                 Trace::new("Paused", Pink, "paused"),
             ]),
         Panel::new("concurrency", "Provisioned concurrency",
@@ -136,6 +138,7 @@ fn cache() -> Vec<Panel> {
             .lines([
                 Trace::new("Mean", Indigo, "kv_cache_usage"),
                 Trace::new("Peak", Grey, "kv_cache_usage_max").dashed(),
+                Trace::new("Fullest rank", Amber, "fullest_rank_kv_cache_usage"),
             ]),
         Panel::new("kv_cache_bytes", "KV cache size",
             "The memory that holds requests' context.")
@@ -162,6 +165,25 @@ fn cache() -> Vec<Panel> {
                 Trace::new("Host", Sky, "cached_tokens_host_per_s"),
                 Trace::new("Storage", Amber, "cached_tokens_storage_per_s"),
             ]),
+    ]
+}
+
+#[rustfmt::skip]
+fn kv_transfers() -> Vec<Panel> {
+    vec![
+        Panel::new("kv_transfers", "KV transfers",
+            "Transfers of KV cache from prefill to decode servers; an expired one was never fetched.")
+            .when(When::available())
+            .summary("{} moved", "kv_transfer_bytes")
+            .draws(Form::Bars, [
+                Trace::new("Completed", Teal, "kv_transfer_time_count"),
+                Trace::new("Failed", Red, "kv_transfers_failed"),
+                Trace::new("Expired", Amber, "kv_transfers_expired").when(When::used()),
+            ]),
+        Panel::new("kv_transfer_time", "KV transfer time",
+            "How long one transfer took, which is part of the time to first token.")
+            .when(When::available())
+            .percentiles(),
     ]
 }
 

@@ -21,8 +21,8 @@ pub const DEFAULT_INTERVAL: Millis = Millis::seconds(5);
 /// Long, because llama.cpp answers only between batches.
 pub const DEFAULT_TIMEOUT: Millis = Millis::seconds(10);
 
-/// Where trtllm-serve and NIM keep their metrics when `/metrics` has none.
-const OTHER_METRICS_PATHS: [&str; 2] = ["/prometheus/metrics", "/v1/metrics"];
+/// Where trtllm-serve, NIM and SGLang's gateway keep the engine's metrics when `/metrics` has none.
+const OTHER_METRICS_PATHS: [&str; 3] = ["/prometheus/metrics", "/v1/metrics", "/engine_metrics"];
 const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 /// Behind a load balancer, a kept connection always reaches the same replica and hides the others.

@@ -150,6 +150,8 @@ impl Detector {
                 self.replicas.len() > 1 && self.replicas.values().any(ReplicaRules::has_room);
             for ((name, replica), read) in &replicas {
                 if let Some(reading) = &read(index) {
+                    let some_replica_has_room =
+                        some_replica_has_room || reading.ranks.iter().any(|rank| rank.queued <= 0.0);
                     let seen = ReplicaStep { name, replica, step, reading, some_replica_has_room };
                     entry(&mut self.replicas, name).observe(&seen, criteria, &mut self.incidents);
                 }
@@ -195,8 +197,12 @@ impl Detector {
             for (fault, verdict) in entry(&mut self.gpus, uuid).observe(step, &input) {
                 let condition = Condition {
                     kind: IncidentKind::Gpu,
-                    // A hot machine is one incident, but each GPU's XID needs action of its own.
-                    group: if fault == GpuFault::Xid { uuid } else { &gpu.target },
+                    // A hot machine is one incident, but each GPU's own fault needs action of its own.
+                    group: if matches!(fault, GpuFault::Xid | GpuFault::Unhealthy) {
+                        uuid
+                    } else {
+                        &gpu.target
+                    },
                     member: &[uuid, " ", fault.name()].concat(),
                     target: Some(&gpu.target),
                     replicas: Some(&gpu.replicas),

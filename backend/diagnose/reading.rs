@@ -25,12 +25,18 @@ pub struct Reading<'a> {
     pub running: Option<GaugeStats>,
     pub queued: Option<GaugeStats>,
     pub deferred: Option<GaugeStats>,
+    /// The usage of the fullest data-parallel rank, since that is where requests lack room.
     pub kv_usage: Option<GaugeStats>,
+    pub kv_usage_of_all_ranks: Option<GaugeStats>,
+    /// This is empty unless the replica has several data-parallel ranks.
+    pub ranks: Vec<RankReading<'a>>,
     pub kv_capacity: Option<f64>,
     pub preemptions: Option<f64>,
 
     pub arrived: Option<f64>,
     pub completed: Option<f64>,
+    /// The calls that the HTTP server answered with 2xx, even if their client hung up.
+    pub replies_ended: Option<f64>,
     pub server_errors: Option<f64>,
     /// The server errors that were refusals for overload.
     pub refused: Option<f64>,
@@ -45,6 +51,7 @@ pub struct Reading<'a> {
     pub output_tokens: Option<f64>,
     pub prompt_lengths: Option<&'a Histogram>,
     pub uncached_lengths: Option<&'a Histogram>,
+    pub first_token_times: Option<&'a Histogram>,
     pub prefill_times: Option<&'a Histogram>,
     pub decode_times: Option<&'a Histogram>,
     pub queue_times: Option<&'a Histogram>,
@@ -54,6 +61,15 @@ pub struct Reading<'a> {
     pub drafts: Option<f64>,
     pub accepted_tokens: Option<f64>,
     pub reported_accepted_per_step: Option<f64>,
+}
+
+/// One data-parallel rank's means.
+#[derive(Clone, Copy, Debug)]
+pub struct RankReading<'a> {
+    pub name: &'a str,
+    pub running: f64,
+    pub queued: f64,
+    pub kv_usage: Option<f64>,
 }
 
 impl<'a> Reading<'a> {
@@ -67,6 +83,12 @@ impl<'a> Reading<'a> {
         Signal::Queued,
         Signal::QueuedDeferred,
         Signal::KvCacheUsage,
+        Signal::FullestRankKvCacheUsage,
+        Signal::RankRunning,
+        Signal::RankQueued,
+        Signal::RankKvCacheUsage,
+        Signal::RepliesEnded,
+        Signal::Ttft,
         Signal::KvCacheCapacityTokens,
         Signal::Preemptions,
         Signal::RequestsArrived,
@@ -102,6 +124,12 @@ impl<'a> Reading<'a> {
         let finished_in_error = Series::named(group, Signal::FinishReasons, "error");
         let period =
             group.period(Signal::Up).max(group.period(Signal::RequestsCompleted)).unwrap_or_default();
+        let of_rank = |name| {
+            let signals = [Signal::RankRunning, Signal::RankQueued, Signal::RankKvCacheUsage];
+            (name, signals.map(|signal| Series::named(group, signal, name)))
+        };
+        let ranks: Vec<(&'a str, _)> =
+            group.parts(Signal::RankQueued).map(|(name, _)| of_rank(&**name)).collect();
         move |step| {
             let series = |signal: Signal| found[signal as usize];
             let increase = |signal| series(signal).increase(step);
@@ -124,11 +152,19 @@ impl<'a> Reading<'a> {
                 running: level(Signal::Running),
                 queued: level(Signal::Queued),
                 deferred: level(Signal::QueuedDeferred),
-                kv_usage: level(Signal::KvCacheUsage),
+                kv_usage: level(Signal::FullestRankKvCacheUsage).or(level(Signal::KvCacheUsage)),
+                kv_usage_of_all_ranks: level(Signal::KvCacheUsage),
+                ranks: (ranks.iter())
+                    .filter_map(|&(name, [running, queued, kv_usage])| {
+                        let (running, queued) = running.mean(step).zip(queued.mean(step))?;
+                        Some(RankReading { name, running, queued, kv_usage: kv_usage.mean(step) })
+                    })
+                    .collect(),
                 kv_capacity: series(Signal::KvCacheCapacityTokens).mean(step),
                 preemptions: increase(Signal::Preemptions),
                 arrived: increase(Signal::RequestsArrived),
                 completed: increase(Signal::RequestsCompleted),
+                replies_ended: increase(Signal::RepliesEnded),
                 server_errors: increase(Signal::Requests5xx),
                 refused: increase(Signal::RequestsRefused),
                 client_errors: increase(Signal::Requests4xx),
@@ -141,6 +177,7 @@ impl<'a> Reading<'a> {
                 output_tokens: increase(Signal::OutputTokens),
                 prompt_lengths: series(Signal::PromptLength).distribution(step),
                 uncached_lengths: series(Signal::UncachedPromptLength).distribution(step),
+                first_token_times: series(Signal::Ttft).distribution(step),
                 prefill_times: series(Signal::PrefillTime).distribution(step),
                 decode_times: series(Signal::DecodeTime).distribution(step),
                 queue_times: series(Signal::QueueTime).distribution(step),
@@ -179,6 +216,10 @@ impl<'a> Reading<'a> {
     pub fn worked(&self) -> Option<bool> {
         let counters =
             [self.progress, self.output_tokens, self.prompt_tokens, self.prefill_tokens, self.completed];
-        counters.into_iter().flatten().reduce(f64::max).map(|most| most > 0.0)
+        // These can prove work, but they stay still during much of it, so they cannot disprove it.
+        let timed =
+            [self.token_times, self.first_token_times].into_iter().flatten().any(|times| times.count() > 0);
+        let other_sign = (timed || self.drafts > Some(0.0)).then_some(1.0);
+        counters.into_iter().chain([other_sign]).flatten().reduce(f64::max).map(|most| most > 0.0)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::dialect::{Profile, Remedies};
-use crate::signal::{Facts, Role, Signal};
+use crate::signal::{EndpointRoles, Facts, Role, ServingRole, Signal};
 
 /// The targets being judged.
 #[derive(Debug, Default)]
@@ -16,6 +16,7 @@ pub struct Topology {
 pub struct Replica {
     pub engine: &'static Profile,
     pub models: BTreeSet<String>,
+    pub role: ServingRole,
     /// Whether any of its counters moves while it generates, and not only when a request ends.
     pub steps_show: bool,
 }
@@ -35,8 +36,10 @@ impl Topology {
     pub fn new(targets: &[(&str, &Facts)]) -> Self {
         let mut topology = Self::default();
         let mut by_host: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-        for (name, facts) in targets.iter().filter(|(_, facts)| facts.role == Role::Replica) {
-            topology.replicas.insert((*name).to_owned(), Replica::of(facts));
+        let replicas = targets.iter().filter(|(_, facts)| facts.role == Role::Replica);
+        let roles = EndpointRoles::new(replicas.clone().map(|(_, facts)| *facts));
+        for (name, facts) in replicas {
+            topology.replicas.insert((*name).to_owned(), Replica::of(facts, roles.of(facts)));
             by_host.entry(host_of(name)).or_default().push((*name).to_owned());
         }
         let is_alone = topology.replicas.len() == 1;
@@ -73,12 +76,17 @@ impl Topology {
 }
 
 impl Replica {
-    fn of(facts: &Facts) -> Self {
+    fn of(facts: &Facts, role: ServingRole) -> Self {
         let engine = Profile::of(facts.dialect.as_deref());
+        let token_signals = [Signal::OutputTokens, Signal::Itl, Signal::ItlPerToken];
+        let has_tokens =
+            facts.signals.is_empty() || token_signals.iter().any(|signal| facts.signals.contains(signal));
         Self {
             engine,
+            role,
             models: facts.models.clone(),
-            steps_show: facts.signals.contains(&Signal::Progress) || engine.counts_tokens_live,
+            steps_show: facts.signals.contains(&Signal::Progress)
+                || (engine.counts_tokens_live && has_tokens),
         }
     }
 }

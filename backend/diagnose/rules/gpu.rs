@@ -1,4 +1,4 @@
-//! A GPU that is throttled, lags its peers, or reports an XID event.
+//! A GPU that is throttled, lags its peers, reports an XID event, or fails a health check.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,7 @@ pub enum GpuFault {
     Throttled,
     Straggler,
     Xid,
+    Unhealthy,
 }
 
 impl GpuFault {
@@ -30,6 +31,7 @@ impl GpuFault {
             Self::Throttled => "throttled",
             Self::Straggler => "straggler",
             Self::Xid => "xid",
+            Self::Unhealthy => "unhealthy",
         }
     }
 }
@@ -49,10 +51,14 @@ pub struct GpuReading {
     power_cap: Option<f64>,
     xid_events: Option<f64>,
     last_xid: Option<GaugeStats>,
+    /// The codes of the step's XID events, where the source names them.
+    xid_codes: Vec<u32>,
+    row_remap_failed: Option<bool>,
+    is_unhealthy: Option<bool>,
 }
 
 impl GpuReading {
-    pub const SIGNALS: [Signal; 10] = [
+    pub const SIGNALS: [Signal; 13] = [
         Signal::GpuUtilization,
         Signal::GpuClock,
         Signal::GpuTemperature,
@@ -63,12 +69,29 @@ impl GpuReading {
         Signal::GpuThrottledPowerCap,
         Signal::GpuXidEvents,
         Signal::GpuLastXid,
+        Signal::GpuXidCodes,
+        Signal::GpuRowRemapFailed,
+        Signal::GpuUnhealthy,
     ];
 
     /// Gives a GPU's reading for a step, or `None` where it has no data.
     pub fn reader(group: &Group) -> impl Fn(usize) -> Option<Self> {
         let all = Self::SIGNALS.map(|signal| Series::of(group, signal));
-        let [utilization, clock, temperature, power, limit, thermal, hardware, cap, events, last_xid] = all;
+        let [
+            utilization,
+            clock,
+            temperature,
+            power,
+            limit,
+            thermal,
+            hardware,
+            cap,
+            events,
+            last_xid,
+            codes,
+            remap,
+            unhealthy,
+        ] = all;
         let period =
             Self::SIGNALS.iter().filter_map(|signal| group.period(*signal)).max().unwrap_or_default();
         move |step| {
@@ -86,6 +109,11 @@ impl GpuReading {
                 power_cap: cap.mean(step),
                 xid_events: events.increase(step),
                 last_xid: last_xid.level(step),
+                xid_codes: (codes.distribution(step).iter())
+                    .flat_map(|codes| codes.buckets.iter().map(|bucket| bucket.high as u32))
+                    .collect(),
+                row_remap_failed: remap.mean(step).map(|share| share > 0.0),
+                is_unhealthy: unhealthy.mean(step).map(|share| share > 0.0),
             })
         }
     }
@@ -131,14 +159,18 @@ pub struct Gpu {
     lagging: Streak,
     level: Streak,
     xid_code: f64,
+    /// The worst code since the XID events began.
+    worst_xid: Option<u32>,
     without_xid: Streak,
+    unhealthy: Streak,
 }
 
 impl Gpu {
-    pub fn observe(&mut self, step: TimeRange, input: &GpuInput<'_>) -> [(GpuFault, Verdict); 3] {
+    pub fn observe(&mut self, step: TimeRange, input: &GpuInput<'_>) -> [(GpuFault, Verdict); 4] {
         let tick = self.last_read.tick(step, input.reading.readings, input.reading.period);
         [
             (GpuFault::Xid, self.xid(&tick, input)),
+            (GpuFault::Unhealthy, self.health(&tick, input)),
             (GpuFault::Throttled, self.throttling(&tick, input)),
             (GpuFault::Straggler, self.straggling(&tick, input)),
         ]
@@ -150,14 +182,44 @@ impl Gpu {
             // A step can hold both the old code and the new.
             self.xid_code = if codes.highest == self.xid_code { codes.lowest } else { codes.highest };
         }
-        let happened = reading.xid_events > Some(0.0);
+        let happened = reading.xid_events > Some(0.0) || !reading.xid_codes.is_empty();
         self.without_xid.track(tick, !happened);
         if !happened {
-            return Verdict::clears_if(self.without_xid.lasted(input.thresholds.gpu.clear_after));
+            let over_since = self.without_xid.lasted(input.thresholds.gpu.clear_after);
+            self.worst_xid.take_if(|_| over_since.is_some());
+            return Verdict::clears_if(over_since);
         }
-        let code = (self.xid_code > 0.0).then_some(self.xid_code as u32);
+        let last_code = (self.xid_code > 0.0 && reading.xid_codes.is_empty()).then_some(self.xid_code as u32);
+        self.worst_xid = xid::worst(reading.xid_codes.iter().copied().chain(last_code).chain(self.worst_xid));
         let evidence = Evidence::default().text("gpu_uuid", input.uuid);
-        Verdict::Fires(xid::finding(tick.at, input.label, code, evidence))
+        Verdict::Fires(xid::finding(tick.at, input.label, self.worst_xid, evidence))
+    }
+
+    fn health(&mut self, tick: &Tick, input: &GpuInput<'_>) -> Verdict {
+        let (fault, remedy) = match (input.reading.row_remap_failed, input.reading.is_unhealthy) {
+            (None, None) => return Verdict::Quiet,
+            (Some(true), _) => (
+                "failed to remap a faulty memory row",
+                "Drain the node and have the GPU replaced, because a reset does not repair this.",
+            ),
+            (_, Some(true)) => (
+                "failed its exporter's health check",
+                "Drain the node, and read the GPU's errors with `amd-smi metric --ecc` and `dmesg`.",
+            ),
+            _ => {
+                self.unhealthy = Streak::default();
+                return Verdict::Clears(tick.at);
+            }
+        };
+        self.unhealthy.track(tick, true);
+        Verdict::Fires(Finding {
+            since: self.unhealthy.since().unwrap_or(tick.at),
+            severity: Severity::Critical,
+            weight: 0.0,
+            summary: Summary::of_event(format!("{} {fault}.", input.label)),
+            evidence: Evidence::default().text("gpu_uuid", input.uuid),
+            remedy: remedy.to_owned(),
+        })
     }
 
     fn throttling(&mut self, tick: &Tick, input: &GpuInput<'_>) -> Verdict {

@@ -4,19 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, RuleInput, Verdict, sentences};
+use super::rank_imbalance::RankImbalance;
+use super::{Finding, RuleInput, Verdict};
 use crate::diagnose::rolling::{SpellTotals, Streak, Tick, median_of_others, sums};
 use crate::diagnose::summary::Summary;
 use crate::diagnose::topology::Replica;
 use crate::diagnose::{Evidence, Severity, Tense, Thresholds};
 use crate::dialect::Profile;
-use crate::signal::{GaugeStats, Millis};
+use crate::signal::{GaugeStats, Millis, ServingRole};
 use crate::text;
 
 /// A replica queues if it has a queue for this share of the time.
-const QUEUEING_SHARE: f64 = 0.5;
+pub(super) const QUEUEING_SHARE: f64 = 0.5;
 /// A replica has room if it has a queue for no more than this share of the time.
-const ROOMY_SHARE: f64 = 0.1;
+pub(super) const ROOMY_SHARE: f64 = 0.1;
 /// Arrivals this much above the others' point to the router, and not to a slow replica.
 const UNEQUAL_ARRIVALS: f64 = 1.3;
 /// With fewer readings than this, one replica can seem the busiest by chance.
@@ -51,7 +52,11 @@ impl MinuteLoad {
     }
 
     fn pool<'a>(&self, replica: &'a Replica) -> Pool<'a> {
-        Pool { models: &replica.models, kv_size: (self.means.kv_capacity.max(1.0).ln() * 4.0).round() as i32 }
+        Pool {
+            models: &replica.models,
+            role: replica.role,
+            kv_size: (self.means.kv_capacity.max(1.0).ln() * 4.0).round() as i32,
+        }
     }
 
     fn work(&self) -> Work {
@@ -64,11 +69,12 @@ impl MinuteLoad {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Pool<'a> {
     models: &'a BTreeSet<String>,
+    role: ServingRole,
     /// The logarithm of the size, rounded so that sizes within about a quarter of each other agree.
     kv_size: i32,
 }
 
-/// Replicas that have work are compared only if it is of the same kind.
+/// Replicas that have work are compared only if it is of the same kind, since their roles may be unknown.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Work {
     prefills: bool,
@@ -125,6 +131,7 @@ pub struct Imbalance {
     even: Streak,
     spell: Option<SpellTotals<Compared>>,
     has_fired: bool,
+    ranks: RankImbalance,
 }
 
 impl Imbalance {
@@ -137,6 +144,7 @@ impl Imbalance {
             return;
         }
         let waiting = reading.waiting().unwrap_or(0.0);
+        self.ranks.observe(input);
         self.minute += Load {
             seconds,
             in_flight: in_flight * seconds,
@@ -160,15 +168,30 @@ impl Imbalance {
     }
 
     pub fn is_suspected(&self) -> bool {
-        self.overloaded.since().is_some()
+        self.overloaded.since().is_some() || self.ranks.is_suspected()
     }
 
+    /// An imbalance between replicas and one between this replica's ranks share one incident.
     pub fn judge(
         &mut self,
         minute: &Tick,
         own: &MinuteLoad,
         peers: Option<&Peers>,
         engine: &Profile,
+        thresholds: &Thresholds,
+    ) -> Verdict {
+        let of_ranks = self.ranks.judge(minute, own.means.urgent_steps > 0.0, engine, thresholds);
+        match (self.judge_replica(minute, own, peers, thresholds), of_ranks) {
+            (_, Some(of_ranks @ Verdict::Fires(_))) | (Verdict::Clears(_), Some(of_ranks)) => of_ranks,
+            (of_replica, _) => of_replica,
+        }
+    }
+
+    fn judge_replica(
+        &mut self,
+        minute: &Tick,
+        own: &MinuteLoad,
+        peers: Option<&Peers>,
         thresholds: &Thresholds,
     ) -> Verdict {
         let (limits, load) = (&thresholds.imbalance, &own.means);
@@ -196,7 +219,7 @@ impl Imbalance {
         spell.add(minute, compared, true);
         self.has_fired |= load.urgent_steps > 0.0
             || (self.overloaded.lasted(after).is_some() && spell.totals.readings >= MIN_READINGS);
-        if self.has_fired { Verdict::Fires(finding(spell, engine)) } else { Verdict::Quiet }
+        if self.has_fired { Verdict::Fires(finding(spell)) } else { Verdict::Quiet }
     }
 }
 
@@ -215,7 +238,7 @@ fn compare(own: &MinuteLoad, peers: &Peers) -> Option<Compared> {
     })
 }
 
-fn finding(spell: &SpellTotals<Compared>, engine: &Profile) -> Finding {
+fn finding(spell: &SpellTotals<Compared>) -> Finding {
     let mean = spell.totals * (1.0 / spell.totals.minutes);
     let is_starved = mean.others_arrived == 0.0;
     let is_sent_more = mean.arrived >= UNEQUAL_ARRIVALS * mean.others_arrived;
@@ -266,6 +289,6 @@ fn finding(spell: &SpellTotals<Compared>, engine: &Profile) -> Finding {
             .number("arrived_per_s", mean.arrived)
             .number("arrived_on_others_per_s", mean.others_arrived)
             .text("cause", cause),
-        remedy: sentences([remedy, if is_starved { "" } else { engine.remedies.uneven_ranks }]),
+        remedy: remedy.to_owned(),
     }
 }

@@ -9,6 +9,7 @@ pub mod gpu;
 pub mod imbalance;
 pub mod kv_pressure;
 pub mod mixed_replicas;
+mod rank_imbalance;
 pub mod regression;
 pub mod restart;
 pub mod saturation;

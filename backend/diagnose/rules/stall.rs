@@ -21,13 +21,15 @@ pub struct Stall {
     working: Streak,
     kv_usage: Option<f64>,
     prefill: Prefill,
+    hang_ups: HangUps,
 }
 
 impl Stall {
     /// `steps_show` is whether any of the engine's counters moves while it generates.
     pub fn observe(&mut self, input: &RuleInput<'_>, steps_show: bool, open: bool) -> Verdict {
         let RuleInput { tick, reading, .. } = input;
-        let kv_before = std::mem::replace(&mut self.kv_usage, reading.kv_usage.map(|usage| usage.highest));
+        let kv_before =
+            std::mem::replace(&mut self.kv_usage, reading.kv_usage_of_all_ranks.map(|usage| usage.highest));
         // During a long prefill, vLLM's only sign of life is its filling cache.
         let kv_rose = kv_before.zip(self.kv_usage).is_some_and(|(before, now)| now > before);
         let (Some(in_flight), Some(worked)) = (reading.in_flight(|gauge| gauge.lowest), reading.worked())
@@ -43,6 +45,7 @@ impl Stall {
         if worked {
             self.frozen = Streak::default();
         }
+        self.hang_ups.observe(reading, worked);
         // Where a step holds several scrapes, the work may have been seen by the last of them.
         let ambiguous = worked && tick.scrapes > 1;
         self.frozen.track(tick, busy && !ambiguous);
@@ -84,17 +87,26 @@ impl Stall {
     fn finding(&self, input: &RuleInput<'_>, since: UnixMs, wait: Millis) -> Finding {
         let (reading, length) = (input.reading, self.frozen.length());
         let in_flight = reading.in_flight(GaugeStats::mean).unwrap_or_default();
+        let may_be_stale = self.hang_ups.could_explain(in_flight);
+        let [caveat, first_step] = match may_be_stale {
+            true => [
+                "Its HTTP counter shows that as many calls have ended, so its gauges may only be stale.",
+                "Send it one request. If that is answered, the gauges were stale and nothing is wrong.",
+            ],
+            false => ["", ""],
+        };
         Finding {
             since,
-            severity: Severity::Critical,
+            severity: if may_be_stale { Severity::Warning } else { Severity::Critical },
             weight: length.as_seconds(),
             summary: Summary::new(|tense: Tense| {
-                format!(
+                let frozen = format!(
                     "No token for {} with {} in flight, although the engine still {} scrapes.",
                     text::span(length),
                     text::count(in_flight, "request"),
                     tense.pick("answers", "answered")
-                )
+                );
+                sentences([frozen.as_str(), caveat])
             }),
             evidence: Evidence::default()
                 .number("time_without_progress_s", length.as_seconds())
@@ -104,10 +116,43 @@ impl Stall {
                 .number("kv_cache_usage", self.kv_usage)
                 .number("scrapes_answered", self.frozen.scrapes() as f64),
             remedy: sentences([
-                "Take the replica out of rotation, save its log and restart it.",
+                first_step,
+                if may_be_stale {
+                    "Otherwise save its log and restart it."
+                } else {
+                    "Take the replica out of rotation, save its log and restart it."
+                },
                 input.engine.remedies.stalled,
             ]),
         }
+    }
+}
+
+/// The calls that ended without a completed request, since the last step with work. Older vLLM
+/// updates its gauges only while it works, so they freeze when all of its clients hang up.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct HangUps {
+    in_last_working_step: f64,
+    since_then: f64,
+    /// A new request would have refreshed the gauges, unless the engine hangs.
+    has_new_requests: bool,
+}
+
+impl HangUps {
+    fn observe(&mut self, reading: &Reading<'_>, worked: bool) {
+        let hang_ups = (reading.replies_ended.unwrap_or_default() - reading.finished()).max(0.0);
+        if worked {
+            *self = Self { in_last_working_step: hang_ups, ..Self::default() };
+        } else {
+            self.since_then += hang_ups;
+            // Some routes count an arrival only when the call ends.
+            self.has_new_requests |= reading.arrived > Some(hang_ups);
+        }
+    }
+
+    fn could_explain(&self, in_flight: f64) -> bool {
+        self.in_last_working_step + self.since_then >= in_flight && !self.has_new_requests
     }
 }
 

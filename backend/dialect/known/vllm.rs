@@ -111,6 +111,9 @@ fn requests() -> Vec<Rule> {
     let seen_by_engine: Rows = |read| sum([read("admission_rejections_total"), failed_in_engine(read)]);
     // NIM has the reasons under the first name, and repeats the count under the second.
     let [finished, succeeded] = ["request_finish_total", "request_success_total"];
+    // A request that is refused inside its stream has been rendered, and has status 200.
+    let refused_with_5xx = formula([signal(RequestsRefused), or_zero(replies().matching(is_5xx))], |[refused, http]| Some(refused.min(http)));
+    let refused_unrendered = first([refused_with_5xx.provided(gauge("http_requests_total").bare()), signal(RequestsRefused)]);
     let never_completed = signal(Requests5xx) - or_zero(failed_in_engine(counter));
     vec![
         rule(RequestsCompleted, counter(finished)).or(counter(succeeded)),
@@ -120,7 +123,7 @@ fn requests() -> Vec<Rule> {
             .or(highest([counter("request_failure_total").into(), once_above_zero(seen_by_engine)])),
         rule(RequestsRefused, counter("admission_rejections_total")),
         rule(RepliesEnded, replies().matching(is_2xx)),
-        rule(RequestsArrived, rendered_requests() + or_zero(signal(RequestsRefused)))
+        rule(RequestsArrived, rendered_requests() + or_zero(refused_unrendered))
             .or(arrivals_from(change("num_requests_running"), change("num_requests_waiting"), never_completed)),
     ]
 }

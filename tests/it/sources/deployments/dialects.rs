@@ -126,6 +126,20 @@ fn refused_requests_are_arrivals_without_a_counter_of_arrivals_too() {
 }
 
 #[test]
+fn a_request_that_vllm_refuses_inside_its_stream_arrives_once() {
+    // Of 53 refusals, 5 came before rendering and 48 after it, in streams that had status 200.
+    let series = [
+        ("request_success_total", 46.0),
+        ("admission_rejections_total", 53.0),
+        ("request_render_duration_seconds_count", 94.0),
+    ];
+    let body = vllm(&series)
+        + &replies("/v1/chat/completions", "2xx", 94.0)
+        + &replies("/v1/chat/completions", "5xx", 5.0);
+    assert_eq!(Watch::since_birth(&body).totals([RequestsArrived, Requests5xx]), [99.0, 53.0]);
+}
+
+#[test]
 fn triton_counts_each_failure_once_with_or_without_an_ensemble() {
     let model = |name: &str, [rejected, cancelled, other]: [f64; 3]| {
         let series = [

@@ -5,6 +5,7 @@
 
 mod cases;
 mod dialects;
+mod incidents;
 mod roles;
 
 use serde_json::Value;

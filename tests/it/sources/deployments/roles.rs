@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Deployments, Served, assert_figures, histogram, rows};
-use crate::support::{MockEngine, Server, eventually, run_err, vllm_body};
+use crate::support::{MockEngine, Server, eventually, run_err, run_ok, vllm_body};
 
 /// A vLLM server that completes 3 requests between scrapes, each with a prompt of 1,000 tokens.
 #[derive(Clone, Copy)]
@@ -223,4 +223,15 @@ async fn the_role_key_gives_a_replica_its_role() {
     .await;
     assert_figures(&summary("").await, &[("requests_completed", 7.0), ("prompt_tokens", 700.0)]);
     assert!(server.text("/endpoints/chat?by=role").await.contains("By role"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_workers_of_sglang_s_gateway_are_found_on_its_api_port() {
+    let workers = axum::routing::get(async || "sglang_num_running_reqs{worker_addr=\"a\"} 2\n");
+    let gateway = MockEngine::start_with(0, "", axum::Router::new().route("/engine_metrics", workers)).await;
+    gateway.set(404, "");
+    let folder = tempfile::TempDir::new().unwrap();
+    let report: Value =
+        serde_json::from_str(&run_ok(folder.path(), &["check", &gateway.url(), "--json"])).unwrap();
+    assert_eq!(report["dialect"], "sglang");
 }
