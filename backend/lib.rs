@@ -25,6 +25,7 @@ pub mod retry;
 pub mod service;
 pub mod signal;
 pub mod store;
+pub mod tap;
 pub mod text;
 pub mod usage;
 pub mod watch;

@@ -1,15 +1,17 @@
-//! Outgoing HTTP: how a client is built, which addresses it may reach, and how a reply is read.
+//! Building HTTP clients, the addresses that they may reach, reading replies, and opening a port.
 
+use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::RETRY_AFTER;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, ClientBuilder, Response};
+use tokio::net::TcpListener;
 use tower::BoxError;
 use url::{Host, Url};
 
@@ -100,5 +102,30 @@ pub fn retry_after(response: &Response) -> Option<Duration> {
     text.trim().parse().map(Duration::from_secs).ok().or_else(|| {
         let until = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
         Some((UnixMs::from(until) - UnixMs::now()).to_duration())
+    })
+}
+
+/// Turns `8790`, `:8790`, `0.0.0.0` or `http://localhost:8790/` into `host:port`. A bare port is on loopback.
+pub fn listen_address(typed: &str, default_port: Option<u16>) -> String {
+    let typed = typed.trim().trim_start_matches("http://").trim_end_matches('/');
+    match (typed.rsplit_once(':'), default_port) {
+        (None, _) if typed.parse::<u32>().is_ok() => format!("127.0.0.1:{typed}"),
+        (Some(("", port)), _) => format!("0.0.0.0:{port}"),
+        (Some((_, port)), _) if !port.ends_with(']') => typed.to_owned(),
+        (_, Some(port)) => format!("{typed}:{port}"),
+        (_, None) => typed.to_owned(),
+    }
+}
+
+/// `setting` is the flag or key that an error tells the user to change.
+pub async fn listen(address: &str, setting: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => {
+            anyhow!("{address} is already in use; stop what listens there, or choose another port with {setting}")
+        }
+        ErrorKind::PermissionDenied => {
+            anyhow!("this user may not listen on {address}; choose a port above 1023 with {setting}")
+        }
+        _ => anyhow!("cannot listen on {address:?} ({error}); give {setting} an address of this machine, like 127.0.0.1:8790"),
     })
 }

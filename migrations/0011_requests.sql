@@ -46,3 +46,18 @@ CREATE TABLE client_names (
 -- One row: the secret with which API keys are hashed into the ids of clients.
 CREATE TABLE client_secret (secret BLOB NOT NULL) STRICT;
 INSERT INTO client_secret VALUES (randomblob(32));
+
+-- Tokens get a third role. SQLite cannot change a constraint, so the table is made anew.
+CREATE TABLE tokens_with_ingest (
+    id          INTEGER PRIMARY KEY AUTOINCREMENT,
+    name        TEXT NOT NULL UNIQUE COLLATE NOCASE,
+    role        TEXT NOT NULL CHECK (role IN ('admin', 'viewer', 'ingest')),
+    secret_hash BLOB NOT NULL UNIQUE,
+    created_ms  INTEGER NOT NULL
+) STRICT;
+
+INSERT INTO tokens_with_ingest SELECT id, name, role, secret_hash, created_ms FROM tokens;
+DROP TRIGGER token_removed;
+DROP TABLE tokens;
+ALTER TABLE tokens_with_ingest RENAME TO tokens;
+CREATE TRIGGER token_removed AFTER DELETE ON tokens BEGIN UPDATE access_changes SET count = count + 1; END;

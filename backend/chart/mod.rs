@@ -16,6 +16,7 @@ mod panel;
 mod panels;
 mod plot;
 mod scale;
+mod scatter;
 mod sparkline;
 mod timeline;
 
@@ -24,6 +25,7 @@ pub use model::{Certainty, Chart, Colour, Line, Mark, Scale, Shape, Span, Stroke
 pub use outliers::median;
 pub use panel::{AvailableSignals, Form, Panel, has_column};
 pub use panels::{OVERVIEW, SECTIONS, Section, custom_panel};
+pub use scatter::{Scatter, ScatterAxis, ScatterGroup, ScatterPoint};
 pub use sparkline::sparkline;
 pub use timeline::{Timeline, TimelineEntry};
 

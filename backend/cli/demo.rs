@@ -8,11 +8,12 @@ use tokio::runtime::Handle;
 
 use super::listen::Listen;
 use super::platform_data_folder;
-use super::running::{self, Reloadable};
+use super::running::{self, Reloadable, RequestSources};
 use crate::app::App;
 use crate::collect::Collector;
 use crate::signal::UnixMs;
 use crate::store::{Open, Retention, Store};
+use crate::tap::Taps;
 use crate::{demo, watch, web};
 
 /// Serve a simulated fleet with a past, to try inferscope with no engine
@@ -36,12 +37,19 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     tracing::info!("simulating a fleet's past in {}", data.display());
     let endpoints = demo::start(&store, UnixMs::now()).await?;
 
-    let collector = Collector::new(Arc::new(store.clone()), None);
+    let taps = Arc::new(Taps::new(store.clone(), Arc::new(store.clone())));
+    let collector = Collector::new(taps.sink(), None);
     let app = App { simulated: true, ..App::local(store, collector) };
     let first = Reloadable { endpoints, watch: watch::Settings::default() };
-    let served = running::serve(&app, serving, listener, arguments.web, first, || {
-        bail!("the demo has no config file")
-    })
+    let served = running::serve(
+        &app,
+        serving,
+        listener,
+        RequestSources { taps, otlp_listener: None },
+        arguments.web,
+        first,
+        || bail!("the demo has no config file"),
+    )
     .await;
     running::close(&app, &app.store).await;
     served

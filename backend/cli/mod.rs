@@ -9,6 +9,7 @@ mod import;
 mod listen;
 mod output;
 mod record;
+mod request_flags;
 mod running;
 mod scraping;
 mod serve;

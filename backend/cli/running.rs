@@ -1,5 +1,6 @@
 //! Starts, reloads and stops a server. Both `serve` and `demo` use it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use crate::app::App;
 use crate::config::EndpointSpec;
 use crate::service::Service;
 use crate::signal::Sink;
+use crate::tap::Taps;
 use crate::watch::{self, Watcher};
 use crate::web;
 
@@ -22,11 +24,19 @@ pub struct Reloadable {
     pub watch: watch::Settings,
 }
 
+/// Where the records of single requests come from.
+pub struct RequestSources {
+    /// The collector must append to their sink.
+    pub taps: Arc<Taps>,
+    pub otlp_listener: Option<TcpListener>,
+}
+
 /// Serves until told to stop. Pages, diagnosis and alerts run on `threads`.
 pub async fn serve(
     app: &App,
     threads: &Handle,
     listener: TcpListener,
+    requests: RequestSources,
     web: web::Settings,
     first: Reloadable,
     reload: impl Fn() -> Result<Reloadable>,
@@ -40,12 +50,18 @@ pub async fn serve(
              set --public-url to the address that people open"
         );
     }
-    let service = Service::new(app.clone());
+    let service = Service::new(app.clone()).with_taps(requests.taps.clone());
     service.configure_endpoints(first.endpoints).await?;
     service.start_managed_endpoints().await?;
     let server = web::Server::prepare(listener, service.clone(), web).await?;
     let watcher = threads.spawn(Watcher::start(app.clone(), first.watch, link_base)).await??;
     let serving = threads.spawn(server.run());
+    if let Some(listener) = requests.otlp_listener {
+        threads.spawn(web::serve_otlp(listener, service.clone()));
+    }
+    for tap in service.tap_addresses() {
+        super::output::line(format_args!("tap listening on http://{tap}")).ok();
+    }
     // The server must keep running even if its standard output is closed.
     super::output::line(format_args!("listening on http://{address}")).ok();
 
@@ -63,6 +79,8 @@ pub async fn serve(
         *app.config_error.lock() = error;
     }
 
+    // Scrapes and pages go on while the taps' streams finish.
+    requests.taps.stop().await;
     app.shutdown.cancel();
     app.collector.stop().await;
     watcher.stop().await;

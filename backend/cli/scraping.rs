@@ -45,6 +45,7 @@ pub struct ConfigFile {
     endpoint: Vec<EndpointDefinition>,
     store: remote::Settings,
     pub listen: Option<String>,
+    pub otlp_listen: Option<String>,
     pub retention: store::Retention,
     pub web: web::Settings,
     pub incidents: diagnose::Thresholds,

@@ -8,18 +8,21 @@ use tokio_util::sync::CancellationToken;
 
 use super::listen::Listen;
 use super::platform_data_folder;
-use super::running::{self, Reloadable};
+use super::request_flags::RequestFlags;
+use super::running::{self, Reloadable, RequestSources};
 use super::scraping::{ScrapeArguments, Settings};
 use crate::app::App;
 use crate::collect::Collector;
 use crate::remote::Remote;
 use crate::store::{Open, Store};
+use crate::tap::Taps;
 use crate::{watch, web};
 
 /// Scrape endpoints, keep their history and serve their Activity pages
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   inferscope serve localhost:8000
+  inferscope serve localhost:11434 --tap 11435
   inferscope serve llama=gpu-1:8000 llama=gpu-2:8000 llama=gpu-1:9400
   inferscope serve --config inferscope.toml --listen 0.0.0.0:8790
   inferscope serve --store http://victoria:8428")]
@@ -29,32 +32,38 @@ pub struct Arguments {
     #[command(flatten)]
     scraping: ScrapeArguments,
     #[command(flatten)]
+    requests: RequestFlags,
+    #[command(flatten)]
     web: web::Settings,
 }
 
 pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     let mut settings = arguments.scraping.load()?;
-    let first = reloadable(&mut settings)?;
+    let first = reloadable(&mut settings, &arguments.requests)?;
     let Settings { interval, data, remote, file, .. } = settings;
     let web = arguments.web.or(file.web);
     web.check()?;
     let listener = arguments.listen.bind(file.listen.as_deref()).await?;
+    let otlp_listener = arguments.requests.bind_otlp(file.otlp_listen.as_deref()).await?;
 
     let data = data.map_or_else(platform_data_folder, Ok)?;
     let store = Store::open(&data, Open::Server(file.retention)).await?;
     tracing::info!("keeping data in {}", data.display());
     let shutdown = CancellationToken::new();
     let remote = Remote::open(&remote, &store, &shutdown).await?;
+    let history_sink = remote.as_ref().map_or_else(|| Arc::new(store.clone()) as _, Remote::sink);
+    let taps = Arc::new(Taps::new(store.clone(), history_sink));
     let app = match &remote {
-        None => App::local(store.clone(), Collector::new(Arc::new(store), interval)),
+        None => App::local(store.clone(), Collector::new(taps.sink(), interval)),
         Some(remote) => {
             let collector = Collector::new(remote.sink(), interval).also(remote.health());
             App { history: remote.history(), remote: true, shutdown, ..App::local(store, collector) }
         }
     };
 
-    let reload = || reloadable(&mut arguments.scraping.load()?);
-    let served = running::serve(&app, serving, listener, web, first, reload).await;
+    let requests = RequestSources { taps, otlp_listener };
+    let reload = || reloadable(&mut arguments.scraping.load()?, &arguments.requests);
+    let served = running::serve(&app, serving, listener, requests, web, first, reload).await;
     if let Some(remote) = remote {
         remote.close().await;
     }
@@ -62,9 +71,10 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     served
 }
 
-fn reloadable(settings: &mut Settings) -> Result<Reloadable> {
+fn reloadable(settings: &mut Settings, flags: &RequestFlags) -> Result<Reloadable> {
     use std::mem::take;
     let Settings { endpoints, file, folder, .. } = settings;
+    flags.add_taps(endpoints)?;
     let watch = watch::Settings::new(
         take(&mut file.incidents),
         take(&mut file.objectives),

@@ -57,6 +57,7 @@ async fn add(service: &Service, name: &AccountName, role: Option<UserRole>) -> R
     let taken = format!("there is already a user named {:?}; remove them first to start over", name.as_str());
     ensure!(service.user(name.as_str()).await?.is_none(), taken);
     let role = role.unwrap_or(if service.has_admin().await? { UserRole::Viewer } else { UserRole::Admin });
+    role.check_for_user()?;
     service.add_user(name.as_str(), role, read_password()?).await?;
     eprintln!("Added the {role} {:?}.", name.as_str());
     Ok(())

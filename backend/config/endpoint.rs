@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Error, Result, ensure};
 
+use super::InferenceSpec;
 use crate::dialect::{ReadOptions, Selector};
 use crate::discover::Discovery;
 use crate::input::{Credential, TargetUrl};
@@ -65,6 +66,7 @@ pub struct EndpointSpec {
     pub this_host: Option<bool>,
     /// Which of this host's GPUs belong to the endpoint.
     pub this_host_select: Selector,
+    pub inference: InferenceSpec,
 }
 
 impl EndpointSpec {
@@ -76,6 +78,7 @@ impl EndpointSpec {
             paused: false,
             this_host: None,
             this_host_select: Selector::default(),
+            inference: InferenceSpec::default(),
         }
     }
 }

@@ -13,9 +13,12 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{EndpointName, EndpointSpec, TargetDefinition, TargetOptions, TargetSpec, WrittenIn};
+use super::{
+    EndpointName, EndpointSpec, OptionalValue, TargetDefinition, TargetOptions, TargetSpec, WrittenIn,
+};
 use crate::dialect::Selector;
 use crate::discover::{self, Discovery};
+use crate::input::SecretSource;
 
 /// The most targets that the pages and the API may give one endpoint.
 const MAX_MANAGED_TARGETS: usize = 5000;
@@ -44,6 +47,19 @@ pub struct EndpointDefinition {
     /// Which of this host's GPUs belong to the endpoint, as in a target's `select`.
     #[schema(value_type = Option<Object>)]
     pub this_host_select: Option<Selector>,
+    /// Where the tap and load tests send requests. By default, the only replica's address.
+    pub inference_url: Option<String>,
+    /// The key of load tests and probes. It is forgotten if an address changes, and an empty one removes it.
+    #[schema(value_type = Option<String>, write_only)]
+    pub api_key: Option<SecretSource>,
+    /// The address on which the tap listens. An empty one turns the tap off.
+    #[schema(value_type = Option<String>, example = "127.0.0.1:11435")]
+    pub tap: Option<OptionalValue>,
+    /// The header that names a request's client. Default: `X-Client`.
+    pub client_header: Option<String>,
+    /// How long a replica may show no progress before it is probed. An empty one turns probes off.
+    #[schema(value_type = Option<String>, example = "2m")]
+    pub probe: Option<OptionalValue>,
 }
 
 /// One `[[endpoint.discover]]` table. It says where to look, and gives the keys of every target found.
@@ -81,6 +97,7 @@ impl EndpointDefinition {
             paused: self.is_paused(),
             this_host: self.this_host,
             this_host_select: self.this_host_select.clone().unwrap_or_default(),
+            inference: self.inference_spec(written_in)?,
         })
     }
 
@@ -104,6 +121,9 @@ impl EndpointDefinition {
                     target.keep_secrets_of(earlier);
                 }
             }
+        }
+        if change.api_key.is_none() {
+            changed.forget_key_if_moved(self);
         }
         Ok(changed.without_twins())
     }

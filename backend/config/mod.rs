@@ -7,6 +7,7 @@ mod argument;
 mod endpoint;
 mod endpoint_definition;
 mod file;
+mod inference;
 mod target_definition;
 
 use std::path::Path;
@@ -18,6 +19,7 @@ pub use argument::{add_arguments, add_endpoint};
 pub use endpoint::{EndpointName, EndpointSpec, Source, TargetOptions, TargetSpec};
 pub use endpoint_definition::EndpointDefinition;
 pub use file::{read_toml, without_quoted_value};
+pub use inference::{InferenceSpec, OptionalValue, inference_root, tap_address};
 pub use target_definition::{TargetDefinition, parse_header_lines};
 
 use crate::input::SecretSource;

@@ -23,7 +23,7 @@ pub use extra::{
 pub use mtplx::RecentRequest;
 pub use options::{CustomKind, CustomSeries, Mapping, ReadOptions, Selector};
 pub use problem::Problem;
-pub use profile::{Profile, Remedies};
+pub use profile::{Profile, Remedies, is_exporter};
 pub use report::{Report, all, explain_missing, inspect, signals_given, title};
 pub use response::{OLLAMA_GREETING, Response, redact};
 pub use tracker::{MIXED_REPLICAS, Observation, Routes, Tracker, recent_requests, responses_observed};

@@ -1,7 +1,7 @@
 //! What the collector, diagnosis and import need to know about a dialect, besides how to read its replies.
 
 use super::{ExtraRoute, InfoSeries, known};
-use crate::signal::{Millis, SettingValues};
+use crate::signal::{Millis, Role, SettingValues};
 
 /// How one kind of target behaves. Each dialect's file states what differs from `Profile::GENERIC`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -10,6 +10,8 @@ pub struct Profile {
     /// Whether output tokens are counted while they are generated, and not only when a request ends.
     /// An engine that has a counter of steps gives `Signal::Progress` instead.
     pub counts_tokens_live: bool,
+    /// Whether a stream ends with its token counts even if the request does not ask for usage.
+    pub streams_counts_unasked: bool,
     /// How long the gauges can keep their last values after the engine has become idle.
     pub gauge_lag: Millis,
     /// How long after the fact a platform publishes its figures. `None` if a scrape shows the present.
@@ -53,6 +55,7 @@ impl Profile {
     pub const GENERIC: Self = Self {
         remedies: Remedies::GENERIC,
         counts_tokens_live: false,
+        streams_counts_unasked: false,
         gauge_lag: Millis::ZERO,
         publication_delay: None,
         has_own_timestamps: false,
@@ -86,4 +89,9 @@ impl Remedies {
         slow_tokens: "",
         uneven_ranks: "",
     };
+}
+
+/// Whether the dialect with this name is that of a GPU or host exporter, and not of an engine.
+pub fn is_exporter(dialect: &str) -> bool {
+    known::named(dialect).is_some_and(|dialect| dialect.role != Role::Replica)
 }

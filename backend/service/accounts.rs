@@ -50,6 +50,7 @@ impl Service {
     }
 
     pub async fn add_user(&self, name: &str, role: UserRole, password: String) -> ServiceResult<()> {
+        role.check_for_user().map_err(ServiceError::invalid)?;
         let name: AccountName = name.parse().map_err(ServiceError::invalid)?;
         let password = self.passwords.hash(password).await?;
         if !self.app.store.add_user(&name, role, &password, UnixMs::now()).await? {

@@ -83,12 +83,17 @@ impl Service {
         for endpoint in &endpoints {
             self.app.store.ensure_endpoint(endpoint.name.as_str()).await?;
         }
-        self.apply(Source::Config, endpoints).await
+        for endpoint in &endpoints {
+            self.check_tap(endpoint, Source::Config).await?;
+        }
+        self.apply(Source::Config, endpoints).await?;
+        self.apply_taps().await
     }
 
     /// Starts to scrape the endpoints that were added in the pages or the API, as they are stored now.
     pub async fn start_managed_endpoints(&self) -> ServiceResult<()> {
-        self.apply(Source::Managed, self.managed_specs().await?).await
+        self.apply(Source::Managed, self.managed_specs().await?).await?;
+        self.apply_taps().await
     }
 
     /// Whether the config file or the command line defines the endpoint, so that it cannot be changed here.
@@ -151,7 +156,9 @@ impl Service {
     ) -> ServiceResult<()> {
         let _lock = self.change_lock.lock().await;
         let mut definition = self.definition(&endpoint.stored_name).await?.unwrap_or_default();
+        let before = definition.clone();
         edit(&mut definition)?;
+        definition.forget_key_if_moved(&before);
         self.save(&endpoint.stored_name.parse()?, &definition).await
     }
 
@@ -221,7 +228,8 @@ impl Service {
     /// The caller must hold `change_lock`.
     async fn save(&self, name: &EndpointName, definition: &EndpointDefinition) -> ServiceResult<()> {
         self.require_changeable(name.as_str())?;
-        definition.spec(name.clone(), WrittenIn::Managed).map_err(ServiceError::invalid)?;
+        let spec = definition.spec(name.clone(), WrittenIn::Managed).map_err(ServiceError::invalid)?;
+        self.check_tap(&spec, Source::Managed).await?;
         let json = serde_json::to_string(definition).context("cannot encode an endpoint")?;
         let endpoint = self.app.store.ensure_endpoint(name.as_str()).await?;
         // An endpoint that only has history gets a new engine, which its old links were not made for.

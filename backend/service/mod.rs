@@ -26,10 +26,13 @@ mod policies;
 mod reader;
 pub mod recent_activity;
 mod recent_requests;
+pub mod requests;
 pub mod share_links;
 pub mod snapshot;
 pub mod status;
 pub mod tables;
+pub mod taps;
+pub mod traces;
 pub mod trial;
 
 use std::path::Path;
@@ -47,6 +50,7 @@ pub use crate::collect::{EndpointHealth, TargetHealth};
 pub use crate::store::TargetInfo;
 pub use crate::store::diagnosis::Stored;
 use crate::store::{Open, Store};
+use crate::tap::Taps;
 
 /// The application. Clones are cheap, and share all state.
 #[derive(Clone)]
@@ -54,6 +58,8 @@ pub struct Service {
     app: Arc<App>,
     passwords: Arc<passwords::Passwords>,
     specs: Arc<endpoints::CurrentSpecs>,
+    taps: Arc<Taps>,
+    traces: Arc<traces::TraceReceiver>,
     /// This is held during a change that first reads what it then writes.
     change_lock: Arc<tokio::sync::Mutex<()>>,
 }
@@ -61,9 +67,11 @@ pub struct Service {
 impl Service {
     pub fn new(app: App) -> Self {
         Self {
+            taps: Arc::new(Taps::new(app.store.clone(), Arc::new(app.store.clone()))),
             app: Arc::new(app),
             passwords: Arc::default(),
             specs: Arc::default(),
+            traces: Arc::default(),
             change_lock: Arc::default(),
         }
     }

@@ -19,11 +19,20 @@ const BODY_DEADLINE: Duration = Duration::from_secs(15);
 
 /// Reads the whole body, so that no handler waits on a slow client or holds a huge upload.
 pub(super) async fn receive(body: Body) -> WebResult<Bytes> {
-    let too_large = || WebError::new(StatusCode::PAYLOAD_TOO_LARGE, "a request's body may be 1 MiB at most");
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+    receive_up_to(body, MAX_BODY_BYTES).await
+}
+
+pub(super) async fn receive_up_to(body: Body, max_bytes: usize) -> WebResult<Bytes> {
+    let too_large = || {
+        WebError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format_args!("a request's body may be {} MiB at most", max_bytes >> 20),
+        )
+    };
+    if body.size_hint().lower() > max_bytes as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(BODY_DEADLINE, axum::body::to_bytes(body, MAX_BODY_BYTES)).await {
+    match tokio::time::timeout(BODY_DEADLINE, axum::body::to_bytes(body, max_bytes)).await {
         // The other way for this to fail is a broken connection, where nobody reads the answer.
         Ok(received) => received.map_err(|_| too_large()),
         Err(_) => Err(WebError::new(

@@ -42,5 +42,7 @@ pub fn describe_access(operation: &mut Operation, access: Access) {
     refusal("401", "The server requires sign-in, and the request has no valid token");
     if access == Access::Admin {
         refusal("403", "Only an admin may do this");
+    } else if access == Access::Ingest {
+        refusal("403", "Only an admin or a token with the role `ingest` may do this");
     }
 }

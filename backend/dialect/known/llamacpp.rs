@@ -20,7 +20,7 @@ pub static DIALECT: Dialect = Dialect {
             "This llama.cpp build has no cached-token counter; newer builds have",
         ),
     ],
-    profile: Profile { remedies: REMEDIES, extra_routes: &[PROPS, HEALTH], slots_setting: Some("total_slots"), ..Profile::GENERIC },
+    profile: Profile { remedies: REMEDIES, streams_counts_unasked: true, extra_routes: &[PROPS, HEALTH], slots_setting: Some("total_slots"), ..Profile::GENERIC },
 ..Dialect::ENGINE};
 
 const REMEDIES: Remedies = Remedies {

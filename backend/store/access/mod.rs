@@ -31,6 +31,15 @@ pub enum UserRole {
     Viewer,
     /// Also changes things
     Admin,
+    /// Only sends traces; for tokens
+    Ingest,
+}
+
+impl UserRole {
+    pub fn check_for_user(self) -> Result<()> {
+        ensure!(self != Self::Ingest, "only a token can have the role `ingest`; see `inferscope token add`");
+        Ok(())
+    }
 }
 
 impl fmt::Display for UserRole {
@@ -38,6 +47,7 @@ impl fmt::Display for UserRole {
         out.pad(match self {
             Self::Viewer => "viewer",
             Self::Admin => "admin",
+            Self::Ingest => "ingest",
         })
     }
 }

@@ -13,7 +13,7 @@ use super::identity::Identity;
 use crate::web::front::is_for_scripts;
 use crate::web::{Endpoint, WebError, WebResult, body, endpoint_path};
 
-/// Who may use a route. Each level also admits the levels that follow it.
+/// Who may use a route. Up to `Admin`, each level also admits the levels that follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Anyone,
@@ -21,6 +21,8 @@ pub enum Access {
     Shared,
     Viewer,
     Admin,
+    /// An admin, or a token that may only send traces. The handler reads the body, with a limit of its own.
+    Ingest,
 }
 
 pub async fn guard(
@@ -42,6 +44,9 @@ pub async fn guard(
         }
         (Access::Shared | Access::Viewer, _) if viewer.may_view() => {}
         (Access::Admin, _) if viewer.is_admin() => {}
+        (Access::Ingest, _) if viewer.is_admin() || viewer.identity().may_only_ingest() => {
+            return Ok(next.run(request).await);
+        }
         _ => return refuse(&viewer, request.method(), request.uri()),
     }
     let (parts, body) = request.into_parts();
@@ -98,6 +103,7 @@ fn refuse(viewer: &Viewer, method: &Method, uri: &Uri) -> WebResult<Response> {
         Identity::Shared(_) => {
             Err(WebError::forbidden("a share link shows one endpoint and changes nothing"))
         }
+        identity if identity.may_only_ingest() => Err(WebError::forbidden("this token may only send traces")),
         _ if !viewer.can_sign_in() => Err(WebError::forbidden("only an admin may do that; ask one")),
         _ if is_for_scripts(uri.path()) => unauthorized(
             "this needs sign-in; send `Authorization: Bearer TOKEN` with a token from `inferscope token add`",

@@ -41,6 +41,7 @@ pub enum Identity {
 impl Identity {
     pub fn role(&self) -> Option<UserRole> {
         match self {
+            _ if self.may_only_ingest() => None,
             Self::Owner => Some(UserRole::Admin),
             Self::User(Session { role, .. })
             | Self::ProxyUser { role, .. }
@@ -48,6 +49,10 @@ impl Identity {
             Self::Visitor => Some(UserRole::Viewer),
             Self::Shared(_) | Self::SignedOut | Self::Refused(_) => None,
         }
+    }
+
+    pub fn may_only_ingest(&self) -> bool {
+        matches!(self, Self::Script(Token { role: UserRole::Ingest, .. }))
     }
 
     pub fn expires(&self) -> Option<UnixMs> {

@@ -6,9 +6,9 @@ use crate::chart::{TimelineEntry, Tone};
 use crate::diagnose::change::Timeline;
 use crate::diagnose::{Incident, IncidentKind, Severity};
 use crate::service::analyses::settings::Reconfiguration;
-use crate::signal::{Millis, SettingChange, UnixMs};
+use crate::signal::{Millis, SettingChange, TimeRange, UnixMs};
 use crate::text::{self, counted};
-use crate::web::pages::{EvidenceChart, Shell, tone_of};
+use crate::web::pages::{EvidenceChart, Shell, slowest_href, tone_of};
 
 /// A restart of another replica within this long of the previous one belongs to the same rolling restart.
 const MAX_ROLLING_GAP: Millis = Millis::minutes(10);
@@ -153,6 +153,15 @@ impl Card<'_> {
     /// Splits the remedy into pieces, and says of each whether it is a flag or a command.
     fn remedy(&self) -> impl Iterator<Item = (&str, bool)> {
         self.incident.remedy.split('`').zip([false, true].into_iter().cycle())
+    }
+
+    /// The requests of the incident and of the minute before it, since a slow request arrives before it is noticed.
+    fn slowest_href(&self) -> Option<String> {
+        let mut spans = self.incident.spans(self.context.known_until);
+        let first = spans.next().filter(|_| self.incident.severity != Severity::Info)?;
+        let range =
+            TimeRange::new(first.from - Millis::MINUTE, spans.last().unwrap_or(first).to + Millis::SECOND);
+        Some(slowest_href(self.context.base, range))
     }
 
     fn charts_href(&self) -> String {

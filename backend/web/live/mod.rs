@@ -55,6 +55,7 @@ async fn follow_endpoint(
         url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "page").map(|(_, page)| page);
     let kind = match page.as_deref() {
         Some("activity") => Kind::Page(Screen::Activity(endpoint), View::parse(&query)?),
+        Some("requests") => Kind::Page(Screen::Requests(endpoint), View::parse(&query)?),
         Some("replicas") => Kind::Page(Screen::Replicas(endpoint), View::parse(&query)?),
         None => Kind::Summary(endpoint, params),
         Some(_) => return Err(WebError::bad_request("page is for inferscope's own pages; leave it out")),

@@ -1,6 +1,7 @@
 //! Adding, changing and removing endpoints, in the pages and through the API.
 
 mod api;
+mod inference_form;
 mod settings_page;
 mod target_form;
 mod target_page;
@@ -18,6 +19,7 @@ pub fn routes() -> Routes {
         .post_once("/endpoints/{name}/settings/rename", Admin, settings_page::rename)
         .post("/endpoints/{name}/settings/pause", Admin, settings_page::pause)
         .post("/endpoints/{name}/settings/this-host", Admin, settings_page::choose_this_host)
+        .post("/endpoints/{name}/settings/inference", Admin, inference_form::save)
         .post_once("/endpoints/{name}/settings/remove", Admin, settings_page::remove)
         .get("/endpoints/{name}/settings/target", Admin, target_page::edit)
         .post_once("/endpoints/{name}/settings/target", Admin, target_page::save)

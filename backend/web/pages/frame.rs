@@ -1,4 +1,4 @@
-//! What the Activity and Replicas tabs share: the header, the controls, the banners and the live socket.
+//! What the Activity, Requests and Replicas tabs share: the header, the controls, the banners and the live socket.
 
 use askama::Template;
 
@@ -49,10 +49,20 @@ pub fn framed_with_sections(
     body: &str,
     sections: &[Link],
 ) -> WebResult<Content> {
+    framed_with_controls(scope, table, body, sections, Controls::new(scope))
+}
+
+pub fn framed_with_controls(
+    scope: &Scope<'_>,
+    table: &Table,
+    body: &str,
+    sections: &[Link],
+    controls: Controls,
+) -> WebResult<Content> {
     let frame = Frame {
         zone: scope.shell.zone_name(),
         header: scope.header(),
-        controls: Controls::new(scope),
+        controls,
         banners: banners(scope, table),
         // A paused endpoint keeps its socket, so that the page notices when scraping resumes.
         live: (scope.follows || scope.snapshot.health.is_some() && scope.view.to.is_none())

@@ -12,6 +12,7 @@ use crate::web::{Endpoint, Viewer, WebResult, render};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tab {
     Activity,
+    Requests,
     Replicas,
     Incidents,
     Objectives,
@@ -33,6 +34,7 @@ impl Tab {
     fn label_and_path(self) -> (&'static str, &'static str) {
         match self {
             Self::Activity => ("Activity", ""),
+            Self::Requests => ("Requests", "/requests"),
             Self::Replicas => ("Replicas", "/replicas"),
             Self::Incidents => ("Incidents", "/incidents"),
             Self::Objectives => ("Objectives", "/objectives"),
@@ -80,6 +82,7 @@ impl EndpointHeader {
     ) -> Self {
         let tabs = [
             (Tab::Activity, query),
+            (Tab::Requests, query),
             (Tab::Replicas, query),
             (Tab::Incidents, ""),
             (Tab::Objectives, ""),

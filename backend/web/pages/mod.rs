@@ -13,6 +13,7 @@ mod export;
 mod frame;
 mod header;
 mod replicas;
+mod requests;
 mod scope;
 mod screen;
 mod shell;
@@ -27,6 +28,7 @@ pub use activity::EvidenceChart;
 pub use banners::tone_of;
 pub use controls::Menu;
 pub use header::{EndpointHeader, Tab};
+pub use requests::slowest_href;
 pub use screen::Screen;
 pub use shell::{Link, Shell};
 pub use status_badge::status_badge;
@@ -40,6 +42,7 @@ pub fn routes() -> Routes {
         .get("/", Access::Viewer, screen::endpoints)
         .get("/status", Access::Viewer, status_page::page)
         .get("/endpoints/{name}", Access::Shared, screen::activity)
+        .get("/endpoints/{name}/requests", Access::Shared, screen::requests)
         .get("/endpoints/{name}/replicas", Access::Shared, screen::replicas)
         .get("/endpoints/{name}/export", Access::Shared, export::page)
         .get("/endpoints/{name}/header", Access::Shared, header::name_and_status)

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::response::Html;
 
 use super::view::View;
-use super::{Shell, Tab, activity, endpoints, replicas};
+use super::{Shell, Tab, activity, endpoints, replicas, requests};
 use crate::signal::UnixMs;
 use crate::web::{Endpoint, WebResult, render};
 
@@ -12,6 +12,7 @@ use crate::web::{Endpoint, WebResult, render};
 pub enum Screen {
     Endpoints,
     Activity(Endpoint),
+    Requests(Endpoint),
     Replicas(Endpoint),
 }
 
@@ -31,6 +32,7 @@ struct Page {
     /// Where the form for a note posts, for those who may.
     notes_href: Option<String>,
     has_range: bool,
+    shows_requests: bool,
 }
 
 impl Screen {
@@ -38,6 +40,7 @@ impl Screen {
         match self {
             Self::Endpoints => endpoints::render(shell, view).await,
             Self::Activity(endpoint) => activity::render(shell, endpoint, view).await,
+            Self::Requests(endpoint) => requests::render(shell, endpoint, view).await,
             Self::Replicas(endpoint) => replicas::render(shell, endpoint, view).await,
         }
     }
@@ -46,6 +49,7 @@ impl Screen {
         match self {
             Self::Endpoints => None,
             Self::Activity(endpoint) => Some((endpoint, Tab::Activity)),
+            Self::Requests(endpoint) => Some((endpoint, Tab::Requests)),
             Self::Replicas(endpoint) => Some((endpoint, Tab::Replicas)),
         }
     }
@@ -60,6 +64,7 @@ impl Screen {
             content,
             notes_href: writable.map(|(endpoint, _)| shell.link(&format!("{}/notes", endpoint.api_path()))),
             has_range: endpoint.is_some(),
+            shows_requests: matches!(self, Self::Requests(_)),
             shell,
         })
     }
@@ -75,4 +80,8 @@ pub async fn activity(shell: Shell, endpoint: Endpoint, view: View) -> WebResult
 
 pub async fn replicas(shell: Shell, endpoint: Endpoint, view: View) -> WebResult<Html<String>> {
     Screen::Replicas(endpoint).page(shell, &view).await
+}
+
+pub async fn requests(shell: Shell, endpoint: Endpoint, view: View) -> WebResult<Html<String>> {
+    Screen::Requests(endpoint).page(shell, &view).await
 }

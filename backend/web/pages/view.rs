@@ -6,6 +6,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use url::form_urlencoded;
 
+use super::requests::RequestsView;
 use crate::chart::Scale;
 use crate::query::{Params, format_time};
 use crate::signal::{Millis, TimeRange};
@@ -41,6 +42,7 @@ pub struct View {
     pub offset: usize,
     /// The lines that are hidden, each as `panel:line`.
     pub hidden: Vec<String>,
+    pub requests: RequestsView,
 }
 
 /// The period that a view is compared with.
@@ -123,14 +125,14 @@ impl View {
                         offset.map_err(|_| WebError::bad_request("offset must be a number of rows"))?;
                 }
                 "hide" => view.hidden.extend(value),
-                _ => {}
+                key => view.requests.set(key, value),
             }
         }
         Ok(view)
     }
 
     /// Returns the keys and values of the query string, in the order in which they are written.
-    pub fn pairs(&self) -> Vec<(&'static str, String)> {
+    pub fn pairs(&self) -> Vec<(String, String)> {
         let single = [
             ("from", self.from.clone()),
             ("to", self.to.clone()),
@@ -148,8 +150,11 @@ impl View {
             ("q", self.search.clone()),
             ("offset", (self.offset > 0).then(|| self.offset.to_string())),
         ];
-        let given = single.into_iter().filter_map(|(key, value)| Some((key, value?)));
-        given.chain(self.hidden.iter().map(|line| ("hide", line.clone()))).collect()
+        let given = single.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        given
+            .chain(self.requests.pairs())
+            .chain(self.hidden.iter().map(|line| ("hide".to_owned(), line.clone())))
+            .collect()
     }
 
     /// Returns the part of the view that says which data to read, with times in `zone`.

@@ -1,9 +1,12 @@
 //! Single requests: reading replies and spans, the tap, storage, the routes and the tab.
 
+mod engine;
 mod invariants;
 mod replies;
 mod spans;
 mod storage;
+mod tap;
+mod traces;
 
 /// A reply of a real Ollama 0.24.0, or the request that led to it.
 fn ollama(file: &str) -> Vec<u8> {

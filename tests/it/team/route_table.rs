@@ -45,6 +45,14 @@ const ROUTES: &[(&str, Least)] = &[
     ("GET /api/v1/endpoints/{name}/notes", ShareLink),
     ("POST /api/v1/endpoints/{name}/notes", Admin),
     ("DELETE /api/v1/endpoints/{name}/notes/{id}", Admin),
+    // Requests
+    ("GET /endpoints/{name}/requests", ShareLink),
+    ("GET /api/v1/endpoints/{name}/requests", ShareLink),
+    ("GET /api/v1/endpoints/{name}/requests.csv", ShareLink),
+    ("POST /api/v1/endpoints/{name}/traces", Admin),
+    ("GET /api/v1/clients", Viewer),
+    ("PUT /api/v1/clients", Admin),
+    ("POST /endpoints/{name}/settings/inference", Admin),
     // Incidents and alerts
     ("GET /api/v1/endpoints/{name}/incidents", ShareLink),
     ("POST /api/v1/endpoints/{name}/incidents/{id}/acknowledge", Admin),
