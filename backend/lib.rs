@@ -17,6 +17,7 @@ pub mod discover;
 pub mod exposition;
 pub mod health;
 pub mod input;
+pub mod load_test;
 pub mod net;
 pub mod query;
 pub mod remote;

@@ -1,6 +1,7 @@
 //! The command line: a file per command.
 
 mod backup;
+mod bench;
 mod check;
 mod collect;
 mod demo;
@@ -39,6 +40,7 @@ enum Command {
     Serve(serve::Arguments),
     Demo(demo::Arguments),
     Check(check::Arguments),
+    Bench(Box<bench::Arguments>),
     Record(record::Arguments),
     Import(import::Arguments),
     Export(export::Arguments),
@@ -112,6 +114,7 @@ fn run_on_threads(command: Command) -> Result<ExitCode> {
 async fn run(command: Command, serving: &Handle) -> Result<ExitCode> {
     match command {
         Command::Check(arguments) => return check::run(arguments).await,
+        Command::Bench(arguments) => return bench::run(*arguments).await,
         Command::Serve(arguments) => serve::run(arguments, serving).await?,
         Command::Demo(arguments) => demo::run(arguments, serving).await?,
         Command::Record(arguments) => record::run(arguments).await?,

@@ -20,7 +20,7 @@ pub struct ScrapeArguments {
 
     /// A TOML file of endpoints and settings, read again on SIGHUP
     #[arg(long, env = "INFERSCOPE_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
 
     /// The time between scrapes [default: 5s, and 30s for Databricks]
     #[arg(long, env = "INFERSCOPE_INTERVAL", value_name = "DURATION", value_parser = parse_interval)]

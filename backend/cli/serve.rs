@@ -14,6 +14,7 @@ use super::scraping::{ScrapeArguments, Settings};
 use crate::app::App;
 use crate::collect::Collector;
 use crate::remote::Remote;
+use crate::service::locations::note_configuration;
 use crate::store::{Open, Store};
 use crate::tap::Taps;
 use crate::{watch, web};
@@ -49,6 +50,7 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     let data = data.map_or_else(platform_data_folder, Ok)?;
     let store = Store::open(&data, Open::Server(file.retention)).await?;
     tracing::info!("keeping data in {}", data.display());
+    note_configuration(&store, arguments.scraping.config.as_deref(), &first.endpoints).await;
     let shutdown = CancellationToken::new();
     let remote = Remote::open(&remote, &store, &shutdown).await?;
     let history_sink = remote.as_ref().map_or_else(|| Arc::new(store.clone()) as _, Remote::sink);

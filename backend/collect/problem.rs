@@ -63,3 +63,9 @@ pub fn from_request(error: reqwest::Error) -> Problem {
     };
     Problem { failure, message: message.to_owned() }
 }
+
+impl From<reqwest::Error> for Problem {
+    fn from(error: reqwest::Error) -> Self {
+        from_request(error)
+    }
+}

@@ -6,7 +6,6 @@ use utoipa::ToSchema;
 use super::{EndpointReader, ServiceResult, Stored};
 use crate::diagnose::attainment::{Attainment, BUDGET_PERIOD, Bounds, Tally, joint_attainment};
 use crate::diagnose::{Measure, Objective};
-use crate::query::Query;
 use crate::signal::{Millis, Signal, TimeRange};
 
 #[derive(Serialize, ToSchema)]
@@ -62,8 +61,8 @@ impl EndpointReader {
         let end = self.end_of_data().await?;
         let period = self.range_before(end, BUDGET_PERIOD, Millis::HOUR);
         let last_hour = self.range_before(end, Millis::HOUR, Millis::MINUTE);
-        let days = self.table(&Query::new(period, Millis::DAY), &signals).await?;
-        let hour = self.table(&Query::new(last_hour, Millis::HOUR), &signals).await?;
+        let days = self.table_without_load_tests(period, Millis::DAY, &signals).await?;
+        let hour = self.table_without_load_tests(last_hour, Millis::HOUR, &signals).await?;
 
         let objectives: Vec<ObjectiveBody> = stored
             .iter()

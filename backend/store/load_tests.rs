@@ -9,7 +9,7 @@ use super::Store;
 use super::open::private_file;
 use crate::signal::{EndpointId, Millis, TimeRange, UnixMs};
 
-/// A running test is saved every second. Its period reaches this far past its last save, so that
+/// A running test is saved twice a second. Its period reaches this far past its last save, so that
 /// the newest scrapes are inside it even when a save is late.
 const RUNNING_PERIOD_MARGIN: Millis = Millis::seconds(15);
 
@@ -64,15 +64,16 @@ impl Store {
 
     /// Saves a test, and returns whether it should stop because it was cancelled or deleted.
     pub async fn save_load_test(&self, id: i64, now: UnixMs, is_running: bool, run: &str) -> Result<bool> {
-        let update = sqlx::query_scalar(
+        let update = sqlx::query_as(
             "UPDATE load_tests SET saved_ms = max(saved_ms, ?), is_running = ?, run = ? WHERE id = ?
-             RETURNING cancel_requested",
+             RETURNING endpoint_id, cancel_requested",
         );
         let mut transaction = self.begin_write().await?;
         let update = update.bind(now.0).bind(is_running).bind(run).bind(id);
-        let cancel_requested: Option<bool> = update.fetch_optional(&mut *transaction).await?;
+        let saved: Option<(i64, bool)> = update.fetch_optional(&mut *transaction).await?;
         transaction.commit().await?;
-        Ok(cancel_requested.unwrap_or(true))
+        self.signal_changes(saved.map(|(endpoint, _)| EndpointId(endpoint)));
+        Ok(saved.is_none_or(|(_, cancel_requested)| cancel_requested))
     }
 
     /// Asks whichever process runs the test to stop it.
@@ -118,6 +119,19 @@ impl Store {
             select.bind(RUNNING_PERIOD_MARGIN.0).bind(endpoint.0).bind(range.to.0).bind(range.from.0);
         let periods: Vec<(i64, i64)> = select.fetch_all(self.readers()).await?;
         Ok(periods.into_iter().map(|(from, to)| TimeRange::new(UnixMs(from), UnixMs(to))).collect())
+    }
+
+    pub async fn save_configured_endpoints(&self, json: &str) -> Result<()> {
+        let upsert = sqlx::query(
+            "INSERT INTO configured_endpoints VALUES (1, ?)
+             ON CONFLICT DO UPDATE SET json = excluded.json WHERE json != excluded.json",
+        );
+        upsert.bind(json).execute(self.writer()?).await?;
+        Ok(())
+    }
+
+    pub async fn configured_endpoints(&self) -> Result<Option<String>> {
+        Ok(sqlx::query_scalar("SELECT json FROM configured_endpoints").fetch_optional(self.readers()).await?)
     }
 
     /// A test that is stored as running while nobody holds the lock has lost its process.

@@ -8,6 +8,7 @@
 mod access;
 mod admission;
 mod body;
+mod capacity;
 pub mod data;
 mod endpoint;
 mod error;

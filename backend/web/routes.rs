@@ -10,7 +10,7 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
 use super::access::{self, Access, guard};
 use super::repeated_forms::reply_once;
-use super::{data, incidents, live, manage, openapi, pages, requests};
+use super::{capacity, data, incidents, live, manage, openapi, pages, requests};
 use crate::service::Service;
 
 /// The only way to add a route, so none can be added without an `Access`.
@@ -29,6 +29,7 @@ impl Routes {
             .merge(data::routes())
             .merge(requests::routes())
             .merge(incidents::routes())
+            .merge(capacity::routes())
             .merge(manage::routes())
             .merge(access::routes())
             .merge(openapi::routes())

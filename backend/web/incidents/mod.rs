@@ -13,6 +13,7 @@ mod section;
 
 use utoipa_axum::routes;
 
+pub(super) use self::section::{Section, SectionLinks};
 use super::{Access, Routes};
 
 pub fn routes() -> Routes {

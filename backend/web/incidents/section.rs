@@ -13,19 +13,21 @@ use crate::web::{Endpoint, Viewer, WebResult, render};
 pub enum Section {
     Incidents,
     Objectives,
+    LoadTests,
     Headroom,
     Comparison,
     Alerts,
 }
 
 impl Section {
-    const ALL: [Self; 5] =
-        [Self::Incidents, Self::Objectives, Self::Headroom, Self::Comparison, Self::Alerts];
+    const ALL: [Self; 6] =
+        [Self::Incidents, Self::Objectives, Self::LoadTests, Self::Headroom, Self::Comparison, Self::Alerts];
 
     const fn label_and_path(self) -> (&'static str, &'static str) {
         match self {
             Self::Incidents => ("Incidents", "/incidents"),
             Self::Objectives => ("Objectives", "/objectives"),
+            Self::LoadTests => ("Load tests", "/capacity"),
             Self::Headroom => ("Headroom", "/headroom"),
             Self::Comparison => ("Before and after", "/comparison"),
             Self::Alerts => ("Alert rules", "/alerts"),
@@ -36,7 +38,7 @@ impl Section {
         match self {
             Self::Incidents | Self::Alerts => Tab::Incidents,
             Self::Objectives => Tab::Objectives,
-            Self::Headroom => Tab::Capacity,
+            Self::LoadTests | Self::Headroom => Tab::Capacity,
             Self::Comparison => Tab::Comparison,
         }
     }

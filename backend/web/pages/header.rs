@@ -38,7 +38,7 @@ impl Tab {
             Self::Replicas => ("Replicas", "/replicas"),
             Self::Incidents => ("Incidents", "/incidents"),
             Self::Objectives => ("Objectives", "/objectives"),
-            Self::Capacity => ("Capacity", "/headroom"),
+            Self::Capacity => ("Capacity", "/capacity"),
             Self::Comparison => ("Before and after", "/comparison"),
             Self::Settings => ("Settings", "/settings"),
         }

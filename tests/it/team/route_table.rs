@@ -79,6 +79,16 @@ const ROUTES: &[(&str, Least)] = &[
     ("POST /settings/alerts", Admin),
     ("POST /settings/alerts/test", Admin),
     ("POST /settings/alerts/remove", Admin),
+    // Load tests
+    ("GET /api/v1/endpoints/{name}/load-tests", ShareLink),
+    ("POST /api/v1/endpoints/{name}/load-tests", Admin),
+    ("GET /api/v1/endpoints/{name}/load-tests/{id}", ShareLink),
+    ("GET /api/v1/endpoints/{name}/load-tests/{id}/steps.csv", ShareLink),
+    ("POST /api/v1/endpoints/{name}/load-tests/{id}/cancel", Admin),
+    ("GET /endpoints/{name}/capacity", ShareLink),
+    ("GET /endpoints/{name}/capacity/new", Admin),
+    ("POST /endpoints/{name}/capacity/new", Admin),
+    ("POST /endpoints/{name}/capacity/cancel", Admin),
     // Access
     ("GET /setup", Nobody),
     ("POST /setup", Nobody),

@@ -1,4 +1,4 @@
-//! Gathers what happened in the range: incidents, restarts and notes. The timeline and the list name
+//! Gathers what happened in the range: incidents, restarts, load tests and notes. The timeline and the list name
 //! them, and every chart shades and marks them. The charts also get the objectives' limits from here.
 
 use askama::Template;
@@ -10,6 +10,7 @@ use crate::service::notes::Note;
 use crate::signal::{Millis, TimeRange};
 use crate::text::Unit;
 use crate::web::WebResult;
+use crate::web::pages::Tab;
 use crate::web::pages::banners::{incident_href, tone_of};
 use crate::web::pages::scope::Scope;
 
@@ -46,6 +47,8 @@ impl Events {
         let mut entries: Vec<Event> =
             incidents.iter().map(|incident| Event::of_incident(scope, incident)).collect();
         entries.extend(notes.iter().map(|note| Event::of_note(scope, note)));
+        let load_tests = endpoint.load_test_periods(range).await?;
+        entries.extend(load_tests.into_iter().map(|period| Event::of_load_test(scope, period)));
         entries.sort_by_key(|event| std::cmp::Reverse(event.entry.at));
 
         let (restarts, warm_ups) = restarts(whole, &endpoint.thresholds());
@@ -111,6 +114,22 @@ impl Event {
             href: zoom_href(scope, incident.surroundings(now)),
         };
         Self { entry, details: Some(incident_href(scope, incident)), removal: None }
+    }
+
+    fn of_load_test(scope: &Scope<'_>, period: TimeRange) -> Self {
+        let margin = Millis(period.length().0 / 4).max(Millis::MINUTE);
+        let entry = TimelineEntry {
+            at: period.from,
+            periods: vec![period],
+            tone: Tone::Info,
+            kind: "Load test",
+            label: "Load test".to_owned(),
+            time: scope.shell.time(period.from),
+            text: "This traffic was sent by inferscope. It counts in no objective or baseline.".to_owned(),
+            href: zoom_href(scope, TimeRange::new(period.from - margin, period.to + margin)),
+        };
+        let details = scope.shell.link(&format!("{}{}", scope.endpoint.path(), Tab::Capacity.path()));
+        Self { entry, details: Some(details), removal: None }
     }
 
     fn of_note(scope: &Scope<'_>, note: &Note) -> Self {
