@@ -34,6 +34,8 @@ pub struct Remedies {
     pub slots_full: &'static str,
     /// How to refuse requests instead of letting the queue grow.
     pub shed_load: &'static str,
+    /// Requests are refused because the queue has reached its limit.
+    pub queue_full: &'static str,
     pub kv_cache_full: &'static str,
     pub out_of_memory: &'static str,
     /// How to shorten the slow period after a restart.
@@ -79,6 +81,7 @@ impl Remedies {
     pub const GENERIC: Self = Self {
         slots_full: "Raise the limit on concurrent requests, or add replicas.",
         shed_load: "",
+        queue_full: "Add replicas, or raise the limit on queued requests if longer waits are acceptable.",
         kv_cache_full: "Give the KV cache more memory, admit fewer requests at once, or add replicas.",
         out_of_memory: "",
         slow_start: "",

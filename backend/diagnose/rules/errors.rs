@@ -115,7 +115,7 @@ fn finding(input: &RuleInput<'_>, spell: &SpellTotals<Outcomes>) -> Finding {
     let (reading, totals, remedies) = (input.reading, &spell.totals, &input.engine.remedies);
     let is_refusing = 2.0 * totals.refused >= totals.failed();
     let remedy = match is_refusing {
-        true => "Add replicas, or raise the engine's limit on queued requests.".to_owned(),
+        true => remedies.queue_full.to_owned(),
         false if reading.waiting() >= Some(1.0) => sentences([
             READ_LOG,
             "Requests are queueing too. If the log shows refusals or timeouts, add replicas.",

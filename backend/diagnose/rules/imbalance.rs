@@ -20,6 +20,8 @@ pub(super) const QUEUEING_SHARE: f64 = 0.5;
 pub(super) const ROOMY_SHARE: f64 = 0.1;
 /// Arrivals this much above the others' point to the router, and not to a slow replica.
 const UNEQUAL_ARRIVALS: f64 = 1.3;
+/// Where arrivals are not counted, others that hold fewer requests than this are being sent too little.
+const NEARLY_IDLE: f64 = 0.5;
 /// With fewer readings than this, one replica can seem the busiest by chance.
 const MIN_READINGS: f64 = 10.0;
 /// Long waits bring the verdict forward only if the replica is scraped at least this often.
@@ -30,6 +32,8 @@ sums! {
     struct Load {
         seconds, in_flight, waiting, queueing, arrived, finished, prefill_tokens, output_tokens, kv_capacity,
         readings,
+        /// The steps in which the engine counted its requests, which llama.cpp does not.
+        counted_steps,
         /// The steps in which the queue was worth an incident for its long waits.
         urgent_steps,
     }
@@ -120,7 +124,7 @@ impl<'a> PeerGroups<'a> {
 
 sums! {
     /// One replica against the others, summed over minutes. If one is starved, "others" means that one.
-    struct Compared { minutes, readings, in_flight, waiting, arrived, others_in_flight, others_arrived, }
+    struct Compared { minutes, readings, counted_steps, in_flight, waiting, arrived, others_in_flight, others_arrived, }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -156,6 +160,7 @@ impl Imbalance {
             output_tokens: reading.output_tokens.unwrap_or(0.0),
             kv_capacity: reading.kv_capacity.unwrap_or(0.0) * seconds,
             readings: input.tick.scrapes as f64,
+            counted_steps: f64::from(reading.arrived.or(reading.completed).is_some()),
             urgent_steps: f64::from(is_urgent && input.tick.elapsed <= MAX_INTERVAL_FOR_URGENCY),
         };
     }
@@ -230,6 +235,7 @@ fn compare(own: &MinuteLoad, peers: &Peers) -> Option<Compared> {
     Some(Compared {
         minutes: 1.0,
         readings: own.readings,
+        counted_steps: own.means.counted_steps,
         in_flight,
         waiting,
         arrived,
@@ -241,7 +247,9 @@ fn compare(own: &MinuteLoad, peers: &Peers) -> Option<Compared> {
 fn finding(spell: &SpellTotals<Compared>) -> Finding {
     let mean = spell.totals * (1.0 / spell.totals.minutes);
     let is_starved = mean.others_arrived == 0.0;
-    let is_sent_more = mean.arrived >= UNEQUAL_ARRIVALS * mean.others_arrived;
+    let arrivals = (mean.counted_steps > 0.0).then_some((mean.arrived, mean.others_arrived));
+    let is_sent_more = arrivals
+        .map_or(mean.others_in_flight < NEARLY_IDLE, |(own, others)| own >= UNEQUAL_ARRIVALS * others);
     let write = |tense: Tense| {
         let (holds, is) = (tense.pick("holds", "held"), tense.pick("is", "was"));
         let own = format!(
@@ -252,30 +260,27 @@ fn finding(spell: &SpellTotals<Compared>) -> Finding {
         if is_starved {
             return format!("{own}, while another that {is} up {is} sent no requests at all.");
         }
-        format!(
-            "{own}, while the others typically {} {}. {}: {} requests/s against {}.",
-            tense.pick("hold", "held"),
-            text::number(mean.others_in_flight),
-            if is_sent_more {
-                format!("It {is} sent more")
-            } else {
-                format!("It {is} sent no more, so it {is} slower")
-            },
-            text::number(mean.arrived),
-            text::number(mean.others_arrived)
-        )
+        let rates = arrivals.map(|(own, others)| {
+            let rates = format!("{} requests/s against {}", text::number(own), text::number(others));
+            match is_sent_more {
+                true => format!(" It {is} sent more: {rates}."),
+                false => {
+                    format!(" It {is} sent no more ({rates}), so it may be slower or get longer requests.")
+                }
+            }
+        });
+        let others = format!("{} {}", tense.pick("hold", "held"), text::number(mean.others_in_flight));
+        format!("{own}, while the others typically {others}.{}", rates.unwrap_or_default())
     };
-    let (cause, remedy) = match (is_starved, is_sent_more) {
-        (true, _) => (
-            "routing",
+    let remedy = match (is_starved, is_sent_more) {
+        (true, _) => {
             "Check the routing: the router's list of replicas, its health checks and any session affinity. \
-             The Replicas tab shows which replica gets nothing.",
-        ),
-        (false, true) => ("routing", "Have the router balance on outstanding requests."),
-        (false, false) => (
-            "slow replica",
-            "Compare its GPUs and flags with the others', and have the router balance on outstanding requests.",
-        ),
+             The Replicas tab shows which replica gets nothing."
+        }
+        (false, true) => "Check the routing, and have the router balance on outstanding requests.",
+        (false, false) => {
+            "Compare its GPUs and flags with the others', and have the router balance on outstanding requests."
+        }
     };
     Finding {
         since: spell.since,
@@ -286,9 +291,9 @@ fn finding(spell: &SpellTotals<Compared>) -> Finding {
             .number("in_flight", mean.in_flight)
             .number("in_flight_on_others", mean.others_in_flight)
             .number("queued", mean.waiting)
-            .number("arrived_per_s", mean.arrived)
-            .number("arrived_on_others_per_s", mean.others_arrived)
-            .text("cause", cause),
+            .number("arrived_per_s", arrivals.map(|(own, _)| own))
+            .number("arrived_on_others_per_s", arrivals.map(|(_, others)| others))
+            .text("cause", if is_starved || is_sent_more { "routing" } else { "" }),
         remedy: remedy.to_owned(),
     }
 }

@@ -65,6 +65,7 @@ const SERVER_INFO: ExtraRoute = ExtraRoute {
 const REMEDIES: Remedies = Remedies {
     slots_full: "Raise `--max-running-requests`, or add replicas.",
     shed_load: "To refuse the excess instead, set `--max-queued-requests`.",
+    queue_full: "Add replicas, or raise `--max-queued-requests` if longer waits are acceptable.",
     kv_cache_full: "Make room by raising `--mem-fraction-static`, or admit less with \
         `--schedule-conservativeness 1.3`.",
     out_of_memory: "If it ran out of GPU memory, lower `--mem-fraction-static` or `--chunked-prefill-size`.",

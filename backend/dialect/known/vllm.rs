@@ -58,6 +58,8 @@ const CACHE_CONFIG: InfoSeries = InfoSeries {
 const REMEDIES: Remedies = Remedies {
     slots_full: "Raise `--max-num-seqs`, or add replicas.",
     shed_load: "To refuse the excess instead, recent releases have `--max-num-queued-reqs`.",
+    queue_full: "Add replicas, or raise `--max-num-queued-reqs` and `--max-num-queued-tokens` if longer waits are \
+        acceptable.",
     kv_cache_full: "Make room by raising `--gpu-memory-utilization` or `--tensor-parallel-size`, or admit less \
         by lowering `--max-num-seqs`. If `--kv-cache-memory-bytes` or `--num-gpu-blocks-override` is set, \
         raise that instead. `--kv-cache-dtype fp8` doubles the room but can change answers.",

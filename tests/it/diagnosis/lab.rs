@@ -72,6 +72,7 @@ macro_rules! scenarios {
 }
 
 scenarios! {
+    too_few_slots_for_long_answers: "slots-long-answers" gives ["saturation: slots"], "Raise `--max-num-seqs`";
     too_few_slots_for_short_answers: "slots-short-answers" gives ["saturation: slots"], "Raise `--max-num-seqs`";
     too_few_slots_in_llamacpp: "llamacpp-slots" gives ["saturation: slots"], "Raise `--parallel`";
     a_small_kv_cache: "kv-cache-small" gives ["kv_pressure"], "`--num-gpu-blocks-override`";
@@ -81,6 +82,7 @@ scenarios! {
     a_frozen_engine: "frozen" gives ["stall"], "restart it";
     a_crash_loop: "crash-loop" gives ["restart"], "Read the log";
     a_starved_replica: "starved-replica" gives ["imbalance: routing"], "routing";
+    refused_requests: "server-errors" gives ["errors: refusals"], "`--max-num-queued-reqs`";
     a_first_start: "first-start" gives [], "";
     light_load: "light" gives [], "";
     light_load_on_llamacpp: "llamacpp-light" gives [], "";

@@ -29,7 +29,7 @@ const SPELL_ENDS_AFTER: Millis = Millis::seconds(30);
 
 sums! {
     /// Gauges are multiplied by the seconds that they stand for.
-    struct Load { seconds, seconds_without_queue, waiting, running, finished, scrapes, }
+    struct Load { seconds, seconds_without_queue, waiting, running, finished, scrapes, queue_time_s, }
 }
 
 impl Load {
@@ -44,13 +44,24 @@ impl Load {
             running: reading.running.map_or(0.0, |running| running.mean()) * seconds,
             finished: reading.finished(),
             scrapes: 1.0,
+            queue_time_s: reading
+                .queue_times
+                .and_then(|times| times.sum)
+                .filter(|_| waiting > 0.0)
+                .unwrap_or(0.0),
         }
     }
 
+    /// Returns the time that requests spent waiting. The engine's own queue time is recorded only when a
+    /// request leaves or ends, so it lags. The queue's length over time does not, but it misses what
+    /// happens between scrapes. Either can only be too low, so the larger one is used.
+    fn waited_s(&self) -> f64 {
+        self.waiting.max(self.queue_time_s)
+    }
+
     /// By Little's law, the mean wait is the time spent waiting divided by the requests that got through.
-    /// The engine's own queue time is of no use here, since it is recorded only when a request ends.
     fn waits_longer_than(&self, wait_s: f64) -> bool {
-        self.waiting > self.finished * wait_s
+        self.waited_s() > self.finished * wait_s
     }
 }
 
@@ -134,7 +145,7 @@ impl Saturation {
 
     fn track_calm(&mut self, input: &RuleInput<'_>, load: &Load) -> bool {
         let limits = &input.thresholds.saturation;
-        self.calm_wait += Fraction { part: load.waiting, whole: load.finished };
+        self.calm_wait += Fraction { part: load.waited_s(), whole: load.finished };
         let is_calm = self.calm_wait.part <= self.calm_wait.whole * limits.wait.as_seconds() / 2.0;
         self.calm.track(&input.tick, is_calm);
         if !is_calm || self.calm.lasted(limits.clear_after * 2).is_some() {
