@@ -78,7 +78,7 @@ fn throughput() -> Vec<Panel> {
             "While more requests arrive than complete, a queue is building.")
             .lines([Trace::new("Arriving", Indigo, "qps"), Trace::new("Completing", Teal, "completed_per_s")]),
         Panel::new("tokens", "Token throughput",
-            "Decode is output; prefill is prompt that was computed; cache hit is prompt that did not have to be.")
+            "Decode is output; prefill is prompt that was computed; cache hit is prompt that did not have to be. Tokens of abandoned requests are included.")
             .lines([
                 Trace::new("Decode", Indigo, "output_tokens_per_s"),
                 Trace::new("Prefill", Pink, "prefill_tokens_per_s"),

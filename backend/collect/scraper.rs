@@ -8,7 +8,7 @@ use reqwest::{RequestBuilder, StatusCode};
 use tokio::time::Instant;
 use url::Url;
 
-use self::extra_routes::{ExtraRoutes, MAX_EXTRA_STEPS};
+use self::extra_routes::ExtraRoutes;
 use super::fetch::{Connection, Fetcher, Reply};
 use super::problem;
 use crate::config::{Source, TargetSpec};
@@ -71,9 +71,9 @@ impl Scraper {
         self.routes.unwrap_or_default()
     }
 
-    /// The longest that a whole scrape can take, with its extra routes.
+    /// The longest that the latest scrape could have taken, given the extra routes that it requested.
     pub fn timeout(&self) -> Millis {
-        self.timeout + self.extra_wait() * MAX_EXTRA_STEPS
+        self.timeout + self.extra.time_spent
     }
 
     /// The target answered 429, and the wait is not over.
@@ -97,25 +97,21 @@ impl Scraper {
     /// The replies of one scrape, in the order that a `Tracker` should see them.
     pub async fn scrape(&mut self) -> Result<Vec<Reply>, Problem> {
         self.scrapes_since_doubt = self.scrapes_since_doubt.wrapping_add(1);
-        let mut replies = match self.ask_state().await {
-            Some(state) if state.replaces_metrics => vec![state.reply],
-            state => {
-                let metrics = match tokio::time::timeout(self.timeout.to_duration(), self.read_routes()).await
-                {
-                    Ok(read) => read?,
-                    Err(_) => {
-                        let alive = self.ask_liveness().await;
-                        return alive
-                            .map(|alive| vec![alive])
-                            .ok_or_else(|| problem::timed_out(self.timeout));
-                    }
-                };
-                if let Some(routes) = self.routes {
-                    self.extra.declare(routes.extra);
-                }
-                state.map(|state| state.reply).into_iter().chain(metrics).collect()
+        self.extra.time_spent = Millis::ZERO;
+        let state = self.ask_state().await;
+        let needs_metrics = state.as_ref().is_none_or(|state| !state.replaces_metrics);
+        let mut replies: Vec<Reply> = state.into_iter().map(|state| state.reply).collect();
+        if needs_metrics {
+            let Ok(metrics) = tokio::time::timeout(self.timeout.to_duration(), self.read_routes()).await
+            else {
+                replies.push(self.ask_liveness().await.ok_or_else(|| problem::timed_out(self.timeout))?);
+                return Ok(replies);
+            };
+            replies.extend(metrics?);
+            if let Some(routes) = self.routes {
+                self.extra.declare(routes.extra);
             }
-        };
+        }
         if replies.iter().all(|reply| reply.status == StatusCode::OK) {
             replies.extend(self.ask_settings_if_due().await);
         }

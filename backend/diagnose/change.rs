@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::comparison::{ChangedSetting, Comparison, SettingsHistory, Side, Sides};
 use super::minute::Minute;
-use super::{Incident, IncidentKind};
+use super::{Incident, IncidentKind, Severity};
 use crate::query::Table;
 use crate::signal::{Millis, TimeRange, UnixMs};
 
@@ -74,7 +74,12 @@ impl Timeline {
         let restarts = incidents.iter().filter(|incident| incident.kind == IncidentKind::Restart);
         let restarts = restarts.flat_map(|restart| {
             let restarted_replicas: BTreeSet<String> = restart.replicas.iter().cloned().collect();
-            restart.spans(restart.start).map(move |span| Change {
+            // One restart is a moment, so the scrape that shows it belongs to the later side. A crash loop lasts.
+            let is_loop = restart.severity > Severity::Info;
+            let spans = restart
+                .spans(restart.start)
+                .map(move |span| if is_loop { span } else { TimeRange::new(span.from, span.from) });
+            spans.map(move |span| Change {
                 restarts: 1,
                 restarted_replicas: restarted_replicas.clone(),
                 ..Change::at(span)

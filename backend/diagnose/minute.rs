@@ -1,6 +1,8 @@
 //! A whole endpoint's traffic and latency in one minute: what regressions, comparisons and headroom
 //! are judged on.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::Thresholds;
@@ -246,7 +248,7 @@ pub struct Exclusions {
     pub incidents: Vec<TimeRange>,
     pub load_tests: Vec<TimeRange>,
     /// These say how long a replica is cold after a restart.
-    pub thresholds: Thresholds,
+    pub thresholds: Arc<Thresholds>,
 }
 
 impl Exclusions {

@@ -23,6 +23,9 @@ const MIN_REQUESTS: f64 = 10.0;
 /// Queueing or prefill is named as the cause if it took this share of the time to first token.
 const MAIN_SHARE: f64 = 0.5;
 
+/// Steps longer than this do not show precisely enough when a stretch began and ended.
+const PRECISE_STEP: Millis = Millis::seconds(30);
+
 /// Incidents that delay first tokens. The earlier in this list, the more directly they explain it.
 const EXPLAINING: [IncidentKind; 8] = [
     IncidentKind::Stall,
@@ -48,7 +51,7 @@ pub const SIGNALS: &[Signal] = &[
 
 /// What counts as slow in one range.
 #[derive(Clone, Copy)]
-pub struct Baseline {
+struct Baseline {
     slow_above_s: f64,
     /// The mean time to first token in the steps that are not slow.
     usual_s: f64,
@@ -69,7 +72,7 @@ struct FirstTokens {
 
 impl Baseline {
     /// It rests on the fastest steps, so that it also holds when most of the range is slow.
-    pub fn of(table: &Table) -> Option<Self> {
+    fn of(table: &Table) -> Option<Self> {
         let mut steps = first_tokens(table.groups.first()?);
         steps.sort_by(|one, other| one.mean_s.total_cmp(&other.mean_s));
         let wanted = (FASTEST_SHARE * count(&steps)).max(MIN_FASTEST_REQUESTS);
@@ -80,7 +83,7 @@ impl Baseline {
     }
 
     /// The run of slow steps in which requests waited longest in all. Steps without requests break no run.
-    pub fn slowest_steps(self, table: &Table) -> Option<Range<usize>> {
+    fn slowest_steps(self, table: &Table) -> Option<Range<usize>> {
         let steps = first_tokens(table.groups.first()?);
         let is_slow = |step: &FirstTokens| step.mean_s > self.slow_above_s;
         let runs = steps.chunk_by(|one, next| is_slow(one) == is_slow(next));
@@ -93,38 +96,94 @@ impl Baseline {
     }
 
     /// `table` is the one that the baseline came from, or a part of its range in finer steps.
-    pub fn slowest_stretch(self, table: &Table, incidents: &[Incident], now: UnixMs) -> Option<SlowStretch> {
+    fn slowest_stretch(self, table: &Table, incidents: &[Incident], now: UnixMs) -> Option<SlowStretch> {
         let (whole, slow) = (table.groups.first()?, self.slowest_steps(table)?);
         // A first token is timed when it comes, so the wait for it began that much earlier.
         let waited = Millis::from_seconds_f64(histogram(&whole.raw(Signal::Ttft)[slow.start])?.mean()?);
         let began = table.edges[slow.start + 1] - waited;
-        let first = table.edges.partition_point(|edge| *edge < began).min(slow.start);
-        let range = TimeRange::new(table.edges[first], table.edges[slow.end].min(now));
+        let mut first = table.edges.partition_point(|edge| *edge < began).min(slow.start);
+        let end = table.edges[slow.end].min(now);
+
+        // A spell that covers less than a quarter of the stretch is not its cause.
+        let measured = TimeRange::new(table.edges[first], end);
+        let spell = explaining_spells(incidents, now)
+            .find(|spell| overlap(spell.span, measured) * 4 >= measured.length());
+        // If the incident began shortly before the first slow request, the stretch begins with it.
+        if let Some(spell) =
+            spell.as_ref().filter(|spell| measured.from - spell.span.from <= measured.length())
+        {
+            first = first.min(table.edges.partition_point(|edge| *edge <= spell.span.from).saturating_sub(1));
+        }
         let during = whole.slice(first..slow.end);
         let ttft_s = figure(&during, "ttft_mean_s")?;
-
-        let cause =
-            explaining_incident(incidents, range, now).unwrap_or_else(|| measured_cause(&during, ttft_s));
+        let cause = match spell {
+            Some(spell) => format!("It matches the incident “{}”: {}", spell.title, spell.summary),
+            None => measured_cause(&during, ttft_s),
+        };
         let summary = format!(
             "First tokens took {} on average, against {} when it was not slow. {cause}",
             text::seconds(ttft_s),
             text::seconds(self.usual_s)
         );
-        Some(SlowStretch { range, summary })
+        Some(SlowStretch { range: TimeRange::new(table.edges[first], end), summary })
     }
 }
 
-/// Quotes the spell of an incident that covers at least a quarter of the stretch. A shorter one is not its cause.
-fn explaining_incident(incidents: &[Incident], stretch: TimeRange, now: UnixMs) -> Option<String> {
-    let covers_much =
-        |span: &TimeRange| (span.to.min(stretch.to) - span.from.max(stretch.from)) * 4 >= stretch.length();
-    let mut by_directness =
-        EXPLAINING.iter().flat_map(|kind| incidents.iter().filter(move |incident| incident.kind == *kind));
-    by_directness.find_map(|incident| {
-        let (spell, _) =
-            incident.spells.iter().zip(incident.spans(now)).find(|(_, span)| covers_much(span))?;
-        Some(format!("It matches the incident “{}”: {}", incident.title(), spell.summary))
+/// Returns the part of a table in long steps that should be read again in finer ones. That is around
+/// its slow steps or, since long steps can average a slow stretch away, around the longest incident.
+pub fn range_to_read_again(table: &Table, incidents: &[Incident], now: UnixMs) -> Option<TimeRange> {
+    if table.step <= PRECISE_STEP {
+        return None;
+    }
+    let slow = Baseline::of(table)?.slowest_steps(table);
+    let slow = slow.map(|steps| TimeRange::new(table.edges[steps.start], table.edges[steps.end]));
+    let spans =
+        explaining_spells(incidents, now).map(|spell| spell.span).filter(|span| span.overlaps(table.range()));
+    let found = slow.or_else(|| spans.max_by_key(|span| overlap(*span, table.range())))?;
+    // The stretch may reach a little into the steps on either side without making them slow.
+    let TimeRange { from, to } = table.range();
+    Some(TimeRange::new((found.from - table.step).max(from), (found.to + table.step).min(to)))
+}
+
+/// `finer` holds the range that `range_to_read_again` returned, if any. No stretch ends after `now`.
+pub fn slowest_stretch(
+    table: &Table,
+    finer: Option<&Table>,
+    incidents: &[Incident],
+    now: UnixMs,
+) -> Option<SlowStretch> {
+    let baseline = Baseline::of(table)?;
+    let in_finer = finer.and_then(|finer| {
+        let by_whole_range = baseline.slowest_stretch(finer, incidents, now);
+        by_whole_range.or_else(|| Baseline::of(finer)?.slowest_stretch(finer, incidents, now))
+    });
+    in_finer.or_else(|| baseline.slowest_stretch(table, incidents, now))
+}
+
+struct ExplainingSpell<'a> {
+    span: TimeRange,
+    title: &'static str,
+    summary: &'a str,
+}
+
+/// Returns the spells of the incidents that delay first tokens, the most direct causes first.
+fn explaining_spells(incidents: &[Incident], now: UnixMs) -> impl Iterator<Item = ExplainingSpell<'_>> {
+    let ordered = EXPLAINING
+        .into_iter()
+        .flat_map(move |kind| incidents.iter().filter(move |incident| incident.kind == kind));
+    ordered.flat_map(move |incident| {
+        let spells = incident.spells.iter().zip(incident.spans(now));
+        spells.map(move |(spell, span)| ExplainingSpell {
+            span,
+            title: incident.title(),
+            summary: &spell.summary,
+        })
     })
+}
+
+/// The result is negative if the two do not overlap.
+fn overlap(one: TimeRange, other: TimeRange) -> Millis {
+    one.to.min(other.to) - one.from.max(other.from)
 }
 
 /// Names a cause only if the engine measured it.

@@ -81,7 +81,8 @@ pub fn inspect(responses: &[Response<'_>], options: &ReadOptions) -> Report {
     let is_missing = |signal: &Signal| !signals.iter().any(|name| name == signal.name());
     let mut missing: Vec<_> = expected_of(facts).into_iter().filter(is_missing).collect();
     // Without the metrics, what they lack is unknown.
-    if responses.iter().all(extra::is_extra) && facts.signals.contains(&Asleep) {
+    let is_slow = advice.iter().any(|advice| advice == extra::SLOW_METRICS);
+    if is_slow || (responses.iter().all(extra::is_extra) && facts.signals.contains(&Asleep)) {
         missing.clear();
         if advice.is_empty() {
             advice.push("the engine is asleep, and reading its metrics would wake it; send it a request and check again".to_owned());

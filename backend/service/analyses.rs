@@ -9,12 +9,12 @@ use tokio::sync::Semaphore;
 use utoipa::ToSchema;
 
 use super::{EndpointReader, ServiceResult};
+use crate::diagnose::IncidentKind;
 use crate::diagnose::change::Timeline;
 use crate::diagnose::comparison::SettingsHistory;
 use crate::diagnose::headroom::{self, Headroom};
 use crate::diagnose::minute::{Exclusions, Minute};
-use crate::diagnose::slowest::{self, Baseline, SlowStretch};
-use crate::diagnose::{IncidentKind, Thresholds};
+use crate::diagnose::slowest::{self, SlowStretch};
 use crate::query::{Context, DEFAULT_STEPS, Params, Query, Table};
 use crate::signal::{Millis, TimeRange, UnixMs};
 
@@ -32,9 +32,6 @@ const EXCLUDED_FROM_HEADROOM: &[IncidentKind] = &[
     IncidentKind::Imbalance,
     IncidentKind::Errors,
 ];
-
-/// A slow stretch that was found in longer steps than these is read again, to find where it began and ended.
-const PRECISE_STEP: Millis = Millis::seconds(30);
 
 #[derive(Serialize, ToSchema)]
 pub struct HeadroomBody {
@@ -91,23 +88,17 @@ impl EndpointReader {
         query: &Query,
         context: &Context,
     ) -> ServiceResult<Option<SlowStretch>> {
-        let Some(baseline) = Baseline::of(table) else { return Ok(None) };
-        let Some(steps) = baseline.slowest_steps(table) else { return Ok(None) };
-        let mut finer = None;
-        if table.step > PRECISE_STEP {
-            // The stretch may reach a little into the steps on either side without making them slow.
-            let edge = |step: usize| table.edges[step.min(table.edges.len() - 1)];
-            let range = TimeRange::new(edge(steps.start.saturating_sub(1)), edge(steps.end + 1));
-            let query = Query { range, by: None, ..query.clone() }.in_round_steps(2 * DEFAULT_STEPS, context);
-            finer = Some(self.table(&query, slowest::SIGNALS).await?);
-        }
-        let table = finer.as_ref().filter(|finer| baseline.slowest_steps(finer).is_some()).unwrap_or(table);
         let mut incidents = self.incidents(table.range()).await?;
         if let Some(replica) = &query.replica {
             incidents.retain(|incident| incident.replicas.is_empty() || incident.replicas.contains(replica));
         }
         let end = context.extent.as_ref().map_or(context.now, |extent| extent.newest + Millis(1));
-        Ok(baseline.slowest_stretch(table, &incidents, end))
+        let mut finer = None;
+        if let Some(range) = slowest::range_to_read_again(table, &incidents, end) {
+            let query = Query { range, by: None, ..query.clone() }.in_round_steps(2 * DEFAULT_STEPS, context);
+            finer = Some(self.table(&query, slowest::SIGNALS).await?);
+        }
+        Ok(slowest::slowest_stretch(table, finer.as_ref(), &incidents, end))
     }
 
     /// Returns the present or, for an endpoint that is not being scraped, the end of its visible data.
@@ -140,7 +131,7 @@ impl EndpointReader {
         Ok(Exclusions {
             incidents: excluded.flat_map(|incident| incident.spans(range.to)).collect(),
             load_tests: self.app().store.load_test_periods(self.id, self.clamp(range)).await?,
-            thresholds: Thresholds::default(),
+            thresholds: self.thresholds(),
         })
     }
 }

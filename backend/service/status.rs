@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::recent_activity::RecentActivity;
 use crate::collect::{EndpointHealth, TargetHealth};
 use crate::diagnose::{Incident, IncidentKind, Severity};
+use crate::dialect::SLOW_METRICS;
 use crate::signal::Failure;
 use crate::text::counted;
 
@@ -138,6 +139,15 @@ impl Status {
         reason
             .or(inputs.recent.has_mixed_replicas().then_some(mixed))
             .map(|reason| Self::new(State::Degraded, reason))
+            .or_else(|| Self::of_slow_metrics(inputs.replicas))
+    }
+
+    fn of_slow_metrics(replicas: &[&TargetHealth]) -> Option<Self> {
+        let mut problems = replicas.iter().filter_map(|replica| replica.problem.as_ref());
+        problems.any(|problem| problem.message == SLOW_METRICS).then(|| Self {
+            label: "Metrics are slow",
+            ..Self::new(State::Degraded, "The engine is up, but its metrics are slow")
+        })
     }
 
     fn of_traffic(StatusInputs { replicas, recent, .. }: &StatusInputs<'_>) -> Self {

@@ -12,8 +12,6 @@ use crate::signal::{Millis, UnixMs};
 
 /// The longest wait for each of a scrape's extra steps. A shorter timeout of the target also applies.
 const MAX_WAIT: Millis = Millis::seconds(2);
-/// A scrape has at most two extra steps: the state, and then either the settings or the liveness check.
-pub const MAX_EXTRA_STEPS: i64 = 2;
 
 /// Settings are read again this often, in case a restart went unnoticed.
 const SETTINGS_EVERY: Duration = Duration::from_secs(300);
@@ -27,6 +25,8 @@ pub struct ExtraRoutes {
     settings_are_current: bool,
     period_started: Option<Instant>,
     reads_in_period: u32,
+    /// How long the latest scrape waited for extra routes, not counting any time past their deadlines.
+    pub time_spent: Millis,
 }
 
 impl ExtraRoutes {
@@ -42,7 +42,8 @@ impl ExtraRoutes {
     /// Whether to read the settings now. If so, they count as read.
     fn take_settings_turn(&mut self) -> bool {
         if self.period_started.is_none_or(|started| started.elapsed() >= SETTINGS_EVERY) {
-            *self = Self { declared: self.declared, period_started: Some(Instant::now()), ..Self::default() };
+            (self.period_started, self.reads_in_period) = (Some(Instant::now()), 0);
+            self.expire_settings();
         }
         let is_due = !self.settings_are_current && self.reads_in_period < MAX_SETTINGS_READS;
         self.settings_are_current |= is_due;
@@ -114,18 +115,18 @@ impl Scraper {
         replies
     }
 
-    pub(super) fn extra_wait(&self) -> Millis {
-        self.timeout.min(MAX_WAIT)
-    }
-
     fn extra_deadline(&self) -> Instant {
-        Instant::now() + self.extra_wait().to_duration()
+        Instant::now() + self.timeout.min(MAX_WAIT).to_duration()
     }
 
     /// The first good JSON reply from any of the route's paths.
     async fn ask(&mut self, route: &ExtraRoute, deadline: Instant) -> Option<Reply> {
         for path in route.paths {
-            let reply = tokio::time::timeout_at(deadline, self.get(self.url.route(path))).await.ok()?.ok()?;
+            let started = Instant::now();
+            let reply = tokio::time::timeout_at(deadline, self.get(self.url.route(path))).await;
+            self.extra.time_spent +=
+                Millis::from(Instant::now().min(deadline).saturating_duration_since(started));
+            let reply = reply.ok()?.ok()?;
             if reply.status == StatusCode::OK && reply.body.trim_ascii_start().starts_with(b"{") {
                 return Some(Reply { path: Some((*path).to_owned()), ..reply });
             }

@@ -126,7 +126,7 @@ fn clear_share(from: f64, to: f64, interval: Bounds) -> Option<f64> {
 }
 
 fn requests(minutes: &[&Minute<'_>]) -> f64 {
-    minutes.iter().map(|minute| minute.traffic.requests).sum()
+    minutes.iter().fold(0.0, |total, minute| total + minute.traffic.requests)
 }
 
 /// What one minute contributes to the means.

@@ -1,9 +1,12 @@
 //! The Replicas tab: each replica's figures for the range, with the ones that stand out marked.
 
+mod settings;
+
 use std::collections::HashMap;
 
 use askama::Template;
 
+use self::settings::ReplicaSettings;
 use super::activity::{Card, CardBuilder, Events, Nothing, Tables, find_panel, render_large};
 use super::frame::framed;
 use super::scope::Scope;
@@ -115,7 +118,7 @@ pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResul
     let builder = CardBuilder::new(&scope, &available, &tables, &events);
     let cards = panels.into_iter().filter(|panel| builder.shows(panel)).map(|panel| builder.card(panel));
     let page = Replicas::new(&scope, &available, groups, cards.collect::<WebResult<_>>()?);
-    framed(&scope, &tables.whole, &page.render()?)
+    framed(&scope, &tables.whole, &(page.render()? + &ReplicaSettings::new(&scope).render()?))
 }
 
 impl Replicas {

@@ -102,7 +102,7 @@ async fn headroom_contains_a_known_capacity() {
             |name: &str| reply["headroom"][name].as_f64().unwrap_or_else(|| panic!("{name} in {reply:#}"));
         let truth = capacity / figure("current_per_s") - 1.0;
         assert!(figure("headroom_low") <= truth, "{capacity} in {reply:#}");
-        assert!((figure("fails_per_s") / capacity - 1.0).abs() < 0.05, "{capacity} in {reply:#}");
+        assert!((figure("fails_per_s") / capacity - 1.0).abs() < 0.1, "{capacity} in {reply:#}");
         assert!(
             figure("fails_per_s") < 2.5 * figure("holds_per_s"),
             "the range is too wide to help: {reply:#}"

@@ -87,6 +87,9 @@ async fn the_recording_with_too_few_slots_tells_its_story() {
         let page = server.text(&format!("/endpoints/chat/{page}")).await;
         assert!(page.contains("enable_prefix_caching</code> went from True to False"));
     }
+    let page = server.text("/endpoints/chat/comparison").await;
+    assert!(page.contains("The server got better") && page.contains("All 2 slots were busy"));
+    assert!(server.text("/endpoints/chat").await.contains("including abandoned requests"));
     // The limit of two slots says nothing of sixteen.
     assert!(server.json(&format!("{API}/headroom")).await["headroom"].is_null());
 }
@@ -117,7 +120,7 @@ async fn the_slowest_stretch_of_a_frozen_engine_is_its_stall() {
     let (_data, server) = serve(&recording_path("vllm-stall"));
     let start_s = truth("vllm-stall")["first_ms"].as_i64().unwrap() / 1000;
     let stretch = slowest_stretch(&server, start_s, start_s + 230).await;
-    assert!(stretch.contains("stall") && !stretch.to_lowercase().contains("prefill"), "{stretch}");
+    assert!(stretch.contains("Stall") && !stretch.to_lowercase().contains("prefill"), "{stretch}");
 }
 
 #[tokio::test]

@@ -205,6 +205,11 @@ impl Figure {
                 format!("From {only}{}", count(name, "request").unwrap_or_default())
             }
             Detail::MeanBesidePercentile(name) => format!("The average is {}", text(name)),
+            // An engine that counts output when a request ends never counts that of an abandoned one.
+            Detail::Total { column: name @ "output_tokens", noun } if value(whole, name).is_some() => {
+                let abandoned = if whole.has(Signal::OutputTokensLate) { "without" } else { "including" };
+                format!("{}, {abandoned} abandoned requests", count(name, noun).unwrap_or_default())
+            }
             Detail::Total { column, noun } => count(column, noun)
                 .map_or("As the engine reports it".to_owned(), |total| format!("{total} in total")),
             Detail::Peak(name) => format!("On average; the peak was {}", text(name)),
