@@ -43,7 +43,12 @@ pub async fn run(Arguments { shard, scraping }: Arguments) -> Result<()> {
         Collector::new(spool.clone(), interval).only(move |endpoint, key| shard.owns(endpoint, key));
     collector.apply(Source::Config, endpoints).await?;
     while signals.next().await == Request::Reload {
-        match async { collector.apply(Source::Config, scraping.load()?.endpoints).await }.await {
+        let reload = async {
+            let settings = scraping.load()?;
+            collector.set_default_interval(settings.interval);
+            collector.apply(Source::Config, settings.endpoints).await
+        };
+        match reload.await {
             Ok(()) => tracing::info!("the endpoints were reloaded"),
             Err(error) => tracing::error!("the old settings keep running: {error:#}"),
         }

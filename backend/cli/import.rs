@@ -141,13 +141,11 @@ impl Recording {
         if let Some(warning) = &replayed.warning {
             eprintln!("warning: {label}: {warning}");
         }
-        if let Some(span) = replayed.span
-            && service.was_scraped_during(endpoint, span).await?
-        {
+        if let Some(target) = &replayed.scraped_as {
             eprintln!(
-                "warning: {label}: {:?} was also scraped at that time; if this is one of its own targets, \
-                 that time now counts twice",
-                endpoint.as_str()
+                "warning: {label}: {} left out, so that nothing counts twice: inferscope scraped what seems to be \
+                 the same engine at that time, as {target:?}. To see all of it, import it into another endpoint",
+                counted(replayed.left_out, "scrape")
             );
         }
         output::line(format_args!("{label}: {}", describe(&replayed)))?;

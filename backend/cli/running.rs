@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
+use tokio::task::JoinSet;
 
 use super::signals::{Request, Signals};
 use crate::app::App;
 use crate::config::EndpointSpec;
 use crate::service::Service;
-use crate::signal::Sink;
+use crate::signal::{Millis, Sink};
 use crate::tap::Taps;
 use crate::watch::{self, Watcher};
 use crate::web;
@@ -21,6 +22,8 @@ const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 /// The settings that SIGHUP replaces.
 pub struct Reloadable {
     pub endpoints: Vec<EndpointSpec>,
+    /// The interval of the targets that have none of their own, wherever they were defined, and of this host.
+    pub interval: Option<Millis>,
     pub watch: watch::Settings,
 }
 
@@ -55,9 +58,10 @@ pub async fn serve(
     service.start_managed_endpoints().await?;
     let server = web::Server::prepare(listener, service.clone(), web).await?;
     let watcher = threads.spawn(Watcher::start(app.clone(), first.watch, link_base)).await??;
-    let serving = threads.spawn(server.run());
+    let mut serving = threads.spawn(server.run());
+    let mut receiving = JoinSet::new();
     if let Some(listener) = requests.otlp_listener {
-        threads.spawn(web::serve_otlp(listener, service.clone()));
+        receiving.spawn_on(web::serve_otlp(listener, service.clone()), threads);
     }
     for tap in service.tap_addresses() {
         super::output::line(format_args!("tap listening on http://{tap}")).ok();
@@ -65,10 +69,17 @@ pub async fn serve(
     // The server must keep running even if its standard output is closed.
     super::output::line(format_args!("listening on http://{address}")).ok();
 
-    while signals.next().await == Request::Reload {
+    loop {
+        // A listener's task owns its socket and cannot be restarted, so the whole process exits instead.
+        tokio::select! {
+            request = signals.next() => if request == Request::Stop { break },
+            _ = &mut serving => bail!("the web server has crashed; please report this with the log"),
+            Some(_) = receiving.join_next() => bail!("the OTLP listener has crashed; please report this with the log"),
+        }
         let outcome = async {
             let settings = reload()?;
             watcher.reload(settings.watch).await?;
+            app.collector.set_default_interval(settings.interval);
             anyhow::Ok(service.configure_endpoints(settings.endpoints).await?)
         };
         let error = outcome.await.err().map(|error| format!("{error:#}"));

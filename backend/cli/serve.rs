@@ -75,7 +75,7 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
 
 fn reloadable(settings: &mut Settings, flags: &RequestFlags) -> Result<Reloadable> {
     use std::mem::take;
-    let Settings { endpoints, file, folder, .. } = settings;
+    let Settings { endpoints, interval, file, folder, .. } = settings;
     flags.add_taps(endpoints)?;
     let watch = watch::Settings::new(
         take(&mut file.incidents),
@@ -83,5 +83,5 @@ fn reloadable(settings: &mut Settings, flags: &RequestFlags) -> Result<Reloadabl
         take(&mut file.alerts),
         folder,
     )?;
-    Ok(Reloadable { endpoints: take(endpoints), watch })
+    Ok(Reloadable { endpoints: take(endpoints), interval: *interval, watch })
 }

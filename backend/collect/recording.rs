@@ -13,7 +13,7 @@ use crate::dialect::{self, MAX_BODY_BYTES, Response};
 use crate::input::decode_text;
 use crate::signal::UnixMs;
 
-/// Room for the longest body with its quotes and line ends escaped.
+/// This leaves room for the longest body with its quotes and line ends escaped.
 const MAX_LINE_BYTES: usize = 2 * MAX_BODY_BYTES;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -22,7 +22,7 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 pub struct Scrape {
     #[serde(deserialize_with = "moment")]
     pub t_ms: UnixMs,
-    /// 0 when no reply came.
+    /// It is 0 when no reply came.
     #[serde(deserialize_with = "status")]
     pub status: u16,
     #[serde(default, deserialize_with = "text_or_null")]
@@ -36,7 +36,7 @@ pub struct Scrape {
 }
 
 impl Scrape {
-    /// With prompt text removed from the body.
+    /// Copies a reply, with any prompt text removed from its body.
     pub fn of(response: &Response<'_>) -> Self {
         Self {
             t_ms: response.at,
@@ -172,7 +172,7 @@ pub enum Writer {
 }
 
 impl Writer {
-    /// Gzipped when the name ends in `.gz`.
+    /// Creates the file, which is gzipped when the name ends in `.gz`.
     pub fn create(path: &Path) -> io::Result<Self> {
         let file = File::create(path)?;
         Ok(match path.extension() {

@@ -1,8 +1,12 @@
 //! Feeds a recording through a `Tracker` into a sink, as if it were being scraped.
 
+mod already_scraped;
+
 use anyhow::{Context, Result};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use self::already_scraped::Overlap;
+pub use self::already_scraped::{ScrapedTarget, counted_time, forget_last_readings};
 use super::recording::Scrape;
 use crate::dialect::{self, Observation, ReadOptions, Tracker};
 use crate::signal::{Append, Facts, Failure, Origin, Role, Sink, TargetId, TimeRange};
@@ -24,10 +28,13 @@ pub struct Opening {
 pub struct Replayed {
     pub added: u64,
     pub failed: u64,
-    /// From the first scrape added to the last.
+    /// The time from the first scrape that was added to the last.
     pub span: Option<TimeRange>,
     pub dialect: Option<String>,
     pub warning: Option<String>,
+    /// How many of the added scrapes were not stored, because the target `scraped_as` had counted them.
+    pub left_out: u64,
+    pub scraped_as: Option<String>,
 }
 
 impl Opening {
@@ -60,13 +67,15 @@ impl Opening {
         })
     }
 
-    /// Stores the opening and the `rest`, less what an earlier import of the recording stored.
+    /// Stores the opening and the `rest`, less what an earlier import of the recording stored and what one
+    /// of the endpoint's `scraped` targets has counted.
     pub async fn replay(
         self,
         rest: impl Iterator<Item = Scrape>,
         sink: &dyn Sink,
         endpoint: &str,
         name: &str,
+        scraped: Vec<ScrapedTarget>,
     ) -> Result<Replayed> {
         let stored = sink.register(endpoint, &self.key, name, Origin::Imported).await?;
         let done = stored.checkpoint.as_deref().map_or(0, dialect::responses_observed);
@@ -76,19 +85,26 @@ impl Opening {
             stored.target,
             Tracker::new(ReadOptions::default(), stored.checkpoint.as_deref(), facts),
         );
-        let mut replayed = Replayed::default();
+        let (mut replayed, mut overlap) = (Replayed::default(), Overlap::new(scraped));
         for scrape in self.scrapes.into_iter().chain(rest).skip(usize::try_from(done)?) {
             let mut observation = batch.tracker.observe(&scrape.response());
             replayed.added += 1;
             replayed.failed += u64::from(observation.problem.is_some());
             replayed.span.get_or_insert(TimeRange::new(scrape.t_ms, scrape.t_ms)).to = scrape.t_ms;
             replayed.warning = observation.warning.take().or(replayed.warning);
+            if let Some(name) = overlap.counted_by(&batch.tracker, scrape.t_ms, observation.problem.is_none())
+            {
+                observation.intervals.clear();
+                replayed.left_out += 1;
+                replayed.scraped_as.get_or_insert_with(|| name.to_owned());
+            }
             batch.add(observation);
             if replayed.added % SCRAPES_PER_FLUSH == 0 {
                 batch.store(sink).await?;
             }
         }
         if replayed.added > 0 {
+            overlap.finish(sink);
             let last = batch.tracker.finish();
             batch.add(last);
             batch.store(sink).await?;

@@ -31,6 +31,7 @@ const WARM_UP: Millis = Millis::minutes(10);
 /// Stores the fleet's past, or what an earlier run left missing of it, and keeps the fleet running
 /// on loopback. Gives the endpoints to scrape.
 pub async fn start(store: &Store, now: UnixMs) -> Result<Vec<EndpointSpec>> {
+    refuse_real_data(store, now).await?;
     let feeds = try_join_all(stories(now).map(|story| store_past(store, story, now))).await?;
     store.compact().await?;
 
@@ -46,6 +47,18 @@ pub async fn start(store: &Store, now: UnixMs) -> Result<Vec<EndpointSpec>> {
     store.flush().await?;
     store.flush_requests().await?;
     Ok(endpoints)
+}
+
+/// Simulated endpoints must not be added to a real history. A folder that the demo has used before is fine.
+async fn refuse_real_data(store: &Store, now: UnixMs) -> Result<()> {
+    let stored = store.endpoints().await?;
+    let is_stored = |story: &Story| stored.iter().any(|endpoint| endpoint.name == story.endpoint);
+    anyhow::ensure!(
+        stored.is_empty() || stories(now).iter().all(is_stored),
+        "this data folder holds real endpoints, and the demo would add simulated ones to them; \
+         give the demo a folder of its own with --data, or unset INFERSCOPE_DATA"
+    );
+    Ok(())
 }
 
 async fn store_past(store: &Store, story: Story, now: UnixMs) -> Result<(&'static str, Feed)> {

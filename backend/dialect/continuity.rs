@@ -171,6 +171,12 @@ impl Continuity {
         }
     }
 
+    /// Says whether both have seen a process with the same start time, or `None` if either has seen none.
+    pub fn shares_start_with(&self, other: &Self) -> Option<bool> {
+        let both_know = !self.starts.is_empty() && !other.starts.is_empty();
+        both_know.then(|| self.starts.iter().any(|start| other.starts.contains(start)))
+    }
+
     pub fn is_mixed(&self) -> bool {
         self.mixed_until.is_some()
     }

@@ -22,6 +22,8 @@ const ONE_SCRAPE: Millis = Millis::SECOND;
 
 pub const MIXED_REPLICAS: &str = "this URL answers from several replicas in turn, as a load balancer does, \
     so its counts are withheld; give each replica's own address";
+const MERGED_BUCKETS: &str = "a histogram has more than the limit of 256 buckets, so neighbouring ones are \
+    merged; counts and means stay exact, and percentiles are coarser";
 const EMPTY_SELECTION: &str =
     "the selector matches nothing that this exporter reports; check `select` in the config file";
 
@@ -166,6 +168,12 @@ impl Tracker {
         postcard::to_extend(&self.memory, bytes).unwrap_or_default()
     }
 
+    /// Says whether this target is one of the processes that another target's checkpoint has seen, going by
+    /// their start times. Returns `None` if either of them states no start time.
+    pub fn is_same_process_as(&self, checkpoint: &[u8]) -> Option<bool> {
+        self.memory.continuity.shares_start_with(&Memory::restore(checkpoint)?.continuity)
+    }
+
     pub fn facts(&self) -> &Facts {
         &self.facts
     }
@@ -191,6 +199,7 @@ impl Tracker {
         let warning = dialect
             .notice
             .or(planned.plan.selector_took_nothing.then_some(EMPTY_SELECTION))
+            .or(planned.plan.merges_buckets.then_some(MERGED_BUCKETS))
             .map(str::to_owned);
         if planned.plan_is_new {
             if self.facts.role != dialect.role || self.memory.mtplx.is_some() {

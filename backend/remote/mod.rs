@@ -59,7 +59,7 @@ impl Remote {
         self.history.clone()
     }
 
-    /// For `Collector::also`.
+    /// Gives the function for `Collector::also`.
     pub fn health(&self) -> impl Fn(&str) -> Option<EndpointHealth> + Send + Sync + 'static {
         let history = self.history.clone();
         move |endpoint| history.health(endpoint)

@@ -28,7 +28,7 @@ pub const LOOKBACK: Millis = Millis::minutes(2);
 pub const LADDER_S: [f64; 14] =
     [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 60.0, 120.0, f64::INFINITY];
 
-/// One of the counters that a count or a distribution is stored as.
+/// One of the counters that a counter or a histogram is stored as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Field {
     Total,
@@ -36,13 +36,13 @@ pub enum Field {
     Covered,
     Sum,
     Count,
-    /// Scrapes that gave the distribution, which tells "none happened" from "not measured".
+    /// Scrapes that gave the histogram, which tells "none happened" from "not measured".
     Readings,
     /// Observations that `Sum` leaves out.
     Unsummed,
     /// Observations in one of the engine's own buckets, by the bits of its two edges.
     Between(u64, u64),
-    /// By the bits of a bound of `LADDER_S`.
+    /// Observations up to one of the bounds in `LADDER_S`, which is given as its bits.
     Bucket(u64),
 }
 

@@ -1,11 +1,12 @@
 //! Adding recordings, or what a Prometheus has scraped, to an endpoint's history.
 
 use super::{Service, ServiceResult};
+use crate::collect::checkpoint;
 use crate::collect::recording::Scrape;
-use crate::collect::replay::{Opening, Replayed};
+use crate::collect::replay::{Opening, Replayed, ScrapedTarget, counted_time};
 use crate::config::EndpointName;
 use crate::diagnose::{Incident, Thresholds};
-use crate::signal::{Origin, TimeRange, UnixMs};
+use crate::signal::{Origin, UnixMs};
 use crate::{remote, watch};
 
 impl Service {
@@ -17,7 +18,8 @@ impl Service {
         rest: impl Iterator<Item = Scrape>,
         label: &str,
     ) -> ServiceResult<Replayed> {
-        Ok(opening.replay(rest, &self.app.store, endpoint.as_str(), label).await?)
+        let scraped = self.scraped_targets(endpoint).await?;
+        Ok(opening.replay(rest, &self.app.store, endpoint.as_str(), label, scraped).await?)
     }
 
     pub async fn import_from_prometheus(
@@ -41,12 +43,23 @@ impl Service {
             .await?)
     }
 
-    /// Whether inferscope scraped any target of the endpoint during that time.
-    pub async fn was_scraped_during(&self, endpoint: &EndpointName, span: TimeRange) -> ServiceResult<bool> {
-        let targets = self.reader(endpoint.as_str()).await?.targets().await?;
-        let scraped = targets.iter().filter(|target| target.origin == Origin::Scraped);
-        Ok(scraped
-            .filter_map(|target| Some(TimeRange::new(target.first_seen?, target.last_seen?)))
-            .any(|seen| seen.overlaps(span)))
+    /// Lists the targets of the endpoint that inferscope has scraped itself.
+    async fn scraped_targets(&self, endpoint: &EndpointName) -> ServiceResult<Vec<ScrapedTarget>> {
+        let (store, mut scraped) = (&self.app.store, Vec::new());
+        for target in store.targets(store.ensure_endpoint(endpoint.as_str()).await?.id).await? {
+            if let (Origin::Scraped, Some(first), Some(last)) =
+                (target.origin, target.first_seen, target.last_seen)
+            {
+                let stored = store.checkpoint(target.id).await?.unwrap_or_default();
+                scraped.push(ScrapedTarget {
+                    id: target.id,
+                    name: target.name,
+                    dialect: target.facts.dialect.clone(),
+                    counted: counted_time(first, last, UnixMs::now()),
+                    checkpoint: checkpoint::without_address(&stored).to_vec(),
+                });
+            }
+        }
+        Ok(scraped)
     }
 }

@@ -1,4 +1,4 @@
-//! A question to the history, and its answer: merged values, a step at a time.
+//! A read of the history, and its answer, which holds merged values for each step.
 
 use std::collections::BTreeMap;
 
@@ -16,12 +16,12 @@ pub enum Split {
 #[derive(Clone, Debug)]
 pub struct Read {
     pub endpoint: EndpointId,
-    /// Ascending. Step `i` holds `edges[i] <= t < edges[i + 1]`; widths may differ, as days do.
+    /// The edges ascend. Step `i` holds `edges[i] <= t < edges[i + 1]`; widths may differ, as days do.
     pub edges: Vec<UnixMs>,
     /// Only these are decoded and merged.
     pub signals: Vec<Signal>,
     pub by: Option<Split>,
-    /// A target's name.
+    /// Reads only the target of this name.
     pub replica: Option<String>,
     pub model: Option<String>,
 }

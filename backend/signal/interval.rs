@@ -13,7 +13,7 @@ pub type Label = Arc<str>;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SeriesKey {
     pub signal: Signal,
-    /// Empty where the series belongs to no one model.
+    /// It is empty where the series belongs to no one model.
     pub model: Label,
     /// See `Signal::part`.
     pub part: Label,
@@ -32,7 +32,7 @@ impl SeriesKey {
 /// A target's values since its previous scrape, with resets already resolved.
 ///
 /// A series that was not measured is absent. One that was measured and did not move is present, as
-/// a count of zero or an empty distribution.
+/// a counter that rose by zero or an empty histogram.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Interval {
     /// The interval belongs to the step that holds this moment.

@@ -24,28 +24,72 @@ impl CounterDelta {
 }
 
 /// One or more readings of a gauge.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct GaugeStats {
     pub sum: f64,
     pub readings: u64,
     pub lowest: f64,
     pub highest: f64,
+    /// The milliseconds that each reading stands for, on average. It is zero where that is not known.
+    #[serde(skip)]
+    time_per_reading: f64,
+    /// What must be added to `sum` to weight the readings by time. It is zero while they are evenly spaced.
+    #[serde(skip)]
+    time_correction: f64,
 }
 
 impl GaugeStats {
+    pub fn new(sum: f64, readings: u64, lowest: f64, highest: f64) -> Self {
+        Self { sum, readings, lowest, highest, time_per_reading: 0.0, time_correction: 0.0 }
+    }
+
     pub fn of(reading: f64) -> Self {
-        Self { sum: reading, readings: 1, lowest: reading, highest: reading }
+        Self::new(reading, 1, reading, reading)
+    }
+
+    /// States the time that the readings stand for together, so that `mean` stays a mean over time when
+    /// they are merged with readings that were taken more or less often.
+    pub fn set_time(&mut self, time: Millis) {
+        self.time_per_reading = time.0 as f64 / self.readings as f64;
+    }
+
+    /// Says whether two spacings of readings are different scrape periods, and not one that wavers.
+    pub fn spacings_differ(one: f64, other: f64) -> bool {
+        one.max(other) >= one.min(other) * 1.5
     }
 
     pub fn merge(&mut self, later: &Self) {
+        let (ours, theirs) = (self.time_per_reading, later.time_per_reading);
+        let (our_time, their_time) = (ours * self.readings as f64, theirs * later.readings as f64);
+        let mean_over_time = (self.mean() * our_time + later.mean() * their_time) / (our_time + their_time);
+        let was_uneven = self.time_correction != 0.0 || later.time_correction != 0.0;
         self.sum += later.sum;
         self.readings += later.readings;
         self.lowest = self.lowest.min(later.lowest);
         self.highest = self.highest.max(later.highest);
+        if ours == 0.0 || theirs == 0.0 {
+            // Readings whose spacing is not known are taken to be spaced like the others.
+            self.time_per_reading = ours.max(theirs);
+            self.time_correction += later.time_correction;
+        } else {
+            self.time_per_reading = (our_time + their_time) / self.readings as f64;
+            if was_uneven || Self::spacings_differ(ours, theirs) {
+                self.time_correction = mean_over_time * self.readings as f64 - self.sum;
+            }
+        }
     }
 
+    /// The mean over time. For evenly spaced readings, that is `sum / readings`.
     pub fn mean(&self) -> f64 {
-        self.sum / self.readings as f64
+        (self.sum + self.time_correction) / self.readings as f64
+    }
+}
+
+/// Two summaries are equal if they hold the same readings, whatever is known of their spacing.
+impl PartialEq for GaugeStats {
+    fn eq(&self, other: &Self) -> bool {
+        (self.sum, self.readings, self.lowest, self.highest)
+            == (other.sum, other.readings, other.lowest, other.highest)
     }
 }
 
@@ -84,7 +128,7 @@ impl Bucket {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Histogram {
     pub buckets: Vec<Bucket>,
-    /// `None` when any of the observations came without a usable sum.
+    /// It is `None` when any of the observations came without a usable sum.
     pub sum: Option<f64>,
 }
 
@@ -149,21 +193,21 @@ impl Value {
 
     pub fn as_counter(&self) -> Option<&CounterDelta> {
         match self {
-            Self::Counter(count) => Some(count),
+            Self::Counter(delta) => Some(delta),
             _ => None,
         }
     }
 
     pub fn as_gauge(&self) -> Option<&GaugeStats> {
         match self {
-            Self::Gauge(level) => Some(level),
+            Self::Gauge(gauge) => Some(gauge),
             _ => None,
         }
     }
 
     pub fn as_histogram(&self) -> Option<&Histogram> {
         match self {
-            Self::Histogram(distribution) => Some(distribution),
+            Self::Histogram(histogram) => Some(histogram),
             _ => None,
         }
     }

@@ -1,4 +1,4 @@
-//! Rows of one target in columns: what a fragment or a chunk holds. No I/O.
+//! The rows of one target, arranged in columns. A fragment or a chunk holds one block. No I/O.
 
 use std::collections::BTreeMap;
 
@@ -18,15 +18,15 @@ pub struct Block {
 }
 
 impl Block {
-    /// `rows` are in order of arrival.
+    /// The `rows` must be in order of arrival.
     pub fn from_rows(rows: &[Row]) -> Self {
         let revised = Revisions::among(rows);
-        let standing = rows.iter().enumerate().filter(|(age, row)| revised.spare(*age, row.at));
-        let standing: Vec<&Row> = standing.map(|(_, row)| row).collect();
+        let current = rows.iter().enumerate().filter(|(sequence, row)| revised.is_current(*sequence, row.at));
+        let current: Vec<&Row> = current.map(|(_, row)| row).collect();
         let (mut block, places) =
-            Self::laid_out(standing.iter().map(|row| (row.span(), row.replaces)), Millis::ZERO);
+            Self::laid_out(current.iter().map(|row| (row.span(), row.replaces)), Millis::ZERO);
         let mut series: HashMap<&Key, Vec<(usize, &Value)>> = HashMap::default();
-        for (row, place) in standing.into_iter().zip(places) {
+        for (row, place) in current.into_iter().zip(places) {
             for (key, value) in &row.values {
                 series
                     .entry(key)
@@ -46,9 +46,12 @@ impl Block {
     /// Joins blocks of single scrapes, given oldest first, and applies their revisions.
     pub fn join(blocks: &[&Self]) -> Self {
         let revised = Revisions::of(
-            blocks.iter().enumerate().flat_map(|(age, block)| block.revised().map(move |at| (age, at))),
+            blocks
+                .iter()
+                .enumerate()
+                .flat_map(|(sequence, block)| block.revised().map(move |at| (sequence, at))),
         );
-        Self::gather(blocks, Millis::ZERO, |age, span| revised.spare(age, span.first))
+        Self::gather(blocks, Millis::ZERO, |sequence, span| revised.is_current(sequence, span.first))
     }
 
     /// Merges those rows of the blocks that `keep` accepts into one row per `width` of time.
@@ -76,7 +79,7 @@ impl Block {
         Self::gather(&[self], width, |_, _| true)
     }
 
-    /// `None` if it has no rows.
+    /// Says when its scrapes happened, or `None` if it has no rows.
     pub fn span(&self) -> Option<Span> {
         self.spans.iter().copied().reduce(Span::merged)
     }
@@ -86,7 +89,7 @@ impl Block {
         self.spans.iter().zip(&self.replaces).filter(|(_, replaces)| **replaces).map(|(span, _)| span.first)
     }
 
-    /// A block with the rows but no columns yet, and the row that each of the given ones goes into.
+    /// Makes a block that has these rows but no columns yet. Also gives the row that each of them went into.
     fn laid_out(rows: impl Iterator<Item = (Span, bool)>, width: Millis) -> (Self, Vec<usize>) {
         let mut rows: Vec<_> = rows.enumerate().collect();
         rows.sort_by_key(|(_, (span, _))| span.first);
@@ -108,24 +111,26 @@ impl Block {
     }
 }
 
-/// Which rows have been replaced. Rows are numbered by age: a higher number arrived later.
+/// Which rows have been replaced. Each row has a sequence number, which is higher the later it arrived.
 #[derive(Default)]
 pub struct Revisions(HashMap<UnixMs, usize>);
 
 impl Revisions {
-    /// From the replacing rows, oldest first.
+    /// Takes the sequence number and the time of each replacing row, oldest first.
     pub fn of(rows: impl IntoIterator<Item = (usize, UnixMs)>) -> Self {
-        Self(rows.into_iter().map(|(age, at)| (at, age)).collect())
+        Self(rows.into_iter().map(|(sequence, at)| (at, sequence)).collect())
     }
 
-    /// Each row's age is its position.
+    /// Takes each row's position as its sequence number.
     pub fn among(rows: &[Row]) -> Self {
-        Self::of(rows.iter().enumerate().filter(|(_, row)| row.replaces).map(|(age, row)| (age, row.at)))
+        Self::of(
+            rows.iter().enumerate().filter(|(_, row)| row.replaces).map(|(sequence, row)| (sequence, row.at)),
+        )
     }
 
-    /// Whether a row of that age and time still stands.
-    pub fn spare(&self, age: usize, at: UnixMs) -> bool {
-        self.0.is_empty() || self.0.get(&at).is_none_or(|latest| age >= *latest)
+    /// Says whether no later row has replaced the row with that sequence number and time.
+    pub fn is_current(&self, sequence: usize, at: UnixMs) -> bool {
+        self.0.is_empty() || self.0.get(&at).is_none_or(|latest| sequence >= *latest)
     }
 
     pub fn moments(&self) -> impl Iterator<Item = UnixMs> {

@@ -12,8 +12,8 @@ use crate::signal::{
     EndpointId, Facts, Label, Millis, Origin, Registration, Signal, TargetId, TimeRange, UnixMs,
 };
 
-/// Enough for the distinct facts of any real fleet; beyond it the cache starts afresh.
-const CACHED_FACTS: usize = 4096;
+/// This is enough for the distinct facts of any real fleet. Past it the cache is emptied.
+const MAX_CACHED_FACTS: usize = 4096;
 const CHUNKS_PER_DELETE: u32 = 256;
 
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ pub struct TargetInfo {
     pub id: TargetId,
     pub name: String,
     pub origin: Origin,
-    /// Shared between targets that are alike.
+    /// Targets that are alike share one copy.
     pub facts: Arc<Facts>,
     pub first_seen: Option<UnixMs>,
     pub last_seen: Option<UnixMs>,
@@ -39,11 +39,14 @@ pub struct StoredTarget {
     pub source: Source,
     pub is_fleet: bool,
     pub period: Millis,
-    /// Its last row that has left the journal, and its last row in a chunk.
+    /// The time of its last row that has left the journal.
     pub folded: Option<UnixMs>,
+    /// The time of its last row that is in a chunk.
     pub packed: Option<UnixMs>,
     origin: Origin,
-    seen: [Option<UnixMs>; 2],
+    /// A fleet has no scrapes of its own, and so neither of these.
+    pub first_seen: Option<UnixMs>,
+    last_seen: Option<UnixMs>,
 }
 
 impl StoredTarget {
@@ -61,12 +64,13 @@ impl StoredTarget {
             folded: folded.map(UnixMs),
             packed: packed.map(UnixMs),
             origin: Origin::Scraped,
-            seen: [None; 2],
+            first_seen: None,
+            last_seen: None,
         }))
     }
 
     fn info(self) -> TargetInfo {
-        let Self { id, source, origin, seen: [first_seen, last_seen], .. } = self;
+        let Self { id, source, origin, first_seen, last_seen, .. } = self;
         TargetInfo { id, name: source.name.to_string(), origin, facts: source.facts, first_seen, last_seen }
     }
 }
@@ -74,9 +78,9 @@ impl StoredTarget {
 /// Which of an endpoint's targets to list.
 #[derive(Clone, Copy, Default)]
 pub struct Listing<'a> {
-    /// Those whose scrapes can affect it.
+    /// Lists only the targets whose scrapes can affect this range.
     pub range: Option<TimeRange>,
-    /// Of these, only those where such scrapes have left the journal.
+    /// Of those, lists only the ones for which such scrapes have left the journal.
     pub only_folded: bool,
     pub replica: Option<&'a str>,
     pub most: Option<usize>,
@@ -88,11 +92,22 @@ impl Listing<'_> {
     }
 }
 
-/// Id, name, whether imported, hash of the facts, period, then the first, last, folded and packed time.
-type TargetRow = (TargetId, Label, u8, Option<i64>, Millis, [Option<UnixMs>; 4]);
+/// One element of the JSON that `list_targets` selects. It is an array, so the fields' order matters.
+#[derive(serde::Deserialize)]
+struct TargetRow {
+    id: TargetId,
+    name: Label,
+    imported: u8,
+    facts_hash: Option<i64>,
+    period: Millis,
+    first: Option<UnixMs>,
+    last: Option<UnixMs>,
+    folded: Option<UnixMs>,
+    packed: Option<UnixMs>,
+}
 
 impl Store {
-    /// By name.
+    /// Lists the endpoints in order of name.
     pub async fn endpoints(&self) -> Result<Vec<EndpointInfo>> {
         let rows: Vec<(i64, String)> =
             sqlx::query_as("SELECT id, name FROM endpoints ORDER BY name").fetch_all(self.readers()).await?;
@@ -124,9 +139,9 @@ impl Store {
         }
     }
 
-    /// With its history. Other tables follow by `REFERENCES endpoints (id) ON DELETE CASCADE`.
+    /// Deletes the endpoint and its history. Other tables follow by `REFERENCES endpoints (id) ON DELETE CASCADE`.
     pub async fn delete_endpoint(&self, id: EndpointId) -> Result<()> {
-        // The bulk goes in small steps, between which scrapes are stored.
+        // The chunks are deleted in small steps, so that scrapes can be stored in between.
         let some_chunks = "DELETE FROM chunks WHERE rowid IN (
                                SELECT chunks.rowid FROM targets JOIN chunks ON target = id WHERE endpoint = ? LIMIT ?)";
         let step = || sqlx::query(some_chunks).bind(id.0).bind(CHUNKS_PER_DELETE);
@@ -145,14 +160,14 @@ impl Store {
         Ok(())
     }
 
-    /// Every target that the endpoint has had, oldest first.
+    /// Lists every target that the endpoint has had, oldest first.
     pub async fn targets(&self, endpoint: EndpointId) -> Result<Vec<TargetInfo>> {
         let targets =
             self.list_targets(&mut *self.readers().acquire().await?, endpoint, Listing::default()).await?;
         Ok(targets.into_iter().map(StoredTarget::info).collect())
     }
 
-    /// As last stored. A damaged one counts as none, so the next scrape is a baseline.
+    /// Gives the checkpoint as last stored. A damaged one counts as none, so the next scrape is a baseline.
     pub async fn checkpoint(&self, target: TargetId) -> Result<Option<Vec<u8>>> {
         let query = sqlx::query_scalar("SELECT data FROM checkpoints WHERE target = ?").bind(target.0);
         let stored: Option<Vec<u8>> = query.fetch_optional(self.writer_lookups()).await?;
@@ -171,15 +186,16 @@ impl Store {
         endpoint: EndpointId,
         listing: Listing<'_>,
     ) -> Result<Vec<StoredTarget>> {
-        // One fat row, since each row crosses between threads. Coarse rows go whole to the step that
-        // holds their start, so before the horizon a range also takes the rest of its last hour.
+        // This returns one JSON row, because sqlx sends each row through a channel from its worker thread.
+        // A scrape affects one period before it and two after it. Where only coarse rows remain, each goes
+        // whole to the step that holds its start, so the range is then taken to end an hour (?8) later.
         let json: String = sqlx::query_scalar(
             "SELECT json_group_array(json_array(id, name, origin = 'imported', facts, period,
-                 json_array(first_ms, last_ms, folded_ms, packed_ms)))
+                 first_ms, last_ms, folded_ms, packed_ms))
              FROM (SELECT *, coalesce(period_ms, ?7) AS period FROM targets
                  WHERE endpoint = ?1 AND origin != 'fleet' AND (?5 IS NULL OR name = ?5) AND (?2 IS NULL
                      OR (iif(?4, folded_ms, last_ms) + 2 * max(period, ?7) > ?2 AND first_ms - max(period, ?7)
-                         < ?3 + iif(?3 < (SELECT scrapes_from FROM endpoints WHERE id = ?1), 3600000, 0)))
+                         < ?3 + iif(?3 < (SELECT scrapes_from FROM endpoints WHERE id = ?1), ?8, 0)))
                  LIMIT ?6)",
         )
         .bind(endpoint.0)
@@ -189,13 +205,15 @@ impl Store {
         .bind(listing.replica)
         .bind(listing.most.map_or(-1, |most| most as i64))
         .bind(DEFAULT_PERIOD.0)
+        .bind(Millis::HOUR.0)
         .fetch_one(&mut *connection)
         .await?;
         let mut targets = Vec::new();
-        for (id, name, imported, facts, period, times) in serde_json::from_str::<Vec<TargetRow>>(&json)? {
-            let source = Source { name, facts: self.facts(connection, facts).await? };
+        for row in serde_json::from_str::<Vec<TargetRow>>(&json)? {
+            let TargetRow { id, name, imported, facts_hash, period, first, last, folded, packed } = row;
+            let source = Source { name, facts: self.facts(connection, facts_hash).await? };
             let origin = if imported == 1 { Origin::Imported } else { Origin::Scraped };
-            let ([first, last, folded, packed], period) = (times, period.max(DEFAULT_PERIOD));
+            let period = period.max(DEFAULT_PERIOD);
             targets.push(StoredTarget {
                 id,
                 source,
@@ -204,7 +222,8 @@ impl Store {
                 folded,
                 packed,
                 origin,
-                seen: [first, last],
+                first_seen: first,
+                last_seen: last,
             });
         }
         targets.sort_unstable_by_key(|target| target.id);
@@ -220,7 +239,7 @@ impl Store {
     ) -> Result<Registration> {
         let endpoint = self.ensure_endpoint(endpoint).await?.id;
         let target = self.ensure_target(endpoint, key, name, origin).await?;
-        // No commit may move appends from the queue to the database between the looks at each.
+        // The lock keeps a commit from moving appends from the queue to the database while both are read.
         let state = self.0.writer.state.lock().await;
         let mut checkpoint = self.checkpoint(target).await?;
         let mut connection = self.writer_lookups().acquire().await?;
@@ -275,7 +294,7 @@ impl Store {
         let json: Option<String> = query.fetch_optional(connection).await?;
         let facts = Arc::new(json.as_deref().and_then(parse_facts).unwrap_or_default());
         let mut cache = self.0.facts.lock();
-        if cache.len() >= CACHED_FACTS {
+        if cache.len() >= MAX_CACHED_FACTS {
             cache.clear();
         }
         cache.insert(hash, facts.clone());

@@ -1,4 +1,4 @@
-//! Fetching chunks and fragments, and making up for damaged ones.
+//! Fetches chunks and fragments, and rebuilds damaged ones from finer data.
 
 use anyhow::{Context, Result};
 use sqlx::{Row as _, SqliteConnection, sqlite::SqliteRow};
@@ -17,12 +17,12 @@ pub struct Blob {
     pub target: TargetId,
     pub tier: Tier,
     pub span: Span,
-    /// Empty if SQLite itself cannot read it.
+    /// It is empty if SQLite itself cannot read it.
     pub data: Vec<u8>,
 }
 
 impl Blob {
-    /// From `id, target, width_ms, first_ms, last_ms, period_ms, data`.
+    /// Reads the columns `id, target, width_ms, first_ms, last_ms, period_ms, data`.
     pub fn from_row(row: &SqliteRow) -> Result<Self> {
         let (first, last, period) =
             (UnixMs(row.try_get(3)?), UnixMs(row.try_get(4)?), Millis(row.try_get(5)?));
@@ -50,7 +50,7 @@ impl Blob {
 pub struct Wanted(Vec<[i64; 5]>);
 
 impl Wanted {
-    /// The windows that hold any part of the ranges, which are in order.
+    /// Adds the windows that hold any part of the ranges, which must be in order.
     pub fn add(&mut self, tier: Tier, ranges: impl IntoIterator<Item = TimeRange>) {
         for range in ranges {
             let windows = TimeRange::new(range.from.floor(tier.window()), range.to.ceil(tier.window()));
@@ -65,14 +65,14 @@ impl Wanted {
         }
     }
 
-    /// The scrapes that can affect the range, which may lie a little outside it.
+    /// Asks for the scrapes that can affect the range, which may lie a little outside it.
     pub fn around(range: TimeRange) -> Self {
         let start = (range.from - MAX_PERIOD * 2).floor(Tier::Scrapes.window());
         Self(vec![[0, start.0, (range.to + MAX_PERIOD).0, range.from.0, range.to.0]])
     }
 }
 
-/// Ordered by target as given, then by tier and time as wanted.
+/// Gives the chunks in the order of `targets`, and then in the order in which they are wanted.
 pub async fn fetch_chunks(
     connection: &mut SqliteConnection,
     targets: &[TargetId],
@@ -153,7 +153,7 @@ async fn fetch_window(
     }))
 }
 
-/// Those that can affect the range, oldest first.
+/// Gives the fragments that can affect the range, oldest first.
 pub async fn fetch_fragments(
     connection: &mut SqliteConnection,
     targets: &[TargetId],
@@ -177,7 +177,7 @@ pub async fn fetch_fragments(
     Ok(blobs)
 }
 
-/// What the next finer tier still holds of a damaged chunk, and whether that is all of it.
+/// Gives what the next finer tier still holds of a damaged chunk, and says whether that is all of it.
 pub async fn rebuild(
     connection: &mut SqliteConnection,
     damaged: &Blob,

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use crate::signal::{Bucket, CounterDelta, GaugeStats, Histogram, Kind, Millis, Value};
 
-/// Floats hold every count and time exactly. Shared, since many of a block's arrays are identical.
+/// Floats hold every count and time exactly. An array is shared, since many of a block's arrays are identical.
 pub type Array = Arc<Vec<f64>>;
 
 /// Every array is zero in a row where the series was not measured.
 #[derive(Clone, Debug)]
 pub struct Column {
-    /// A level's readings; for the other kinds, 1 wherever there is a value.
+    /// The number of a gauge's readings. For the other kinds, it is 1 wherever there is a value.
     pub readings: Array,
-    /// A count's increase, or the sum of the readings or observations; NaN where that is unknown.
+    /// A counter's increase, or the sum of the readings or observations. It is NaN where that is unknown.
     pub sum: Array,
     pub detail: Detail,
 }
@@ -27,7 +27,7 @@ pub enum Detail {
         lowest: Array,
         highest: Array,
     },
-    /// Ordered by their edges.
+    /// The buckets are in order of their edges.
     Histogram {
         buckets: Vec<BucketColumn>,
     },
@@ -67,12 +67,12 @@ impl Column {
             }
             Detail::Gauge { lowest, highest } => {
                 let (lowest, highest) = (Arc::make_mut(lowest), Arc::make_mut(highest));
-                for (row, level) in values.iter().filter_map(|(row, value)| Some((*row, value.as_gauge()?))) {
+                for (row, gauge) in values.iter().filter_map(|(row, value)| Some((*row, value.as_gauge()?))) {
                     let is_first = readings[row] == 0.0;
-                    lowest[row] = if is_first { level.lowest } else { level.lowest.min(lowest[row]) };
-                    highest[row] = if is_first { level.highest } else { level.highest.max(highest[row]) };
-                    readings[row] += level.readings as f64;
-                    sum[row] += level.sum;
+                    lowest[row] = if is_first { gauge.lowest } else { gauge.lowest.min(lowest[row]) };
+                    highest[row] = if is_first { gauge.highest } else { gauge.highest.max(highest[row]) };
+                    readings[row] += gauge.readings as f64;
+                    sum[row] += gauge.sum;
                 }
             }
             Detail::Histogram { buckets } => {
@@ -123,7 +123,7 @@ impl Column {
         moves.iter().for_each(|&(from, to)| readings[to] = readings[to].max(other.readings[from]));
     }
 
-    /// The rows from the first to the last that have a value; `None` if none has.
+    /// Narrows `rows` to those from the first to the last that have a value, or `None` if none has.
     pub fn measured_within(&self, rows: Range<usize>) -> Option<Range<usize>> {
         let readings = &self.readings[rows.clone()];
         let first = readings.iter().position(|readings| *readings > 0.0)?;
@@ -131,7 +131,7 @@ impl Column {
         Some(rows.start + first..rows.start + last + 1)
     }
 
-    /// At least one of the rows must have a value.
+    /// Merges these rows into one value. At least one of them must have a value.
     pub fn merged(&self, rows: Range<usize>) -> Value {
         let total = |array: &Array| array[rows.clone()].iter().fold(0.0, |total, number| total + number);
         let sum = total(&self.sum);
@@ -141,12 +141,12 @@ impl Column {
             }
             Detail::Gauge { lowest, highest } => {
                 let measured = || rows.clone().filter(|row| self.readings[*row] > 0.0);
-                Value::Gauge(GaugeStats {
+                Value::Gauge(GaugeStats::new(
                     sum,
-                    readings: total(&self.readings) as u64,
-                    lowest: measured().map(|row| lowest[row]).fold(f64::INFINITY, f64::min),
-                    highest: measured().map(|row| highest[row]).fold(f64::NEG_INFINITY, f64::max),
-                })
+                    total(&self.readings) as u64,
+                    measured().map(|row| lowest[row]).fold(f64::INFINITY, f64::min),
+                    measured().map(|row| highest[row]).fold(f64::NEG_INFINITY, f64::max),
+                ))
             }
             Detail::Histogram { buckets } => {
                 let mut occupied = Vec::new();

@@ -6,27 +6,37 @@ use anyhow::Result;
 use sqlx::query_builder::Separated;
 use sqlx::{QueryBuilder, Sqlite, SqliteConnection, Transaction};
 
-use super::fleet::{self, Stale};
+use super::fleet_rows::{self, StaleRanges};
 use super::format::{self, journal};
 use super::queue::{Batch, Pending};
 use super::row::{Row, Span};
 use crate::signal::{EndpointId, Millis, Role, TargetId, TimeRange};
 
 const ROWS_PER_PAGE: usize = 256;
-/// Each statement crosses to SQLite's thread and back, so it carries many rows.
+/// Each statement costs a round trip to SQLite's thread, so it carries many rows.
 const ROWS_PER_STATEMENT: usize = 64;
 
 /// A batch, encoded before the database is locked.
 #[derive(Default)]
 pub struct Prepared {
+    /// For each target, when these scrapes happened, and the finest step that its data can fill.
     seen: Vec<(TargetId, Span, Option<Millis>)>,
+    /// The journal's new pages.
     pages: Vec<(EndpointId, Span, Vec<u8>)>,
     checkpoints: Vec<(TargetId, Vec<u8>)>,
-    /// With whether the target is a replica, and the hash of the JSON.
-    facts: Vec<(TargetId, bool, i64, String)>,
-    stale: Stale,
+    facts: Vec<EncodedFacts>,
+    stale: StaleRanges,
     /// The endpoints that may have gained a replica.
     changed: BTreeSet<EndpointId>,
+}
+
+#[derive(Clone)]
+struct EncodedFacts {
+    target: TargetId,
+    is_replica: bool,
+    /// Targets that are alike share one stored copy of the JSON, which is found by this.
+    hash: i64,
+    json: String,
 }
 
 impl Prepared {
@@ -69,12 +79,12 @@ impl Prepared {
         if let Some(facts) = &pending.facts {
             let json = serde_json::to_string(facts)?;
             let hash = xxhash_rust::xxh3::xxh3_64(json.as_bytes()).cast_signed();
-            self.facts.push((target, facts.role == Role::Replica, hash, json));
+            self.facts.push(EncodedFacts { target, is_replica: facts.role == Role::Replica, hash, json });
         }
         Ok(())
     }
 
-    /// Every statement passes over what belongs to an endpoint that has just been deleted.
+    /// Commits the batch. Every statement skips whatever belongs to an endpoint that has just been deleted.
     pub async fn commit(self, mut transaction: Transaction<'_, Sqlite>) -> Result<()> {
         let sql = (
             "INSERT INTO journal (endpoint, first_ms, last_ms, period_ms, data) SELECT * FROM (",
@@ -106,24 +116,21 @@ impl Prepared {
         .await?;
         write_facts(&mut transaction, self.facts).await?;
         for endpoint in self.changed {
-            fleet::create_if_needed(&mut transaction, endpoint).await?;
+            fleet_rows::create_if_needed(&mut transaction, endpoint).await?;
         }
         self.stale.write(&mut transaction).await?;
         Ok(transaction.commit().await?)
     }
 }
 
-async fn write_facts(
-    connection: &mut SqliteConnection,
-    facts: Vec<(TargetId, bool, i64, String)>,
-) -> Result<()> {
+async fn write_facts(connection: &mut SqliteConnection, facts: Vec<EncodedFacts>) -> Result<()> {
     let sql = ("INSERT OR IGNORE INTO facts ", "");
-    execute_with_values(connection, sql, facts.clone(), |mut row, (_, _, hash, json)| {
+    execute_with_values(connection, sql, facts.clone(), |mut row, EncodedFacts { hash, json, .. }| {
         row.push_bind(hash).push_bind(json);
     })
     .await?;
     let sql = ("UPDATE targets SET is_replica = column2, facts = column3 FROM (", ") WHERE id = column1");
-    execute_with_values(connection, sql, facts, |mut row, (target, is_replica, hash, _)| {
+    execute_with_values(connection, sql, facts, |mut row, EncodedFacts { target, is_replica, hash, .. }| {
         row.push_bind(target.0).push_bind(is_replica).push_bind(hash);
     })
     .await

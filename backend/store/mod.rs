@@ -10,7 +10,7 @@ pub mod combine;
 mod commit;
 pub mod diagnosis;
 mod fault;
-mod fleet;
+mod fleet_rows;
 mod format;
 pub mod load_tests;
 mod mirrored;
@@ -48,7 +48,6 @@ use tokio_util::task::TaskTracker;
 
 pub use catalogue::{EndpointInfo, TargetInfo};
 pub use open::DATABASE_FILE;
-pub use reserve::RESERVE_FILE;
 pub use retention::Retention;
 pub use status::Status;
 
@@ -135,7 +134,7 @@ impl Store {
         if store.0.is_server {
             store.spawn_until_closed(store.supervised("file monitor", Self::watch_files));
             store.spawn_until_closed(store.supervised("database monitor", Self::watch_other_processes));
-            store.spawn_until_closed(store.supervised("packing", Self::keep_up));
+            store.spawn_until_closed(store.supervised("packing", Self::run_upkeep));
         }
         Ok(store)
     }

@@ -16,7 +16,7 @@ pub struct Note {
 }
 
 impl Store {
-    /// The same text at the same time is the same note.
+    /// Adds a note. Adding the same text at the same time again changes nothing.
     pub async fn add_note(&self, endpoint: EndpointId, time: UnixMs, text: &str) -> Result<Note> {
         let mut transaction = self.begin_write().await?;
         let id = sqlx::query_scalar(
@@ -32,7 +32,7 @@ impl Store {
         Ok(Note { id, time, text: text.to_owned() })
     }
 
-    /// Oldest first.
+    /// Lists the notes in a range, oldest first.
     pub async fn notes(&self, endpoint: EndpointId, range: TimeRange) -> Result<Vec<Note>> {
         let rows: Vec<(i64, i64, String)> = sqlx::query_as(
             "SELECT id, time_ms, text FROM notes WHERE endpoint_id = ? AND time_ms >= ? AND time_ms < ?
@@ -47,7 +47,7 @@ impl Store {
         Ok(rows.into_iter().rev().map(|(id, time, text)| Note { id, time: UnixMs(time), text }).collect())
     }
 
-    /// Whether the endpoint had such a note.
+    /// Removes a note, and says whether the endpoint had it.
     pub async fn remove_note(&self, endpoint: EndpointId, id: i64) -> Result<bool> {
         let mut transaction = self.begin_write().await?;
         let removal =

@@ -8,7 +8,7 @@ use super::row::Row;
 use crate::signal::{EndpointId, Facts, TargetId, UnixMs};
 
 /// While nothing can be written, about this many rows wait (some 20 MB), or a few for each target.
-const BACKLOG_ROWS: usize = 4000;
+const MAX_BACKLOG_ROWS: usize = 4000;
 const MIN_ROWS_PER_TARGET: usize = 4;
 
 /// One target's appends.
@@ -17,7 +17,8 @@ pub struct Pending {
     pub rows: Vec<Row>,
     /// Whether these may be the first rows that the target has.
     pub is_first: bool,
-    /// When a scrape that came late was due. The reading before it now holds for that much longer.
+    /// When the first scrape that came late was due. The reading before it is carried forward until it
+    /// came, so the fleet's combined rows are stale from this moment.
     pub late_since: Option<UnixMs>,
     pub checkpoint: Option<Vec<u8>>,
     pub facts: Option<Arc<Facts>>,
@@ -34,13 +35,13 @@ impl Pending {
             return;
         }
         let revised = Revisions::among(&self.rows);
-        let standing = std::mem::take(&mut self.rows)
+        let current = std::mem::take(&mut self.rows)
             .into_iter()
             .enumerate()
-            .filter(|(age, row)| revised.spare(*age, row.at));
-        // A revision must keep its own time, for the next one to find it.
+            .filter(|(sequence, row)| revised.is_current(*sequence, row.at));
+        // A replacing row is never merged, because a later one must find it under its own time.
         let (revisions, mut rows): (Vec<_>, Vec<_>) =
-            standing.map(|(_, row)| row).partition(|row| row.replaces);
+            current.map(|(_, row)| row).partition(|row| row.replaces);
         while rows.len() > most {
             let newer = rows.split_off(rows.len() / 4 * 2);
             let mut older = std::mem::take(&mut rows).into_iter();
@@ -56,7 +57,8 @@ impl Pending {
 
 pub type Batch = BTreeMap<TargetId, Pending>;
 
+/// Keeps a backlog that cannot be written within its limit.
 pub fn bound(backlog: &mut Batch) {
-    let most = (BACKLOG_ROWS / backlog.len().max(1)).max(MIN_ROWS_PER_TARGET);
+    let most = (MAX_BACKLOG_ROWS / backlog.len().max(1)).max(MIN_ROWS_PER_TARGET);
     backlog.values_mut().for_each(|pending| pending.shrink_to(most));
 }

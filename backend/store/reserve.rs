@@ -15,7 +15,7 @@ use super::Store;
 use super::fault::Fault;
 use super::open::private_file;
 
-pub const RESERVE_FILE: &str = "reserve";
+const RESERVE_FILE: &str = "reserve";
 const PROBE_FILE: &str = "reserve.probe";
 const BLOCK_BYTES: usize = 128 << 10;
 /// This makes 4 MiB, which is the size at which SQLite starts its log again from the beginning.

@@ -7,16 +7,16 @@ use crate::signal::{
     is_next_scrape,
 };
 
-/// Assumed until a target's second scrape shows better.
+/// This period is assumed for an import until its second scrape shows the real one.
 pub const DEFAULT_PERIOD: Millis = Millis::seconds(5);
-/// Scrapes further apart than this are a gap, not a rhythm.
+/// No period is longer than this. Scrapes that are further apart have a gap between them.
 pub const MAX_PERIOD: Millis = Millis::minutes(10);
 /// A replacing interval that is no scrape of its own is a minute that the source has summed up.
 const REVISION_PERIOD: Millis = Millis::MINUTE;
 
-/// Which readers a series is for.
+/// Says whether a series is for reads by model, for reads of the total, or for both.
 ///
-/// Models are totalled on the way in, while their readings are still known to be simultaneous.
+/// Models are totalled as they are stored, while their readings are still known to be simultaneous.
 /// Whatever a reader then finds for one signal of one target merges over time alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Scope {
@@ -95,7 +95,7 @@ impl Row {
         Span { first: self.at, last: self.at, period: self.period }
     }
 
-    /// Takes in an earlier row, whose counts are then those of this moment.
+    /// Merges an earlier row into this one, which keeps its own time.
     pub fn absorb(&mut self, earlier: Self) {
         for (key, value) in earlier.values {
             match self.values.iter_mut().find(|(ours, _)| *ours == key) {
@@ -112,7 +112,8 @@ pub fn to_millionths(number: f64) -> f64 {
     if rounded.is_finite() { rounded } else { number }
 }
 
-/// Rounds what is stored rounded, and refuses what would poison every sum that it entered.
+/// Rounds the sums that are stored rounded. Returns false for a value that is not finite or of the wrong
+/// kind, which would spoil every sum that it entered.
 fn make_storable(signal: Signal, value: &mut Value) -> bool {
     match (signal.kind(), value) {
         (Kind::Counter, Value::Counter(count)) => {
@@ -121,9 +122,9 @@ fn make_storable(signal: Signal, value: &mut Value) -> bool {
             }
             count.increase.is_finite()
         }
-        (Kind::Gauge, Value::Gauge(level)) => level.readings > 0 && level.sum.is_finite(),
-        (Kind::Histogram, Value::Histogram(distribution)) => {
-            distribution.sum = distribution.sum.filter(|sum| sum.is_finite()).map(to_millionths);
+        (Kind::Gauge, Value::Gauge(gauge)) => gauge.readings > 0 && gauge.sum.is_finite(),
+        (Kind::Histogram, Value::Histogram(histogram)) => {
+            histogram.sum = histogram.sum.filter(|sum| sum.is_finite()).map(to_millionths);
             true
         }
         _ => false,
@@ -193,7 +194,7 @@ impl PeriodEstimator {
         self.last.is_none() && !self.revises
     }
 
-    /// The latest scrape.
+    /// Says when the latest scrape happened.
     pub fn last(&self) -> Option<Span> {
         self.last.map(|at| Span { first: at, last: at, period: self.period.unwrap_or(DEFAULT_PERIOD) })
     }
@@ -213,7 +214,8 @@ impl PeriodEstimator {
         Row::new(interval, self.period.unwrap_or(DEFAULT_PERIOD))
     }
 
-    /// Two gaps must agree before the period changes, so jitter, an outage or a clock step leaves it be.
+    /// The period changes only when two spacings in a row agree, so jitter, an outage or a clock step does
+    /// not change it.
     fn observe(&mut self, at: UnixMs) {
         let gap = self.last.replace(at).map(|last| at - last);
         let Some(gap) = gap.filter(|gap| *gap > Millis::ZERO && *gap <= MAX_PERIOD) else { return };

@@ -1,4 +1,4 @@
-//! The queue of what is still to be sent to a remote store. Its blobs are opaque here.
+//! The queue of what is still to be sent to a remote store. This file never looks inside its blobs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -80,7 +80,7 @@ impl Store {
         Ok(write.commit().await?)
     }
 
-    /// All or nothing. Gives the spool's size in bytes.
+    /// Stores all of the writes or none. Gives the spool's size in bytes.
     pub async fn spool_append(&self, writes: &[SpoolWrite]) -> Result<u64> {
         let mut write = self.begin_write().await?;
         for one in writes {
@@ -101,7 +101,7 @@ impl Store {
         Ok(bytes)
     }
 
-    /// The entries to send: those of an attempt that was never settled, or else up to `most` new ones.
+    /// Gives the entries to send: those of an attempt that was never settled, or else up to `most` new ones.
     pub async fn spool_take(&self, most: u32) -> Result<SpoolSlice> {
         let mut write = self.begin_write().await?;
         sqlx::query(
@@ -228,7 +228,7 @@ async fn read_target(connection: &mut SqliteConnection, id: TargetId) -> Result<
     Ok(SpoolTarget { id, endpoint, key, name, facts: serde_json::from_str(&facts)?, checkpoint, ledger })
 }
 
-/// Without an `id`, at the end of the queue.
+/// Adds an entry. Without an `id`, it goes to the end of the queue.
 async fn insert(
     connection: &mut SqliteConnection,
     id: Option<i64>,

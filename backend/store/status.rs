@@ -7,13 +7,13 @@ use crate::signal::{Millis, UnixMs};
 
 #[derive(Clone, Debug, Default)]
 pub struct Status {
-    /// On disk, with the write-ahead log.
+    /// The size on disk, including the write-ahead log.
     pub size_bytes: u64,
-    /// Over the last day, or as much of it as is known; `None` for the first hours.
+    /// It is measured over the last day, or as much of it as is known, and is `None` for the first hours.
     pub growth_bytes_per_day: Option<f64>,
     pub oldest: Option<UnixMs>,
     pub retention: Retention,
-    /// Set while a jump of the clock keeps old data from being deleted.
+    /// It is set while a jump of the clock keeps old data from being deleted.
     pub deletion_paused_until: Option<UnixMs>,
 }
 

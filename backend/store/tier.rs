@@ -14,7 +14,7 @@ pub enum Tier {
 impl Tier {
     pub const ALL: [Self; 5] = [Self::Scrapes, Self::Minutes, Self::TenMinutes, Self::Hours, Self::Days];
 
-    /// The time that one row stands for; zero where each scrape keeps its own.
+    /// The time that one row stands for. It is zero where each row is one scrape.
     pub const fn width(self) -> Millis {
         match self {
             Self::Scrapes => Millis::ZERO,
@@ -25,7 +25,8 @@ impl Tier {
         }
     }
 
-    /// The time that one chunk holds. Some 700 rows repay pco's fixed costs and unpack in microseconds.
+    /// The time that one chunk holds. About 700 rows are enough to compress well, and unpack in
+    /// microseconds.
     pub const fn window(self) -> Millis {
         match self {
             Self::Scrapes => Millis::HOUR,
@@ -76,7 +77,7 @@ impl Horizons {
         }
     }
 
-    /// Gives up the tier, and with it the finer ones, before the moment.
+    /// Moves the beginning of the tier, and of every finer one, forward to the moment.
     pub fn advance(&mut self, tier: Tier, moment: UnixMs) {
         let moment = moment.floor(if tier >= Tier::Hours { Millis::DAY } else { Millis::HOUR });
         let all = [

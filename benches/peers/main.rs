@@ -6,6 +6,7 @@
 mod csv;
 mod fleet;
 mod history;
+mod model_names;
 mod overload;
 mod pages;
 mod percentiles;
@@ -34,6 +35,7 @@ const PARTS: &[&str] = &[
     "front-pages",
     "sockets",
     "exports",
+    "model-names",
     "soak",
 ];
 
@@ -79,6 +81,9 @@ async fn main() -> Result<()> {
     }
     if wanted("exports") {
         overload::exports(&mut report, &histories).await?;
+    }
+    if wanted("model-names") {
+        model_names::run(&mut report).await?;
     }
     // The soak takes half an hour, so it runs only when it is named.
     if named.iter().any(|name| name == "soak") {

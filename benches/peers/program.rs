@@ -95,18 +95,19 @@ impl Program {
 
     /// The highest resident size since it started.
     pub fn peak_mib(&self) -> Result<f64> {
-        self.memory_mib("VmHWM:")
+        memory_mib(self.child.id(), "VmHWM:")
     }
 
     pub fn resident_mib(&self) -> Result<f64> {
-        self.memory_mib("VmRSS:")
+        memory_mib(self.child.id(), "VmRSS:")
     }
+}
 
-    fn memory_mib(&self, field: &str) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
-        Ok(kib.with_context(|| format!("no {field}"))?.trim().parse::<f64>()? / 1024.0)
-    }
+/// Reads a field of a process's status, such as `VmHWM:`.
+pub fn memory_mib(process: u32, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+    Ok(kib.with_context(|| format!("no {field}"))?.trim().parse::<f64>()? / 1024.0)
 }
 
 impl Drop for Program {

@@ -32,7 +32,7 @@ const FALLEN_OFF_THE_BUS: u64 = 79;
 #[derive(Clone)]
 pub struct Gpu {
     pub index: u32,
-    /// Its UUID.
+    /// The GPU's UUID.
     pub part: Label,
     pub facts: GpuFacts,
 }
@@ -50,11 +50,11 @@ pub struct Sampler<'nvml> {
 struct Watched<'nvml> {
     gpu: Gpu,
     device: Device<'nvml>,
-    /// One for each GPU, since a GPU that cannot be registered takes its whole set with it.
+    /// Each GPU has its own event set, because a failed registration destroys the whole set.
     xids: xid::Listener<'nvml>,
     last_xid: Option<u64>,
     is_lost: bool,
-    /// In the order of `ECC`.
+    /// The last error counts, in the order of `ECC`.
     ecc_totals: [Option<u64>; ECC.len()],
 }
 
@@ -150,7 +150,7 @@ mod xid {
     use nvml_wrapper::enums::event::XidError;
     use nvml_wrapper::{Device, EventSet, Nvml};
 
-    /// A failing GPU can raise events without end.
+    /// A failing GPU can raise events without end, so only this many are read at a time.
     const MAX_PER_SAMPLE: usize = 1000;
 
     pub struct Listener<'nvml>(Option<EventSet<'nvml>>);

@@ -18,6 +18,8 @@ use crate::signal::{GpuFacts, ServingRole};
 
 /// Beyond this a counter cannot be real, and sums of such values would overflow.
 const MAX_VALUE: f64 = 9.3e18;
+/// A histogram with more finite bounds than this has its neighbouring buckets merged.
+const MAX_BOUNDS: usize = 256;
 
 /// One number or histogram. Several rows may repeat it, and several terms may read it.
 pub struct Series {
@@ -31,6 +33,25 @@ pub struct Series {
     constant: Option<f64>,
     /// Ordered by bound.
     rows: Vec<RowUse>,
+}
+
+impl Series {
+    /// Leaves out bounds at even distances until few enough remain, and says whether it had to. Buckets
+    /// are cumulative, so a bound that is left out merges two of them, and the count and sum stay exact.
+    fn merge_surplus_buckets(&mut self) -> bool {
+        let is_finite_bucket = |used: &RowUse| used.piece == Piece::Bucket && used.bound.is_finite();
+        let mut bounds: Vec<f64> =
+            self.rows.iter().filter(|used| is_finite_bucket(used)).map(|used| used.bound).collect();
+        bounds.dedup();
+        if bounds.len() <= MAX_BOUNDS {
+            return false;
+        }
+        let kept: Vec<f64> =
+            bounds.iter().rev().step_by(bounds.len().div_ceil(MAX_BOUNDS)).copied().collect();
+        self.rows.retain(|used| !is_finite_bucket(used) || kept.contains(&used.bound));
+        self.rows.shrink_to_fit();
+        true
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +77,8 @@ pub struct Plan {
     pub models: BTreeSet<String>,
     pub gpus: BTreeMap<String, GpuFacts>,
     pub selector_took_nothing: bool,
+    /// Some histogram has more than `MAX_BOUNDS` bounds.
+    pub merges_buckets: bool,
     pub(super) roles: LabelledRoles,
     pub(super) signature: u64,
     pub(super) keys: Vec<Key>,
@@ -88,11 +111,14 @@ impl Plan {
             }
         }
         builder.finish();
-        let Builder { keys, series, feeds, .. } = builder;
+        let Builder { keys, mut series, feeds, .. } = builder;
+        let merges_buckets =
+            series.iter_mut().map(Series::merge_surplus_buckets).filter(|merged| *merged).count() > 0;
         Ok(Self {
             gpus: keys.gpu_facts(),
             models: keys.models,
             selector_took_nothing: keys.selector_took_nothing,
+            merges_buckets,
             roles,
             signature: scan.signature,
             keys: keys.all,

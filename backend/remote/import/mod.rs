@@ -10,8 +10,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 pub use arguments::ImportArguments;
 
+use crate::collect::replay::{counted_time, forget_last_readings};
 use crate::dialect::{ReadOptions, Tracker};
-use crate::signal::{Append, Facts, Interval, Kind, Millis, Origin, Sink, TargetId, TimeRange, UnixMs};
+use crate::signal::{Append, Interval, Kind, Millis, Origin, Sink, TargetId, TimeRange, UnixMs};
 use crate::store::{Store, TargetInfo};
 use progress::{Done, Progress};
 use scrapes::Instance;
@@ -23,9 +24,6 @@ const SAMPLES_PER_PAGE: usize = 200_000;
 
 /// No store holds anything older, and looking would take long.
 const FURTHEST_BACK: Millis = Millis::days(3650);
-
-/// A target that was scraped this lately may still be, and will count on from its last readings.
-const STILL_SCRAPED: Millis = Millis::minutes(10);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Imported {
@@ -102,18 +100,11 @@ impl Import<'_> {
         let mut ours = Vec::new();
         for target in scraped {
             let Some((first, last)) = target.first_seen.zip(target.last_seen) else { continue };
-            let ended = self.now - last > STILL_SCRAPED;
-            if ended && range.to > last + Millis(1) {
-                let checkpoint =
-                    Some(Tracker::new(ReadOptions::default(), None, Facts::default()).checkpoint());
-                self.store.append(Append {
-                    target: target.id,
-                    intervals: Vec::new(),
-                    checkpoint,
-                    facts: None,
-                });
+            let counted = counted_time(first, last, self.now);
+            if range.to > counted.to {
+                forget_last_readings(self.store, target.id);
             }
-            ours.push(TimeRange::new(first, if ended { last + Millis(1) } else { UnixMs(i64::MAX) }));
+            ours.push(counted);
         }
         self.outcome.left_out_our_own |= ours.iter().any(|span| span.overlaps(range));
         ours
@@ -162,7 +153,7 @@ impl Import<'_> {
                 }
                 let mut observation = scrape.show_to(&mut tracker);
                 if progress.holds(scrape.at) {
-                    observation.intervals.iter_mut().for_each(drop_levels);
+                    observation.intervals.iter_mut().for_each(drop_gauges);
                 } else {
                     self.outcome.scrapes += 1;
                 }
@@ -187,7 +178,7 @@ fn next_width(width: Millis, samples: usize) -> Millis {
     wanted.clamp(MIN_PAGE, MAX_PAGE)
 }
 
-/// The baseline of an earlier import stored its levels, but not the increases that lead up to it.
-fn drop_levels(interval: &mut Interval) {
+/// The baseline of an earlier import stored its gauges, but not the increases that lead up to it.
+fn drop_gauges(interval: &mut Interval) {
     interval.values.retain(|(key, _)| interval.replaces || key.signal.kind() != Kind::Gauge);
 }

@@ -10,11 +10,11 @@ use crate::signal::{Millis, TimeRange, UnixMs};
 pub struct Done {
     pub first: UnixMs,
     pub last: UnixMs,
-    /// The tracker's checkpoint after the last.
+    /// The tracker's checkpoint after the last of them.
     pub tracker: Vec<u8>,
 }
 
-/// In order of time, and apart from each other.
+/// The runs are in order of time, and do not touch each other.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Progress(Vec<Done>);
 
@@ -51,7 +51,7 @@ impl Progress {
         self.0.iter().find(|done| done.last + Millis(1) == gap.from).map(|done| done.tracker.as_slice())
     }
 
-    /// Joins it with the runs that it touches.
+    /// Adds a run, and joins it with the runs that it touches.
     pub fn add(&mut self, mut new: Done) {
         let (first, last) = (new.first, new.last);
         for done in self.0.extract_if(.., |done| done.first <= last && first <= done.last) {

@@ -1,9 +1,9 @@
-//! From the store's answers to a frame.
+//! Turns the remote store's answers into a frame.
 
 use std::collections::BTreeMap;
 
 use super::promql::{group_label, stat};
-use super::stretch::Stretch;
+use super::step_run::StepRun;
 use crate::remote::client::Series;
 use crate::remote::names::Field;
 use crate::signal::{
@@ -37,8 +37,8 @@ impl<'a> Answer<'a> {
         Self { read, series: BTreeMap::new(), alive_s: BTreeMap::new() }
     }
 
-    pub fn add(&mut self, stretch: Stretch, series: &Series) {
-        let points = series.points().filter_map(|point| Some((stretch.step_ending(point.at)?, point.value)));
+    pub fn add(&mut self, run: StepRun, series: &Series) {
+        let points = series.points().filter_map(|point| Some((run.step_ending(point.at)?, point.value)));
         if series.label("stat") == stat::ALIVE {
             return self.alive_s.extend(points);
         }
@@ -109,12 +109,12 @@ impl Stats {
 
     fn level(&self) -> Option<Value> {
         let mean = self.mean.filter(|_| self.readings >= 1.0)?;
-        Some(Value::Gauge(GaugeStats {
-            sum: mean * self.readings,
-            readings: self.readings as u64,
-            lowest: self.lowest?.min(mean),
-            highest: self.highest?.max(mean),
-        }))
+        Some(Value::Gauge(GaugeStats::new(
+            mean * self.readings,
+            self.readings as u64,
+            self.lowest?.min(mean),
+            self.highest?.max(mean),
+        )))
     }
 
     fn distribution(self) -> Option<Value> {

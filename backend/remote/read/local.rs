@@ -1,4 +1,4 @@
-//! Telling the local store who the targets are. Pages ask it that, wherever the numbers lie.
+//! Tells the local store who the targets are. Pages ask it that, wherever the numbers lie.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::RemoteHistory;
-use super::roster::Saved;
+use super::known_targets::Saved;
 use crate::signal::{Append, Facts, Millis, Origin, Role, Sink, UnixMs};
 
 /// How far a live target's `last_seen` may lag.
@@ -15,10 +15,18 @@ const SEEN_LAG: Millis = Millis::seconds(10);
 /// A target that ended this long before its endpoint's last known scrape was seen to end.
 const SEEN_TO_END: Millis = Millis::HOUR;
 
+/// A target that the local store does not know, or whose facts have changed.
+struct UnsavedTarget {
+    endpoint: String,
+    key: String,
+    name: String,
+    facts: Facts,
+}
+
 impl RemoteHistory {
     pub(super) async fn save_targets(&self) -> Result<()> {
         let unsaved = self.unsaved();
-        for (endpoint, key, name, facts) in &unsaved {
+        for UnsavedTarget { endpoint, key, name, facts } in &unsaved {
             let stored = self.store.register(endpoint, key, name, Origin::Scraped).await?;
             if stored.facts != *facts {
                 let facts = Some(Arc::new(facts.clone()));
@@ -31,7 +39,7 @@ impl RemoteHistory {
             }
             self.store.retire(stored.target, UnixMs::now());
             if let Some(target) =
-                self.roster.write().get_mut(endpoint).and_then(|known| known.targets.get_mut(name))
+                self.endpoints.write().get_mut(endpoint).and_then(|known| known.targets.get_mut(name))
             {
                 target.saved = Some(Saved { id: stored.target, facts: facts.clone(), last_seen: None });
             }
@@ -41,7 +49,7 @@ impl RemoteHistory {
         }
 
         let mut seen = Vec::new();
-        for known in self.roster.write().values_mut() {
+        for known in self.endpoints.write().values_mut() {
             for target in known.targets.values_mut() {
                 // The collector's own machine is read, not scraped, so it has no scrapes to go by.
                 let last =
@@ -57,22 +65,22 @@ impl RemoteHistory {
         if seen.is_empty() { Ok(()) } else { self.store.mark_seen(&seen).await }
     }
 
-    /// As `(endpoint, key, name, facts)`.
-    fn unsaved(&self) -> Vec<(String, String, String, Facts)> {
+    fn unsaved(&self) -> Vec<UnsavedTarget> {
         let mut unsaved = Vec::new();
-        for (endpoint, known) in self.roster.read().iter() {
+        for (endpoint, known) in self.endpoints.read().iter() {
             for (name, target) in &known.targets {
                 if let Some(key) = &target.key
                     && target.saved.as_ref().is_none_or(|saved| saved.facts != target.facts)
                 {
-                    unsaved.push((endpoint.clone(), key.clone(), name.clone(), target.facts.clone()));
+                    let (endpoint, key, name) = (endpoint.clone(), key.clone(), name.clone());
+                    unsaved.push(UnsavedTarget { endpoint, key, name, facts: target.facts.clone() });
                 }
             }
         }
         unsaved
     }
 
-    /// The endpoint's silent targets whose end the local store does not know. The other silent ones
+    /// Gives the endpoint's silent targets whose end the local store does not know. The other silent ones
     /// are forgotten. After our own start, a target may have lived on while we were not running.
     pub(super) async fn ends_unknown(&self, endpoint: &str, just_started: bool) -> Result<Vec<String>> {
         let stored = match self.store.endpoint(endpoint).await? {
@@ -86,8 +94,8 @@ impl RemoteHistory {
             ends.get(name).is_some_and(|end| !just_started || watched_until - *end > SEEN_TO_END)
         };
 
-        let mut roster = self.roster.write();
-        let Some(known) = roster.get_mut(endpoint) else { return Ok(Vec::new()) };
+        let mut endpoints = self.endpoints.write();
+        let Some(known) = endpoints.get_mut(endpoint) else { return Ok(Vec::new()) };
         known.targets.retain(|name, target| !(target.is_silent() && is_known(name)));
         Ok(known
             .targets

@@ -1,4 +1,4 @@
-//! Following the store: which targets it holds, and when they have something new.
+//! Polls the remote store, to learn which targets it holds and when they have something new.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::RemoteHistory;
 use crate::config::EndpointName;
+use crate::health::{Check, Reason};
 use crate::remote::client::{Labels, quote, quote_any};
 use crate::remote::names;
 use crate::signal::{Millis, TimeRange, UnixMs};
@@ -26,22 +27,35 @@ const MAX_BACKLOG: Millis = Millis::DAY;
 
 const TARGETS_PER_QUERY: usize = 50;
 
+/// The service is degraded once the store has failed for this long.
+const DEGRADED_AFTER: Duration = Duration::from_secs(10);
 const MIN_PAUSE: Duration = Duration::from_millis(500);
-/// A large fleet's roster is slow to list, and the store has other work.
+/// A large fleet's targets are slow to list, and the store has other work.
 const PAUSE_PER_TIME_TAKEN: u32 = 4;
 
 impl RemoteHistory {
     pub(in crate::remote) async fn follow(self: Arc<Self>) {
-        let mut failing = false;
+        let (check, mut failing_since) = (Check::default(), None);
         loop {
             let started = Instant::now();
             let outcome = self.refresh().await;
-            match (&outcome, failing) {
+            match (&outcome, failing_since.is_some()) {
                 (Err(error), false) => tracing::warn!("reading from {}: {error:#}", self.api.url),
                 (Ok(()), true) => tracing::info!("reading from {} works again", self.api.url),
                 _ => {}
             }
-            failing = outcome.is_err();
+            let failing = outcome.is_err();
+            failing_since = failing.then(|| failing_since.unwrap_or(started));
+            let lasting = outcome
+                .err()
+                .filter(|_| failing_since.is_some_and(|since| since.elapsed() >= DEGRADED_AFTER));
+            check.set(lasting.map(|error| Reason {
+                code: "remote_store_unreadable",
+                summary: "The remote store cannot be read.".to_owned(),
+                detail: format!(
+                    "The remote store cannot be read, so no chart or incident is up to date: {error:#}."
+                ),
+            }));
             let pause = if failing { MIN_PAUSE } else { started.elapsed() * PAUSE_PER_TIME_TAKEN };
             tokio::time::sleep(pause.max(MIN_PAUSE)).await;
         }
@@ -55,17 +69,17 @@ impl RemoteHistory {
         if list_all {
             let from = listed.map_or(now - FURTHEST_BACK, |last| last - MAX_BACKLOG);
             let all = self.api.series(&by_name(&FACTS), TimeRange::new(from, now)).await?;
-            self.hear(all.iter().map(|labels| (labels, None)));
+            self.add_series(all.iter().map(|labels| (labels, None)));
         }
         let selector = by_name(&[&FACTS[..], &[names::LAST_SCRAPE, names::SCRAPE_INTERVAL]].concat());
-        let changed = self.hear_latest(&selector, RECENT, now).await?;
+        let changed = self.add_latest(&selector, RECENT, now).await?;
         if list_all {
             self.find_ends(listed.is_none(), now).await?;
         }
 
         self.save_targets().await?;
-        for endpoint in self.roster.write().values_mut() {
-            endpoint.forget_the_gone(now, RECENT * 2);
+        for endpoint in self.endpoints.write().values_mut() {
+            endpoint.forget_old_targets(now, RECENT * 2);
         }
         for name in changed {
             if let Some(endpoint) = self.store.endpoint(&name).await? {
@@ -79,16 +93,16 @@ impl RemoteHistory {
     }
 
     /// Gives the endpoints that have a new scrape.
-    fn hear<'a>(&self, series: impl Iterator<Item = (&'a Labels, Option<f64>)>) -> Vec<String> {
-        let mut roster = self.roster.write();
+    fn add_series<'a>(&self, series: impl Iterator<Item = (&'a Labels, Option<f64>)>) -> Vec<String> {
+        let mut endpoints = self.endpoints.write();
         let before: HashMap<String, _> =
-            roster.iter().map(|(name, known)| (name.clone(), known.scrapes_heard)).collect();
+            endpoints.iter().map(|(name, known)| (name.clone(), known.scrapes_seen)).collect();
         for (labels, value) in series {
             if let Some(name) = labels.get("endpoint").filter(|name| name.parse::<EndpointName>().is_ok()) {
-                roster.entry(name.clone()).or_default().hear(labels, value);
+                endpoints.entry(name.clone()).or_default().add_series(labels, value);
             }
         }
-        let changed = roster.iter().filter(|(name, known)| before.get(*name) != Some(&known.scrapes_heard));
+        let changed = endpoints.iter().filter(|(name, known)| before.get(*name) != Some(&known.scrapes_seen));
         changed.map(|(name, _)| name.clone()).collect()
     }
 
@@ -96,12 +110,12 @@ impl RemoteHistory {
     /// scrape of theirs, so the local store remembers the answer.
     async fn find_ends(&self, just_started: bool, now: UnixMs) -> Result<()> {
         let names = quote_any([names::LAST_SCRAPE, names::SCRAPE_INTERVAL]);
-        let endpoints: Vec<String> = self.roster.read().keys().cloned().collect();
+        let endpoints: Vec<String> = self.endpoints.read().keys().cloned().collect();
         for endpoint in endpoints {
             for targets in self.ends_unknown(&endpoint, just_started).await?.chunks(TARGETS_PER_QUERY) {
                 let (endpoint, targets) = (quote(&endpoint), quote_any(targets.iter().map(String::as_str)));
                 let selector = format!("{{__name__=~{names},endpoint={endpoint},target=~{targets}}}");
-                match self.hear_latest(&selector, FURTHEST_BACK, now).await {
+                match self.add_latest(&selector, FURTHEST_BACK, now).await {
                     Ok(_) => {}
                     Err(error) => {
                         tracing::warn!("cannot find when some targets of {endpoint} ended: {error:#}")
@@ -112,10 +126,10 @@ impl RemoteHistory {
         Ok(())
     }
 
-    async fn hear_latest(&self, selector: &str, reach: Millis, now: UnixMs) -> Result<Vec<String>> {
+    async fn add_latest(&self, selector: &str, reach: Millis, now: UnixMs) -> Result<Vec<String>> {
         let expression = format!("last_over_time({selector}[{}ms])", (reach + CLOCK_SLACK).0);
         let all = self.api.query(&expression, now + CLOCK_SLACK).await?;
-        Ok(self.hear(all.iter().map(|one| (&one.metric, one.points().next().map(|point| point.value)))))
+        Ok(self.add_series(all.iter().map(|one| (&one.metric, one.points().next().map(|point| point.value)))))
     }
 }
 

@@ -1,11 +1,11 @@
 //! A `History` that lies in a remote store.
 
 mod answer;
+mod known_targets;
 mod local;
 mod mirror;
 mod promql;
-mod roster;
-mod stretch;
+mod step_run;
 
 use std::collections::HashMap;
 
@@ -23,8 +23,8 @@ use crate::signal::{
 };
 use crate::store::Store;
 use answer::Answer;
-use promql::Question;
-use stretch::Stretch;
+use promql::QueryBuilder;
+use step_run::StepRun;
 
 /// A small VictoriaMetrics runs four at a time and queues the rest.
 const CONCURRENT_QUERIES: usize = 4;
@@ -40,8 +40,8 @@ pub struct RemoteHistory {
     /// Holds the endpoints' ids and the targets' facts.
     store: Store,
     /// By the endpoint's name.
-    roster: RwLock<HashMap<String, roster::Endpoint>>,
-    /// When every target was last listed. Held while the roster is brought up to date.
+    endpoints: RwLock<HashMap<String, known_targets::KnownEndpoint>>,
+    /// When every target was last listed. Held while that list is brought up to date.
     listed: tokio::sync::Mutex<Option<UnixMs>>,
     changes: Mutex<HashMap<EndpointId, watch::Sender<()>>>,
 }
@@ -51,7 +51,7 @@ impl RemoteHistory {
         Ok(Self {
             api: settings.reader()?,
             store: store.clone(),
-            roster: RwLock::default(),
+            endpoints: RwLock::default(),
             listed: tokio::sync::Mutex::default(),
             changes: Mutex::default(),
         })
@@ -59,7 +59,7 @@ impl RemoteHistory {
 
     /// How the collectors' scrapes are going.
     pub fn health(&self, endpoint: &str) -> Option<EndpointHealth> {
-        self.roster.read().get(endpoint)?.health(UnixMs::now())
+        self.endpoints.read().get(endpoint)?.health(UnixMs::now())
     }
 
     async fn name_of(&self, endpoint: EndpointId) -> Result<String> {
@@ -68,8 +68,8 @@ impl RemoteHistory {
     }
 
     fn extent_of(&self, name: &str) -> Option<Extent> {
-        let roster = self.roster.read();
-        let known = roster.get(name)?;
+        let endpoints = self.endpoints.read();
+        let known = endpoints.get(name)?;
         let (oldest, scrape_interval) = (known.oldest?, known.scrape_interval().unwrap_or(DEFAULT_INTERVAL));
         Some(Extent {
             oldest,
@@ -80,13 +80,13 @@ impl RemoteHistory {
         })
     }
 
-    async fn ask(&self, stretch: Stretch, query: String) -> Result<(Stretch, Vec<Series>)> {
-        let (first_end, last_end) = (stretch.from + stretch.width, stretch.from + stretch.length());
-        let series = match stretch.steps {
+    async fn ask(&self, run: StepRun, query: String) -> Result<(StepRun, Vec<Series>)> {
+        let (first_end, last_end) = (run.from + run.width, run.from + run.length());
+        let series = match run.steps {
             1 => self.api.query(&query, last_end).await,
-            _ => self.api.query_range(&query, first_end, last_end, stretch.width).await,
+            _ => self.api.query_range(&query, first_end, last_end, run.width).await,
         };
-        Ok((stretch, series.map_err(|error| Unavailable(format!("{error:#}")))?))
+        Ok((run, series.map_err(|error| Unavailable(format!("{error:#}")))?))
     }
 }
 
@@ -98,7 +98,7 @@ impl History for RemoteHistory {
         }
         let name = self.name_of(read.endpoint).await?;
         let mut answer = Answer::new(read);
-        if self.roster.read().is_empty() {
+        if self.endpoints.read().is_empty() {
             // With nothing known yet, a store that is down would pass for an empty one.
             self.refresh().await.map_err(|error| Unavailable(format!("{error:#}")))?;
         }
@@ -113,18 +113,18 @@ impl History for RemoteHistory {
         };
 
         let now = UnixMs::now().max(extent.newest);
-        // The margin is for a collector whose backlog has arrived since the roster was refreshed.
+        // The margin is for a collector whose backlog has arrived since the targets were refreshed.
         let oldest = (extent.oldest - Millis::minutes(10)).floor(Millis::MINUTE);
-        let stretches =
-            Stretch::cover(&read.edges, TimeRange::new(oldest, (now + Millis(1)).ceil(Millis::SECOND)), now);
-        let question = Question::new(&name, read, extent.scrape_interval, of_fleet);
+        let runs =
+            StepRun::cover(&read.edges, TimeRange::new(oldest, (now + Millis(1)).ceil(Millis::SECOND)), now);
+        let builder = QueryBuilder::new(&name, read, extent.scrape_interval, of_fleet);
         let mut queries = Vec::new();
-        for stretch in &stretches {
-            queries.extend(question.queries(*stretch).into_iter().map(|query| self.ask(*stretch, query)));
+        for run in &runs {
+            queries.extend(builder.queries(*run).into_iter().map(|query| self.ask(*run, query)));
         }
         let mut replies = stream::iter(queries).buffer_unordered(CONCURRENT_QUERIES);
-        while let Some((stretch, series)) = replies.try_next().await? {
-            series.iter().for_each(|series| answer.add(stretch, series));
+        while let Some((run, series)) = replies.try_next().await? {
+            series.iter().for_each(|series| answer.add(run, series));
         }
 
         let mut groups = answer.into_groups(of_fleet);
@@ -136,7 +136,7 @@ impl History for RemoteHistory {
             group.periods =
                 group.series.keys().map(|(signal, _)| (*signal, extent.scrape_interval)).collect();
         }
-        let bounded = stretches.iter().any(|stretch| question.peaks_are_bounds(*stretch));
+        let bounded = runs.iter().any(|run| builder.peaks_are_bounds(*run));
         Ok(Frame { groups, warnings: bounded.then(|| UPPER_BOUND.to_owned()).into_iter().collect() })
     }
 

@@ -1,4 +1,4 @@
-//! A read as PromQL. The store merges over time and over replicas, so an answer's size follows the
+//! Writes a read as PromQL. The store merges over time and over replicas, so an answer's size follows the
 //! steps asked for, not the samples or the fleet.
 //!
 //! Every expression is evaluated at a step's end and looks back from one millisecond before it,
@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::stretch::Stretch;
+use super::step_run::StepRun;
 use crate::remote::client::{quote, quote_any};
 use crate::remote::names::{self, Field};
 use crate::signal::{Across, Kind, Millis, Part, Read, Signal, Split};
@@ -58,14 +58,14 @@ enum ModelFilter {
     Exact,
 }
 
-pub struct Question<'a> {
+pub struct QueryBuilder<'a> {
     endpoint: &'a str,
     read: &'a Read,
     scrape_interval: Millis,
     families: BTreeMap<Family, Vec<Signal>>,
 }
 
-impl<'a> Question<'a> {
+impl<'a> QueryBuilder<'a> {
     /// `of_fleet` says whether the read adds up several targets that give a signal.
     pub fn new(
         endpoint: &'a str,
@@ -87,10 +87,10 @@ impl<'a> Question<'a> {
         Self { endpoint, read, scrape_interval, families }
     }
 
-    pub fn queries(&self, stretch: Stretch) -> Vec<String> {
+    pub fn queries(&self, run: StepRun) -> Vec<String> {
         let mut parts = Vec::new();
         for (family, signals) in &self.families {
-            let terms = Terms { question: self, family: *family, signals, stretch };
+            let terms = Terms { builder: self, family: *family, signals, run };
             match family.shape {
                 Shape::Counter => parts.extend(terms.counts()),
                 Shape::Histogram => parts.push(terms.distributions()),
@@ -98,7 +98,7 @@ impl<'a> Question<'a> {
             }
         }
         if self.families.keys().any(|family| family.of_fleet && family.shape == Shape::Counter) {
-            parts.extend(self.alive(stretch));
+            parts.extend(self.alive(run));
         }
         let mut queries: Vec<String> = Vec::new();
         for (stat, expression) in parts {
@@ -114,31 +114,31 @@ impl<'a> Question<'a> {
     }
 
     /// Whether a fleet's peak is found in cells of several scrapes, and so is only an upper bound.
-    pub fn peaks_are_bounds(&self, stretch: Stretch) -> bool {
+    pub fn peaks_are_bounds(&self, run: StepRun) -> bool {
         let has_peaks =
             |family: &Family| family.of_fleet && matches!(family.shape, Shape::Gauge { with_peak: true, .. });
-        let cell = self.cell(stretch, MAX_CELLS_FOR_PEAKS).unwrap_or(stretch.width);
+        let cell = self.cell(run, MAX_CELLS_FOR_PEAKS).unwrap_or(run.width);
         self.families.keys().any(has_peaks) && cell > (self.scrape_interval * 3).max(Millis::seconds(2))
     }
 
-    /// `None` where a step is too short to be cut.
-    fn cell(&self, stretch: Stretch, most: i64) -> Option<Millis> {
+    /// Chooses the width of the cells, or `None` where a step is too short to be cut.
+    fn cell(&self, run: StepRun, most: i64) -> Option<Millis> {
         // The interval is measured, so 5 s may read as a little more.
-        let finest = Millis(self.scrape_interval.0 / 20 * 19).max(Millis(stretch.length().0 / most));
+        let finest = Millis(self.scrape_interval.0 / 20 * 19).max(Millis(run.length().0 / most));
         let cell = CELL_WIDTHS_S.map(Millis::seconds).into_iter().find(|width| *width >= finest)?;
-        (stretch.width >= cell * 2).then_some(cell)
+        (run.width >= cell * 2).then_some(cell)
     }
 
     /// Replicas that follow one another each cover only part of a step. The cell at either end may
     /// be almost empty, so two are left out.
-    fn alive(&self, stretch: Stretch) -> Option<(&'static str, String)> {
-        let cell = self.cell(stretch, MAX_CELLS)?;
+    fn alive(&self, run: StepRun) -> Option<(&'static str, String)> {
+        let cell = self.cell(run, MAX_CELLS)?;
         let (endpoint, signal) = (quote(self.endpoint), quote(Signal::Replicas.name()));
         let selector = format!("{{endpoint={endpoint},signal={signal}}}");
         let answered = format!("max({})>0", over("max", &selector, cell, Millis::ZERO));
         Some((
             stat::ALIVE,
-            format!("({}-2)*{}", over_cells("count", &answered, stretch.width, cell), cell.as_seconds()),
+            format!("({}-2)*{}", over_cells("count", &answered, run.width, cell), cell.as_seconds()),
         ))
     }
 }
@@ -165,12 +165,12 @@ impl Family {
     }
 }
 
-/// The expressions of one family in one stretch.
+/// The expressions of one family in one run.
 struct Terms<'a> {
-    question: &'a Question<'a>,
+    builder: &'a QueryBuilder<'a>,
     family: Family,
     signals: &'a [Signal],
-    stretch: Stretch,
+    run: StepRun,
 }
 
 impl Terms<'_> {
@@ -195,17 +195,17 @@ impl Terms<'_> {
     }
 
     fn levels(&self, across: &str, with_peak: bool) -> Vec<(&'static str, String)> {
-        let (selector, width) = (self.selector(&[names::LEVEL]), self.stretch.width);
+        let (selector, width) = (self.selector(&[names::LEVEL]), self.run.width);
         let combined = |function, window| {
             let mut each = over(function, &selector, window, Millis::ZERO);
-            let held = Millis(self.question.scrape_interval.0 / 2 * 3);
+            let held = Millis(self.builder.scrape_interval.0 / 2 * 3);
             if self.family.of_fleet && window < held {
                 // A replica whose scrape falls just outside a short window is still there.
                 each = format!("{each} or {}", over("last", &selector, held, Millis::ZERO));
             }
             self.combine(across, "", &each)
         };
-        let in_cells = |function, most_cells| match self.question.cell(self.stretch, most_cells) {
+        let in_cells = |function, most_cells| match self.builder.cell(self.run, most_cells) {
             Some(cell) if self.family.of_fleet => {
                 // The second term serves a step whose only samples lie in a cell that is not yet whole.
                 let merged = over_cells(function, &combined(function, cell), width, cell);
@@ -227,14 +227,14 @@ impl Terms<'_> {
     /// Each counter's last value in the step, less its last one before it. A counter with none
     /// before begins in the step with its old value: see `names::LOOKBACK`.
     fn rise(&self, fields: &[&str]) -> String {
-        let (selector, width) = (self.selector(fields), self.stretch.width);
+        let (selector, width) = (self.selector(fields), self.run.width);
         let (last, first) =
             (over("last", &selector, width, Millis::ZERO), over("min", &selector, width, Millis::ZERO));
         format!("({last}-({} or {first}))", over("last", &selector, names::LOOKBACK, width))
     }
 
     fn selector(&self, fields: &[&str]) -> String {
-        let Question { endpoint, read, .. } = self.question;
+        let QueryBuilder { endpoint, read, .. } = self.builder;
         let signals = quote_any(self.signals.iter().map(|signal| signal.name()));
         let replica = read.replica.as_deref().map(|name| format!(",target={}", quote(name)));
         let model = read.model.as_deref().and_then(|model| match self.family.models {
@@ -250,9 +250,9 @@ impl Terms<'_> {
         )
     }
 
-    /// Over the targets, models and GPUs of each group, keeping these further labels.
+    /// Aggregates over the targets, models and GPUs of each group, keeping these further labels.
     fn combine(&self, operator: &str, kept: &str, each: &str) -> String {
-        let by = self.question.read.by;
+        let by = self.builder.read.by;
         let group = by.map(|split| format!(",{}", group_label(split))).unwrap_or_default();
         if !self.family.of_gpus {
             return format!("{operator} by(signal,part{group}{kept})({each})");
@@ -272,12 +272,12 @@ pub fn group_label(split: Split) -> &'static str {
     }
 }
 
-/// Over the `window` that ends `earlier` than the step.
+/// Aggregates over the `window` that ends `earlier` than the step.
 fn over(function: &str, selector: &str, window: Millis, earlier: Millis) -> String {
     format!("{function}_over_time({selector}[{}ms] offset {}ms)", window.0, earlier.0 + 1)
 }
 
-/// Over the expression's values at the end of each cell of the step.
+/// Aggregates over the expression's values at the end of each cell of the step.
 fn over_cells(function: &str, expression: &str, width: Millis, cell: Millis) -> String {
     format!("{function}_over_time(({expression})[{}ms:{}ms])", width.0 - 1, cell.0)
 }

@@ -11,7 +11,7 @@ use crate::signal::{Interval, SeriesKey, Signal, UnixMs, Value};
 const REVISABLE_KEPT: usize = 5;
 
 /// How much each counter of one series rose. A revision can make it negative.
-pub type Rises = BTreeMap<Field, f64>;
+pub type Increases = BTreeMap<Field, f64>;
 
 /// What changed at one moment of one target.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,8 +19,8 @@ pub struct Change {
     pub at: UnixMs,
     /// How the scrape went, if this was one, or that the target has gone.
     pub outcome: Option<String>,
-    pub levels: BTreeMap<SeriesKey, f64>,
-    pub rises: BTreeMap<SeriesKey, Rises>,
+    pub gauges: BTreeMap<SeriesKey, f64>,
+    pub increases: BTreeMap<SeriesKey, Increases>,
 }
 
 impl Change {
@@ -28,19 +28,19 @@ impl Change {
         let mut change = Self { at: interval.at, outcome: outcome(interval), ..Self::default() };
         for (key, value) in &interval.values {
             match value {
-                Value::Gauge(level) => drop(change.levels.insert(key.clone(), level.mean())),
+                Value::Gauge(gauge) => drop(change.gauges.insert(key.clone(), gauge.mean())),
                 Value::Counter(count) => {
                     change.add(
                         key,
                         [(Field::Total, count.increase), (Field::Covered, count.covered.as_seconds())],
                     );
                 }
-                Value::Histogram(distribution) => {
-                    let sum = match distribution.sum {
+                Value::Histogram(histogram) => {
+                    let sum = match histogram.sum {
                         Some(sum) => (Field::Sum, sum),
-                        None => (Field::Unsummed, distribution.count() as f64),
+                        None => (Field::Unsummed, histogram.count() as f64),
                     };
-                    let buckets = distribution.buckets.iter().map(|bucket| {
+                    let buckets = histogram.buckets.iter().map(|bucket| {
                         (Field::Between(bucket.low.to_bits(), bucket.high.to_bits()), bucket.count as f64)
                     });
                     change.add(key, buckets.chain([sum, (Field::Readings, 1.0)]));
@@ -58,34 +58,34 @@ impl Change {
         self.outcome.as_deref() == Some(names::RETIRED)
     }
 
-    fn add(&mut self, key: &SeriesKey, rises: impl IntoIterator<Item = (Field, f64)>) {
-        let ours = self.rises.entry(key.clone()).or_default();
-        for (field, rise) in rises {
-            *ours.entry(field).or_default() += rise;
+    fn add(&mut self, key: &SeriesKey, increases: impl IntoIterator<Item = (Field, f64)>) {
+        let ours = self.increases.entry(key.clone()).or_default();
+        for (field, increase) in increases {
+            *ours.entry(field).or_default() += increase;
         }
     }
 
     /// What must be added to `earlier` to make it this. A sample cannot be rewritten, so the
-    /// earlier levels stand.
+    /// earlier gauges stand.
     fn revising(&self, earlier: &Self) -> Self {
         let mut difference = self.clone();
-        difference.levels.retain(|key, _| !earlier.levels.contains_key(key));
-        for (key, rises) in &earlier.rises {
-            difference.add(key, rises.iter().map(|(field, rise)| (*field, -rise)));
+        difference.gauges.retain(|key, _| !earlier.gauges.contains_key(key));
+        for (key, increases) in &earlier.increases {
+            difference.add(key, increases.iter().map(|(field, increase)| (*field, -increase)));
         }
-        difference.rises.retain(|_, rises| rises.values().any(|rise| *rise != 0.0));
+        difference.increases.retain(|_, increases| increases.values().any(|increase| *increase != 0.0));
         difference
     }
 
-    /// All the rises, at the time and with the levels of the last.
+    /// All the increases, at the time and with the gauges of the last.
     pub fn merged(changes: Vec<Self>) -> Self {
         let mut all = Self::default();
         for change in changes {
-            for (key, rises) in change.rises {
-                all.add(&key, rises);
+            for (key, increases) in change.increases {
+                all.add(&key, increases);
             }
-            if !change.levels.is_empty() {
-                all.levels = change.levels;
+            if !change.gauges.is_empty() {
+                all.gauges = change.gauges;
             }
             (all.at, all.outcome) = (all.at.max(change.at), change.outcome.or(all.outcome));
         }

@@ -1,10 +1,10 @@
 //! A `Sink` that ends in a remote store: scrapes go to a spool on disk, and from there in order.
 
 mod entry;
-mod ledger;
 mod protocol;
 mod sender;
 mod shard;
+mod totals;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 pub use shard::Shard;
 
 use super::Settings;
-use crate::health::supervise;
+use crate::health::{Check, Reason, supervise};
 use crate::signal::{Append, Facts, Origin, Registration, Sink, TargetId, UnixMs};
 use crate::store::Store;
 use crate::store::spool::SpoolWrite;
@@ -41,7 +41,7 @@ pub struct Spool {
     appended: Notify,
     commits: watch::Sender<u64>,
     commits_sent: watch::Receiver<u64>,
-    /// Cancelled before the scrapes are stopped.
+    /// It is cancelled before the scrapes are stopped, which tells a shutdown from a target that has gone.
     shutdown: CancellationToken,
     stopped: CancellationToken,
 }
@@ -109,7 +109,7 @@ impl Spool {
     }
 
     async fn commit_forever(self: Arc<Self>) {
-        let (mut failing, mut overflowed) = (false, false);
+        let (check, mut failing, mut overflowed) = (Check::default(), false, false);
         loop {
             if failing {
                 tokio::time::sleep(RETRY).await;
@@ -132,13 +132,15 @@ impl Spool {
                     self.make_room(*bytes).await.ok();
                 }
                 Ok(_) => {}
-                Err(error) => {
-                    if !failing {
-                        tracing::error!("cannot write the spool, so counts wait in memory: {error}");
-                    }
-                    self.waiting.lock().put_back(pending);
-                }
+                Err(_) => self.waiting.lock().put_back(pending),
             }
+            check.set(outcome.as_ref().err().map(|error| Reason {
+                code: "spool_failed",
+                summary: "Scrapes cannot be queued for the remote store.".to_owned(),
+                detail: format!(
+                    "Scrapes cannot be queued for the remote store, so counts wait in memory: {error}."
+                ),
+            }));
             failing = outcome.is_err();
             self.commits.send_modify(|commits| *commits += 1);
             for flush in flushes {

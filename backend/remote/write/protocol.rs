@@ -46,7 +46,7 @@ struct Sample {
     timestamp: i64,
 }
 
-/// `__name__` among them. The map keeps them in the order that the protocol asks for.
+/// A series' labels, including `__name__`. The map keeps them in the order that the protocol asks for.
 pub type LabelSet = BTreeMap<&'static str, String>;
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl Batch {
     }
 }
 
-pub enum Verdict {
+pub enum WriteOutcome {
     Taken,
     /// It holds newer samples of these series, as when a request reaches it twice.
     AlreadyHeld,
@@ -83,8 +83,8 @@ pub enum Verdict {
     Refused(String),
 }
 
-/// An error is worth another try.
-pub async fn send(api: &Api, body: Bytes) -> Result<Verdict> {
+/// Sends one request. An error means that it should be tried again.
+pub async fn send(api: &Api, body: Bytes) -> Result<WriteOutcome> {
     let request = api
         .post()
         .header(CONTENT_ENCODING, "snappy")
@@ -99,16 +99,16 @@ pub async fn send(api: &Api, body: Bytes) -> Result<Verdict> {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
     match status.as_u16() {
         200..=299 if is_page => anyhow::bail!("the store answers with a web page; check its URL"),
-        200..=299 => Ok(Verdict::Taken),
-        // VictoriaMetrics' word for 404.
+        200..=299 => Ok(WriteOutcome::Taken),
+        // VictoriaMetrics answers this way where others answer 404.
         400 if says(&["unsupported path", "missing route"]) => {
             anyhow::bail!("{}; check its URL", refusal(status, &body))
         }
         400 | 409 if says(&["out of bounds", "too old", "too far in"]) => {
-            Ok(Verdict::OutOfTime(refusal(status, &body)))
+            Ok(WriteOutcome::OutOfTime(refusal(status, &body)))
         }
-        400 | 409 if says(&["out of order", "duplicate", "conflict"]) => Ok(Verdict::AlreadyHeld),
-        400 | 409 | 413 | 422 => Ok(Verdict::Refused(refusal(status, &body))),
+        400 | 409 if says(&["out of order", "duplicate", "conflict"]) => Ok(WriteOutcome::AlreadyHeld),
+        400 | 409 | 413 | 422 => Ok(WriteOutcome::Refused(refusal(status, &body))),
         // A wrong URL or password can be put right, and until then the spool loses nothing.
         _ => anyhow::bail!("{}", refusal(status, &body)),
     }

@@ -1,4 +1,4 @@
-//! Emptying the spool into the store, in order.
+//! Empties the spool into the store, in order.
 
 use std::time::{Duration, Instant};
 
@@ -7,15 +7,15 @@ use bytes::Bytes;
 use tokio::sync::watch;
 
 use super::entry::{self, Change};
-use super::ledger::Ledger;
-use super::protocol::{self, Batch, Verdict};
+use super::protocol::{self, Batch, WriteOutcome};
+use super::totals::RunningTotals;
 use crate::remote::client::Api;
 use crate::retry::Backoff;
 use crate::signal::{Millis, UnixMs};
 use crate::store::Store;
 use crate::store::spool::{Blobs, SpoolSlice};
 
-/// About 10,000 samples.
+/// This makes about 10,000 samples.
 const ENTRIES_PER_REQUEST: u32 = 48;
 const SEND_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(250);
@@ -34,14 +34,14 @@ pub struct Sender {
     store: Store,
     api: Api,
     /// The last thing that went wrong, so that it is logged once.
-    trouble: Option<String>,
+    problem: Option<String>,
     /// The store failed a request, or was not watched because this process had not yet started.
     may_have_crashed: bool,
 }
 
 impl Sender {
     pub fn new(store: Store, api: Api) -> Self {
-        Self { store, api, trouble: None, may_have_crashed: true }
+        Self { store, api, problem: None, may_have_crashed: true }
     }
 
     /// `spooled` counts commits to the spool, and `sent` follows it whenever the spool is empty.
@@ -71,7 +71,7 @@ impl Sender {
         }
     }
 
-    /// False if the spool is empty.
+    /// Sends the oldest entries. Returns false if the spool is empty.
     async fn send_oldest(&mut self) -> Result<bool> {
         let taken = self.store.spool_take(ENTRIES_PER_REQUEST).await?;
         if taken.entries.is_empty() {
@@ -85,18 +85,18 @@ impl Sender {
             self.store.spool_drop_oldest_sent().await?;
         }
         let (body, ledgers) = self.encode(&taken).await?;
-        let verdict = protocol::send(&self.api, body.clone()).await?;
+        let outcome = protocol::send(&self.api, body.clone()).await?;
         self.may_have_crashed = false;
-        match verdict {
-            Verdict::Taken => {
+        match outcome {
+            WriteOutcome::Taken => {
                 self.report(None);
                 self.store.spool_keep_sent(&body, UnixMs::now(), UNSAFE_FOR).await?;
             }
-            Verdict::AlreadyHeld => {}
-            Verdict::Refused(why) => {
+            WriteOutcome::AlreadyHeld => {}
+            WriteOutcome::Refused(why) => {
                 self.report(Some(format!("{why}. The next request that it takes carries the counts")))
             }
-            Verdict::OutOfTime(why) => {
+            WriteOutcome::OutOfTime(why) => {
                 self.report(Some(format!(
                     "{why}. The counts are sent again under the present time; check the clocks"
                 )));
@@ -113,19 +113,19 @@ impl Sender {
             let target = self.store.spool_target(*id).await?;
             // A ledger that cannot be read costs nothing: a new run starts from zero.
             let stored = target.ledger.as_deref().and_then(|ledger| postcard::from_bytes(ledger).ok());
-            let mut ledger: Ledger = stored.unwrap_or_default();
-            ledger.post(&target, &entry::decode(entries), &mut batch);
+            let mut ledger: RunningTotals = stored.unwrap_or_default();
+            ledger.write_samples(&target, &entry::decode(entries), &mut batch);
             ledgers.push((*id, postcard::to_stdvec(&ledger)?));
         }
         Ok((batch.into_body()?, ledgers))
     }
 
-    /// Keeps the counts, at the end of the queue. Levels mean nothing at another time.
+    /// Keeps the counts, at the end of the queue. Gauges mean nothing at another time.
     async fn move_to_present(&self, taken: &SpoolSlice) -> Result<()> {
         let (now, mut again, mut newest) = (UnixMs::now(), Vec::new(), UnixMs::default());
         for (id, entries) in &taken.entries {
-            let Change { at, rises, .. } = Change::merged(entry::decode(entries));
-            again.push((*id, entry::encode(&[Change { at: now, rises, ..Change::default() }])?));
+            let Change { at, increases, .. } = Change::merged(entry::decode(entries));
+            again.push((*id, entry::encode(&[Change { at: now, increases, ..Change::default() }])?));
             newest = newest.max(at);
         }
         self.store.spool_settle(&Vec::new(), &again).await?;
@@ -136,17 +136,17 @@ impl Sender {
         Ok(())
     }
 
-    fn report(&mut self, trouble: Option<String>) {
-        // A store's refusals differ in their details, and one of them says enough.
-        let kind = |trouble: &Option<String>| {
-            trouble.as_ref().and_then(|text| text.split(':').next().map(str::to_owned))
+    fn report(&mut self, problem: Option<String>) {
+        // Refusals of one kind differ in their details, and only the first of them is logged.
+        let kind = |problem: &Option<String>| {
+            problem.as_ref().and_then(|text| text.split(':').next().map(str::to_owned))
         };
-        if kind(&trouble) != kind(&self.trouble) {
-            match &trouble {
-                Some(trouble) => tracing::warn!("writing to {}: {trouble}", self.api.url),
+        if kind(&problem) != kind(&self.problem) {
+            match &problem {
+                Some(problem) => tracing::warn!("writing to {}: {problem}", self.api.url),
                 None => tracing::info!("writing to {} works again", self.api.url),
             }
         }
-        self.trouble = trouble;
+        self.problem = problem;
     }
 }

@@ -1,4 +1,4 @@
-//! Which collector scrapes which target.
+//! Decides which collector scrapes which target.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,7 +18,7 @@ pub struct Shard {
 impl Shard {
     pub const WHOLE: Self = Self { index: 0, count: 1 };
 
-    /// By rendezvous hashing, so that one more collector takes over only its own share. Collectors
+    /// This uses rendezvous hashing, so that one more collector takes over only its own share. Collectors
     /// of different releases work side by side, so this must never change.
     pub fn owns(self, endpoint: &str, target_key: &str) -> bool {
         let identity = format!("{endpoint}\0{target_key}");

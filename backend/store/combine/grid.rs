@@ -1,28 +1,28 @@
-//! The cells within which lanes are combined.
+//! The cells within which inputs are combined.
 
 use crate::signal::{Kind, Millis, Part, Signal, TimeRange, UnixMs};
 
 /// The grid on which a fleet's rates and means are added.
 pub const CELL: Millis = Millis::seconds(5);
-/// The finer one on which its peaks are found.
+/// The finer grid on which its peaks are found.
 pub const PEAK_CELL: Millis = Millis::SECOND;
 
-/// One look at every target's data.
+/// How one pass over the targets' data divides time into cells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
-    /// Each step is one cell. Exact for a lone lane, and takes data of any coarseness.
+    /// Each step is one cell. This is exact for a single input, and works on rows of any width.
     Steps,
-    /// Within the range, steps are cut into cells of `CELL`. Takes single scrapes.
+    /// Within the range, steps are cut into cells of `CELL`. This needs the single scrapes.
     Grid(TimeRange),
-    /// Stands in for `Grid` where only coarse data remain: within the range, each step is one cell.
+    /// This replaces `Grid` where only coarse data remain: within the range, each step is one cell.
     Coarse(TimeRange),
-    /// Adds no data. Where lanes ran side by side for a whole step, it sets the step's rate or mean to
+    /// This adds no data. Where inputs ran side by side for a whole step, it sets the step's rate or mean to
     /// exactly the sum of theirs, which a grid misses by a part of one scrape at either end.
     Refine,
 }
 
 impl Pass {
-    /// In shorter steps, those ends are most of the step, and the grid is the better judge.
+    /// In a shorter step those ends are most of the step, so the grid's value is the better one.
     pub const MIN_REFINED_STEP: Millis = Millis::seconds(30);
 
     pub fn takes(self, signal: Signal) -> bool {
@@ -33,7 +33,7 @@ impl Pass {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cell {
     pub range: TimeRange,
-    /// `None` outside the pass, where a reading matters only for how long it holds.
+    /// It is `None` outside the pass's range, where a reading matters only for being carried forward.
     pub step: Option<usize>,
 }
 
@@ -62,7 +62,7 @@ impl Grid<'_> {
     }
 }
 
-/// A pass's grid for peaks, and its grid for everything else.
+/// The two grids of a pass. The second is for signals whose peak is shown, and the first for all others.
 pub struct Grids<'a> {
     pub pass: Pass,
     pub both: [Grid<'a>; 2],

@@ -1,15 +1,36 @@
-//! How the values of many targets, models and GPUs become one per step. No I/O.
+//! Combines the values of many targets, models and GPUs into one value for each step. No I/O.
 //!
-//! Distributions simply merge. Counts and levels are first merged over time within each *lane* (one
-//! target's series, or one GPU's) and each *cell* of a grid. A cell's lanes are then combined, and a
-//! step's cells are merged over time. A lane's reading holds until its next scrape is due, so lanes
-//! need not be scraped together.
+//! An *input* is one series of one target, or of one GPU. An *output* is one series of the answer.
+//! Histograms simply merge into their step. Counters and gauges cannot, because replicas are not scraped
+//! at the same moments, so they go through a grid of short *cells*:
+//!
+//! 1. Each input's scrapes are merged within each cell (this file).
+//! 2. An input that has no scrape in a cell carries its last reading forward, until its next scrape is
+//!    due (`output.rs`).
+//! 3. The inputs of each cell are combined (`cell.rs`), and a step's cells are merged over time.
+//!
+//! For example, two replicas are scraped every 5 s, and the step is 10 s:
+//!
+//! | Time  | Replica | Tokens | Running | The fleet's running, in 1 s cells |
+//! |-------|---------|--------|---------|-----------------------------------|
+//! | 0.2 s | A       | 50     | 4       | 4                                 |
+//! | 2.3 s | B       | 20     | 1       | 4 carried forward + 1 = 5         |
+//! | 5.2 s | A       | 100    | 0       | 0 + 1 carried forward = 1         |
+//! | 7.3 s | B       | 30     | 6       | 0 carried forward + 6 = 6         |
+//!
+//! The step's peak is 6. Adding each replica's own peak would give 10, which never happened. Tokens use
+//! cells of 5 s: the first has 70 at 10 + 4 a second, and the second has 130 at 20 + 6 a second. Each
+//! covers 5 s, so the step has 200 tokens in 10 s.
+//!
+//! Had B missed a minute of scrapes, its next one would bring that minute's tokens, and its cell would
+//! cover more than 5 s so as not to show a spike. A step that holds the whole minute then covers some of
+//! it twice. `Combiner::overcounted_steps` finds such steps, and `Pass::Refine` corrects them.
 
+mod cell;
 mod grid;
+mod output;
 pub mod roles;
 mod route;
-mod slot;
-mod tally;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -19,24 +40,27 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 pub use grid::{CELL, Pass};
+pub(super) use output::extend;
 pub use route::Source;
-pub(super) use slot::extend;
 
 use super::block::Block;
-use super::row::{Key, Row, Span};
-use crate::signal::{Frame, Group, Kind, Label, Millis, Part, Read, Signal, Split, TimeRange, UnixMs, Value};
+use super::row::{DEFAULT_PERIOD, Key, Row, Span};
+use crate::signal::{
+    Frame, GaugeStats, Group, Kind, Label, Millis, Part, Read, Signal, Split, TimeRange, UnixMs, Value,
+};
+use cell::covers_more_than;
 use grid::{Cell, Grid, Grids};
-use slot::{Piece, Slot};
+use output::{CellValue, Output};
 
 const UPPER_BOUND: &str = "Only coarse data remain for part of this range, so its peaks are upper bounds: \
                            the sum of each replica's own peak.";
 
-/// `None` for a read of no steps.
+/// Gives the time that a read covers, or `None` if it has no steps.
 pub fn range_of(read: &Read) -> Option<TimeRange> {
     Some(TimeRange::new(*read.edges.first()?, *read.edges.last()?)).filter(|range| range.from < range.to)
 }
 
-/// Whether a read's groups each gather every replica.
+/// Says whether each group of the read combines all replicas.
 pub fn is_of_fleet(read: &Read) -> bool {
     read.replica.is_none() && matches!(read.by, None | Some(Split::Model))
 }
@@ -46,22 +70,27 @@ pub struct Combiner<'a> {
     read: &'a Read,
     grids: Grids<'a>,
     source: Source,
-    slots: Vec<Slot>,
-    /// By group, signal and name.
-    slot_index: HashMap<(Label, Signal, Label), usize>,
-    lanes: Vec<Lane>,
-    /// By slot and GPU.
-    lane_index: HashMap<(usize, Label), usize>,
-    /// The lanes that each of the current target's series feeds.
+    outputs: Vec<Output>,
+    /// Finds an output by its group, signal and name.
+    output_index: HashMap<(Label, Signal, Label), usize>,
+    inputs: Vec<Input>,
+    /// Finds an input by its output and its GPU.
+    input_index: HashMap<(usize, Label), usize>,
+    /// The inputs that each of the current target's series feeds.
     routes: HashMap<Key, Arc<[usize]>>,
-    lanes_in_use: Vec<usize>,
+    inputs_in_use: Vec<usize>,
     peaks_are_bounds: bool,
+    /// It is set while the current target's gauges are weighted by time. See `weight_by_time`.
+    first_scrape: Option<UnixMs>,
+    /// For each step of a fleet's read, the first and the last cell that has a counter.
+    measured: Vec<Option<TimeRange>>,
 }
 
-struct Lane {
-    slot: usize,
+/// One series of the current target, or of one of its GPUs.
+struct Input {
+    output: usize,
     gpu: Label,
-    pieces: Vec<Piece>,
+    values: Vec<CellValue>,
 }
 
 impl<'a> Combiner<'a> {
@@ -70,17 +99,20 @@ impl<'a> Combiner<'a> {
             read,
             grids: Grids::new(&read.edges, Pass::Steps),
             source: Source::default(),
-            slots: Vec::new(),
-            slot_index: HashMap::default(),
-            lanes: Vec::new(),
-            lane_index: HashMap::default(),
+            outputs: Vec::new(),
+            output_index: HashMap::default(),
+            inputs: Vec::new(),
+            input_index: HashMap::default(),
             routes: HashMap::default(),
-            lanes_in_use: Vec::new(),
+            inputs_in_use: Vec::new(),
             peaks_are_bounds: false,
+            first_scrape: None,
+            measured: vec![None; if is_of_fleet(read) { read.edges.len() } else { 0 }],
         }
     }
 
-    /// What follows is merged over time with what came before, so passes must not overlap.
+    /// Starts a pass. Its values are merged over time with those of earlier passes, so their ranges must
+    /// not overlap.
     pub fn begin_pass(&mut self, pass: Pass) {
         self.end_pass();
         self.grids = Grids::new(&self.read.edges, pass);
@@ -88,10 +120,41 @@ impl<'a> Combiner<'a> {
 
     pub fn begin_target(&mut self, source: &Source) {
         self.end_target();
+        self.first_scrape = None;
         if !source.routes_like(&self.source, self.read) {
             self.routes.clear();
             self.source = source.clone();
         }
+    }
+
+    /// Weights the current target's gauges by the time between its scrapes. Its very first scrape is left
+    /// out of that, because the period stored with it may be only an assumption.
+    pub fn weight_by_time(&mut self, first_scrape: Option<UnixMs>) {
+        self.first_scrape = first_scrape;
+    }
+
+    /// Gives the long steps whose counters cover more time than passed in them, and whose rate is therefore
+    /// too low if it stays as it is. `period` is the longest among the targets.
+    pub fn overcounted_steps(&mut self, period: Millis) -> Vec<TimeRange> {
+        self.end_pass();
+        // A rare counter's cells cover too much or too little by chance, so the main ones decide if any was read.
+        let has_main = self.outputs.iter().any(|output| output.signal.is_main_counter());
+        let deciding: Vec<_> =
+            self.outputs.iter().filter(|output| !has_main || output.signal.is_main_counter()).collect();
+        let mut overcounted = Vec::new();
+        for (step, (edges, measured)) in self.read.edges.windows(2).zip(&self.measured).enumerate() {
+            let range = TimeRange::new(edges[0], edges[1]);
+            let Some(measured) = measured.filter(|_| range.length() >= Pass::MIN_REFINED_STEP) else {
+                continue;
+            };
+            let passed = measured.length() + period.max(CELL) - CELL;
+            let mut deltas =
+                deciding.iter().filter_map(|output| output.steps.get(step)?.as_ref()?.as_counter());
+            if deltas.any(|delta| covers_more_than(delta.covered, passed)) {
+                extend(&mut overcounted, range);
+            }
+        }
+        overcounted
     }
 
     pub fn add_row(&mut self, row: &Row) {
@@ -101,7 +164,7 @@ impl<'a> Combiner<'a> {
             let signal = key.series.signal;
             let cell = cells[Grids::index_for(signal)];
             if self.grids.takes(signal) && (cell.step.is_some() || signal.kind() != Kind::Histogram) {
-                self.route(key).iter().for_each(|lane| self.add(*lane, cell, span, Cow::Borrowed(value)));
+                self.route(key).iter().for_each(|input| self.add(*input, cell, span, Cow::Borrowed(value)));
             }
         }
     }
@@ -111,12 +174,12 @@ impl<'a> Combiner<'a> {
         let places: Vec<_> = block.spans.iter().copied().map(place).collect();
         let runs = self.grids.both.map(|grid| runs(block, &places, &grid));
         for (key, column) in &block.columns {
-            for &lane in self.route(key).iter() {
+            for &input in self.route(key).iter() {
                 for run in &runs[Grids::index_for(key.series.signal)] {
                     let Some(rows) = column.measured_within(run.rows.clone()) else { continue };
                     let (first, last) = (block.spans[rows.start].first, block.spans[rows.end - 1].last);
                     let span = Span { first, last, period: run.period };
-                    self.add(lane, run.cell, span, Cow::Owned(column.merged(rows)));
+                    self.add(input, run.cell, span, Cow::Owned(column.merged(rows)));
                 }
             }
         }
@@ -128,84 +191,112 @@ impl<'a> Combiner<'a> {
         if self.read.by.is_none() {
             groups.insert(Label::default(), Group::default());
         }
-        for ((key, signal, name), slot) in self.slot_index {
-            let steps = std::mem::take(&mut self.slots[slot].steps);
+        for ((key, signal, name), output) in self.output_index {
+            let steps = std::mem::take(&mut self.outputs[output].steps);
             if !steps.is_empty() {
                 let group = || Group { key: key.to_string(), ..Group::default() };
                 let group = groups.entry(key.clone()).or_insert_with(group);
                 group.series.insert((signal, name), steps);
                 let period = group.periods.entry(signal).or_default();
-                *period = self.slots[slot].period.max(*period);
+                *period = self.outputs[output].period.max(*period);
             }
         }
         let warnings = self.peaks_are_bounds.then(|| UPPER_BOUND.to_owned()).into_iter().collect();
         Frame { groups: groups.into_values().collect(), warnings }
     }
 
-    fn add(&mut self, lane_index: usize, cell: Cell, span: Span, value: Cow<'_, Value>) {
-        let lane = &mut self.lanes[lane_index];
-        let period = &mut self.slots[lane.slot].period;
+    fn add(&mut self, input_index: usize, cell: Cell, span: Span, mut value: Cow<'_, Value>) {
+        let input = &mut self.inputs[input_index];
+        let period = &mut self.outputs[input.output].period;
         *period = span.period.max(*period);
         if let Value::Histogram(_) = *value {
             if let Some(step) = cell.step {
-                self.slots[lane.slot].merge_into_step(step, value);
+                self.outputs[input.output].merge_into_step(step, value);
             }
             return;
         }
-        match lane.pieces.last_mut() {
+        if let (Value::Counter(_), Some(measured)) =
+            (&*value, cell.step.and_then(|step| self.measured.get_mut(step)))
+        {
+            let (from, to) = (span.first.floor(CELL), span.last.floor(CELL) + CELL);
+            let known = measured.get_or_insert(TimeRange::new(from, to));
+            *known = TimeRange::new(known.from.min(from), known.to.max(to));
+        }
+        if let Some(first_scrape) = self.first_scrape
+            && let Value::Gauge(gauge) = value.to_mut()
+            && let Some(time) = time_of(gauge, span, first_scrape)
+        {
+            gauge.set_time(time);
+        }
+        match input.values.last_mut() {
             Some(last) if last.cell == cell => return last.merge(span, &value),
             Some(_) => {}
-            None => self.lanes_in_use.push(lane_index),
+            None => self.inputs_in_use.push(input_index),
         }
-        lane.pieces.push(Piece { cell, span, value: value.into_owned() });
+        input.values.push(CellValue { cell, span, value: value.into_owned() });
     }
 
     fn route(&mut self, key: &Key) -> Arc<[usize]> {
-        if let Some(lanes) = self.routes.get(key) {
-            return lanes.clone();
+        if let Some(inputs) = self.routes.get(key) {
+            return inputs.clone();
         }
         let groups = self.source.groups_of(key, self.read);
-        let lanes: Arc<[usize]> = groups.into_iter().map(|group| self.lane(group, key)).collect();
-        self.routes.insert(key.clone(), lanes.clone());
-        lanes
+        let inputs: Arc<[usize]> = groups.into_iter().map(|group| self.input(group, key)).collect();
+        self.routes.insert(key.clone(), inputs.clone());
+        inputs
     }
 
-    fn lane(&mut self, group: Label, key: &Key) -> usize {
+    fn input(&mut self, group: Label, key: &Key) -> usize {
         let (signal, part) = (key.series.signal, key.series.part.clone());
         let (name, gpu) = match signal.part() {
             Part::Name => (part, Label::default()),
             Part::Gpu | Part::Whole => (Label::default(), part),
         };
-        let slot = *self.slot_index.entry((group, signal, name)).or_insert_with(|| {
-            self.slots.push(Slot::new(signal, self.read.edges.len().saturating_sub(1)));
-            self.slots.len() - 1
+        let output = *self.output_index.entry((group, signal, name)).or_insert_with(|| {
+            self.outputs.push(Output::new(signal, self.read.edges.len().saturating_sub(1)));
+            self.outputs.len() - 1
         });
-        *self.lane_index.entry((slot, gpu.clone())).or_insert_with(|| {
-            self.lanes.push(Lane { slot, gpu, pieces: Vec::new() });
-            self.lanes.len() - 1
+        *self.input_index.entry((output, gpu.clone())).or_insert_with(|| {
+            self.inputs.push(Input { output, gpu, values: Vec::new() });
+            self.inputs.len() - 1
         })
     }
 
     fn end_target(&mut self) {
-        for lane in self.lanes_in_use.drain(..) {
-            let Lane { slot, gpu, pieces } = &mut self.lanes[lane];
-            self.slots[*slot].add_lane(gpu, std::mem::take(pieces), &self.grids);
+        for input in self.inputs_in_use.drain(..) {
+            let Input { output, gpu, values } = &mut self.inputs[input];
+            self.outputs[*output].add_input(gpu, std::mem::take(values), &self.grids);
         }
     }
 
     fn end_pass(&mut self) {
         self.end_target();
-        for slot in &mut self.slots {
-            self.peaks_are_bounds |= slot.settle(&self.grids);
+        for output in &mut self.outputs {
+            self.peaks_are_bounds |= output.finish_pass(&self.grids);
         }
     }
 }
 
-/// Neighbouring rows of a block that fall in one cell.
+/// Gives the time that a gauge's readings stand for, unless their period is in doubt.
+fn time_of(gauge: &GaugeStats, span: Span, first_scrape: UnixMs) -> Option<Millis> {
+    let is_in_doubt = span.first <= first_scrape && span.period == DEFAULT_PERIOD;
+    let by_period = span.period * gauge.readings.cast_signed();
+    // A coarse row has the longest period of its scrapes, which can be too long for most of them.
+    let at_most = if span.first < span.last { span.next_due() - span.first } else { by_period };
+    (!is_in_doubt).then_some(by_period.min(at_most))
+}
+
+/// Neighbouring rows of a block that fall in one cell, and that were scraped at about the same period.
 struct Run {
     rows: Range<usize>,
     cell: Cell,
     period: Millis,
+}
+
+impl Run {
+    fn has_period(&self, period: Millis) -> bool {
+        !GaugeStats::spacings_differ(self.period.0 as f64, period.0 as f64)
+    }
 }
 
 fn runs(block: &Block, places: &[Option<UnixMs>], grid: &Grid<'_>) -> Vec<Run> {
@@ -213,7 +304,9 @@ fn runs(block: &Block, places: &[Option<UnixMs>], grid: &Grid<'_>) -> Vec<Run> {
     for (row, (span, place)) in block.spans.iter().zip(places).enumerate() {
         let Some(place) = *place else { continue };
         match runs.last_mut() {
-            Some(run) if run.rows.end == row && run.cell.range.contains(place) => {
+            Some(run)
+                if run.rows.end == row && run.cell.range.contains(place) && run.has_period(span.period) =>
+            {
                 run.rows.end += 1;
                 run.period = run.period.max(span.period);
             }

@@ -163,12 +163,12 @@ pub fn add_gauge(group: &mut Group, signal: Signal, further: Vec<Option<Value>>)
     let steps = group.series.entry(key(signal)).or_insert_with(|| vec![None; further.len()]);
     for (step, further) in steps.iter_mut().zip(further) {
         *step = match (step.take(), further) {
-            (Some(Value::Gauge(one)), Some(Value::Gauge(other))) => Some(Value::Gauge(GaugeStats {
-                sum: (one.mean() + other.mean()) * one.readings as f64 / divisor,
-                readings: one.readings,
-                lowest: (one.lowest + other.lowest) / divisor,
-                highest: (one.highest + other.highest) / divisor,
-            })),
+            (Some(Value::Gauge(one)), Some(Value::Gauge(other))) => Some(Value::Gauge(GaugeStats::new(
+                (one.mean() + other.mean()) * one.readings as f64 / divisor,
+                one.readings,
+                (one.lowest + other.lowest) / divisor,
+                (one.highest + other.highest) / divisor,
+            ))),
             (one, other) => one.or(other),
         };
     }

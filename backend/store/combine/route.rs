@@ -1,4 +1,4 @@
-//! Which groups of a read each series belongs to.
+//! Decides which groups of a read each series belongs to.
 
 use std::sync::Arc;
 

@@ -5,7 +5,7 @@ use pco::standalone::{simple_compress, simple_decompress};
 use pco::{ChunkConfig, DeltaSpec, ModeSpec};
 use serde::{Deserialize, Serialize};
 
-/// Below this size, pco's header would eat what it saves.
+/// Below this size, pco's header is larger than what it saves.
 const SMALLEST_FOR_PCO: usize = 64;
 /// More bins than this cost an array of some 700 numbers more than they save.
 const PCO_LEVEL: usize = 4;
@@ -15,7 +15,7 @@ const MAX_WHOLE: f64 = (1_u64 << 53) as f64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effort {
-    /// For what will soon be written again.
+    /// Packs quickly, for data that will soon be written again.
     Quick,
     Small,
 }
@@ -97,7 +97,7 @@ fn plain_integers(unit: Unit, integers: &[i64]) -> Result<(Packing, Vec<u8>)> {
     Ok((Packing::SparseIntegers(unit), postcard::to_stdvec(&sparse)?))
 }
 
-/// Differences pay where neighbours are much closer to each other than to the mean. pco can decide
+/// Says whether storing differences packs better, which is so where neighbours are much closer to each other than to the mean. pco can decide
 /// this itself, but by trial compressions that cost several times the compression proper.
 fn delta_for(integers: &[i64]) -> DeltaSpec {
     let mean = integers.iter().map(|integer| *integer as f64).sum::<f64>() / integers.len() as f64;

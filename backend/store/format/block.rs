@@ -13,7 +13,7 @@ use crate::store::block::Block;
 use crate::store::column::{Array, BucketColumn, Column, Detail};
 use crate::store::row::{Span, to_millionths};
 
-/// An hour at a scrape a millisecond. A blob that claims more is damaged.
+/// This is an hour of scrapes a millisecond apart. A blob that claims more is damaged.
 const MAX_ROWS: usize = 3_600_000;
 
 /// Each `usize` below `names` is a position in `arrays`, except a bucket's two in `bounds`.
@@ -128,8 +128,8 @@ fn is_zero(array: &[f64]) -> bool {
     array.iter().all(|number| *number == 0.0)
 }
 
-/// A count mostly covers the gap since the last scrape. Starting the gaps where the first count
-/// starts makes the two arrays identical, and so one.
+/// A counter mostly covers the gap since the last scrape. Starting the gaps where the first counter
+/// starts makes the two arrays identical, so that only one is stored.
 fn origin_of(block: &Block) -> UnixMs {
     let covered = block.columns.values().filter_map(|column| match &column.detail {
         Detail::Counter { covered } => covered.first().map(|covered| Millis(*covered as i64)),

@@ -1,14 +1,15 @@
-//! Which tier answers for which stretch of time. No I/O.
+//! Decides which tier to read for each part of a range. No I/O.
 
 use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::store::chunks::Wanted;
 use crate::store::combine::extend;
 use crate::store::tier::{Horizons, Tier};
 
-/// A tier that leaves ragged ends is worth unpacking only where this many of its rows fit.
+/// A tier whose rows do not fill a step exactly is used only if at least this many of them fit.
 const MIN_ROWS_WORTH_A_TIER: i64 = 4;
 
-/// For each tier, the stretches whose rows are taken from it, in order. A row is where it starts.
+/// For each tier, the stretches whose rows are taken from it, in order. A row belongs to the
+/// stretch that holds its start.
 pub struct Plan([Vec<TimeRange>; Tier::ALL.len()]);
 
 impl Plan {
@@ -64,16 +65,16 @@ impl Plan {
 
 /// How a fleet's range divides between its combined rows and its targets' own.
 #[derive(Default)]
-pub struct Division {
+pub struct FleetPlan {
     pub combined: Vec<TimeRange>,
     /// Where the targets' scrapes must be combined now; each lies within one hour.
-    pub loose: Vec<TimeRange>,
+    pub uncombined: Vec<TimeRange>,
     /// Where that must be done without their scrapes, which have expired.
     pub coarse: Vec<TimeRange>,
 }
 
-impl Division {
-    /// Combined rows do not serve where they are `stale`, nor where an edge cuts through one of `cell`.
+impl FleetPlan {
+    /// Combined rows cannot be used where they are `stale`, nor where an edge cuts through one of `cell`.
     pub fn new(
         range: TimeRange,
         edges: &[UnixMs],
@@ -84,27 +85,27 @@ impl Division {
         let cut = edges.iter().filter(|edge| **edge >= horizons.scrapes && edge.floor(cell) != **edge);
         stale.extend(cut.map(|edge| TimeRange::new(edge.floor(cell), edge.ceil(cell))));
         stale.sort_by_key(|stale| stale.from);
-        let mut division = Self::default();
+        let mut plan = Self::default();
         let clipped = |from: UnixMs, to: UnixMs| TimeRange::new(from.max(range.from), to.min(range.to));
         for stale in stale {
             let expired_to = stale.to.ceil(Millis::HOUR).min(horizons.scrapes);
-            extend(&mut division.coarse, clipped(stale.from.floor(Millis::HOUR), expired_to));
-            let loose = clipped(stale.from.max(horizons.scrapes), stale.to);
-            match division.loose.last_mut() {
-                _ if loose.from >= loose.to => {}
+            extend(&mut plan.coarse, clipped(stale.from.floor(Millis::HOUR), expired_to));
+            let uncombined = clipped(stale.from.max(horizons.scrapes), stale.to);
+            match plan.uncombined.last_mut() {
+                _ if uncombined.from >= uncombined.to => {}
                 // The hour's chunks are unpacked in any case, so once is cheaper than twice.
-                Some(last) if last.from.floor(Millis::HOUR) == loose.from.floor(Millis::HOUR) => {
-                    last.to = last.to.max(loose.to);
+                Some(last) if last.from.floor(Millis::HOUR) == uncombined.from.floor(Millis::HOUR) => {
+                    last.to = last.to.max(uncombined.to);
                 }
-                _ => division.loose.push(loose),
+                _ => plan.uncombined.push(uncombined),
             }
         }
         let mut from = range.from;
-        for apart in division.coarse.iter().chain(&division.loose) {
-            extend(&mut division.combined, TimeRange::new(from, apart.from));
+        for apart in plan.coarse.iter().chain(&plan.uncombined) {
+            extend(&mut plan.combined, TimeRange::new(from, apart.from));
             from = apart.to;
         }
-        extend(&mut division.combined, TimeRange::new(from, range.to));
-        division
+        extend(&mut plan.combined, TimeRange::new(from, range.to));
+        plan
     }
 }

@@ -38,7 +38,7 @@ impl Store {
         let Some(range) = combine::range_of(read).filter(|_| is_affected) else { return Ok(frame) };
 
         let with_frontend = self.steps_with_frontend(read).await?;
-        let mut snapshot = self.readers().begin().await?;
+        let mut snapshot = self.history_readers().begin().await?;
         let Some(horizons) = horizons(&mut snapshot, read.endpoint).await? else { return Ok(frame) };
         let mut replicas = self.list_targets(&mut snapshot, read.endpoint, Listing::around(range)).await?;
         replicas.retain(|target| target.source.is_replica());

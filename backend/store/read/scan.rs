@@ -15,7 +15,7 @@ use crate::store::format::journal::{Entry, Page};
 use crate::store::row::Span;
 use crate::store::tier::{Horizons, Tier};
 
-/// Targets whose blobs are in memory at once.
+/// The blobs of this many targets are in memory at once.
 const TARGETS_PER_FETCH: usize = 8;
 const MAX_WARNINGS: usize = 3;
 
@@ -33,7 +33,7 @@ struct Request<'a> {
     ranges: &'a [TimeRange],
     hull: TimeRange,
     signals: Vec<Signal>,
-    /// `None` asks for every scrape that can affect the hull.
+    /// Without a plan, the pass takes every scrape that can affect the hull.
     plan: Option<Plan>,
 }
 
@@ -53,7 +53,7 @@ impl Request<'_> {
 struct Unpacked<'a> {
     fragments: Vec<Block>,
     entries: Vec<(&'a Page<'a>, &'a Entry<'a>)>,
-    /// Chunks are of age 0, then come the fragments and then the entries.
+    /// Chunks have the sequence number 0. The fragments follow, and then the journal's entries.
     revisions: Revisions,
 }
 
@@ -75,8 +75,13 @@ impl<'a> Scan<'a> {
         frame
     }
 
+    /// See `Combiner::overcounted_steps`.
+    pub fn overcounted_steps(&mut self, period: Millis) -> Vec<TimeRange> {
+        self.combiner.overcounted_steps(period)
+    }
+
     /// Reads the `listed` targets within `ranges`. With `unlisted`, it also reads as that source any
-    /// other target that the journal has, which spares listing a large fleet for its last seconds.
+    /// other target that the journal has, so that a large fleet need not be listed for its last seconds.
     pub async fn pass(
         &mut self,
         pass: Pass,
@@ -158,6 +163,7 @@ impl<'a> Scan<'a> {
             }
             let unpacked = Unpacked::new(blocks, entries);
             self.combiner.begin_target(&target.source);
+            self.combiner.weight_by_time(target.first_seen);
             match self.plan_around_revisions(request, target, &unpacked.revisions) {
                 Some(plan) => {
                     let chunks = chunks::fetch_chunks(self.connection, &[target.id], &plan.wanted()).await?;
@@ -174,7 +180,8 @@ impl<'a> Scan<'a> {
         Ok(())
     }
 
-    /// A packed row that has since been replaced can be left out only among the single scrapes.
+    /// A packed row that has since been replaced can be left out only at the tier of single scrapes. This
+    /// gives a plan that reads those moments from that tier, or `None` if the usual plan will do.
     fn plan_around_revisions(
         &self,
         request: &Request<'_>,
@@ -213,7 +220,7 @@ impl<'a> Scan<'a> {
                 let start = span.first.floor(blob.tier.width());
                 let planned =
                     plan.map_or_else(|| request.takes_scrape(span), |plan| plan.takes(blob.tier, start));
-                (planned && (blob.tier != Tier::Scrapes || revisions.spare(0, start))).then_some(start)
+                (planned && (blob.tier != Tier::Scrapes || revisions.is_current(0, start))).then_some(start)
             });
         }
         Ok(())
@@ -221,12 +228,13 @@ impl<'a> Scan<'a> {
 
     fn add_unpacked(&mut self, request: &Request<'_>, unpacked: &Unpacked<'_>) -> Result<()> {
         let Unpacked { fragments, entries, revisions } = unpacked;
-        for (age, block) in (1..).zip(fragments) {
-            let stands = |span: Span| request.takes_scrape(span) && revisions.spare(age, span.first);
-            self.combiner.add_block(block, |span| stands(span).then_some(span.first));
+        for (sequence, block) in (1..).zip(fragments) {
+            let is_wanted =
+                |span: Span| request.takes_scrape(span) && revisions.is_current(sequence, span.first);
+            self.combiner.add_block(block, |span| is_wanted(span).then_some(span.first));
         }
-        for (age, (page, entry)) in (1 + fragments.len()..).zip(entries) {
-            if revisions.spare(age, entry.at) {
+        for (sequence, (page, entry)) in (1 + fragments.len()..).zip(entries) {
+            if revisions.is_current(sequence, entry.at) {
                 self.combiner.add_row(&page.row(entry)?);
             }
         }
@@ -237,10 +245,10 @@ impl<'a> Scan<'a> {
 impl<'a> Unpacked<'a> {
     fn new(fragments: Vec<Block>, entries: Vec<(&'a Page<'a>, &'a Entry<'a>)>) -> Self {
         let in_fragments =
-            (1..).zip(&fragments).flat_map(|(age, block)| block.revised().map(move |at| (age, at)));
+            (1..).zip(&fragments).flat_map(|(sequence, block)| block.revised().map(move |at| (sequence, at)));
         let in_journal = (1 + fragments.len()..).zip(&entries).filter(|(_, (_, entry))| entry.replaces);
         let revisions =
-            Revisions::of(in_fragments.chain(in_journal.map(|(age, (_, entry))| (age, entry.at))));
+            Revisions::of(in_fragments.chain(in_journal.map(|(sequence, (_, entry))| (sequence, entry.at))));
         Self { fragments, entries, revisions }
     }
 }

@@ -1,4 +1,5 @@
-//! Retention. A tier's horizon moves first, which ends its use by reads; its chunks then go a few at a time.
+//! Applies retention. A tier's beginning is moved first, so that reads stop using what lies before it.
+//! Its chunks are then deleted a few at a time.
 
 use anyhow::Result;
 
@@ -43,7 +44,7 @@ impl Store {
             let cutoffs = kept.into_iter().map(|(tier, kept)| (tier, newest - kept.0));
             let expired: Vec<_> = cutoffs.filter(|(_, cutoff)| *cutoff > oldest).collect();
             if !expired.is_empty() {
-                self.give_up(endpoint.id, &expired).await?;
+                self.drop_tiers_before(endpoint.id, &expired).await?;
             }
         }
         let unused = "DELETE FROM facts WHERE hash NOT IN (SELECT facts FROM targets WHERE facts NOT NULL)";
@@ -51,7 +52,7 @@ impl Store {
         Ok(())
     }
 
-    /// Detail goes before length: the oldest scrapes, then the oldest minutes, then the oldest hours.
+    /// Deletes data until the database fits: first the oldest scrapes, then the oldest minutes, then the oldest hours.
     /// Each endpoint keeps its newest chunks of every tier. No clock is consulted.
     pub(super) async fn enforce_cap(&self, most_bytes: u64) -> Result<()> {
         for tier in [Tier::Scrapes, Tier::Minutes, Tier::Hours] {
@@ -67,7 +68,11 @@ impl Store {
                 .fetch_optional(self.readers())
                 .await?;
                 let Some((endpoint, start)) = oldest else { break };
-                if self.give_up(EndpointId(endpoint), &[(tier, UnixMs(start) + tier.window())]).await? == 0 {
+                if self
+                    .drop_tiers_before(EndpointId(endpoint), &[(tier, UnixMs(start) + tier.window())])
+                    .await?
+                    == 0
+                {
                     return Ok(());
                 }
             }
@@ -89,7 +94,7 @@ impl Store {
         Ok(())
     }
 
-    /// The endpoint's first moment, and its last one that is not after `now`.
+    /// Gives the endpoint's first moment, and its last one that is not after `now`.
     async fn stored_until(&self, endpoint: EndpointId, now: UnixMs) -> Result<Option<(UnixMs, UnixMs)>> {
         let (oldest, newest): (Option<i64>, Option<i64>) = sqlx::query_as(
             "SELECT min(first_ms), min(?2, max(iif(last_ms <= ?2 + 3600000, last_ms, (
@@ -105,7 +110,7 @@ impl Store {
     }
 
     /// Drops each tier before its moment, and says how many chunks that deleted.
-    async fn give_up(&self, endpoint: EndpointId, cutoffs: &[(Tier, UnixMs)]) -> Result<u64> {
+    async fn drop_tiers_before(&self, endpoint: EndpointId, cutoffs: &[(Tier, UnixMs)]) -> Result<u64> {
         let Some(horizons) = self.advance_horizons(endpoint, cutoffs).await? else { return Ok(0) };
         let mut deleted = 0;
         for tier in Tier::ALL.into_iter().filter(|tier| horizons.of(*tier) > Horizons::NONE) {
@@ -132,7 +137,7 @@ impl Store {
         Ok(deleted)
     }
 
-    /// No horizon passes an hour that is still to be packed or combined, as both need its scrapes.
+    /// Moves the tiers' beginnings. None passes an hour that is still to be packed or combined, as both need its scrapes.
     async fn advance_horizons(
         &self,
         endpoint: EndpointId,

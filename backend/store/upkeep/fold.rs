@@ -1,4 +1,4 @@
-//! From the journal to fragments, and from many small fragments to fewer.
+//! Moves rows from the journal into fragments, and merges many small fragments into fewer.
 
 use std::collections::BTreeMap;
 
@@ -20,8 +20,13 @@ const JOURNAL_BYTES_PER_FOLD: i64 = 8 << 20;
 const FRAGMENTS_PER_MERGE: i64 = 6;
 const MERGES_PER_JOB: usize = 16;
 
-/// A target, an hour, and the generation of which it has too many fragments.
-pub type Crowd = (i64, i64, i64);
+/// The fragments of one target and hour, up to the generation of which it has too many.
+#[derive(Clone, Copy, serde::Serialize, sqlx::FromRow)]
+pub struct MergeGroup {
+    target: i64,
+    hour: i64,
+    generation: i64,
+}
 
 pub struct Fragment {
     target: TargetId,
@@ -31,7 +36,7 @@ pub struct Fragment {
 }
 
 impl Fragment {
-    /// The block lies within one hour. `None` if it is empty.
+    /// The block must lie within one hour. Returns `None` if it is empty.
     pub fn new(target: TargetId, generation: i64, block: &Block) -> Result<Option<Self>> {
         let Some(span) = block.span() else { return Ok(None) };
         Ok(Some(Self { target, generation, span, data: format::block::encode(block, Effort::Quick)? }))
@@ -46,15 +51,15 @@ impl Store {
     }
 
     pub(super) async fn merge_jobs(&self) -> Result<Vec<Job>> {
-        let crowds: Vec<Crowd> = sqlx::query_as(
-            "SELECT target, hour_ms, max(generation) FROM (
+        let groups: Vec<MergeGroup> = sqlx::query_as(
+            "SELECT target, hour_ms AS hour, max(generation) AS generation FROM (
                  SELECT target, hour_ms, generation FROM fragments GROUP BY 1, 2, 3 HAVING count(*) >= ?)
              GROUP BY 1, 2",
         )
         .bind(FRAGMENTS_PER_MERGE)
         .fetch_all(self.readers())
         .await?;
-        Ok(crowds.chunks(MERGES_PER_JOB).map(|crowds| Job::Merge(crowds.to_vec())).collect())
+        Ok(groups.chunks(MERGES_PER_JOB).map(|groups| Job::Merge(groups.to_vec())).collect())
     }
 
     /// Says whether there may be more to fold.
@@ -80,25 +85,26 @@ impl Store {
         Ok(folded_page < last_page)
     }
 
-    /// The lower generations are the newer, so the merged fragment is rightly the hour's newest.
-    pub(super) async fn merge(&self, crowds: &[Crowd]) -> Result<()> {
+    /// Merges each group into one fragment. Lower generations are newer than higher ones, so it is right
+    /// that the merged fragment gets the hour's highest id.
+    pub(super) async fn merge(&self, groups: &[MergeGroup]) -> Result<()> {
         let rows = sqlx::query(
             "SELECT fragments.id, target, 0, first_ms, last_ms, period_ms, data
-             FROM json_each(?) AS crowd CROSS JOIN fragments
-             WHERE target = crowd.value ->> 0 AND hour_ms = crowd.value ->> 1 AND generation <= crowd.value ->> 2",
+             FROM json_each(?) AS one CROSS JOIN fragments
+             WHERE target = one.value ->> 'target' AND hour_ms = one.value ->> 'hour' AND generation <= one.value ->> 'generation'",
         )
-        .bind(serde_json::to_string(crowds)?)
+        .bind(serde_json::to_string(groups)?)
         .fetch_all(self.readers())
         .await?;
         let mut blobs = rows.iter().map(Blob::from_row).collect::<Result<Vec<_>>>()?;
         drop(rows);
         blobs.sort_unstable_by_key(|blob| blob.id);
-        let (ids, crowds): (Vec<_>, _) = (blobs.iter().map(|blob| blob.id).collect(), crowds.to_vec());
-        let merge_one = move |&(target, hour, generation): &Crowd| {
+        let (ids, groups): (Vec<_>, _) = (blobs.iter().map(|blob| blob.id).collect(), groups.to_vec());
+        let merge_one = move |&MergeGroup { target, hour, generation }: &MergeGroup| {
             let own = blobs.iter().filter(|blob| blob.target.0 == target && blob.window().from.0 == hour);
             Fragment::new(TargetId(target), generation + 1, &join_fragments(own)).transpose()
         };
-        let fragments = compute(move || crowds.iter().filter_map(merge_one).collect()).await?;
+        let fragments = compute(move || groups.iter().filter_map(merge_one).collect()).await?;
         let mut transaction = self.begin_write().await?;
         delete_fragments(&mut transaction, &ids).await?;
         insert_fragments(&mut transaction, fragments).await?;
@@ -127,7 +133,7 @@ fn fragments_of(blobs: &[(i64, Vec<u8>)]) -> Result<Vec<Fragment>> {
     Ok(fragments)
 }
 
-/// Given oldest first.
+/// Decodes fragments, which must be given oldest first, into one block.
 pub fn join_fragments<'a>(blobs: impl Iterator<Item = &'a Blob>) -> Block {
     let decode = |blob: &Blob| {
         let Span { first, last, .. } = blob.span;
@@ -141,7 +147,7 @@ pub fn join_fragments<'a>(blobs: impl Iterator<Item = &'a Blob>) -> Block {
     }
 }
 
-/// Passes over those of a target that has just been deleted.
+/// Stores the fragments, and skips those of a target that has just been deleted.
 pub async fn insert_fragments(connection: &mut SqliteConnection, fragments: Vec<Fragment>) -> Result<()> {
     let folded: BTreeMap<_, _> =
         fragments.iter().map(|fragment| (fragment.target, fragment.span.last)).collect();

@@ -4,7 +4,7 @@
 //! at any moment. Jobs compute outside their transaction, under a lock that excludes other jobs.
 
 mod expire;
-mod fleet;
+mod fleet_rows;
 mod fold;
 mod pack;
 
@@ -19,7 +19,7 @@ use super::{Retention, Store};
 use crate::signal::{EndpointId, Millis, Sink, TargetId, UnixMs};
 
 const TICK: Duration = Duration::from_secs(2);
-/// Rows stay in the journal for one to two rounds, since a fleet's last seconds are cheapest there.
+/// Rows stay in the journal for one to two rounds, because a fleet's last seconds are cheapest to read there.
 const ROUND: Duration = Duration::from_secs(45);
 const EXPIRE_EVERY: Duration = Duration::from_secs(300);
 /// A bulk load is made to pack once it has put this many rows (some 40 MB) in the journal.
@@ -27,20 +27,20 @@ const MAX_JOURNAL_ROWS: usize = 100_000;
 const END_OF_TIME: UnixMs = UnixMs(i64::MAX);
 
 enum Job {
-    /// The endpoint's journal, up to and including a page.
+    /// Moves the endpoint's journal into fragments, up to and including a page.
     Fold(EndpointId, i64),
-    /// The fragments of some targets and hours, up to a generation.
-    Merge(Vec<fold::Crowd>),
-    /// An hour of a fleet, up to a moment.
+    /// Merges the small fragments of some targets and hours.
+    Merge(Vec<fold::MergeGroup>),
+    /// Brings an hour of a fleet's combined rows up to date, as far as a moment.
     Combine(EndpointId, UnixMs, UnixMs),
-    /// A target's hours that start before a moment.
+    /// Packs a target's hours that start before a moment into chunks.
     Pack(TargetId, UnixMs),
 }
 
-/// What a server's upkeep has in hand.
-struct Agenda {
+/// The work that a server's upkeep has planned and not yet done.
+struct PendingWork {
     jobs: VecDeque<Job>,
-    /// Present while the round is still folding, which makes the fragments that its other jobs take.
+    /// The jobs that wait until this round has finished folding, because they need its fragments.
     after_folding: Option<Vec<Job>>,
     /// The journal's last page when this round began, up to which the next one folds.
     last_page: i64,
@@ -83,9 +83,9 @@ impl Store {
     }
 
     /// A server's upkeep, which runs until it is dropped.
-    pub(super) async fn keep_up(self) {
+    pub(super) async fn run_upkeep(self) {
         let started = Instant::now();
-        let mut agenda = Agenda {
+        let mut pending = PendingWork {
             jobs: VecDeque::new(),
             after_folding: None,
             last_page: i64::MAX,
@@ -98,7 +98,7 @@ impl Store {
             let outcome = if self.0.reserve.is_released() {
                 self.restore_reserve().await
             } else {
-                self.tick(&mut agenda, next_tick).await
+                self.tick(&mut pending, next_tick).await
             };
             let check = &self.0.checks.upkeep;
             match outcome {
@@ -120,50 +120,50 @@ impl Store {
         }
     }
 
-    async fn tick(&self, agenda: &mut Agenda, deadline: Instant) -> Result<()> {
+    async fn tick(&self, pending: &mut PendingWork, deadline: Instant) -> Result<()> {
         let now = UnixMs::now();
-        // The present of every fleet comes first, as each page reads what is left of it the slow way.
+        // The last two hours are combined first: pages must read every replica for any time not yet combined.
         let (present, past): (Vec<_>, Vec<_>) = (self.combine_jobs(now).await?.into_iter()).partition(
             |job| matches!(job, Job::Combine(_, hour, _) if (now - *hour).0.abs() < Millis::hours(2).0),
         );
         let combined = self.run_all(present).await;
-        if Instant::now() >= agenda.next_round {
-            self.begin_round(agenda, past).await?;
+        if Instant::now() >= pending.next_round {
+            self.begin_round(pending, past).await?;
         }
         while Instant::now() < deadline
-            && let Some(job) = self.next_job(agenda, now).await?
+            && let Some(job) = self.next_job(pending, now).await?
         {
             self.run(job).await?;
         }
-        if Instant::now() >= agenda.next_expiry {
-            agenda.next_expiry = Instant::now() + ROUND;
+        if Instant::now() >= pending.next_expiry {
+            pending.next_expiry = Instant::now() + ROUND;
             self.apply_retention(&self.0.retention, now).await?;
-            agenda.next_expiry = Instant::now() + EXPIRE_EVERY;
+            pending.next_expiry = Instant::now() + EXPIRE_EVERY;
         }
         combined
     }
 
-    /// Whatever the last round did not reach is found again.
-    async fn begin_round(&self, agenda: &mut Agenda, past_of_fleets: Vec<Job>) -> Result<()> {
-        agenda.next_round = Instant::now() + ROUND;
-        agenda.jobs = self.fold_jobs(agenda.last_page).await?.into();
-        agenda.after_folding = Some(past_of_fleets);
+    /// Plans a new round. Whatever the last one did not reach is planned again.
+    async fn begin_round(&self, pending: &mut PendingWork, past_of_fleets: Vec<Job>) -> Result<()> {
+        pending.next_round = Instant::now() + ROUND;
+        pending.jobs = self.fold_jobs(pending.last_page).await?.into();
+        pending.after_folding = Some(past_of_fleets);
         let last_page = sqlx::query_scalar("SELECT coalesce(max(id), 0) FROM journal");
-        agenda.last_page = last_page.fetch_one(self.readers()).await?;
+        pending.last_page = last_page.fetch_one(self.readers()).await?;
         self.0.writer.state.lock().await.journalled = 0;
         Ok(())
     }
 
-    async fn next_job(&self, agenda: &mut Agenda, now: UnixMs) -> Result<Option<Job>> {
-        if let Some(past_of_fleets) = agenda.after_folding.take_if(|_| agenda.jobs.is_empty()) {
-            agenda.jobs.extend(self.merge_jobs().await?);
-            agenda.jobs.extend(self.pack_jobs(now).await?);
-            agenda.jobs.extend(past_of_fleets);
+    async fn next_job(&self, pending: &mut PendingWork, now: UnixMs) -> Result<Option<Job>> {
+        if let Some(past_of_fleets) = pending.after_folding.take_if(|_| pending.jobs.is_empty()) {
+            pending.jobs.extend(self.merge_jobs().await?);
+            pending.jobs.extend(self.pack_jobs(now).await?);
+            pending.jobs.extend(past_of_fleets);
         }
-        Ok(agenda.jobs.pop_front())
+        Ok(pending.jobs.pop_front())
     }
 
-    /// A job that fails keeps no other from running.
+    /// Runs every job, even if some fail, and returns the first error.
     async fn run_all(&self, jobs: Vec<Job>) -> Result<()> {
         let mut outcome = Ok(());
         for job in jobs {
@@ -177,7 +177,7 @@ impl Store {
             let _alone = self.0.database.lock_upkeep().await?;
             let has_more = match &job {
                 Job::Fold(endpoint, last_page) => self.fold(*endpoint, *last_page).await?,
-                Job::Merge(crowds) => self.merge(crowds).await.map(|()| false)?,
+                Job::Merge(groups) => self.merge(groups).await.map(|()| false)?,
                 Job::Combine(endpoint, hour, until) => {
                     self.combine(*endpoint, *hour, *until).await.map(|()| false)?
                 }

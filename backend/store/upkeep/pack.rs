@@ -1,4 +1,4 @@
-//! From a closed hour's fragments to the chunks of every tier.
+//! Packs a closed hour's fragments into the chunks of every tier.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +22,7 @@ const GRACE: Millis = Millis::minutes(5);
 const STAGGER: Millis = Millis::minutes(10);
 const HOURS_PER_PACK: i64 = 72;
 
-/// By tier and start. `Err` holds the span of a damaged chunk of scrapes, which nothing can rebuild.
+/// The stored chunks that packing will change, by tier and start. `Err` holds the span of a damaged chunk of scrapes, which nothing can rebuild.
 type Existing = BTreeMap<(Tier, UnixMs), Result<Block, Span>>;
 
 struct Chunk {
@@ -91,7 +91,7 @@ impl Store {
     }
 }
 
-/// Oldest first.
+/// Gives the fragments of the oldest hours that start before `before`, oldest first.
 async fn closed_fragments(
     connection: &mut SqliteConnection,
     target: TargetId,
@@ -151,7 +151,7 @@ struct Packer {
 /// Rows for a coarse tier, all within one of its windows.
 struct Update {
     rows: Block,
-    /// Where they stand in place of the tier's rows; elsewhere they add to them.
+    /// Within this range they replace the tier's rows. Elsewhere they are added to them.
     overwrites: Option<TimeRange>,
 }
 

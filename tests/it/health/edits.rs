@@ -4,7 +4,9 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{chat, completes, serve, targets, url_key, write_config};
-use crate::support::{MockEngine, Server, eventually, vllm_body};
+use crate::support::{
+    MockEngine, Scrape, Server, eventually, recording_path, run, run_err, run_ok, vllm_body, write_recording,
+};
 
 async fn reload(server: &Server, folder: &TempDir, config: &str) {
     let reloads = || server.process.log().matches("the settings were reloaded").count();
@@ -86,4 +88,61 @@ async fn the_same_url_twice_in_a_file_warns_and_counts_once() {
     let names: Vec<_> = targets(&server).await.iter().map(|target| target["name"].clone()).collect();
     assert_eq!(names, [json!(engine.address.to_string())]);
     assert_eq!(server.process.log().matches("is scraped once").count(), 2, "{}", server.process.log());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_recording_of_a_scraped_target_counts_once_and_one_of_another_replica_is_added() {
+    let (folder, engine) = (TempDir::new().unwrap(), MockEngine::start(vllm_body(0, 1)).await);
+    let server = serve(folder.path(), &chat(&[&url_key(&engine)]));
+    engine.scraped().await;
+    let before = jiff::Timestamp::now().as_millisecond();
+    engine.set(200, vllm_body(5, 1));
+    completes(&server, 5.0).await;
+    let after = jiff::Timestamp::now().as_millisecond();
+
+    let import = |name: &str, bodies: [String; 2]| {
+        let scrape = |(t_ms, body)| Scrape { t_ms, status: 200, content_type: None, body };
+        let file = folder.path().join(name);
+        write_recording(&file, &[before, after].into_iter().zip(bodies).map(scrape).collect::<Vec<_>>());
+        let output = run(&folder.path().join("data"), &["import", "chat", file.to_str().unwrap()]);
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stderr).unwrap().contains("2 scrapes left out")
+    };
+    assert!(import("same", [vllm_body(0, 1), vllm_body(5, 1)]));
+    let without_start = |requests| vllm_body(requests, 1).split_once('\n').unwrap().1.to_owned();
+    assert!(import("maybe-same", [without_start(0), without_start(5)]));
+    completes(&server, 5.0).await;
+    assert!(!import("other", [vllm_body(0, 2), vllm_body(3, 2)]));
+    completes(&server, 8.0).await;
+}
+
+#[test]
+fn the_demo_refuses_a_folder_with_real_data() {
+    let data = TempDir::new().unwrap();
+    run_ok(data.path(), &["import", "chat", &recording_path("llamacpp")]);
+    let before = run_ok(data.path(), &["export", "chat"]);
+    assert!(run_err(data.path(), &["demo", "--listen", "127.0.0.1:0"]).contains("holds real endpoints"));
+    assert_eq!(run_ok(data.path(), &["export", "chat"]), before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reloaded_interval_applies_to_endpoints_from_the_file_and_from_the_api() {
+    let folder = TempDir::new().unwrap();
+    let (configured, managed) =
+        (MockEngine::start(vllm_body(0, 1)).await, MockEngine::start(vllm_body(0, 2)).await);
+    let config = |interval: &str| format!("{interval}\n{}", chat(&[&url_key(&configured)]));
+    let file = write_config(folder.path(), &config("interval = '1h'"));
+    let server = Server::start(&folder.path().join("data"), &["serve", "--config", &file]);
+    let put = server.client.put(format!("{}/api/v1/endpoints/managed", server.url));
+    put.json(&json!({"targets": [{"url": managed.url()}]})).send().await.unwrap().error_for_status().unwrap();
+
+    // At an hour, the further scrapes would not come within this test. The second round removes the key.
+    for interval in ["interval = '100ms'", ""] {
+        reload(&server, &folder, &config("interval = '1h'")).await;
+        reload(&server, &folder, &config(interval)).await;
+        let before = [configured.hits(), managed.hits()];
+        let are_scraped =
+            async || (configured.hits() >= before[0] + 3 && managed.hits() >= before[1] + 3).then_some(());
+        eventually("three more scrapes of each", are_scraped).await;
+    }
 }

@@ -118,3 +118,33 @@ async fn a_token_file_that_hangs_stops_no_other_scrape() {
     other.scraped().await;
     assert!(server.process.terminate().success());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_histogram_of_too_many_buckets_is_merged_with_exact_totals_and_the_page_says_so() {
+    // Each round observes one latency in the middle of each of 5,000 buckets of 1 ms.
+    let body = |rounds: u64| {
+        let name = "vllm:e2e_request_latency_seconds";
+        let line = |suffix: &str, bound: String, value: f64| {
+            format!(
+                "{name}_{suffix}{{engine=\"0\",model_name=\"test-model\"{bound}}} {}\n",
+                value * rounds as f64
+            )
+        };
+        let bucket = |ms: u32| line("bucket", format!(",le=\"{}\"", f64::from(ms) / 1000.0), ms.into());
+        let rest = [
+            line("bucket", ",le=\"+Inf\"".into(), 5000.0),
+            line("count", String::new(), 5000.0),
+            line("sum", String::new(), 12_500.0),
+        ];
+        (1..=5000).map(bucket).chain(rest).collect::<String>() + &vllm_body(rounds * 5000, 1)
+    };
+    let (folder, engine) = (TempDir::new().unwrap(), MockEngine::start(body(0)).await);
+    let server = serve(folder.path(), &chat(&[&format!("name = 'fine'\n{}", url_key(&engine))]));
+    assert_eq!(error_of(&server, "fine", "limit of 256 buckets").await["up"], true);
+    engine.set(200, body(1));
+    super::completes(&server, 5000.0).await;
+    let summary = server.json("/api/v1/endpoints/chat/summary?from=now-1h").await;
+    assert_eq!([summary["e2e_count"].as_f64(), summary["e2e_mean_s"].as_f64()], [Some(5000.0), Some(2.5)]);
+    assert!((summary["e2e_p50_s"].as_f64().unwrap() - 2.5).abs() <= 0.02, "{summary}");
+    assert!(server.text("/endpoints/chat").await.contains("limit of 256 buckets"));
+}

@@ -1,5 +1,6 @@
 //! The SQLite store. Every interval in these tests is constructed.
 
+mod combining;
 mod crash;
 mod damage;
 mod fixture;

@@ -1,14 +1,14 @@
-//! From one target's changes to samples.
+//! Turns one target's changes into samples. The spool stores these running totals as the target's `ledger`.
 //!
 //! Counts are sent as running totals, so a sample that arrives twice, or is lost, changes no total.
-//! The exception is an anchor, the value that a series rises from: `sender` guards against its loss.
+//! The exception is an anchor, the value that a series increases from: `sender` guards against its loss.
 //! Each ledger has its own `run` label, so its totals start at zero and never reset.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Change, Rises};
+use super::entry::{Change, Increases};
 use super::protocol::{Batch, LabelSet, STALE};
 use crate::remote::names::{self, Field};
 use crate::signal::{Facts, Kind, Millis, SeriesKey, UnixMs};
@@ -18,10 +18,10 @@ use crate::store::spool::SpoolTarget;
 const FACTS_EVERY: Millis = Millis::MINUTE;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct RunningTotals {
     /// The time of its first change.
     run: Option<UnixMs>,
-    series: BTreeMap<SeriesKey, Account>,
+    series: BTreeMap<SeriesKey, SeriesTotals>,
     last_outcome: Option<UnixMs>,
     last_gap: Option<Millis>,
     /// When the facts were last written, and their hash.
@@ -29,19 +29,19 @@ pub struct Ledger {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Account {
+struct SeriesTotals {
     last_sample: Option<UnixMs>,
-    /// Empty for a level.
-    totals: Rises,
+    /// It is empty for a gauge.
+    totals: Increases,
 }
 
 /// Adds samples under a target's own labels.
-struct Pen<'a> {
+struct SampleWriter<'a> {
     batch: &'a mut Batch,
     labels: LabelSet,
 }
 
-impl Pen<'_> {
+impl SampleWriter<'_> {
     fn write<const N: usize>(
         &mut self,
         name: &str,
@@ -55,7 +55,7 @@ impl Pen<'_> {
         self.batch.add(all, [(at, value)]);
     }
 
-    /// A `field` of `None` is the level itself.
+    /// A `field` of `None` is the gauge itself.
     fn write_series(
         &mut self,
         key: &SeriesKey,
@@ -75,47 +75,52 @@ impl Pen<'_> {
     }
 }
 
-impl Ledger {
+impl RunningTotals {
     /// The same ledger and changes always give the same samples, so sending them again is harmless.
-    pub fn post(&mut self, target: &SpoolTarget, changes: &[Change], batch: &mut Batch) {
+    pub fn write_samples(&mut self, target: &SpoolTarget, changes: &[Change], batch: &mut Batch) {
         let Some(first) = changes.iter().map(|change| change.at).min() else { return };
         let run = self.run.get_or_insert(first).0.to_string();
         let labels = [("endpoint", target.endpoint.clone()), ("target", target.name.clone()), ("run", run)];
-        let mut pen = Pen { batch, labels: labels.into() };
+        let mut writer = SampleWriter { batch, labels: labels.into() };
         for change in changes {
-            for (key, level) in &change.levels {
+            for (key, level) in &change.gauges {
                 let key = attributed(key, &target.facts);
-                self.series.entry(key.clone()).or_default().write_level(&mut pen, &key, change.at, *level);
+                self.series.entry(key.clone()).or_default().write_gauge(&mut writer, &key, change.at, *level);
             }
-            for (key, rises) in &change.rises {
+            for (key, increases) in &change.increases {
                 let key = attributed(key, &target.facts);
-                self.series.entry(key.clone()).or_default().write_rises(&mut pen, &key, change.at, rises);
+                self.series.entry(key.clone()).or_default().write_increases(
+                    &mut writer,
+                    &key,
+                    change.at,
+                    increases,
+                );
             }
             if change.is_retirement() {
-                for (key, account) in
+                for (key, series) in
                     self.series.iter_mut().filter(|(key, _)| key.signal.kind() == Kind::Gauge)
                 {
-                    account.write_level(&mut pen, key, change.at, STALE);
+                    series.write_gauge(&mut writer, key, change.at, STALE);
                 }
             }
-            self.write_outcome(&mut pen, change);
-            self.write_facts(&mut pen, target, change.at);
+            self.write_outcome(&mut writer, change);
+            self.write_facts(&mut writer, target, change.at);
         }
     }
 
-    fn write_outcome(&mut self, pen: &mut Pen, change: &Change) {
+    fn write_outcome(&mut self, writer: &mut SampleWriter, change: &Change) {
         let Some(outcome) = &change.outcome else { return };
         let at = stamp(change.at, self.last_outcome);
-        pen.write(names::LAST_SCRAPE, [("outcome", outcome)], at, at.0 as f64);
+        writer.write(names::LAST_SCRAPE, [("outcome", outcome)], at, at.0 as f64);
         let gap = self.last_outcome.replace(at).filter(|_| !change.is_retirement()).map(|last| at - last);
         if let Some(gap) = gap {
             // One long gap is a pause, not a new interval.
             let interval = self.last_gap.replace(gap).map_or(gap, |before| before.min(gap));
-            pen.write(names::SCRAPE_INTERVAL, [], at, interval.as_seconds());
+            writer.write(names::SCRAPE_INTERVAL, [], at, interval.as_seconds());
         }
     }
 
-    fn write_facts(&mut self, pen: &mut Pen, target: &SpoolTarget, at: UnixMs) {
+    fn write_facts(&mut self, writer: &mut SampleWriter, target: &SpoolTarget, at: UnixMs) {
         let Facts { dialect, role, models, signals, gpus, custom_units, .. } = &target.facts;
         let hash = xxhash_rust::xxh3::xxh3_64(&postcard::to_stdvec(&target.facts).unwrap_or_default());
         if self.facts.is_some_and(|(written, same)| same == hash && at - written < FACTS_EVERY) {
@@ -129,9 +134,9 @@ impl Ledger {
         let (dialect, role) = (dialect.as_deref().unwrap_or_default(), role.as_str().unwrap_or_default());
         let labels =
             [("key", target.key.as_str()), ("dialect", dialect), ("role", role), ("signals", &signals)];
-        pen.write(names::TARGET_INFO, labels, at, 1.0);
+        writer.write(names::TARGET_INFO, labels, at, 1.0);
         for model in models {
-            pen.write(names::MODEL_INFO, [("model", model)], at, 1.0);
+            writer.write(names::MODEL_INFO, [("model", model)], at, 1.0);
         }
         for (part, gpu) in gpus {
             let labels = [
@@ -141,31 +146,39 @@ impl Ledger {
                 ("host", &gpu.host),
                 ("board", &gpu.board),
             ];
-            pen.write(names::GPU_INFO, labels.map(|(label, text)| (label, text.as_str())), at, 1.0);
+            writer.write(names::GPU_INFO, labels.map(|(label, text)| (label, text.as_str())), at, 1.0);
         }
         for (part, unit) in custom_units {
-            pen.write(names::CUSTOM_INFO, [("part", part), ("unit", unit)], at, 1.0);
+            writer.write(names::CUSTOM_INFO, [("part", part), ("unit", unit)], at, 1.0);
         }
     }
 }
 
-impl Account {
-    fn write_level(&mut self, pen: &mut Pen, key: &SeriesKey, at: UnixMs, level: f64) {
+impl SeriesTotals {
+    fn write_gauge(&mut self, writer: &mut SampleWriter, key: &SeriesKey, at: UnixMs, level: f64) {
         let at = *self.last_sample.insert(stamp(at, self.last_sample));
-        pen.write_series(key, None, [(at, level)].into_iter());
+        writer.write_series(key, None, [(at, level)].into_iter());
     }
 
-    fn write_rises(&mut self, pen: &mut Pen, key: &SeriesKey, at: UnixMs, rises: &Rises) {
+    fn write_increases(
+        &mut self,
+        writer: &mut SampleWriter,
+        key: &SeriesKey,
+        at: UnixMs,
+        increases: &Increases,
+    ) {
         let at = stamp(at, self.last_sample);
         let after_silence = self.last_sample.replace(at).is_none_or(|last| at - last >= names::LOOKBACK);
         let before = self.totals.clone();
-        for (field, rise) in rises.iter().flat_map(|(field, rise)| with_derived(key, *field, *rise)) {
-            *self.totals.entry(field).or_default() += rise;
+        for (field, increase) in
+            increases.iter().flat_map(|(field, increase)| with_derived(key, *field, *increase))
+        {
+            *self.totals.entry(field).or_default() += increase;
         }
         for (field, total) in &self.totals {
             let old = before.get(field).copied();
             let anchor = (after_silence || old.is_none()).then(|| (at - Millis(1), old.unwrap_or(0.0)));
-            pen.write_series(key, Some(*field), anchor.into_iter().chain([(at, *total)]));
+            writer.write_series(key, Some(*field), anchor.into_iter().chain([(at, *total)]));
         }
     }
 }
@@ -180,20 +193,20 @@ fn attributed(key: &SeriesKey, facts: &Facts) -> SeriesKey {
     }
 }
 
-/// A rise, and what it adds to the series that make an ordinary Prometheus histogram.
-fn with_derived(key: &SeriesKey, field: Field, rise: f64) -> Vec<(Field, f64)> {
+/// A increase, and what it adds to the series that make an ordinary Prometheus histogram.
+fn with_derived(key: &SeriesKey, field: Field, increase: f64) -> Vec<(Field, f64)> {
     let (observations, highest) = match field {
-        Field::Between(_, high) => (rise, f64::from_bits(high)),
+        Field::Between(_, high) => (increase, f64::from_bits(high)),
         // Adding nothing makes them exist before the first request.
         Field::Readings => (0.0, 0.0),
-        _ => return vec![(field, rise)],
+        _ => return vec![(field, increase)],
     };
     let ladder = names::LADDER_S.iter().filter(|bound| names::is_latency(key.signal) && highest <= **bound);
     let buckets = ladder.map(|bound| (Field::Bucket(bound.to_bits()), observations));
-    [(field, rise), (Field::Count, observations)].into_iter().chain(buckets).collect()
+    [(field, increase), (Field::Count, observations)].into_iter().chain(buckets).collect()
 }
 
-/// A time for the sample after `last`, with a free millisecond before it for an anchor.
+/// Chooses a time for the sample after `last`, with a free millisecond before it for an anchor.
 ///
 /// It is never a second's last millisecond: Prometheus 2 counts a sample on a window's very edge
 /// in both neighbouring windows, and that is where the edges of steps lie.

@@ -1,6 +1,7 @@
-//! Which endpoints keep their targets combined, and where those combined rows are out of date.
+//! Decides which endpoints store their targets combined, and tracks where those rows are out of date.
 //!
-//! A fleet is stored like one more target, so that reading 200 replicas costs what reading one does.
+//! The combined rows are stored under one more target, whose origin is `fleet`. So reading 200 replicas
+//! costs what reading one does.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +21,7 @@ pub fn is_needed(replicas: usize, targets: usize) -> bool {
     replicas > 1 || targets > MAX_TARGETS_WITHOUT_FLEET
 }
 
-/// Gives the endpoint a fleet if it now needs one, with all that it has stored marked stale.
+/// Adds the `fleet` target if the endpoint now needs one, and marks all that it has stored as stale.
 pub async fn create_if_needed(connection: &mut SqliteConnection, endpoint: EndpointId) -> Result<()> {
     let (replicas, targets): (u32, u32) = sqlx::query_as(
         "SELECT coalesce(sum(is_replica), 0), count(*) FROM targets
@@ -48,8 +49,8 @@ pub async fn create_if_needed(connection: &mut SqliteConnection, endpoint: Endpo
     all_scrapes(connection, endpoint).await?.write(connection).await
 }
 
-async fn all_scrapes(connection: &mut SqliteConnection, endpoint: EndpointId) -> Result<Stale> {
-    let mut stale = Stale::default();
+async fn all_scrapes(connection: &mut SqliteConnection, endpoint: EndpointId) -> Result<StaleRanges> {
+    let mut stale = StaleRanges::default();
     let spans: Vec<(i64, i64)> = sqlx::query_as(
         "WITH own AS (SELECT id FROM targets WHERE endpoint = ?1)
          SELECT first_ms, last_ms FROM chunks WHERE target IN own AND width_ms = 0
@@ -69,7 +70,7 @@ async fn all_scrapes(connection: &mut SqliteConnection, endpoint: EndpointId) ->
     Ok(stale)
 }
 
-/// Those in the hours that the range touches.
+/// Gives the stale ranges in the hours that `range` touches.
 pub async fn stale_ranges(
     connection: &mut SqliteConnection,
     endpoint: EndpointId,
@@ -87,9 +88,9 @@ pub async fn stale_ranges(
 
 /// The whole cells of each endpoint and hour that must be combined again, if it has a fleet.
 #[derive(Default)]
-pub struct Stale(BTreeMap<(EndpointId, UnixMs), TimeRange>);
+pub struct StaleRanges(BTreeMap<(EndpointId, UnixMs), TimeRange>);
 
-impl Stale {
+impl StaleRanges {
     pub fn mark(&mut self, endpoint: EndpointId, range: TimeRange) {
         let (mut from, end) = (range.from.floor(CELL), range.to.ceil(CELL));
         while from < end {

@@ -1,8 +1,8 @@
-//! Cutting a read's steps into runs that one query can answer.
+//! Cuts a read's steps into runs that one query can answer.
 
 use crate::signal::{Millis, TimeRange, UnixMs};
 
-/// Prometheus refuses more than 11,000.
+/// Prometheus refuses a query of more than 11,000 steps.
 const MAX_STEPS: usize = 10_000;
 
 /// In a range query of steps under a minute, VictoriaMetrics replaces the last 30 s by older
@@ -11,17 +11,17 @@ const UNSETTLED: Millis = Millis::seconds(40);
 
 /// Neighbouring steps of one width.
 #[derive(Clone, Copy, Debug)]
-pub struct Stretch {
+pub struct StepRun {
     pub first_step: usize,
     pub steps: usize,
     pub from: UnixMs,
     pub width: Millis,
 }
 
-impl Stretch {
+impl StepRun {
     /// Steps are cut down to `stored`, outside which there is nothing to find.
     pub fn cover(edges: &[UnixMs], stored: TimeRange, now: UnixMs) -> Vec<Self> {
-        let mut stretches: Vec<Self> = Vec::new();
+        let mut runs: Vec<Self> = Vec::new();
         for (index, [from, to]) in edges.array_windows().enumerate() {
             let step = TimeRange::new(stored.from.max(*from), stored.to.min(*to));
             let width = step.length();
@@ -29,12 +29,12 @@ impl Stretch {
                 continue;
             }
             let settled = width >= Millis::MINUTE || step.to < now - UNSETTLED;
-            match stretches.last_mut() {
+            match runs.last_mut() {
                 Some(last) if last.width == width && last.steps < MAX_STEPS && settled => last.steps += 1,
-                _ => stretches.push(Self { first_step: index, steps: 1, from: step.from, width }),
+                _ => runs.push(Self { first_step: index, steps: 1, from: step.from, width }),
             }
         }
-        stretches
+        runs
     }
 
     pub fn length(self) -> Millis {

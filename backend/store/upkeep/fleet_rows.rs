@@ -1,4 +1,5 @@
-//! Brings a fleet's combined rows up to date: they are a stored read of its targets, a cell a step.
+//! Brings a fleet's combined rows up to date. It reads all its targets with one step for each cell, and
+//! stores the answer.
 
 use anyhow::Result;
 
@@ -18,7 +19,7 @@ const SETTLING: Millis = Millis::SECOND;
 const FAR_AHEAD: Millis = Millis::minutes(30);
 
 impl Store {
-    /// Newest first.
+    /// Plans a job for each stale hour, the newest first.
     pub(super) async fn combine_jobs(&self, now: UnixMs) -> Result<Vec<Job>> {
         let stale: Vec<(i64, i64, i64)> = sqlx::query_as(
             "SELECT endpoint, hour_ms, min(from_ms) FROM stale JOIN endpoints ON id = endpoint
@@ -49,7 +50,8 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Sets aside the hour's stale range before `until`, together with any claim that was cut short.
+    /// Marks the hour's stale range before `until` as being combined, together with any range that an
+    /// interrupted job had marked. Scrapes that arrive meanwhile then start a new stale range.
     async fn claim(&self, endpoint: EndpointId, hour: UnixMs, until: UnixMs) -> Result<Option<TimeRange>> {
         let mut transaction = self.begin_write().await?;
         let take =

@@ -24,20 +24,20 @@ const FAILURES: [(Failure, &str); 6] = [
 ];
 
 #[derive(Default)]
-pub struct Endpoint {
+pub struct KnownEndpoint {
     pub oldest: Option<UnixMs>,
     pub newest: Option<UnixMs>,
-    /// Rises whenever a target has something new, whatever its collector's clock says.
-    pub scrapes_heard: u64,
-    /// By name.
-    pub targets: BTreeMap<String, Target>,
+    /// It rises whenever a target has something new, whatever its collector's clock says.
+    pub scrapes_seen: u64,
+    /// The targets by name.
+    pub targets: BTreeMap<String, KnownTarget>,
     /// The last target that was forgotten had gone on purpose.
     ended_by_retirement: bool,
 }
 
 #[derive(Default)]
-pub struct Target {
-    /// `None` until its facts have been seen.
+pub struct KnownTarget {
+    /// It is `None` until its facts have been seen.
     pub key: Option<String>,
     pub facts: Facts,
     pub first_seen: Option<UnixMs>,
@@ -53,9 +53,9 @@ pub struct Saved {
     pub last_seen: Option<UnixMs>,
 }
 
-impl Endpoint {
+impl KnownEndpoint {
     /// Takes one of the `names` series that describe a target, with its latest value if it has one.
-    pub fn hear(&mut self, labels: &Labels, value: Option<f64>) {
+    pub fn add_series(&mut self, labels: &Labels, value: Option<f64>) {
         let label = |name: &str| labels.get(name).map_or("", String::as_str);
         let run = label("run").parse().ok().map(UnixMs);
         self.oldest = self.oldest.into_iter().chain(run).min();
@@ -66,22 +66,22 @@ impl Endpoint {
                 let (at, outcome) = (UnixMs(at as i64), label("outcome"));
                 if target.latest.as_ref().is_none_or(|(known, _)| at > *known) {
                     target.latest = Some((at, outcome.to_owned()));
-                    self.scrapes_heard += 1;
+                    self.scrapes_seen += 1;
                 }
                 self.newest = self.newest.max(Some(at));
             }
             (names::SCRAPE_INTERVAL, Some(seconds)) => {
                 target.interval = Some(Millis::from_seconds_f64(seconds))
             }
-            (name, _) => target.hear_fact(name, label),
+            (name, _) => target.add_fact(name, label),
         }
     }
 
-    /// So that memory follows the live fleet, however many replicas have come and gone. A retired
-    /// target is kept for as long as it is `still_heard`.
-    pub fn forget_the_gone(&mut self, now: UnixMs, still_heard: Millis) {
+    /// Forgets the targets that have not been scraped lately, so that memory follows the live fleet
+    /// however many replicas have come and gone.
+    pub fn forget_old_targets(&mut self, now: UnixMs, retired_kept_for: Millis) {
         self.targets.retain(|_, target| {
-            let kept_for = if target.is_retired() { still_heard } else { FORGET_AFTER };
+            let kept_for = if target.is_retired() { retired_kept_for } else { FORGET_AFTER };
             let recent = target.latest.as_ref().is_some_and(|(at, _)| now - *at < kept_for);
             if !recent && target.latest.is_some() {
                 self.ended_by_retirement = target.is_retired();
@@ -90,7 +90,7 @@ impl Endpoint {
         });
     }
 
-    /// The median of its replicas'.
+    /// Gives the median of its replicas' scrape intervals.
     pub fn scrape_interval(&self) -> Option<Millis> {
         let replicas = self.targets.values().filter(|target| target.facts.role == Role::Replica);
         let mut intervals: Vec<Millis> = replicas.filter_map(|target| target.interval).collect();
@@ -98,11 +98,11 @@ impl Endpoint {
         intervals.get(intervals.len() / 2).copied()
     }
 
-    /// `None` if no collector has it.
+    /// Says how its scrapes are going, or `None` if no collector has it.
     pub fn health(&self, now: UnixMs) -> Option<EndpointHealth> {
         let live =
             || self.targets.iter().filter(|(_, target)| target.latest.is_some() && !target.is_retired());
-        let was_retired = self.ended_by_retirement || self.targets.values().any(Target::is_retired);
+        let was_retired = self.ended_by_retirement || self.targets.values().any(KnownTarget::is_retired);
         let scaled_to_zero = was_retired && live().all(|(_, target)| target.facts.role != Role::Replica);
         let targets: Vec<_> = live().map(|(name, target)| target.health(name, now)).collect();
         (scaled_to_zero || !targets.is_empty()).then_some(EndpointHealth {
@@ -115,12 +115,12 @@ impl Endpoint {
     }
 }
 
-impl Target {
+impl KnownTarget {
     pub fn last_scrape(&self) -> Option<UnixMs> {
         self.latest.as_ref().map(|(at, _)| *at)
     }
 
-    /// Listed by the store, but with no recent scrape.
+    /// Says whether the store lists it although it has no recent scrape.
     pub fn is_silent(&self) -> bool {
         self.latest.is_none() && self.facts.role != Role::ThisHost
     }
@@ -130,7 +130,7 @@ impl Target {
     }
 
     /// Older versions of a series stay in the store, in no order, so facts only ever grow here.
-    fn hear_fact<'a>(&mut self, name: &str, label: impl Fn(&str) -> &'a str) {
+    fn add_fact<'a>(&mut self, name: &str, label: impl Fn(&str) -> &'a str) {
         let (facts, text) = (&mut self.facts, |name| label(name).to_owned());
         match name {
             names::TARGET_INFO => {
