@@ -14,7 +14,7 @@ const FREE_KV_USAGE: f64 = 0.8;
 const FULL_STEP_TOKENS: f64 = 512.0;
 /// If steps take this many times as long as in a small batch, twice the slots add at most a quarter
 /// to the throughput.
-const COMPUTE_BOUND_SLOWDOWN: f64 = 2.5;
+pub(super) const COMPUTE_BOUND_SLOWDOWN: f64 = 2.5;
 /// In a smaller batch than this, slow steps show the prompts of new requests and not the batch's size.
 const MIN_LARGE_BATCH: f64 = 8.0;
 /// A large batch whose steps take longer than this may be limited by compute, whatever the hardware.
@@ -109,6 +109,16 @@ impl Limit {
             Self::Slots
         } else {
             Self::Unknown
+        }
+    }
+
+    /// Works like `of`, for an engine that may show how many slots it has. Running requests can level off
+    /// below that number for other reasons, and more slots would then change nothing.
+    pub fn with_configured_slots(figures: &SpanFigures, configured: Option<u32>) -> Self {
+        let are_unused = |(seen, configured): (f64, u32)| seen < BUSY_SLOTS_SHARE * f64::from(configured);
+        match Self::of(figures) {
+            Self::Slots if figures.slots().zip(configured).is_some_and(are_unused) => Self::Unknown,
+            limit => limit,
         }
     }
 

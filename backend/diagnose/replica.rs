@@ -110,7 +110,8 @@ impl ReplicaRules {
         let (step, reading, thresholds) = (seen.step, seen.reading, criteria.thresholds);
         let recorder =
             &mut VerdictRecorder { replica: seen.name, step, criteria, incidents, suspects: Vec::new() };
-        let input = |tick| RuleInput { tick, reading, engine: seen.replica.engine, cold: false, thresholds };
+        let (engine, slots) = (seen.replica.engine, seen.replica.slots_at(step.from));
+        let input = |tick| RuleInput { tick, reading, engine, slots, cold: false, thresholds };
         if reading.scrapes > 0 {
             let verdict = self.down.observe(
                 &input(self.last_read.tick(step, reading.scrapes, reading.period)),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::dialect::{Profile, Remedies};
-use crate::signal::{EndpointRoles, Facts, Role, ServingRole, Signal};
+use crate::signal::{EndpointRoles, Facts, Role, ServingRole, Signal, UnixMs};
 
 /// The targets being judged.
 #[derive(Debug, Default)]
@@ -19,6 +19,9 @@ pub struct Replica {
     pub role: ServingRole,
     /// Whether any of its counters moves while it generates, and not only when a request ends.
     pub steps_show: bool,
+    /// The number of slots in its present settings, and when that was last changed.
+    slots: Option<u32>,
+    slots_changed: Option<UnixMs>,
 }
 
 #[derive(Debug)]
@@ -76,12 +79,20 @@ impl Topology {
 }
 
 impl Replica {
+    pub fn slots_at(&self, moment: UnixMs) -> Option<u32> {
+        self.slots.filter(|_| self.slots_changed <= Some(moment))
+    }
+
     fn of(facts: &Facts, role: ServingRole) -> Self {
         let engine = Profile::of(facts.dialect.as_deref());
         let token_signals = [Signal::OutputTokens, Signal::Itl, Signal::ItlPerToken];
         let has_tokens =
             facts.signals.is_empty() || token_signals.iter().any(|signal| facts.signals.contains(signal));
+        let mut changes = facts.settings.changes.iter();
+        let slots_change = changes.rfind(|change| Some(change.setting.as_str()) == engine.slots_setting);
         Self {
+            slots: engine.slots(&facts.settings.current),
+            slots_changed: slots_change.map(|change| change.time),
             engine,
             role,
             models: facts.models.clone(),

@@ -79,8 +79,8 @@ def freeze(rig, _remedied):
 
 def shared_prefix(rig, remedied):
     options = "--style shared --prefix-words 400 --prompt-words 5 20 --max-tokens 4 8 --rate 0.6 --seconds 80"
+    rig.send(options, phase="baseline")
     if not remedied:
-        rig.send(options, phase="baseline")
         rig.run(VLLM, AMPLE[VLLM] | NO_PREFIX_CACHE)
     rig.send(options)
 

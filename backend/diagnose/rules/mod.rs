@@ -85,6 +85,8 @@ pub struct RuleInput<'a> {
     pub tick: Tick,
     pub reading: &'a Reading<'a>,
     pub engine: &'static Profile,
+    /// The number of slots that the engine shows in its settings, if it does.
+    pub slots: Option<u32>,
     /// The replica is warming up after a restart.
     pub cold: bool,
     pub thresholds: &'a Thresholds,

@@ -1,6 +1,7 @@
 //! Each of a replica's conditions on constructed data: what opens it, and what must not.
 
 use inferscope::diagnose::Severity;
+use inferscope::diagnose::limit::{Limit, SpanFigures};
 use inferscope::signal::Signal::*;
 use inferscope::signal::{Failure, Millis};
 
@@ -204,12 +205,21 @@ async fn a_limit_is_named_only_on_evidence_for_it() {
     assert_eq!(limit(&one_token).await, "slots");
 }
 
+#[test]
+fn slots_are_not_blamed_while_most_of_the_configured_ones_are_free() {
+    let figures = SpanFigures { running_mean: Some(39.0), running_max: Some(42.0), ..SpanFigures::default() };
+    let limits = [None, Some(42), Some(4096)].map(|slots| Limit::with_configured_slots(&figures, slots));
+    assert_eq!(limits, [Limit::Slots, Limit::Slots, Limit::Unknown]);
+}
+
 #[tokio::test]
 async fn long_waits_open_an_incident_after_45_seconds() {
     // Two requests complete each second, so 30 in the queue wait for 15 s.
     assert_span(only(&found(6, setting(60, 120, &[(Queued, 30.0)])).await, "saturation"), 60, Some(120), 0);
     let full_cache = found(8, setting(60, 120, &[(Queued, 30.0), (KvCacheUsage, 0.99)])).await;
     assert_span(only(&full_cache, "kv_pressure"), 60, Some(120), 0);
+    let measured = during(60, 120, |scrape| _ = scrape.set(Queued, 3.0).observe(QueueTime, &[(2.0, 38.0)]));
+    assert!(only(&found(6, measured).await, "saturation").summary.contains("about 38 s each"));
     none(&found(6, setting(60, 160, &[(Queued, 16.0)])).await, "waits of 8 s for 100 s");
 }
 

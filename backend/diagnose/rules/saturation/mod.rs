@@ -202,9 +202,10 @@ impl Saturation {
     fn finding(&self, input: &RuleInput<'_>, spell: &SpellTotals<Totals>, waiting_now: f64) -> Finding {
         let totals = &spell.totals;
         let mut figures = totals.figures();
+        let batch = figures.running_mean.zip(figures.time_per_token_s);
         figures.light_load_time_per_token_s =
-            figures.running_mean.and_then(|batch| self.step_times.at_light_load(batch));
-        let limit = Limit::of(&figures);
+            batch.and_then(|(size, time_s)| self.step_times.at_light_load(size, time_s));
+        let limit = Limit::with_configured_slots(&figures, input.slots);
         let (queued, wait) = (totals.queued.value().unwrap_or(waiting_now), totals.queue_time.value());
         let (arrived, completed) = (totals.arrived.value(), totals.completed.value());
 

@@ -3,12 +3,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::diagnose::limit::COMPUTE_BOUND_SLOWDOWN;
 use crate::diagnose::minute::mean_of;
 use crate::diagnose::rolling::{Fraction, fading};
 use crate::diagnose::rules::RuleInput;
+use crate::signal::{Millis, UnixMs};
 
 /// A batch size has a known speed once this many tokens were timed at it.
 const MIN_TOKENS: f64 = 10.0;
+/// A histogram's bucket shows how fast the engine can be if one scrape puts this many tokens into it.
+const MIN_TOKENS_IN_BUCKET: u64 = 5;
 /// A batch is light compared with one that is this many times as large.
 const LIGHT_BATCH_TIMES: f64 = 4.0;
 
@@ -18,6 +22,9 @@ pub struct StepTimes {
     /// Entry `n` is the mean time per token in batches of up to `2 << n` requests, over about a day.
     by_batch: [Fraction; 8],
     previous_in_flight: f64,
+    /// The upper edge of the fastest bucket that was seen in the last day, and when it was seen.
+    fastest_s: Option<f64>,
+    fastest_seen: UnixMs,
 }
 
 impl StepTimes {
@@ -26,6 +33,13 @@ impl StepTimes {
         let in_flight = reading.in_flight(|gauge| gauge.highest).unwrap_or(f64::INFINITY);
         let previous = std::mem::replace(&mut self.previous_in_flight, in_flight);
         let Some(times) = reading.token_times.map(mean_of).filter(|_| !tick.after_gap) else { return };
+        self.fastest_s.take_if(|_| tick.at - self.fastest_seen > Millis::DAY);
+        let mut buckets = reading.token_times.iter().flat_map(|times| &times.buckets);
+        if let Some(bucket) = buckets.find(|bucket| bucket.count >= MIN_TOKENS_IN_BUCKET)
+            && self.fastest_s.is_none_or(|fastest| bucket.high <= fastest)
+        {
+            (self.fastest_s, self.fastest_seen) = (Some(bucket.high), tick.at);
+        }
         // The gauges miss a burst between two scrapes, but the tokens' total time shows it.
         let batch = in_flight.max(previous).max(times.part / tick.elapsed.as_seconds());
         let weight = fading(tick.elapsed);
@@ -35,9 +49,14 @@ impl StepTimes {
         }
     }
 
-    /// Returns the time per token in the smallest batch seen, if that was much smaller than `batch`.
-    pub fn at_light_load(&self, batch: f64) -> Option<f64> {
-        let (index, times) = self.by_batch.iter().enumerate().find(|(_, times)| times.whole >= MIN_TOKENS)?;
-        times.value().filter(|_| f64::from(2_u32 << index) * LIGHT_BATCH_TIMES <= batch)
+    /// Returns the time per token under a load much lighter than this batch, which takes `now_s` a token.
+    ///
+    /// With sparse scrapes, no scrape may have held only small batches. The fastest bucket then gives an
+    /// upper bound. That can prove that the batch is much slower, but not that it is about as fast.
+    pub fn at_light_load(&self, batch: f64, now_s: f64) -> Option<f64> {
+        let smallest = self.by_batch.iter().enumerate().find(|(_, times)| times.whole >= MIN_TOKENS);
+        let light = smallest.filter(|(index, _)| f64::from(2_u32 << index) * LIGHT_BATCH_TIMES <= batch);
+        let bound = self.fastest_s.filter(|fastest| fastest * COMPUTE_BOUND_SLOWDOWN <= now_s);
+        light.and_then(|(_, times)| times.value()).or(bound)
     }
 }
