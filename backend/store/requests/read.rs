@@ -72,7 +72,7 @@ impl Store {
         let groups: Vec<Vec<i64>> =
             spans.chunks(BLOCKS_PER_QUERY).map(|group| group.iter().map(|span| span.id).collect()).collect();
         let fetch = |ids: Vec<i64>| {
-            let readers = self.readers().clone();
+            let readers = self.history_readers().clone();
             // As a task, the next group is read while this one is decoded.
             tokio::spawn(async move {
                 let sql = "SELECT data FROM json_each(?) AS wanted CROSS JOIN request_blocks ON request_blocks.id = value";

@@ -25,11 +25,13 @@ pub struct Banner {
     pub text: String,
     /// Its words and its address.
     pub link: Option<(&'static str, String)>,
+    /// The address of the slowest requests of the time that the banner is about.
+    pub slowest: Option<String>,
 }
 
 impl Banner {
     pub fn new(tone: Tone, title: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { tone, title: title.into(), text: sentence(&text.into()), link: None }
+        Self { tone, title: title.into(), text: sentence(&text.into()), link: None, slowest: None }
     }
 
     pub fn icon(&self) -> &'static str {

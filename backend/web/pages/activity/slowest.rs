@@ -6,6 +6,7 @@ use crate::signal::{Millis, TimeRange};
 use crate::web::WebResult;
 use crate::web::pages::banners::Banner;
 use crate::web::pages::scope::Scope;
+use crate::web::pages::slowest_href;
 
 pub async fn explain(scope: &Scope<'_>, table: &Table) -> WebResult<Option<Banner>> {
     let Some(stretch) = scope.endpoint.slowest_stretch(table, &scope.query, &scope.context).await? else {
@@ -17,5 +18,7 @@ pub async fn explain(scope: &Scope<'_>, table: &Table) -> WebResult<Option<Banne
     let is_closer = around.length() * 3 < table.range().length() * 2;
     let link = is_closer.then(|| ("Zoom in", scope.href(&scope.view.during(around))));
     let title = format!("Slowest stretch: {}.", scope.shell.range(range));
-    Ok(Some(Banner { link, ..Banner::new(Tone::Info, title, stretch.summary) }))
+    let has_records = scope.endpoint.newest_request().await?.is_some_and(|newest| newest >= around.from);
+    let slowest = has_records.then(|| slowest_href(&scope.shell.link(&scope.endpoint.path()), around));
+    Ok(Some(Banner { link, slowest, ..Banner::new(Tone::Info, title, stretch.summary) }))
 }
