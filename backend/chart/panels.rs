@@ -25,6 +25,7 @@ pub static SECTIONS: LazyLock<Vec<Section>> = LazyLock::new(|| {
         section("kv_transfers", "KV transfers", kv_transfers()),
         section("speculation", "Speculation", speculation()),
         section("shape", "Request shape", shape()),
+        section("models", "Models", models()),
         section("host", "Host", host()),
         section("gpus", "GPUs", gpus()),
     ]
@@ -220,6 +221,24 @@ fn shape() -> Vec<Panel> {
             "Why requests ended, in the engine's words; \"length\" means that the answer was cut off.")
             .when(When::available())
             .draws(Form::BarsOfParts(Signal::FinishReasons, "finished_"), []),
+    ]
+}
+
+#[rustfmt::skip]
+fn models() -> Vec<Panel> {
+    vec![
+        Panel::new("loaded_models", "Loaded models",
+            "Models that are in memory and can answer without being loaded first.")
+            .when(When::available())
+            .line("Loaded", "loaded_models"),
+        Panel::new("model_memory", "Memory of loaded models",
+            "What does not fit in GPU memory runs on the CPU, which is much slower.")
+            .when(When::available())
+            .lines([Trace::new("In all", Indigo, "model_memory_bytes"), Trace::new("On the GPU", Teal, "model_gpu_memory_bytes")]),
+        Panel::new("model_loads", "Loads and evictions",
+            "A request for a model that is not loaded waits for it. Frequent loads mean that models compete for memory, or expire too soon.")
+            .when(When::available())
+            .draws(Form::Bars, [Trace::new("Loads", Indigo, "model_loads"), Trace::new("Evictions", Amber, "model_evictions")]),
     ]
 }
 

@@ -151,6 +151,7 @@ impl Scheduler {
                 continue;
             }
             target.options.interval = target.options.interval.or(*self.default_interval.borrow());
+            target.options.read.is_tapped = endpoint.inference.tap.is_some();
             let state = before.get(&key).map(|state| Arc::clone(state)).unwrap_or_default();
             describe(&mut state.lock(), &target, paused, is_discovered);
             targets.push(LiveTarget { key, state });

@@ -1,6 +1,7 @@
 //! One scrape of one target: which of its routes to read, and when to hold back.
 
 mod extra_routes;
+mod without_metrics;
 
 use std::time::Duration;
 
@@ -44,6 +45,7 @@ pub struct Scraper {
     extra: ExtraRoutes,
     searched_at: Option<Instant>,
     is_ollama: bool,
+    lacks_metrics_since: Option<Instant>,
     scrapes_since_doubt: u32,
     backoff: Backoff,
     resume_at: Option<Instant>,
@@ -61,6 +63,7 @@ impl Scraper {
             extra: ExtraRoutes::default(),
             searched_at: None,
             is_ollama: false,
+            lacks_metrics_since: None,
             scrapes_since_doubt: 0,
             backoff: RATE_LIMIT_BACKOFF,
             resume_at: None,
@@ -84,7 +87,7 @@ impl Scraper {
     /// Says that what answers may have changed, as after a restart.
     pub fn doubt_identity(&mut self) {
         self.scrapes_since_doubt = 0;
-        self.routes = None;
+        (self.routes, self.lacks_metrics_since) = (None, None);
         self.extra.expire_settings();
     }
 
@@ -125,6 +128,11 @@ impl Scraper {
     }
 
     async fn read_routes(&mut self) -> Result<Vec<Reply>, Problem> {
+        if self.is_known_to_lack_metrics()
+            && let Some(answer) = self.ask_whether_up().await?
+        {
+            return Ok(vec![answer]);
+        }
         let mut metrics = self.get(self.metrics.clone()).await?;
         if metrics.status != StatusCode::OK {
             self.routes = None;
@@ -150,10 +158,13 @@ impl Scraper {
 
     /// Looks at the same server's other usual routes, when `/metrics` gave nothing we know.
     async fn search(&mut self, unknown: Reply) -> Result<Reply, Problem> {
-        let worth_it = matches!(unknown.status, StatusCode::OK | StatusCode::NOT_FOUND)
-            && self.url.metrics().path() == "/metrics";
-        if worth_it && self.searched_at.is_none_or(|moment| moment.elapsed() > SEARCH_AGAIN_AFTER) {
+        let is_absent = matches!(unknown.status, StatusCode::OK | StatusCode::NOT_FOUND);
+        let worth_it = is_absent && self.url.metrics().path() == "/metrics";
+        let is_due = is_absent && self.searched_at.is_none_or(|moment| moment.elapsed() > SEARCH_AGAIN_AFTER);
+        if is_due {
             self.searched_at = Some(Instant::now());
+        }
+        if worth_it && is_due {
             for path in OTHER_METRICS_PATHS.into_iter().chain(["/metrics"]) {
                 let url = self.url.route(path);
                 if url == self.metrics {
@@ -168,9 +179,19 @@ impl Scraper {
             let root = self.get(self.url.route("/")).await;
             self.is_ollama = root.is_ok_and(|root| root.body.starts_with(OLLAMA_GREETING.as_bytes()));
         }
+        if is_due && let Some(state) = self.find_engine_without_metrics().await {
+            return Ok(state);
+        }
+        // llama.cpp answers 501 if its metrics are off.
+        if (is_absent || unknown.status == StatusCode::NOT_IMPLEMENTED)
+            && !self.is_ollama
+            && let Some(answer) = self.ask_whether_up().await?
+        {
+            return Ok(answer);
+        }
         if worth_it && self.is_ollama {
             return Err(problem::setup(
-                "this is Ollama, which exports no metrics; serve the model with llama.cpp, vLLM or SGLang to watch it",
+                "this is Ollama, which exports no metrics, and its /api/ps did not answer; check any proxy in front of it",
             ));
         }
         Ok(unknown)

@@ -119,6 +119,7 @@ impl TargetDefinition {
             timeout: self.timeout.map(|timeout| timeout.0),
             paused: self.paused,
             read: ReadOptions {
+                is_tapped: false,
                 select: self.select.clone(),
                 series: self.series.clone(),
                 map: self.map.clone(),

@@ -27,6 +27,7 @@ pub enum IncidentKind {
     SloBurn,
     /// A rule that the user wrote.
     Threshold,
+    CpuOffload,
 }
 
 impl IncidentKind {
@@ -54,6 +55,7 @@ impl IncidentKind {
             Self::Regression => ("regression", "Latency regression"),
             Self::MixedReplicas => ("mixed_replicas", "Mixed replicas"),
             Self::SloBurn => ("slo_burn", "Objective at risk"),
+            Self::CpuOffload => ("cpu_offload", "Model on the CPU"),
             Self::Threshold => ("threshold", "Threshold rule"),
         }
     }

@@ -14,14 +14,23 @@ use crate::signal::{Millis, TimeRange, UnixMs};
 fn causes(kind: IncidentKind) -> &'static [IncidentKind] {
     use IncidentKind::*;
     match kind {
-        Down | Restart => &[MixedReplicas],
+        Down | Restart | CpuOffload => &[MixedReplicas],
         Stall | Gpu | Errors => &[MixedReplicas, Down, Stall],
         Imbalance | KvPressure => &[MixedReplicas, Down, Stall, Gpu],
         CacheCollapse => &[MixedReplicas, KvPressure],
         Saturation => &[MixedReplicas, Down, Stall, Gpu, Imbalance, KvPressure],
-        Regression => {
-            &[MixedReplicas, Down, Stall, Gpu, Imbalance, KvPressure, Saturation, CacheCollapse, Speculation]
-        }
+        Regression => &[
+            MixedReplicas,
+            Down,
+            Stall,
+            Gpu,
+            CpuOffload,
+            Imbalance,
+            KvPressure,
+            Saturation,
+            CacheCollapse,
+            Speculation,
+        ],
         // Somebody asked to be alerted about objectives and thresholds, so nothing hides them.
         MixedReplicas | Speculation | SloBurn | Threshold => &[],
     }

@@ -61,6 +61,10 @@ pub struct Reading<'a> {
     pub drafts: Option<f64>,
     pub accepted_tokens: Option<f64>,
     pub reported_accepted_per_step: Option<f64>,
+
+    pub model_gpu_bytes: Option<f64>,
+    /// The loaded model with the largest share outside GPU memory, and that share.
+    pub most_offloaded: Option<(&'a str, f64)>,
 }
 
 /// One data-parallel rank's means.
@@ -114,6 +118,8 @@ impl<'a> Reading<'a> {
         Signal::SpecDrafts,
         Signal::SpecAcceptedTokens,
         Signal::ReportedSpecAcceptedPerStep,
+        Signal::ModelGpuMemoryBytes,
+        Signal::ModelCpuShare,
     ];
 
     /// Gives a replica's reading for a step, or `None` where it has no data.
@@ -130,6 +136,9 @@ impl<'a> Reading<'a> {
         };
         let ranks: Vec<(&'a str, _)> =
             group.parts(Signal::RankQueued).map(|(name, _)| of_rank(&**name)).collect();
+        let models = group.parts(Signal::ModelCpuShare).map(|(name, _)| &**name);
+        let cpu_shares: Vec<(&'a str, _)> =
+            models.map(|name| (name, Series::named(group, Signal::ModelCpuShare, name))).collect();
         move |step| {
             let series = |signal: Signal| found[signal as usize];
             let increase = |signal| series(signal).increase(step);
@@ -185,6 +194,10 @@ impl<'a> Reading<'a> {
                     .into_iter()
                     .find_map(|signal| series(signal).distribution(step)),
                 drafts: increase(Signal::SpecDrafts),
+                model_gpu_bytes: series(Signal::ModelGpuMemoryBytes).mean(step),
+                most_offloaded: (cpu_shares.iter())
+                    .filter_map(|&(name, shares)| Some((name, shares.level(step)?.highest)))
+                    .max_by(|one, other| one.1.total_cmp(&other.1)),
                 accepted_tokens: increase(Signal::SpecAcceptedTokens),
                 reported_accepted_per_step: series(Signal::ReportedSpecAcceptedPerStep).mean(step),
             })

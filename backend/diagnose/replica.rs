@@ -8,6 +8,7 @@ use super::lifecycle::{Condition, IncidentTracker};
 use super::reading::Reading;
 use super::rolling::{LastRead, Tick};
 use super::rules::cache_collapse::CacheCollapse;
+use super::rules::cpu_offload::CpuOffload;
 use super::rules::down::Down;
 use super::rules::errors::Errors;
 use super::rules::imbalance::Imbalance;
@@ -39,12 +40,14 @@ pub struct ReplicaRules {
     errors: Errors,
     cache_collapse: CacheCollapse,
     speculation: Speculation,
+    cpu_offload: CpuOffload,
 }
 
 pub fn condition(kind: IncidentKind, replica: &String) -> Condition<'_> {
     use IncidentKind::*;
     // These kinds happen to one process. The others come from traffic or flags, which a fleet shares.
-    let group = if matches!(kind, Down | Restart | Stall | MixedReplicas) { replica } else { "" };
+    let group =
+        if matches!(kind, Down | Restart | Stall | MixedReplicas | CpuOffload) { replica } else { "" };
     Condition {
         kind,
         group,
@@ -141,6 +144,7 @@ impl ReplicaRules {
             self.end_serving_incidents(recorder, since, Resolution::Restarted);
         }
         input.cold = self.restart.is_cold(step.from, thresholds);
+        recorder.record(Kind::CpuOffload, self.cpu_offload.observe(&input, seen.replica.has_gpu));
         let verdict = self.stall.observe(&input, seen.replica.steps_show, recorder.is_open(Kind::Stall));
         if let Some(since) = verdict.critical_since().filter(|_| recorder.is_open(Kind::Saturation)) {
             recorder.clear(Kind::Saturation, since, Resolution::Superseded);
@@ -217,6 +221,7 @@ impl ReplicaRules {
         self.forget_serving_conditions();
         self.down.interrupt();
         self.stall.interrupt();
+        self.cpu_offload.interrupt();
         self.mixed = MixedReplicas::default();
     }
 

@@ -19,6 +19,8 @@ pub struct Replica {
     pub role: ServingRole,
     /// Whether any of its counters moves while it generates, and not only when a request ends.
     pub steps_show: bool,
+    /// Whether an exporter or this host reports a GPU that it may be running on.
+    pub has_gpu: bool,
     /// The number of slots in its present settings, and when that was last changed.
     slots: Option<u32>,
     slots_changed: Option<UnixMs>,
@@ -59,6 +61,9 @@ impl Topology {
                 topology.gpus.insert(part.clone(), gpu);
             }
         }
+        for name in topology.gpus.values().flat_map(|gpu| &gpu.replicas) {
+            topology.replicas.get_mut(name).into_iter().for_each(|replica| replica.has_gpu = true);
+        }
         topology
     }
 
@@ -96,6 +101,7 @@ impl Replica {
             engine,
             role,
             models: facts.models.clone(),
+            has_gpu: false,
             steps_show: facts.signals.contains(&Signal::Progress)
                 || (engine.counts_tokens_live && has_tokens),
         }

@@ -19,7 +19,9 @@ mod tracker;
 
 pub use extra::{
     EngineState, ExtraRoute, InfoSeries, Purpose, RenamedSetting, SLOW_METRICS, routes_with_state,
+    routes_without_metrics,
 };
+pub use known::ANSWERED_WITHOUT_METRICS;
 pub use mtplx::RecentRequest;
 pub use options::{CustomKind, CustomSeries, Mapping, ReadOptions, Selector};
 pub use problem::Problem;

@@ -17,6 +17,9 @@ pub struct ReadOptions {
     pub series: Vec<CustomSeries>,
     pub map: Vec<Mapping>,
     pub role: Option<ServingRole>,
+    /// Whether the endpoint has a tap, so that the target need not have metrics. The collector sets it.
+    #[serde(skip)]
+    pub is_tapped: bool,
 }
 
 /// An endpoint's share of an exporter: what matches every key that is given. Empty means all of it.

@@ -5,8 +5,8 @@ use super::{MAX_BODY_BYTES, known};
 use crate::exposition;
 use crate::signal::Failure;
 
-const OLLAMA: &str = "Ollama exports no metrics, so there is nothing to read; \
-    serve the model with llama.cpp, vLLM or SGLang to watch it";
+const OLLAMA: &str = "Ollama exports no metrics, and this is only its greeting; \
+    give its address with no path, such as localhost:11434";
 
 /// One sentence with the cause and the remedy. It never quotes a body.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -107,10 +107,10 @@ impl Problem {
             403 => "(forbidden); give it a token that is allowed to read its metrics",
             404 if Body::of(response) == Body::GoNotFound => {
                 "(not found); check the URL, or start SGLang with --enable-metrics; \
-                 if this is Ollama, it exports no metrics at all"
+                 if this is Ollama, give its address with no path"
             }
             404 => {
-                "(not found); check the URL, or turn metrics on: SGLang needs --enable-metrics, llama.cpp --metrics"
+                "(not found); check the URL, or turn metrics on: SGLang needs --enable-metrics, llama.cpp --metrics; a server that has none, such as LM Studio, needs inferscope's --tap"
             }
             400 => "(bad request); check the URL, and for llama.cpp's router add ?model=NAME&autoload=false",
             429 => "(too many requests); scrape it less often",

@@ -29,6 +29,9 @@ static COLUMNS: LazyLock<Vec<Column>> = LazyLock::new(|| {
     list.extras();
     list.listed = WhenMeasured;
     list.efficiency();
+    list.means(Unit::Number, &[S::LoadedModels]);
+    list.counts(Unit::Count, &[S::ModelLoads, S::ModelEvictions]);
+    list.means(Unit::Bytes, &[S::ModelMemoryBytes, S::ModelGpuMemoryBytes]);
     list.listed = Always;
     list.usage();
     list.columns

@@ -216,6 +216,15 @@ catalogue! {
     GpuEccCorrected = "gpu_ecc_corrected", Counter, Add, Gpu;
     GpuEccUncorrected = "gpu_ecc_uncorrected", Counter, Add, Gpu;
 
+    LoadedModels = "loaded_models", Gauge, Add, Whole;
+    ModelLoads = "model_loads", Counter, Add, Whole;
+    ModelEvictions = "model_evictions", Counter, Add, Whole;
+    /// The memory that loaded models take, on GPUs and off them.
+    ModelMemoryBytes = "model_memory_bytes", Gauge, Add, Whole;
+    ModelGpuMemoryBytes = "model_gpu_memory_bytes", Gauge, Add, Whole;
+    /// The share of a model that is not in GPU memory, by the model's name.
+    ModelCpuShare = "model_cpu_share", Gauge, Highest, Name;
+
     /// A series that the user asked for, under the name they gave it.
     CustomCounter = "custom_counter", Counter, Add, Name;
     CustomGauge = "custom_gauge", Gauge, Add, Name;

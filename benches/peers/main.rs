@@ -12,6 +12,7 @@ mod pages;
 mod percentiles;
 mod program;
 mod report;
+mod requests;
 mod scrape;
 mod soak;
 mod traffic;
@@ -30,6 +31,8 @@ const PARTS: &[&str] = &[
     "pages",
     "viewers",
     "csv",
+    "tap",
+    "records",
     "percentiles",
     "replica-pages",
     "front-pages",
@@ -66,6 +69,12 @@ async fn main() -> Result<()> {
     }
     if wanted("csv") {
         csv::run(&mut report, &histories).await?;
+    }
+    if wanted("tap") {
+        requests::tap(&mut report).await?;
+    }
+    if wanted("records") {
+        requests::records(&mut report).await?;
     }
     if wanted("percentiles") {
         percentiles::run(&mut report)?;

@@ -52,10 +52,34 @@ impl Program {
         Self::start(command, "-httpListenAddr", "/health").await
     }
 
+    /// nginx in one process, as a streaming proxy that keeps its connections to the engine.
+    pub async fn nginx_before(folder: &Path, engine: SocketAddr) -> Result<Self> {
+        let (address, file) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?, folder.join("nginx.conf"));
+        let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path .;"))
+            .concat();
+        let config = format!(
+            "daemon off; master_process off; pid nginx.pid; events {{ worker_connections 2048; }}
+             http {{ access_log off; {folders} upstream engine {{ server {engine}; keepalive 256; }}
+                 server {{ listen {address}; location / {{ proxy_pass http://engine; proxy_buffering off;
+                     proxy_http_version 1.1; proxy_set_header Connection ''; }} }} }}"
+        );
+        fs::write(&file, config)?;
+        let mut command = Command::new("nginx");
+        command.args(["-e", "stderr", "-p"]).arg(folder).arg("-c").arg(file);
+        Self::start_at(command, address, "/metrics").await
+    }
+
     async fn start(mut command: Command, listen_flag: &str, ready_path: &str) -> Result<Self> {
-        let (address, log) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?, NamedTempFile::new()?);
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        command.arg(format!("{listen_flag}={address}"));
+        Self::start_at(command, address, ready_path).await
+    }
+
+    async fn start_at(mut command: Command, address: SocketAddr, ready_path: &str) -> Result<Self> {
+        let log = NamedTempFile::new()?;
         let name = command.get_program().to_owned();
-        command.arg(format!("{listen_flag}={address}")).stdout(Stdio::null()).stderr(log.reopen()?);
+        command.stdout(Stdio::null()).stderr(log.reopen()?);
         let child = command.spawn().with_context(|| format!("{name:?} must be on the PATH"))?;
         let client = reqwest::Client::builder().no_proxy().no_gzip().tls_certs_only([]).build()?;
         let mut program = Self { child, address, client };

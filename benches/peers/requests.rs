@@ -31,7 +31,8 @@ const WHOLE: &str = r#"{"model":"m","choices":[{"index":0,"text":"Paris","finish
 const CHUNK: &str = "data: {\"id\":\"chatcmpl-8f2c61b0a7d94e35\",\"object\":\"chat.completion.chunk\",\"created\":1798520024,\
     \"model\":\"meta-llama/Llama-3.3-70B-Instruct\",\"choices\":[{\"index\":0,\"delta\":{\"content\":\" token\"},\
     \"logprobs\":null,\"finish_reason\":null}]}\n\n";
-const END: &str = "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":90,\"completion_tokens\":100}}\n\ndata: [DONE]\n\n";
+const END: &str =
+    "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":90,\"completion_tokens\":100}}\n\ndata: [DONE]\n\n";
 
 /// An engine that sends its first token at once, so that the time to it is all transit.
 async fn start_engine() -> Result<SocketAddr> {
@@ -68,9 +69,14 @@ fn client() -> Result<reqwest::Client> {
 /// The milliseconds to each stream's first token. The first round opens the connections, and is left out.
 async fn first_tokens(address: SocketAddr) -> Result<Vec<f64>> {
     let (client, prompt) = (client()?, "word ".repeat(400));
-    let body = format!(r#"{{"model":"m","stream":true,"stream_options":{{"include_usage":true}},"prompt":"{prompt}"}}"#);
+    let body = format!(
+        r#"{{"model":"m","stream":true,"stream_options":{{"include_usage":true}},"prompt":"{prompt}"}}"#
+    );
     let place = async |index: u32| {
-        tokio::time::sleep(CHUNK_EVERY * CHUNKS * index / STREAMS + Duration::from_millis((index * 7 % 20).into())).await;
+        tokio::time::sleep(
+            CHUNK_EVERY * CHUNKS * index / STREAMS + Duration::from_millis((index * 7 % 20).into()),
+        )
+        .await;
         let mut times = Vec::new();
         for _ in 0..=ROUNDS {
             let request = client.post(format!("http://{address}/v1/chat/completions")).body(body.clone());
@@ -101,7 +107,8 @@ pub async fn tap(report: &mut Report) -> Result<()> {
     let (server, tap) = start_tap(&data, engine).await?;
     let (times, cpu) = through(&server, tap).await?;
 
-    let added = |times: &[f64], fraction| quantile(times.to_vec(), fraction) - quantile(direct.clone(), fraction);
+    let added =
+        |times: &[f64], fraction| quantile(times.to_vec(), fraction) - quantile(direct.clone(), fraction);
     report.note("First token with no proxy, 200 streams, p99", "ms", quantile(direct.clone(), 0.99));
     report.note("Delay that the tap adds to it, median", "ms", added(&times, 0.5));
     report.note("Delay that nginx adds to it, median", "ms", added(&nginx_times, 0.5));
@@ -124,8 +131,10 @@ async fn high_rate(report: &mut Report) -> Result<()> {
     let (client, start) = (client()?, tokio::time::Instant::now());
     let sender = async |index: u32| {
         for turn in 0..EACH {
-            tokio::time::sleep_until(start + Duration::from_micros((turn * 10_000 + index * 500).into())).await;
-            let request = client.post(format!("http://{tap}/v1/completions")).bearer_auth(format!("sk-{index}"));
+            tokio::time::sleep_until(start + Duration::from_micros((turn * 10_000 + index * 500).into()))
+                .await;
+            let request =
+                client.post(format!("http://{tap}/v1/completions")).bearer_auth(format!("sk-{index}"));
             request.body(r#"{"model":"m"}"#).send().await?.error_for_status()?.bytes().await?;
         }
         anyhow::Ok(())
@@ -135,7 +144,12 @@ async fn high_rate(report: &mut Report) -> Result<()> {
     tokio::time::sleep(Duration::from_secs(1)).await;
     let list: Value = server.get(REQUESTS, &[]).await?.json().await?;
     report.limit("Of those, lost", "", sent - list["total"].as_f64().context("no total")?, 0.0);
-    report.limit("Scrapes missed meanwhile", "", server.metric("inferscope_scrapes_missed_total").await?, 0.0);
+    report.limit(
+        "Scrapes missed meanwhile",
+        "",
+        server.metric("inferscope_scrapes_missed_total").await?,
+        0.0,
+    );
     Ok(())
 }
 
@@ -146,7 +160,8 @@ async fn million(report: &mut Report) -> Result<()> {
     let store = Store::open(data.path(), Open::Writer).await?;
     let endpoint = store.ensure_endpoint("chat").await?.id;
     for number in 0..COUNT {
-        let [queue_s, prefill_s, decode_s] = [0.2, 0.1, 4.0].map(|mean: f64| -mean * (1.0 - rand::random::<f64>()).ln());
+        let [queue_s, prefill_s, decode_s] =
+            [0.2, 0.1, 4.0].map(|mean: f64| -mean * (1.0 - rand::random::<f64>()).ln());
         let record = RequestRecord {
             client: Some(format!("key-{:010x}", rand::random_range(0..40) * 7_919_000_003_u64).into()),
             model: Some("meta-llama/Llama-3.3-70B-Instruct".into()),
@@ -170,10 +185,16 @@ async fn million(report: &mut Report) -> Result<()> {
         }
     }
     store.close().await;
-    report.note("A million records: disk for each", "B", data.path().join(DATABASE_FILE).metadata()?.len() as f64 / COUNT as f64);
+    report.note(
+        "A million records: disk for each",
+        "B",
+        data.path().join(DATABASE_FILE).metadata()?.len() as f64 / COUNT as f64,
+    );
 
     let server = Program::inferscope(data.path(), &[]).await?;
-    let range = |round: i64| vec![("from", (end - Millis::HOUR).to_string()), ("to", (end + Millis(round)).to_string())];
+    let range = |round: i64| {
+        vec![("from", (end - Millis::HOUR).to_string()), ("to", (end + Millis(round)).to_string())]
+    };
     let tab = median_ms(async |round| {
         let page = server.get("/endpoints/chat/requests", &range(round)).await?.text().await?;
         ensure!(page.contains("1,000,000"), "the tab does not count every record");

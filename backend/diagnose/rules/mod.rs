@@ -2,6 +2,7 @@
 //! and gives a verdict.
 
 pub mod cache_collapse;
+pub mod cpu_offload;
 mod dip;
 pub mod down;
 pub mod errors;

@@ -4,10 +4,12 @@
 //! and everything else is discarded before the reply is read or recorded.
 
 mod allowed;
+mod loaded_models;
 mod reader;
 
 use serde_json::Value as Json;
 
+pub use self::loaded_models::LoadedModel;
 pub(super) use self::reader::{ExtraReader, ExtraReply};
 use super::table::Dialect;
 use super::{MAX_JSON_BYTES, Response, known};
@@ -59,6 +61,8 @@ pub struct EngineState {
     /// If there is exactly one, the series that name no model are stored under it.
     pub models: Vec<String>,
     pub gauges: Vec<(SeriesKey, f64)>,
+    /// This is for an engine that loads and evicts models on demand.
+    pub loaded_models: Option<Vec<LoadedModel>>,
 }
 
 /// A series whose labels hold settings. One of the dialect's rules must read it too, because labels
@@ -115,10 +119,19 @@ impl ExtraRoute {
 /// The routes of every dialect that can be recognised by its state route, for a target not yet known.
 pub fn routes_with_state() -> impl Iterator<Item = &'static [ExtraRoute]> {
     let has_state = |route: &ExtraRoute| matches!(route.purpose, Purpose::State { .. });
-    known::ALL
-        .iter()
+    let with_metrics = known::ALL.iter().filter(|dialect| !dialect.prefixes.is_empty());
+    with_metrics
         .map(|dialect| dialect.profile.extra_routes)
         .filter(move |routes| routes.iter().any(has_state))
+}
+
+/// The routes that can recognise an engine with no metrics at all. They are asked once `/metrics` has given none.
+pub fn routes_without_metrics() -> impl Iterator<Item = &'static [ExtraRoute]> {
+    let routes = known::ALL
+        .iter()
+        .filter(|dialect| dialect.prefixes.is_empty())
+        .map(|dialect| dialect.profile.extra_routes);
+    routes.filter(|routes| routes.iter().all(|route| route.paths != [known::ANSWERED_WITHOUT_METRICS]))
 }
 
 /// Whether the response is from a route that some dialect declares.
@@ -136,7 +149,8 @@ pub(super) fn redact(response: &Response<'_>) -> String {
 fn routes_answering(
     response: &Response<'_>,
 ) -> impl Iterator<Item = (&'static Dialect, &'static ExtraRoute)> {
-    response.path.into_iter().flat_map(|path| {
+    let path = response.path.or_else(|| known::route_of_saved_reply(response.trimmed_body()));
+    path.into_iter().flat_map(|path| {
         let routes = known::ALL
             .iter()
             .flat_map(|dialect| dialect.profile.extra_routes.iter().map(move |route| (*dialect, route)));

@@ -1,5 +1,6 @@
 //! Takes the replies of extra routes, and the labels of info series, into a target's facts.
 
+use super::loaded_models::LoadedModels;
 use super::{EngineState, ExtraRoute, InfoSeries, Purpose, parse, routes_answering};
 use crate::dialect::table::{Dialect, has_prefix};
 use crate::dialect::{MAX_MODELS, Response, short_label};
@@ -22,6 +23,7 @@ pub struct ExtraReader {
     /// The only model that the engine serves, where its metrics do not name it.
     model: Option<Label>,
     gauges: Vec<(SeriesKey, f64)>,
+    loaded_models: LoadedModels,
 }
 
 impl ExtraReader {
@@ -41,13 +43,19 @@ impl ExtraReader {
             read_settings(route, response, facts);
         }
         match state {
-            Some(state) => self.read_state(dialect, state, facts),
+            Some(state) => self.read_state(dialect, state, response.at, facts),
             None if matches!(route.purpose, Purpose::Liveness) => ExtraReply::Alive,
             None => ExtraReply::Supplement,
         }
     }
 
-    fn read_state(&mut self, dialect: &Dialect, state: EngineState, facts: &mut Facts) -> ExtraReply {
+    fn read_state(
+        &mut self,
+        dialect: &Dialect,
+        state: EngineState,
+        at: UnixMs,
+        facts: &mut Facts,
+    ) -> ExtraReply {
         if facts.dialect.is_none() || state.replaces_metrics {
             (facts.dialect, facts.role) = (Some(dialect.name.to_owned()), dialect.role);
         }
@@ -61,7 +69,8 @@ impl ExtraReader {
         if !state.replaces_metrics {
             return ExtraReply::Supplement;
         }
-        let mut values = Vec::new();
+        let mut values =
+            state.loaded_models.map(|loaded| self.loaded_models.read(at, &loaded)).unwrap_or_default();
         self.add_state_to(&mut values);
         ExtraReply::WholeScrape(values)
     }

@@ -14,7 +14,7 @@ pub static DIALECT: Dialect = Dialect {
     prefixes: &["llamacpp:"],
     rules,
     hints: &[
-        (&[Ttft, Itl, ItlPerToken, E2e, QueueTime], "llama.cpp does not export latency"),
+        (&[Ttft, Itl, ItlPerToken, E2e, QueueTime], "llama.cpp does not export latency. The tap measures it: start inferscope with --tap PORT"),
         (
             &[PromptTokens, CachedTokens],
             "This llama.cpp build has no cached-token counter; newer builds have",
@@ -65,6 +65,7 @@ fn read_props(props: &Json) -> Option<EngineState> {
         replaces_metrics: is_sleeping == Some(true),
         models: model.into_iter().map(str::to_owned).collect(),
         gauges: gauges.iter().map(|(signal, reading)| (SeriesKey::whole(*signal), *reading)).collect(),
+        loaded_models: None,
     })
 }
 

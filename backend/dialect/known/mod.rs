@@ -8,6 +8,8 @@ use super::table::Dialect;
 use crate::exposition::{self, Sample};
 
 pub(super) use custom::for_options;
+pub(super) use ollama::route_of_saved_reply;
+pub use openai::ANSWERED_WITHOUT_METRICS;
 pub(super) use router::is_router;
 
 macro_rules! register {
@@ -36,6 +38,8 @@ register! {
     nim,
     dynamo,
     lmdeploy,
+    ollama,
+    openai,
     databricks,
     dcgm,
     nvidia_smi,

@@ -5,8 +5,10 @@ mod invariants;
 mod replies;
 mod spans;
 mod storage;
+mod tab;
 mod tap;
 mod traces;
+mod without_metrics;
 
 /// A reply of a real Ollama 0.24.0, or the request that led to it.
 fn ollama(file: &str) -> Vec<u8> {

@@ -62,7 +62,7 @@ async fn grpc(port: u16, message: &[u8], token: Option<&str>) -> String {
 
 /// A server with the real scrapes and traces of `vllm-slots`. Each export is sent over HTTP and again over gRPC.
 pub async fn with_real_traces(data: &TempDir) -> Server {
-    run_ok(data.path(), &["import", &recording_path("vllm-slots"), "--endpoint", "chat"]);
+    run_ok(data.path(), &["import", "chat", &recording_path("vllm-slots")]);
     let port = free_port();
     let server = Server::start(data.path(), &["serve", "--otlp-listen", &port.to_string()]);
     for body in real_exports() {

@@ -96,6 +96,7 @@ fn panel_names(incident: &Incident) -> Vec<String> {
         IncidentKind::Stall => &["tokens", "load"],
         IncidentKind::KvPressure => &["kv_cache", "preemptions"],
         IncidentKind::CacheCollapse => &["cache_hit"],
+        IncidentKind::CpuOffload => &["model_memory"],
         IncidentKind::Speculation => &["speculation"],
         IncidentKind::Errors => &["errors", "finish_reasons"],
         IncidentKind::Gpu => &["gpu_faults", "gpu_throttling", "gpu_clock"],
