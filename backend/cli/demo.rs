@@ -40,7 +40,7 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     let taps = Arc::new(Taps::new(store.clone(), Arc::new(store.clone())));
     let collector = Collector::new(taps.sink(), None);
     let app = App { simulated: true, ..App::local(store, collector) };
-    let first = Reloadable { endpoints, interval: None, watch: watch::Settings::default() };
+    let first = Reloadable { currency: None, endpoints, interval: None, watch: watch::Settings::default() };
     let served = running::serve(
         &app,
         serving,

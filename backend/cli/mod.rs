@@ -1,5 +1,6 @@
 //! The command line: a file per command.
 
+mod asking;
 mod backup;
 mod bench;
 mod check;
@@ -7,6 +8,7 @@ mod collect;
 mod demo;
 mod export;
 mod import;
+mod incidents;
 mod listen;
 mod output;
 mod record;
@@ -15,8 +17,10 @@ mod running;
 mod scraping;
 mod serve;
 mod signals;
+mod status;
 mod target_flags;
 mod token;
+mod usage;
 mod user;
 
 use std::io::IsTerminal;
@@ -39,6 +43,9 @@ pub struct Cli {
 enum Command {
     Serve(serve::Arguments),
     Demo(demo::Arguments),
+    Status(status::Arguments),
+    Incidents(incidents::Arguments),
+    Usage(usage::Arguments),
     Check(check::Arguments),
     Bench(Box<bench::Arguments>),
     Record(record::Arguments),
@@ -115,6 +122,9 @@ async fn run(command: Command, serving: &Handle) -> Result<ExitCode> {
     match command {
         Command::Check(arguments) => return check::run(arguments).await,
         Command::Bench(arguments) => return bench::run(*arguments).await,
+        Command::Status(arguments) => return status::run(arguments).await,
+        Command::Incidents(arguments) => incidents::run(arguments).await?,
+        Command::Usage(arguments) => usage::run(arguments).await?,
         Command::Serve(arguments) => serve::run(arguments, serving).await?,
         Command::Demo(arguments) => demo::run(arguments, serving).await?,
         Command::Record(arguments) => record::run(arguments).await?,

@@ -14,6 +14,7 @@ use crate::config::EndpointSpec;
 use crate::service::Service;
 use crate::signal::{Millis, Sink};
 use crate::tap::Taps;
+use crate::usage::Currency;
 use crate::watch::{self, Watcher};
 use crate::web;
 
@@ -21,6 +22,7 @@ const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The settings that SIGHUP replaces.
 pub struct Reloadable {
+    pub currency: Option<Currency>,
     pub endpoints: Vec<EndpointSpec>,
     /// The interval of the targets that have none of their own, wherever they were defined, and of this host.
     pub interval: Option<Millis>,
@@ -54,6 +56,7 @@ pub async fn serve(
         );
     }
     let service = Service::new(app.clone()).with_taps(requests.taps.clone());
+    service.configure_prices(first.currency.as_ref(), &first.endpoints).await?;
     service.configure_endpoints(first.endpoints).await?;
     service.start_managed_endpoints().await?;
     let server = web::Server::prepare(listener, service.clone(), web).await?;
@@ -79,6 +82,7 @@ pub async fn serve(
         let outcome = async {
             let settings = reload()?;
             watcher.reload(settings.watch).await?;
+            service.configure_prices(settings.currency.as_ref(), &settings.endpoints).await?;
             app.collector.set_default_interval(settings.interval);
             anyhow::Ok(service.configure_endpoints(settings.endpoints).await?)
         };

@@ -45,6 +45,7 @@ pub struct ConfigFile {
     endpoint: Vec<EndpointDefinition>,
     store: remote::Settings,
     pub listen: Option<String>,
+    pub currency: Option<crate::usage::Currency>,
     pub otlp_listen: Option<String>,
     pub retention: store::Retention,
     pub web: web::Settings,

@@ -83,5 +83,5 @@ fn reloadable(settings: &mut Settings, flags: &RequestFlags) -> Result<Reloadabl
         take(&mut file.alerts),
         folder,
     )?;
-    Ok(Reloadable { endpoints: take(endpoints), interval: *interval, watch })
+    Ok(Reloadable { currency: file.currency.take(), endpoints: take(endpoints), interval: *interval, watch })
 }

@@ -26,6 +26,8 @@ pub fn add_endpoint(endpoints: &mut Vec<EndpointSpec>, mut added: EndpointSpec) 
         Some(index) => {
             let endpoint = &mut endpoints[index];
             endpoint.discovery.append(&mut added.discovery);
+            endpoint.prices = endpoint.prices.take().or(added.prices);
+            endpoint.api_prices = endpoint.api_prices.or(added.api_prices);
             endpoint
         }
         None => endpoints.push_mut(added),

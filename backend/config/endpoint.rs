@@ -10,6 +10,7 @@ use crate::dialect::{ReadOptions, Selector};
 use crate::discover::Discovery;
 use crate::input::{Credential, TargetUrl};
 use crate::signal::Millis;
+use crate::usage::{ApiPrices, PriceList};
 
 const MAX_NAME_CHARACTERS: usize = 100;
 
@@ -66,6 +67,9 @@ pub struct EndpointSpec {
     pub this_host: Option<bool>,
     /// Which of this host's GPUs belong to the endpoint.
     pub this_host_select: Selector,
+    /// These two come only from the config file. Prices that are set elsewhere are stored by themselves.
+    pub prices: Option<PriceList>,
+    pub api_prices: Option<ApiPrices>,
     pub inference: InferenceSpec,
 }
 
@@ -78,6 +82,8 @@ impl EndpointSpec {
             paused: false,
             this_host: None,
             this_host_select: Selector::default(),
+            prices: None,
+            api_prices: None,
             inference: InferenceSpec::default(),
         }
     }

@@ -19,6 +19,7 @@ use super::{
 use crate::dialect::Selector;
 use crate::discover::{self, Discovery};
 use crate::input::SecretSource;
+use crate::usage::{ApiPrices, PriceList};
 
 /// The most targets that the pages and the API may give one endpoint.
 const MAX_MANAGED_TARGETS: usize = 5000;
@@ -47,6 +48,15 @@ pub struct EndpointDefinition {
     /// Which of this host's GPUs belong to the endpoint, as in a target's `select`.
     #[schema(value_type = Option<Object>)]
     pub this_host_select: Option<Selector>,
+    /// `[{"from", "per_replica_hour"}]`, or `per_gpu_hour`. A first price without `from` covers all the past.
+    /// This and `api_prices` can be set alone, on any endpoint whose config file does not give them.
+    #[serde(skip_serializing)]
+    #[schema(value_type = Option<Vec<Object>>)]
+    pub prices: Option<PriceList>,
+    /// `{"input", "cached", "output"}`: what an API charges for a million tokens of each kind.
+    #[serde(skip_serializing)]
+    #[schema(value_type = Option<Object>)]
+    pub api_prices: Option<ApiPrices>,
     /// Where the tap and load tests send requests. By default, the only replica's address.
     pub inference_url: Option<String>,
     /// The key of load tests and probes. It is forgotten if an address changes, and an empty one removes it.
@@ -96,6 +106,8 @@ impl EndpointDefinition {
             discovery,
             paused: self.is_paused(),
             this_host: self.this_host,
+            prices: self.prices.clone(),
+            api_prices: self.api_prices,
             this_host_select: self.this_host_select.clone().unwrap_or_default(),
             inference: self.inference_spec(written_in)?,
         })
@@ -149,6 +161,14 @@ impl EndpointDefinition {
             });
         }
         self
+    }
+
+    pub fn gives_only_prices(&self) -> bool {
+        // The prices are not serialized, since they are stored apart from the rest.
+        let rest = serde_json::to_value(self).ok();
+        let is_empty =
+            rest.iter().filter_map(|rest| rest.as_object()).flatten().all(|(_, value)| value.is_null());
+        is_empty && self.discover.is_none() && (self.prices.is_some() || self.api_prices.is_some())
     }
 
     pub fn is_paused(&self) -> bool {

@@ -165,6 +165,21 @@ impl Service {
     /// Adds an endpoint, or changes the keys that `change` gives. New targets are tried first, but one that
     /// is down is saved all the same.
     pub async fn put_endpoint(&self, name: &str, change: &EndpointDefinition) -> ServiceResult<Saved> {
+        let saved = match change.gives_only_prices() {
+            true => {
+                let name: EndpointName = self.reader(name).await?.name.parse()?;
+                let spec = self.endpoint_spec(name.as_str());
+                let (paused, targets) =
+                    spec.map(|spec| (spec.paused, spec.targets.clone())).unwrap_or_default();
+                Saved { name, is_new: false, paused, targets, tried: Vec::new() }
+            }
+            false => self.put_definition(name, change).await?,
+        };
+        self.put_prices(&self.reader(saved.name.as_str()).await?, change).await?;
+        Ok(saved)
+    }
+
+    async fn put_definition(&self, name: &str, change: &EndpointDefinition) -> ServiceResult<Saved> {
         let old_name: EndpointName = name.parse().map_err(ServiceError::invalid)?;
         let name: EndpointName =
             change.name.as_deref().unwrap_or(name).parse().map_err(ServiceError::invalid)?;

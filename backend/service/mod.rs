@@ -9,11 +9,13 @@
 
 pub mod accounts;
 pub mod alerts;
+pub mod all_incidents;
 pub mod analyses;
 mod chart_tables;
 pub mod endpoints;
 mod error;
 pub mod export_preview;
+mod fleet_cache;
 pub mod health;
 pub mod import;
 pub mod incidents;
@@ -23,9 +25,12 @@ pub mod locations;
 mod mask;
 pub mod notes;
 pub mod objectives;
+pub mod overview;
+mod overview_json;
 mod passwords;
 mod pins;
 mod policies;
+pub mod prices;
 mod reader;
 pub mod recent_activity;
 mod recent_requests;
@@ -33,10 +38,12 @@ pub mod requests;
 pub mod share_links;
 pub mod snapshot;
 pub mod status;
+mod stored_health;
 pub mod tables;
 pub mod taps;
 pub mod traces;
 pub mod trial;
+mod usage;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -61,6 +68,9 @@ pub struct Service {
     app: Arc<App>,
     passwords: Arc<passwords::Passwords>,
     specs: Arc<endpoints::CurrentSpecs>,
+    fleet_views: Arc<overview::FleetViews>,
+    /// This is false in a command that only opens the data folder, and so knows of no live scrape.
+    is_server: bool,
     taps: Arc<Taps>,
     traces: Arc<traces::TraceReceiver>,
     /// This is held during a change that first reads what it then writes.
@@ -74,6 +84,8 @@ impl Service {
             app: Arc::new(app),
             passwords: Arc::default(),
             specs: Arc::default(),
+            fleet_views: Arc::default(),
+            is_server: true,
             traces: Arc::default(),
             change_lock: Arc::default(),
         }
@@ -87,7 +99,8 @@ impl Service {
     ) -> anyhow::Result<T> {
         let store = Store::open(folder, open).await?;
         let collector = Collector::new(Arc::new(store.clone()), None);
-        let outcome = command(&Self::new(App::local(store.clone(), collector))).await;
+        let outcome =
+            command(&Self { is_server: false, ..Self::new(App::local(store.clone(), collector)) }).await;
         store.close().await;
         outcome
     }

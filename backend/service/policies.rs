@@ -15,11 +15,14 @@ impl Service {
                 T::KIND
             )));
         }
-        Ok(self.app.store.add_policy(endpoint.id, policy).await?)
+        let id = self.app.store.add_policy(endpoint.id, policy).await?;
+        self.fleet_views.clear();
+        Ok(id)
     }
 
     pub async fn remove_policy<T: Policy>(&self, endpoint: &EndpointReader, id: i64) -> ServiceResult<()> {
         if self.app.store.remove_policy::<T>(endpoint.id, id).await? {
+            self.fleet_views.clear();
             return Ok(());
         }
         Err(ServiceError::NotFound(format!(

@@ -1,6 +1,7 @@
 //! An endpoint as it is now: its targets, its health, its open incidents and its last few minutes.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -18,6 +19,7 @@ const MAX_NAMED_MODELS: usize = 2;
 /// Listing all endpoints reads this many at a time, which leaves database connections for other pages.
 const MAX_CONCURRENT_READS: usize = 2;
 
+#[derive(Clone)]
 pub struct EndpointSnapshot {
     pub name: String,
     /// Every target that the endpoint has had, including those that are gone.
@@ -25,7 +27,7 @@ pub struct EndpointSnapshot {
     pub health: Option<EndpointHealth>,
     /// The most severe incident comes first.
     pub open_incidents: Vec<Incident>,
-    pub recent: RecentActivity,
+    pub recent: Arc<RecentActivity>,
     /// This is false under a share link whose range does not include the present.
     shows_present: bool,
 }
@@ -35,7 +37,7 @@ impl EndpointReader {
         self.snapshot_with(self.open_incidents().await?, now, STATUS_STEPS, &STATUS_SIGNALS).await
     }
 
-    async fn snapshot_with(
+    pub(super) async fn snapshot_with(
         &self,
         open_incidents: Vec<Incident>,
         now: UnixMs,
@@ -44,7 +46,14 @@ impl EndpointReader {
     ) -> ServiceResult<EndpointSnapshot> {
         let (targets, recent) = tokio::try_join!(self.targets(), self.recent_activity(now, steps, signals))?;
         let (name, health, shows_present) = (self.name.clone(), self.health(), self.may_see(now));
-        Ok(EndpointSnapshot { name, targets, health, open_incidents, recent, shows_present })
+        Ok(EndpointSnapshot {
+            name,
+            targets,
+            health,
+            open_incidents,
+            recent: Arc::new(recent),
+            shows_present,
+        })
     }
 }
 

@@ -130,6 +130,8 @@ impl History for VisibleHistory {
             endpoint: reader.id,
             replica: read.replica.as_deref().map(|shown| mask.stored_target(shown).to_owned()),
             model: read.model.as_deref().map(|shown| mask.stored_model(shown).to_owned()),
+            // What an endpoint costs is not for the holder of a link.
+            signals: read.signals.iter().copied().filter(|signal| !signal.is_cost()).collect(),
             ..read.clone()
         };
         let mut frame = match reader.limit() {

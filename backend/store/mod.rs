@@ -13,6 +13,7 @@ mod fault;
 mod fleet_rows;
 mod format;
 pub mod load_tests;
+mod metering;
 mod mirrored;
 mod model_limit;
 mod monitor;
@@ -269,7 +270,7 @@ impl History for Store {
         let (store, own_read) = (self.clone(), read.clone());
         let outcome = off_async_threads(async move {
             let _permit = permit;
-            store.read_frame(&own_read).await
+            store.read_with_usage(&own_read).await
         });
         let mut frame = outcome.await.map_err(|error| self.explain(error))?;
         METRICS.query_seconds.observe(started.elapsed().as_secs_f64());

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::fault::{fault_of, reason_for};
+use super::metering::Meter;
 use super::model_limit::ModelNames;
 use super::queue::{self, Batch, Pending};
 use super::row::PeriodEstimator;
@@ -51,6 +52,7 @@ pub struct State {
 struct KnownTarget {
     endpoint: EndpointId,
     estimator: PeriodEstimator,
+    meter: Meter,
 }
 
 #[derive(sqlx::FromRow)]
@@ -181,7 +183,9 @@ impl Store {
                 place.insert(ModelNames::load(self.writer_lookups(), endpoint).await?);
             }
             let estimator = PeriodEstimator::resume(row.period_ms.map(Millis));
-            state.known.insert(TargetId(row.id), KnownTarget { endpoint, estimator });
+            state
+                .known
+                .insert(TargetId(row.id), KnownTarget { endpoint, estimator, meter: Meter::default() });
         }
         Ok(())
     }
@@ -194,7 +198,7 @@ impl State {
 
     /// Adds an append to the backlog, or gives it back if its target is unknown.
     fn take_in(&mut self, append: Append) -> Option<Append> {
-        let Some(KnownTarget { endpoint, estimator }) = self.known.get_mut(&append.target) else {
+        let Some(KnownTarget { endpoint, estimator, meter }) = self.known.get_mut(&append.target) else {
             return Some(append);
         };
         let models = self.models.entry(*endpoint).or_default();
@@ -205,7 +209,9 @@ impl State {
             let before = estimator.last().filter(|before| before.is_followed_at(interval.at));
             let due = before.map(|before| before.next_due()).filter(|due| *due < interval.at);
             pending.late_since = pending.late_since.into_iter().chain(due).min();
-            pending.rows.push(estimator.row(interval));
+            let mut row = estimator.row(interval);
+            meter.add_to(&mut row);
+            pending.rows.push(row);
         }
         pending.checkpoint = append.checkpoint.or(pending.checkpoint.take());
         pending.facts = append.facts.map(|facts| models.limit_facts(facts)).or(pending.facts.take());

@@ -11,7 +11,7 @@ use crate::query::{csv_writer, escape_formulas, format_time, json_number};
 use crate::signal::{Label, UnixMs};
 
 /// What a row is about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum RowKey {
     /// An endpoint, a model or a client.
     Named(Label),

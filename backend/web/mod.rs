@@ -25,6 +25,7 @@ mod server;
 mod settings;
 mod site;
 mod socket;
+mod usage;
 
 pub use access::{Access, Viewer};
 pub use body::JsonBody;

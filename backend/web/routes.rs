@@ -25,6 +25,7 @@ impl Routes {
     pub fn all() -> Self {
         Self::new()
             .merge(pages::routes())
+            .merge(super::usage::routes())
             .merge(live::routes())
             .merge(data::routes())
             .merge(requests::routes())

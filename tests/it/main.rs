@@ -13,3 +13,4 @@ mod sources;
 mod store;
 mod support;
 mod team;
+mod usage;

@@ -3,7 +3,9 @@
 mod alerts;
 mod incidents;
 mod policies;
+mod search;
 
 pub use alerts::{Announcement, DueIncident, Queued, StoredReceiver};
 pub use incidents::Progress;
 pub use policies::{Policy, Stored};
+pub use search::{FoundIncident, FoundIncidents, IncidentFilter};

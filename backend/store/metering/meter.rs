@@ -131,7 +131,8 @@ struct Board<'a> {
 
 fn boards(values: &[(Key, Value)]) -> BTreeMap<&str, Board<'_>> {
     let mut boards: BTreeMap<&str, Board<'_>> = BTreeMap::new();
-    for (Key { series, .. }, value) in values.iter().filter(|(key, _)| key.series.signal.part() == Part::Gpu) {
+    for (Key { series, .. }, value) in values.iter().filter(|(key, _)| key.series.signal.part() == Part::Gpu)
+    {
         let Some(gauge) = value.as_gauge() else { continue };
         let part = &series.part;
         let board = boards.entry(Part::board_of(part)).or_insert(Board { part, readings: 0, power: None });

@@ -76,12 +76,23 @@ impl Store {
         edges.sort_unstable();
         edges.dedup();
         let costs = costs.in_steps(&cells, &edges);
-        let endpoint = if edges == cells { endpoint } else { groups(&edges, None, &TIMES).await?.pop().unwrap_or_default() };
+        let endpoint = if edges == cells {
+            endpoint
+        } else {
+            groups(&edges, None, &TIMES).await?.pop().unwrap_or_default()
+        };
         let parts = Read { edges: edges.clone(), signals: TIMES.to_vec(), ..read.clone() };
         let (parts, _) = self.read_with_times(&parts).await?;
         let is_by_gpu = read.by == Some(Split::Gpu);
         let models = match !is_by_gpu && (read.by == Some(Split::Model) || read.model.is_some()) {
-            true => groups(&edges, Some(Split::Model), &[Signal::ReplicaMs, Signal::PromptTokens, Signal::OutputTokens]).await?,
+            true => {
+                groups(
+                    &edges,
+                    Some(Split::Model),
+                    &[Signal::ReplicaMs, Signal::PromptTokens, Signal::OutputTokens],
+                )
+                .await?
+            }
             false => Vec::new(),
         };
         for part in parts.groups {

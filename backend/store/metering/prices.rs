@@ -100,10 +100,15 @@ impl Store {
             }
             let theirs = self.targets(other).await?;
             for board in &boards {
-                let reporters = theirs.iter().filter(|target| unique_boards(target).any(|theirs| theirs == *board));
+                let reporters =
+                    theirs.iter().filter(|target| unique_boards(target).any(|theirs| theirs == *board));
                 let during: Vec<_> = reporters.filter_map(time_seen).collect();
                 if !during.is_empty() {
-                    shared.push(SharedGpu { board: (*board).to_owned(), during, their_prices: their_prices.clone() });
+                    shared.push(SharedGpu {
+                        board: (*board).to_owned(),
+                        during,
+                        their_prices: their_prices.clone(),
+                    });
                 }
             }
         }
@@ -122,5 +127,8 @@ fn unique_boards(target: &TargetInfo) -> impl Iterator<Item = &str> {
 /// A first scrape stands for no time, so it is left out. The ends are whole minutes, which are quick to read.
 fn time_seen(target: &TargetInfo) -> Option<TimeRange> {
     let (first, last) = (target.first_seen?, target.last_seen?);
-    Some(TimeRange::new(first.floor(Millis::MINUTE) + Millis::MINUTE, last.floor(Millis::MINUTE) + Millis::MINUTE))
+    Some(TimeRange::new(
+        first.floor(Millis::MINUTE) + Millis::MINUTE,
+        last.floor(Millis::MINUTE) + Millis::MINUTE,
+    ))
 }

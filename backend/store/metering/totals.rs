@@ -39,7 +39,8 @@ impl Store {
     pub async fn client_totals(&self, endpoint: EndpointId, cells: &[Cell]) -> Result<Vec<CellTotals>> {
         let start = cells.iter().find(|cell| cell.slot == Some(Slot::Step(0))).map(|cell| cell.range.from);
         let edge = |moment: UnixMs| if Some(moment) == start { moment.floor(QUARTER_HOUR) } else { moment };
-        let ranges: Vec<[UnixMs; 2]> = cells.iter().map(|cell| [edge(cell.range.from), edge(cell.range.to)]).collect();
+        let ranges: Vec<[UnixMs; 2]> =
+            cells.iter().map(|cell| [edge(cell.range.from), edge(cell.range.to)]).collect();
         let rows: Vec<StoredTotals> = sqlx::query_as(
             "SELECT cell.key AS cell, source, client, model, sum(requests) AS requests, sum(errors) AS errors,
                  sum(rejected) AS rejected, sum(cancelled) AS cancelled, sum(prompt_tokens) AS prompt_tokens,
@@ -53,13 +54,30 @@ impl Store {
         .fetch_all(self.readers())
         .await?;
         let read = |row: StoredTotals| {
-            let StoredTotals { requests, errors, rejected, cancelled, prompt_tokens, cached_tokens, output_tokens, .. } = row;
+            let StoredTotals {
+                requests,
+                errors,
+                rejected,
+                cancelled,
+                prompt_tokens,
+                cached_tokens,
+                output_tokens,
+                ..
+            } = row;
             Some(CellTotals {
                 cell: usize::try_from(row.cell).ok()?,
                 source: TotalsSource::from_name(&row.source)?,
                 client: row.client.into(),
                 model: row.model.into(),
-                totals: Totals { requests, errors, rejected, cancelled, prompt_tokens, cached_tokens, output_tokens },
+                totals: Totals {
+                    requests,
+                    errors,
+                    rejected,
+                    cancelled,
+                    prompt_tokens,
+                    cached_tokens,
+                    output_tokens,
+                },
             })
         };
         Ok(rows.into_iter().filter_map(read).collect())
@@ -71,7 +89,9 @@ impl Store {
             "SELECT endpoint, min(first_ms), max(last_ms) FROM targets WHERE first_ms NOT NULL GROUP BY endpoint",
         );
         let spans: Vec<(i64, i64, i64)> = query.fetch_all(self.readers()).await?;
-        let span = |(endpoint, first, last)| (EndpointId(endpoint), TimeRange::new(UnixMs(first), UnixMs(last) + Millis(1)));
+        let span = |(endpoint, first, last)| {
+            (EndpointId(endpoint), TimeRange::new(UnixMs(first), UnixMs(last) + Millis(1)))
+        };
         Ok(spans.into_iter().map(span).collect())
     }
 

@@ -33,7 +33,7 @@ impl Store {
     /// `None` if the read's range holds no such scrapes.
     pub(super) async fn read_unmetered(&self, read: &Read) -> Result<Option<Unmetered>> {
         let Some(range) = combine::range_of(read) else { return Ok(None) };
-        let mut connection = self.readers().acquire().await?;
+        let mut connection = self.history_readers().acquire().await?;
         let until = unmetered_until(&mut connection, read.endpoint, range).await?;
         let Some(last) = until.values().max() else { return Ok(None) };
         let mut snapshot = sqlx::Connection::begin(&mut *connection).await?;
@@ -77,7 +77,8 @@ impl Store {
                 }
             }
             let fragments = chunks::fetch_fragments(&mut snapshot, &[target.id], range).await?;
-            let mut unpacked: Vec<_> = fragments.iter().filter_map(|blob| blob.decode(&signals).ok()).collect();
+            let mut unpacked: Vec<_> =
+                fragments.iter().filter_map(|blob| blob.decode(&signals).ok()).collect();
             unpacked.push(Block::from_rows(&journal.remove(&target.id).unwrap_or_default()));
             add_rows(&Block::join(&unpacked.iter().collect::<Vec<_>>()), Tier::Scrapes, range);
         }
@@ -139,7 +140,8 @@ async fn journal_rows(
     let query = sqlx::query_scalar(
         "SELECT data FROM journal WHERE endpoint = ? AND last_ms >= ? AND first_ms < ? ORDER BY id",
     );
-    let blobs: Vec<Vec<u8>> = query.bind(endpoint.0).bind(range.from.0).bind(range.to.0).fetch_all(connection).await?;
+    let blobs: Vec<Vec<u8>> =
+        query.bind(endpoint.0).bind(range.from.0).bind(range.to.0).fetch_all(connection).await?;
     let mut rows: BTreeMap<TargetId, Vec<Row>> = BTreeMap::new();
     for page in blobs.iter().filter_map(|blob| Page::decode(blob, signals).ok()) {
         for entry in &page.entries {

@@ -11,6 +11,8 @@ use axum::Extension;
 use utoipa_axum::router::UtoipaMethodRouterExt;
 use utoipa_axum::routes;
 
+pub(super) use rows::warning_headers;
+
 use super::{Access, Routes};
 
 pub fn routes() -> Routes {

@@ -126,10 +126,9 @@ pub async fn export_csv(
     let (query, _) = endpoint.resolve(&params).await?;
     let disposition = attachment(&endpoint.name, &query);
     let (body, warnings) = streamed(&exports, viewer, &endpoint, query, Format::Csv).await?;
-    let warnings = warnings.iter().take(MAX_WARNING_HEADERS);
     Ok((
         [(CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()), (CONTENT_DISPOSITION, disposition)],
-        AppendHeaders(warnings.map(|warning| (WARNING, utf8_percent_encode(warning, CONTROLS).to_string()))),
+        warning_headers(&warnings),
         body,
     )
         .into_response())
@@ -175,4 +174,9 @@ fn attachment(endpoint: &str, query: &Query) -> String {
         "attachment; filename=\"{ascii}\"; filename*=UTF-8''{}",
         utf8_percent_encode(&name, ESCAPED_IN_FILE_NAMES)
     )
+}
+
+pub fn warning_headers(warnings: &[String]) -> AppendHeaders<Vec<(HeaderName, String)>> {
+    let header = |warning: &String| (WARNING, utf8_percent_encode(warning, CONTROLS).to_string());
+    AppendHeaders(warnings.iter().take(MAX_WARNING_HEADERS).map(header).collect())
 }

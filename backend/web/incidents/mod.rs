@@ -1,6 +1,6 @@
 //! Incidents, objectives, headroom, comparisons and alerts, as pages and in the API.
 
-mod card;
+pub(super) mod card;
 mod comparison;
 mod filters;
 mod headroom;

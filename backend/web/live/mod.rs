@@ -23,6 +23,7 @@ pub fn routes() -> Routes {
     let feeds = Extension(Arc::new(Feeds::default()));
     Routes::new()
         .get("/live", Access::Viewer, follow_list.layer(feeds.clone()))
+        .get("/incidents/live", Access::Viewer, follow_incidents.layer(feeds.clone()))
         .api(Access::Shared, routes!(follow_endpoint).layer(feeds))
 }
 
@@ -70,5 +71,15 @@ async fn follow_list(
     upgrade: LiveUpgrade,
 ) -> Response {
     let kind = Kind::Page(Screen::Endpoints, view);
+    upgrade.run(move |socket| feeds.serve(Topic { shell, kind }, socket))
+}
+
+async fn follow_incidents(
+    Extension(feeds): Extension<Arc<Feeds>>,
+    shell: Shell,
+    view: View,
+    upgrade: LiveUpgrade,
+) -> Response {
+    let kind = Kind::Page(Screen::AllIncidents, view);
     upgrade.run(move |socket| feeds.serve(Topic { shell, kind }, socket))
 }

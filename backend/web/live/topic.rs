@@ -1,5 +1,6 @@
 //! A topic is what a socket follows: a page's content or, for a script, an endpoint's summary.
 
+use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
 
 use askama::Template;
@@ -8,7 +9,7 @@ use tokio::sync::watch;
 
 use crate::query::Params;
 use crate::signal::{EndpointId, UnixMs};
-use crate::web::pages::{Screen, Shell, Tab, View};
+use crate::web::pages::{Screen, Shell, View};
 use crate::web::{Endpoint, WebResult};
 
 /// Statuses, incidents, notes and the age of the data change without a scrape.
@@ -46,7 +47,7 @@ pub enum Rendering {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key {
     endpoint: Option<(EndpointId, String)>,
-    page: Option<(Option<Tab>, View)>,
+    page: Option<(Discriminant<Screen>, View)>,
     params: Option<Params>,
     /// This holds a share link's secret, so each link has feeds of its own.
     root: String,
@@ -57,7 +58,7 @@ pub struct Key {
 impl Topic {
     pub fn key(&self) -> Key {
         let (page, params) = match &self.kind {
-            Kind::Page(screen, view) => (Some((screen.endpoint().map(|(_, tab)| tab), view.clone())), None),
+            Kind::Page(screen, view) => (Some((discriminant(screen), view.clone())), None),
             Kind::Summary(_, params) => (None, Some(params.clone())),
         };
         Key {

@@ -6,6 +6,8 @@ mod settings_page;
 mod target_form;
 mod target_page;
 
+pub(super) use settings_page::settings_with_prices;
+
 use super::{Access, Routes};
 
 pub fn routes() -> Routes {

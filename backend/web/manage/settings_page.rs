@@ -13,6 +13,7 @@ use crate::service::TargetHealth;
 use crate::service::endpoints::{HistoryChoice, position_of};
 use crate::service::share_links::ShareLink;
 use crate::web::pages::{EndpointHeader, Shell, Tab};
+use crate::web::usage::prices::PricesCard;
 use crate::web::{Endpoint, Viewer, WebError, WebResult, endpoint_path, render};
 
 /// The page lists this many targets. The Replicas tab has all of them.
@@ -30,6 +31,7 @@ struct SettingsPage {
     targets: Vec<TargetHealth>,
     targets_not_shown: usize,
     links: Vec<ShareLink>,
+    prices: PricesCard,
     /// The text of the Name field, which after a refused rename is what was typed.
     typed_name: String,
     problem: Option<String>,
@@ -45,6 +47,7 @@ impl SettingsPage {
         links.retain(|link| link.endpoint == endpoint.id);
         Ok(Self {
             header: EndpointHeader::load(&shell.viewer, &endpoint, Tab::Settings).await?,
+            prices: PricesCard::load(service, &shell, &endpoint).await?,
             // A damaged definition must not hide the page on which the endpoint is removed.
             definition: service.definition(&endpoint.name).await.unwrap_or_default(),
             typed_name: endpoint.name.clone(),
@@ -73,6 +76,16 @@ pub async fn show(
     endpoint: Endpoint,
 ) -> WebResult<Html<String>> {
     render(&SettingsPage::load(&service, shell, endpoint).await?)
+}
+
+/// Shows the page with a Prices card that holds a refused form.
+pub async fn settings_with_prices(
+    service: &Service,
+    shell: Shell,
+    endpoint: Endpoint,
+    prices: PricesCard,
+) -> WebResult<Html<String>> {
+    render(&SettingsPage { prices, ..SettingsPage::load(service, shell, endpoint).await? })
 }
 
 #[derive(Deserialize)]

@@ -4,12 +4,14 @@
 //! which a `Screen` is rendered: once for the first response, and again for each live update.
 
 mod activity;
+mod all_incidents;
 mod assets;
 mod banners;
 mod controls;
 mod duration;
 mod endpoints;
 mod export;
+mod fleet_range;
 mod frame;
 mod header;
 mod replicas;
@@ -40,6 +42,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .get("/assets/{version}/{file}", Access::Anyone, assets::serve)
         .get("/", Access::Viewer, screen::endpoints)
+        .get("/incidents", Access::Viewer, screen::all_incidents)
         .get("/status", Access::Viewer, status_page::page)
         .get("/endpoints/{name}", Access::Shared, screen::activity)
         .get("/endpoints/{name}/requests", Access::Shared, screen::requests)

@@ -72,7 +72,8 @@ impl Shell {
     }
 
     pub fn sections(&self) -> Vec<Link> {
-        let for_all = [("Endpoints", "/"), ("Status", "/status")];
+        let for_all =
+            [("Endpoints", "/"), ("Incidents", "/incidents"), ("Usage", "/usage"), ("Status", "/status")];
         let for_admins = [("Alerts", "/settings/alerts"), ("Access", "/settings/access")];
         let sections = for_all.into_iter().chain(for_admins.into_iter().filter(|_| self.viewer.is_admin()));
         let is_current = |path: &str| match path {

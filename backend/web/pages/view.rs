@@ -38,6 +38,11 @@ pub struct View {
     /// The column that a table is sorted by, with a `-` in front for descending order.
     pub sort: Option<String>,
     pub search: Option<String>,
+    // These four filter the incidents of all endpoints.
+    pub endpoint: Option<String>,
+    pub kind: Option<String>,
+    pub severity: Option<String>,
+    pub state: Option<String>,
     /// How many rows of a paged table come before the first one shown.
     pub offset: usize,
     /// The lines that are hidden, each as `panel:line`.
@@ -119,6 +124,10 @@ impl View {
                 "as" => view.heatmap = is_second_choice("as", value.as_deref(), "lines", "heatmap")?,
                 "sort" => view.sort = value,
                 "q" => view.search = value,
+                "endpoint" => view.endpoint = value,
+                "kind" => view.kind = value,
+                "severity" => view.severity = value,
+                "state" => view.state = value,
                 "offset" => {
                     let offset = value.map_or(Ok(0), |rows| rows.trim().parse());
                     view.offset =
@@ -148,6 +157,10 @@ impl View {
             ("as", self.heatmap.then(|| "heatmap".to_owned())),
             ("sort", self.sort.clone()),
             ("q", self.search.clone()),
+            ("endpoint", self.endpoint.clone()),
+            ("kind", self.kind.clone()),
+            ("severity", self.severity.clone()),
+            ("state", self.state.clone()),
             ("offset", (self.offset > 0).then(|| self.offset.to_string())),
         ];
         let given = single.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));

@@ -1,0 +1,161 @@
+//! One endpoint's row of the front page, and the columns that the rows are sorted by.
+
+use super::strip::Strip;
+use crate::chart::{Tone, column, observations_needed, sparkline};
+use crate::diagnose::attainment::{Attainment, Standing};
+use crate::service::overview::{EndpointOverview, Overview};
+use crate::service::recent_activity;
+use crate::text::{self, Unit};
+use crate::web::pages::{Shell, View};
+use crate::web::{WebResult, endpoint_path};
+
+/// A column of numbers. Its key is the value of `sort`.
+pub struct Measure {
+    pub key: &'static str,
+    pub label: &'static str,
+    pub value: fn(&Overview, &EndpointOverview) -> Option<f64>,
+}
+
+/// In the order of the table's columns, after the name and the status.
+pub const MEASURES: [Measure; 9] = [
+    Measure {
+        key: "replicas",
+        label: "Up",
+        value: |_, endpoint| endpoint.replicas_up().map(|(up, _)| up as f64),
+    },
+    Measure { key: "qps", label: "Requests/s", value: |_, endpoint| endpoint.present.requests_per_s },
+    Measure {
+        key: "output_tokens_per_s",
+        label: "Tokens/s",
+        value: |_, endpoint| endpoint.present.output_tokens_per_s,
+    },
+    Measure { key: "ttft_p95_s", label: "First token p95", value: |_, endpoint| endpoint.present.ttft_p95_s },
+    Measure { key: "queued", label: "Queued", value: |_, endpoint| endpoint.present.queued },
+    Measure {
+        key: "incidents",
+        label: "Health",
+        value: |all, endpoint| Some(endpoint.incidents(all.range).count() as f64),
+    },
+    Measure { key: "errors", label: "Errors", value: |_, endpoint| endpoint.past.figures.error_share() },
+    Measure { key: "objectives", label: "Objectives", value: |_, endpoint| missed_objectives(endpoint) },
+    Measure { key: "cost", label: "Cost", value: |_, endpoint| endpoint.past.figures.cost },
+];
+
+pub struct Row<'a> {
+    /// This lets a row keep its focus when the order changes.
+    pub key: u32,
+    pub endpoint: &'a EndpointOverview,
+    pub href: String,
+    pub incidents_href: String,
+    pub replicas: String,
+    pub present: Vec<PresentCell>,
+    pub strip: Strip,
+    pub errors: String,
+    pub errors_title: String,
+    pub objectives: Option<ObjectivesCell>,
+    pub cost: String,
+}
+
+pub struct PresentCell {
+    pub label: &'static str,
+    pub text: String,
+    /// Whether it is a percentile of too few requests.
+    pub is_thin: bool,
+    pub sparkline: String,
+}
+
+pub struct ObjectivesCell {
+    pub text: String,
+    pub tone: Tone,
+    pub title: String,
+}
+
+impl<'a> Row<'a> {
+    /// `range` is the view's range alone, which the links to the endpoint's own pages keep.
+    pub fn new(
+        shell: &Shell,
+        range: &View,
+        overview: &Overview,
+        endpoint: &'a EndpointOverview,
+    ) -> WebResult<Self> {
+        let (name, figures) = (&endpoint.snapshot.name, &endpoint.past.figures);
+        let timed = endpoint.present.ttft_count.unwrap_or(0.0) as u64;
+        let cell = |(measure, unit, has_line): (&Measure, Unit, bool)| {
+            let value = (measure.value)(overview, endpoint);
+            let line = || {
+                sparkline(&endpoint.snapshot.recent.group, &column(measure.key), recent_activity::STEP, unit)
+            };
+            Ok(PresentCell {
+                label: measure.label,
+                // A mean below a tenth of a request is no queue.
+                text: unit.format_or_dash(
+                    value.map(
+                        |value| {
+                            if unit == Unit::Count { (value * 10.0).round() / 10.0 } else { value }
+                        },
+                    ),
+                ),
+                is_thin: unit == Unit::Seconds && value.is_some() && timed < observations_needed(0.95),
+                sparkline: if has_line && value.is_some() { line()? } else { String::new() },
+            })
+        };
+        let [_, requests, tokens, ttft, queued, ..] = &MEASURES;
+        let cells = [
+            (requests, Unit::Number, true),
+            (tokens, Unit::Number, false),
+            (ttft, Unit::Seconds, true),
+            (queued, Unit::Count, false),
+        ];
+        let failed = figures.errors.zip(figures.requests);
+        Ok(Self {
+            key: crc32fast::hash(name.as_bytes()),
+            endpoint,
+            href: shell.link(&format!("{}{range}", endpoint_path(name))),
+            incidents_href: shell.link(&format!("{}/incidents{range}", endpoint_path(name))),
+            replicas: endpoint.replicas_up().map_or("–".to_owned(), |(up, all)| format!("{up} / {all}")),
+            present: cells.into_iter().map(cell).collect::<WebResult<_>>()?,
+            strip: Strip::new(shell, overview, endpoint),
+            errors: figures.error_share().map_or("–".to_owned(), text::percent),
+            errors_title: failed
+                .map(|(errors, all)| {
+                    format!("{} of {} failed", text::number(errors), text::count(all, "request"))
+                })
+                .unwrap_or_default(),
+            objectives: ObjectivesCell::of(endpoint),
+            cost: figures.cost.map_or("–".to_owned(), |cost| overview.currency.rounded(cost)),
+        })
+    }
+}
+
+fn judged(endpoint: &EndpointOverview) -> impl Iterator<Item = &Attainment> {
+    endpoint.past.objectives.iter().filter_map(|(_, attainment)| attainment.as_ref())
+}
+
+fn count(endpoint: &EndpointOverview, standing: Standing) -> usize {
+    judged(endpoint).filter(|attainment| attainment.standing == standing).count()
+}
+
+fn missed_objectives(endpoint: &EndpointOverview) -> Option<f64> {
+    judged(endpoint).next().map(|_| count(endpoint, Standing::Missed) as f64)
+}
+
+impl ObjectivesCell {
+    fn of(endpoint: &EndpointOverview) -> Option<Self> {
+        let all = Some(judged(endpoint).count()).filter(|all| *all > 0)?;
+        let (text, tone) = match (count(endpoint, Standing::Missed), count(endpoint, Standing::Met)) {
+            (0, met) => (format!("{met} of {all} met"), if met == all { Tone::Good } else { Tone::Plain }),
+            (missed, _) => (format!("{missed} of {all} missed"), Tone::Bad),
+        };
+        let lines = endpoint.past.objectives.iter().filter_map(|(objective, attainment)| {
+            let Attainment { attained, standing, .. } = attainment.as_ref()?;
+            Some(match standing {
+                Standing::Met => format!("Met: {objective}."),
+                Standing::Missed => {
+                    format!("Missed: {objective}. At most {} did.", text::percent(attained.high))
+                }
+                Standing::Undecided => format!("The engine's buckets cannot tell: {objective}."),
+            })
+        });
+        Some(Self { text, tone, title: lines.collect::<Vec<_>>().join("\n") })
+    }
+}

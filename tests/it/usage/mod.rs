@@ -1,0 +1,7 @@
+//! Prices, cost, usage by client, and the views of the whole fleet.
+
+mod fixture;
+mod fleet;
+mod month;
+mod prices;
+mod terminal;
