@@ -36,6 +36,8 @@ pub struct Remedies {
     pub shed_load: &'static str,
     /// Requests are refused because the queue has reached its limit.
     pub queue_full: &'static str,
+    /// The engine counts something else among its server errors.
+    pub false_errors: &'static str,
     pub kv_cache_full: &'static str,
     pub out_of_memory: &'static str,
     /// How to shorten the slow period after a restart.
@@ -81,6 +83,7 @@ impl Remedies {
     pub const GENERIC: Self = Self {
         slots_full: "Raise the limit on concurrent requests, or add replicas.",
         shed_load: "",
+        false_errors: "",
         queue_full: "Add replicas, or raise the limit on queued requests if longer waits are acceptable.",
         kv_cache_full: "Give the KV cache more memory, admit fewer requests at once, or add replicas.",
         out_of_memory: "",

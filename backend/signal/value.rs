@@ -139,6 +139,14 @@ impl Default for Histogram {
 }
 
 impl Histogram {
+    /// Events that have this code, in a bucket that ends at the code. It is empty if the code cannot be one.
+    pub fn of_code(code: f64, count: u64) -> Self {
+        if count == 0 || !(1.0..=f64::from(u16::MAX)).contains(&code) {
+            return Self::default();
+        }
+        Self { buckets: vec![Bucket { low: code - 1.0, high: code, count }], sum: Some(code * count as f64) }
+    }
+
     pub fn count(&self) -> u64 {
         self.buckets.iter().fold(0, |total, bucket| total.saturating_add(bucket.count))
     }

@@ -8,7 +8,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::Samples;
-use crate::signal::{CounterDelta, GpuFacts, Label, Millis, SeriesKey, Signal, Value};
+use crate::signal::{CounterDelta, GpuFacts, Histogram, Label, Millis, SeriesKey, Signal, Value};
 
 const THROTTLING: [(Signal, ThrottleReasons); 3] = [
     (
@@ -96,6 +96,9 @@ impl Watched<'_> {
         if let Some(codes) = codes {
             self.last_xid = codes.last().copied().or(self.last_xid);
             into.add(key(Signal::GpuXidEvents), count(codes.len() as u64));
+            let mut by_code = Histogram::default();
+            codes.iter().for_each(|code| by_code.merge(&Histogram::of_code(*code as f64, 1)));
+            into.add(key(Signal::GpuXidCodes), Value::Histogram(by_code));
             into.add_gauge(key(Signal::GpuLastXid), self.last_xid.map(|code| code as f64));
         }
         into.gpus.push(self.gpu.clone());

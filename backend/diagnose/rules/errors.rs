@@ -119,8 +119,9 @@ fn finding(input: &RuleInput<'_>, spell: &SpellTotals<Outcomes>) -> Finding {
         false if reading.waiting() >= Some(1.0) => sentences([
             READ_LOG,
             "Requests are queueing too. If the log shows refusals or timeouts, add replicas.",
+            remedies.false_errors,
         ]),
-        false => sentences([READ_LOG, remedies.out_of_memory]),
+        false => sentences([READ_LOG, remedies.out_of_memory, remedies.false_errors]),
     };
     let write = |tense: Tense| {
         let failures = format!(

@@ -12,6 +12,9 @@ use crate::text;
 /// A cache that has been full for this long explains a queue that is worth an incident.
 const EXPLAINS_QUEUE_AFTER: Millis = Millis::seconds(30);
 
+/// A data-parallel rank with no queue and less KV cache in use than this has room to spare.
+const SPARE_RANK_USAGE: f64 = 0.5;
+
 sums! {
     struct Counts { preemptions, finished, prompt_tokens, output_tokens, }
 }
@@ -38,7 +41,9 @@ impl KvPressure {
         }
         let usage = reading.kv_usage.map_or(0.0, |usage| usage.mean());
         let preemptions = reading.preemptions.unwrap_or(0.0);
-        self.full.track(tick, usage >= limits.usage && reading.waiting() > Some(0.0));
+        // If another rank has room to spare, the cache is not too small. The load is uneven.
+        let has_spare_rank = reading.ranks.iter().any(|rank| rank.queued <= 0.0 && rank.kv_usage < Some(SPARE_RANK_USAGE));
+        self.full.track(tick, usage >= limits.usage && !has_spare_rank && reading.waiting() > Some(0.0));
         self.relieved.track(tick, preemptions <= 0.0 && usage < limits.clear_usage);
         if tick.after_gap {
             return Verdict::Quiet;

@@ -2,12 +2,17 @@
 
 use super::common::{finish_reasons, per_rank, process, speculation, uncached_prompt_tokens};
 use crate::dialect::table::{Dialect, Rule, counter, gauge, histogram, or_zero, rule, sum};
-use crate::dialect::Profile;
+use crate::dialect::{Profile, Remedies};
 use crate::signal::Signal::*;
 
 pub static DIALECT: Dialect =
-    Dialect { name: "lmdeploy", title: "LMDeploy", prefixes: &["lmdeploy:"], rules, profile: Profile { counts_tokens_live: true, ..Profile::GENERIC },
+    Dialect { name: "lmdeploy", title: "LMDeploy", prefixes: &["lmdeploy:"], rules, profile: Profile { remedies: REMEDIES, counts_tokens_live: true, ..Profile::GENERIC },
 ..Dialect::ENGINE};
+
+const REMEDIES: Remedies = Remedies {
+    false_errors: "LMDeploy also counts a client that hangs up as a failure, so check the clients' timeouts too.",
+    ..Remedies::GENERIC
+};
 
 fn rules() -> Vec<Rule> {
     let cancelled = counter("request_success_total").only("finished_reason", &["ResponseType.CANCEL"]);

@@ -10,7 +10,7 @@ use super::plan::{Plan, Series};
 use crate::dialect::MAX_SERIES;
 use crate::dialect::continuity::is_too_much;
 use crate::dialect::table::{Code, TermKind};
-use crate::signal::{Bucket, Histogram, Millis, UnixMs};
+use crate::signal::{Histogram, Millis, UnixMs};
 
 /// A series that has gone is remembered, so that it is not counted from zero if it comes back.
 const ALWAYS_KEPT_FOR: Millis = Millis::minutes(10);
@@ -131,7 +131,7 @@ impl Readings {
             if let Some(place) = term.code {
                 let Amount { value: events, total: reading, .. } = difference.amount;
                 let code = if matches!(place, Code::InValue) { Some(reading) } else { feed.code };
-                let histogram = events_with_code(events, code);
+                let histogram = code.map(|code| Histogram::of_code(code, events as u64)).unwrap_or_default();
                 cells.fed_by(feed).add(term.combine, Amount::level(histogram.count() as f64), None);
                 cells.add_distribution(feed, histogram);
                 continue;
@@ -219,15 +219,6 @@ impl Readings {
         };
         self.0.retain(|_, remembered| remembered.missed <= kept_for);
     }
-}
-
-/// A histogram whose only bucket ends at the code. It is empty if there is no event or no code.
-fn events_with_code(events: f64, code: Option<f64>) -> Histogram {
-    let code = code.filter(|code| (1.0..=f64::from(u16::MAX)).contains(code) && events >= 1.0);
-    code.map_or_else(Histogram::default, |code| Histogram {
-        buckets: vec![Bucket { low: code - 1.0, high: code, count: events as u64 }],
-        sum: Some(code * events),
-    })
 }
 
 /// A body cut inside a histogram lacks its `_sum`, or part of it. Waiting one scrape keeps the mean exact.

@@ -10,7 +10,7 @@ use anyhow::Result;
 use sqlx::SqliteConnection;
 
 use super::{Scan, horizons};
-use crate::signal::ServingRole::{Frontend, Prefill};
+use crate::signal::ServingRole::{Decode, Frontend, Prefill};
 use crate::signal::{
     EndpointRoles, Facts, Frame, Group, Kind, Millis, Read, RoleFacts, Signal, Split, TimeRange,
 };
@@ -109,7 +109,10 @@ impl RoleReader<'_> {
             self.replicas.iter().map(|target| endpoint_roles.of(&target.source.facts)).collect();
         for role in present {
             let has_role = |facts: &Facts| endpoint_roles.of(facts) == role && !facts.serving.has_several;
-            let of_role = self.read_some(has_role, wanted.clone()).await?;
+            // A decode server reports each transfer as a cache hit, so its hits are left out.
+            let cache_hits = [Signal::CachedTokens, Signal::CachedTokensStorage];
+            let signals = wanted.iter().copied().filter(|signal| role != Decode || !cache_hits.contains(signal));
+            let of_role = self.read_some(has_role, signals.collect()).await?;
             groups.extend(of_role.into_iter().map(|group| (role.name().to_owned(), group)));
         }
         for (of_roles, signal) in LOAD_OF_ROLES.into_iter().filter(|(_, signal)| wanted.contains(signal)) {

@@ -103,6 +103,7 @@ async fn prefill_and_decode_servers_are_inferred_and_count_each_request_once() {
 
     let (roles, rows) = by_role(&served, "vllm-prefill-decode").await;
     assert_eq!(roles, ["decode", "prefill"]);
+    assert!(rows[0]["cache_hit_ratio"].is_null(), "a transfer is no cache hit: {}", rows[0]);
     assert_figures(&rows[0], &[("running", 8.0), ("ttft_mean_s", 0.04)]);
     assert_figures(&rows[1], &[("running", 2.0), ("ttft_mean_s", 0.9), ("requests_completed", 360.0)]);
 
