@@ -51,7 +51,7 @@ impl Panel {
         let whole = &data.whole.groups[0];
         let signals = self.signals();
         let builder = ChartBuilder { panel: self, signals: &signals, step: data.whole.step, window: 1 };
-        let traces = builder.traces(data.available, whole);
+        let traces = builder.traces(data.available, whole, data.split.map_or(&[], |split| &split.groups));
         let mut drawing = Drawing {
             chart: Chart::over_time(&data.whole.edges, data.zone.clone(), self.unit),
             remarks: Vec::new(),
@@ -112,7 +112,7 @@ struct ChartBuilder<'a> {
 
 impl ChartBuilder<'_> {
     /// A histogram shows its mean only where the source gives no buckets to take percentiles from.
-    fn traces(&self, available: &AvailableSignals, whole: &Group) -> Vec<Trace> {
+    fn traces(&self, available: &AvailableSignals, whole: &Group, split: &[Group]) -> Vec<Trace> {
         let mut traces = self.panel.traces_for(available, whole);
         if self.panel.form == Form::StackedMeans {
             // An engine may have a timing that it never fills. The other timings then stand in for it.
@@ -130,8 +130,12 @@ impl ChartBuilder<'_> {
                 .first()
                 .and_then(|trace| source(whole, trace))
                 .map_or(&[][..], |signal| whole.raw(signal));
-            let mut buckets = steps
-                .iter()
+            // Each role has percentiles, even where the whole of prefill and decode has only a mean.
+            let of_split: Vec<_> =
+                split.iter().filter_map(|group| Some(group.raw(source(group, traces.first()?)?))).collect();
+            let mut buckets = std::iter::once(steps)
+                .chain(of_split)
+                .flatten()
                 .flatten()
                 .filter_map(Value::as_histogram)
                 .flat_map(|step| &step.buckets)

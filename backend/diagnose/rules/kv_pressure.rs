@@ -42,7 +42,8 @@ impl KvPressure {
         let usage = reading.kv_usage.map_or(0.0, |usage| usage.mean());
         let preemptions = reading.preemptions.unwrap_or(0.0);
         // If another rank has room to spare, the cache is not too small. The load is uneven.
-        let has_spare_rank = reading.ranks.iter().any(|rank| rank.queued <= 0.0 && rank.kv_usage < Some(SPARE_RANK_USAGE));
+        let has_spare_rank =
+            reading.ranks.iter().any(|rank| rank.queued <= 0.0 && rank.kv_usage < Some(SPARE_RANK_USAGE));
         self.full.track(tick, usage >= limits.usage && !has_spare_rank && reading.waiting() > Some(0.0));
         self.relieved.track(tick, preemptions <= 0.0 && usage < limits.clear_usage);
         if tick.after_gap {

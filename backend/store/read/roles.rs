@@ -111,7 +111,8 @@ impl RoleReader<'_> {
             let has_role = |facts: &Facts| endpoint_roles.of(facts) == role && !facts.serving.has_several;
             // A decode server reports each transfer as a cache hit, so its hits are left out.
             let cache_hits = [Signal::CachedTokens, Signal::CachedTokensStorage];
-            let signals = wanted.iter().copied().filter(|signal| role != Decode || !cache_hits.contains(signal));
+            let signals =
+                wanted.iter().copied().filter(|signal| role != Decode || !cache_hits.contains(signal));
             let of_role = self.read_some(has_role, signals.collect()).await?;
             groups.extend(of_role.into_iter().map(|group| (role.name().to_owned(), group)));
         }
