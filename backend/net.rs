@@ -33,7 +33,8 @@ pub fn client_builder(url: &Url) -> ClientBuilder {
     if is_loopback(url) { builder.no_proxy() } else { builder }
 }
 
-/// Where clouds put their metadata services, which hand out the machine's credentials.
+/// Says whether the address is link-local. Clouds put their metadata services there, which hand out the
+/// machine's credentials.
 pub fn is_link_local(address: IpAddr) -> bool {
     /// AWS's IPv6 metadata address is unique-local, not link-local, but is the same danger.
     const AWS_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
@@ -43,7 +44,7 @@ pub fn is_link_local(address: IpAddr) -> bool {
     }
 }
 
-/// An address written as such never reaches a resolver, so it is checked apart.
+/// Checks a URL whose host is an IP address. Such a host never reaches `GuardedResolver`.
 pub fn names_link_local_address(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => is_link_local(address.into()),
@@ -65,7 +66,8 @@ pub async fn resolve_guarded(host: &str) -> Result<Vec<SocketAddr>, BoxError> {
     }
 }
 
-/// Checks at each connection, so a name that later moves to such an address is refused too.
+/// Refuses link-local addresses. It checks at each connection, so a name that later moves to one is
+/// refused too.
 pub struct GuardedResolver;
 
 impl Resolve for GuardedResolver {
@@ -85,7 +87,8 @@ pub enum BodyError {
     Broken(reqwest::Error),
 }
 
-/// Counts decoded bytes, so a small gzip that unpacks to gigabytes is refused at the limit.
+/// Reads a whole body. The limit counts decoded bytes, so a small gzip that unpacks to gigabytes is
+/// refused at the limit.
 pub async fn read_body(response: Response, most_bytes: usize) -> Result<Bytes, BodyError> {
     if response.content_length().is_some_and(|stated| stated > most_bytes as u64) {
         return Err(BodyError::TooLarge);
@@ -96,7 +99,7 @@ pub async fn read_body(response: Response, most_bytes: usize) -> Result<Bytes, B
     }
 }
 
-/// The header holds seconds, or an HTTP date.
+/// Reads the `Retry-After` header, which holds seconds or an HTTP date.
 pub fn retry_after(response: &Response) -> Option<Duration> {
     let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
     text.trim().parse().map(Duration::from_secs).ok().or_else(|| {

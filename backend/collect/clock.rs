@@ -1,22 +1,22 @@
-//! The time that a scrape is stamped with, and noticing when the wall clock is stepped.
+//! Chooses the time that a scrape is stored under, and notices when the wall clock is stepped.
 
 use tokio::time::Instant;
 
 use crate::signal::{Millis, UnixMs};
 
-/// A scrape this close to its schedule takes the scheduled time: even spacing packs far smaller.
+/// A scrape this close to its schedule takes the scheduled time, because even spacing compresses far better.
 const ON_SCHEDULE: Millis = Millis(50);
-/// Uptime is known only to the second, so smaller steps cannot be told from a nap.
+/// Uptime is known only to the second, so a smaller step cannot be told from a short suspension.
 const SMALLEST_STEP: Millis = Millis::seconds(2);
 
 /// The three clocks, read together.
 #[derive(Clone, Copy, Debug)]
 pub struct Clocks {
-    /// Can be stepped either way.
+    /// It can be stepped either way.
     pub wall: UnixMs,
-    /// Never steps, but stands still while the machine sleeps.
+    /// It never steps, but stands still while the machine sleeps.
     pub monotonic: Instant,
-    /// Never steps and counts sleep too, in whole seconds.
+    /// It never steps and counts sleep too, in whole seconds.
     pub uptime: Millis,
 }
 
@@ -26,7 +26,7 @@ impl Clocks {
         Self { wall: UnixMs::now(), monotonic: Instant::now(), uptime: Millis::seconds(uptime as i64) }
     }
 
-    /// How far the wall clock was stepped since `earlier`, as opposed to time that really passed.
+    /// Says how far the wall clock was stepped since `earlier`, as opposed to time that really passed.
     pub fn stepped_since(&self, earlier: &Self) -> Option<Millis> {
         let awake = Millis::from(self.monotonic - earlier.monotonic);
         let with_sleep = self.uptime - earlier.uptime;

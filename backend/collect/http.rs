@@ -19,7 +19,8 @@ use crate::net::{
 
 const MAX_REDIRECTS: usize = 3;
 
-/// Looks the name up and connects to nothing. A name that does not resolve yet is let through.
+/// Refuses a URL whose host is link-local. This looks the name up and connects to nothing.
+/// A name that does not resolve yet is let through.
 pub async fn refuse_link_local(url: &TargetUrl) -> Result<(), Problem> {
     let refused = match url.metrics().domain() {
         Some(name) => resolve_guarded(name).await.is_err_and(|error| error.is::<LinkLocalRefused>()),
@@ -37,7 +38,8 @@ struct ClientKind {
     source: Source,
 }
 
-/// A client holds its root certificates, so thousands of targets share a few.
+/// Gives the target's client. Each client holds its own root certificates, so targets that are alike
+/// share one.
 pub fn scrape_client(target: &TargetSpec, source: Source) -> Result<Client> {
     static CLIENTS: LazyLock<Mutex<HashMap<ClientKind, Client>>> = LazyLock::new(Mutex::default);
     let url = target.url.metrics();

@@ -1,4 +1,4 @@
-//! Words for the ways in which a fetch fails. They name no address, so any viewer may read them.
+//! The messages for the ways in which a fetch fails. They name no address, so any viewer may read them.
 
 use std::error::Error;
 use std::io;
@@ -22,7 +22,8 @@ pub fn timed_out(timeout: Millis) -> Problem {
     Problem { failure: Failure::Timeout, message }
 }
 
-/// reqwest's own text is never used: it holds the URL, whose query may be a secret.
+/// Describes a failed request. reqwest's own text is never used, because it holds the URL, whose query
+/// may be a secret.
 pub fn from_request(error: reqwest::Error) -> Problem {
     let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
     if causes().any(|cause| cause.is::<LinkLocalRefused>()) {

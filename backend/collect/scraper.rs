@@ -1,4 +1,4 @@
-//! One scrape of one target: which of its routes to read, and when to hold back.
+//! Makes one scrape of one target. It decides which routes to read, and when to leave the target alone.
 
 mod extra_routes;
 mod without_metrics;
@@ -19,7 +19,7 @@ use crate::retry::Backoff;
 use crate::signal::{Facts, Millis, UnixMs};
 
 pub const DEFAULT_INTERVAL: Millis = Millis::seconds(5);
-/// Long, because llama.cpp answers only between batches.
+/// It is long because llama.cpp answers only between batches.
 pub const DEFAULT_TIMEOUT: Millis = Millis::seconds(10);
 
 /// Where trtllm-serve, NIM and SGLang's gateway keep the engine's metrics when `/metrics` has none.
@@ -40,7 +40,7 @@ pub struct Scraper {
     metrics: Url,
     timeout: Millis,
     read: ReadOptions,
-    /// `None` until the dialect is recognised, and again whenever it may have changed.
+    /// It is `None` until the dialect is recognised, and again whenever it may have changed.
     routes: Option<Routes>,
     extra: ExtraRoutes,
     searched_at: Option<Instant>,
@@ -79,7 +79,7 @@ impl Scraper {
         self.timeout + self.extra.time_spent
     }
 
-    /// The target answered 429, and the wait is not over.
+    /// Says whether the target answered 429 and the wait is not over.
     pub fn is_backing_off(&self) -> bool {
         self.resume_at.is_some_and(|moment| Instant::now() < moment)
     }
@@ -97,7 +97,7 @@ impl Scraper {
         self.fetcher.as_mut().ok()?.request(&url).await.ok()
     }
 
-    /// The replies of one scrape, in the order that a `Tracker` should see them.
+    /// Gives the replies of one scrape, in the order that a `Tracker` should see them.
     pub async fn scrape(&mut self) -> Result<Vec<Reply>, Problem> {
         self.scrapes_since_doubt = self.scrapes_since_doubt.wrapping_add(1);
         self.extra.time_spent = Millis::ZERO;

@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 #[derive(Clone, Debug)]
 pub enum Credential {
     Bearer(SecretString),
-    /// Read again at each scrape, since such files rotate.
+    /// The file is read again at each scrape, since such files rotate.
     BearerFile(PathBuf),
     Basic {
         user: String,
@@ -65,7 +65,7 @@ impl Credentials {
     }
 }
 
-/// People paste the whole header value as often as the token alone.
+/// Removes a leading `Bearer`, since people paste the whole header value as often as the token alone.
 pub fn bare_token(pasted: &SecretString) -> Result<SecretString> {
     let pasted = pasted.expose_secret().trim();
     let token = match pasted.split_once(' ') {

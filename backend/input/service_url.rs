@@ -1,4 +1,4 @@
-//! The address of a service that is no target: a metrics store, or a list of targets.
+//! The address of a service that is not a target, such as a metrics store, or a list of targets.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,7 +12,7 @@ use url::Url;
 pub struct ServiceUrl(Url);
 
 impl ServiceUrl {
-    /// With its user and password, which reqwest sends as basic credentials.
+    /// Gives the whole URL with its user and password, which reqwest sends as basic credentials.
     pub fn expose(&self) -> &Url {
         &self.0
     }

@@ -10,7 +10,8 @@ use url::{Host, Url};
 
 use super::Credential;
 
-/// Routes of an engine's API that people paste in place of its metrics route. Longest first.
+/// Routes of an engine's API that people paste in place of its metrics route. A route comes
+/// before any shorter one that it ends with.
 const API_ROUTES: &[&str] = &[
     "/v1/mtplx/metrics/stream",
     "/v1/mtplx/snapshot",
@@ -56,7 +57,7 @@ impl TargetUrl {
         self.login.as_ref()
     }
 
-    /// `host:port`, the name of an endpoint that was given none.
+    /// Gives `host:port`, which is the name of an endpoint that was given none.
     pub fn authority(&self) -> String {
         let port = self.metrics.port_or_known_default().unwrap_or_default();
         format!("{}:{port}", self.metrics.host_str().unwrap_or_default())

@@ -1,4 +1,4 @@
-//! HTTP to a Prometheus-compatible store.
+//! The HTTP client for a Prometheus-compatible store.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -27,11 +27,11 @@ const READ_BACKOFF: Backoff = Backoff::new(Duration::from_millis(2), Duration::f
 
 /// VictoriaMetrics', Mimir's and Thanos' routes for remote write.
 const WRITE_ROUTES: [&str; 3] = ["/api/v1/write", "/api/v1/push", "/api/v1/receive"];
-/// What else people paste, from their browser or a data source's settings.
+/// The other routes that people paste, from their browser or a data source's settings.
 const READ_ROUTES: [&str; 6] =
     ["/api/v1/query_range", "/api/v1/query", "/api/v1", "/graph", "/query", "/vmui"];
 
-/// What comes before `/api/v1`.
+/// Gives the part of a pasted URL that comes before `/api/v1`.
 pub fn base_url(pasted: &ServiceUrl) -> ServiceUrl {
     let path = pasted.expose().path().trim_end_matches('/');
     let base = WRITE_ROUTES.iter().chain(&READ_ROUTES).find_map(|route| path.strip_suffix(route));
@@ -90,19 +90,19 @@ pub type Labels = BTreeMap<String, String>;
 #[derive(Debug, Deserialize)]
 pub struct Series {
     pub metric: Labels,
-    /// From a query for one value.
+    /// It is set in the answer to a query for one moment.
     value: Option<Point>,
     #[serde(default)]
     values: Vec<Point>,
 }
 
 impl Series {
-    /// Empty where the series has no such label, as in PromQL.
+    /// Gives an empty string where the series has no such label, as in PromQL.
     pub fn label(&self, name: &str) -> &str {
         self.metric.get(name).map_or("", String::as_str)
     }
 
-    /// Without the stale markers and other values that are no number.
+    /// Gives the points, without stale markers and other values that are not finite.
     pub fn points(&self) -> impl Iterator<Item = Point> {
         self.value.iter().chain(&self.values).copied().filter(|point| point.value.is_finite())
     }
@@ -171,7 +171,7 @@ impl Api {
         self.evaluate("/api/v1/query", expression, &[("time", seconds(at))]).await
     }
 
-    /// At `first`, and then every `step` up to `last`.
+    /// Evaluates the expression at `first`, and then every `step` up to `last`.
     pub async fn query_range(
         &self,
         expression: &str,
@@ -274,13 +274,13 @@ fn unread(error: BodyError) -> anyhow::Error {
     }
 }
 
-/// Names no address, since a page may show it to anyone.
+/// Describes a failed request. It names no address, since a page may show it to anyone.
 pub fn unreachable(error: reqwest::Error) -> anyhow::Error {
     let error = anyhow::Error::from(error.without_url());
     anyhow!("the store does not answer ({}); check that it runs, and its URL", error.root_cause())
 }
 
-/// What a reply that is no success means.
+/// Explains a reply whose status is not a success.
 pub fn refusal(status: StatusCode, body: &[u8]) -> String {
     #[derive(Deserialize)]
     struct Refusal {
@@ -305,17 +305,18 @@ pub fn refusal(status: StatusCode, body: &[u8]) -> String {
     }
 }
 
-/// Exact to the millisecond in a parser that truncates a float, as VictoriaMetrics' does.
+/// Writes a time so that it is exact to the millisecond even in a parser
+/// that truncates a float, as VictoriaMetrics' does.
 fn seconds(moment: UnixMs) -> String {
     format!("{}.{:03}1", moment.0.max(0) / 1000, moment.0.max(0) % 1000)
 }
 
-/// A PromQL string, whose escapes include JSON's.
+/// Writes a PromQL string, whose escapes include JSON's.
 pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// A PromQL string holding a pattern that matches exactly these texts.
+/// Writes a PromQL string holding a pattern that matches exactly these texts.
 pub fn quote_any<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
     let escape =
         |letter: char| if r"\.+*?()|[]{}^$".contains(letter) { format!("\\{letter}") } else { letter.into() };

@@ -26,14 +26,16 @@ use crate::store::Store;
 /// How long a server waits at its start to learn the store's endpoints.
 const FIRST_LOOK: Duration = Duration::from_secs(3);
 
-/// Both directions, for a server. The targets that it scrapes itself are written like a collector's.
+/// A server's reading from and writing to a remote store. The targets that the server scrapes itself are
+/// written like a collector's.
 pub struct Remote {
     spool: Arc<Spool>,
     history: Arc<RemoteHistory>,
 }
 
 impl Remote {
-    /// `None` if the settings name no store. One that is down is no error: it is read once it is up.
+    /// Returns `None` if the settings name no store. A store that is down is not an error, and is read once
+    /// it is up.
     pub async fn open(
         settings: &Settings,
         store: &Store,

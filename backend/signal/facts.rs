@@ -9,7 +9,7 @@ use super::{EngineSettings, RoleFacts, Signal};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// Serves requests. A target that has never answered is taken to be one.
+    /// It serves requests. A target that has never answered is taken to be one.
     #[default]
     Replica,
     /// A GPU or host exporter.
@@ -18,7 +18,7 @@ pub enum Role {
     ThisHost,
 }
 
-/// Changes rarely, and is stored as JSON whenever it does.
+/// What a target is and what it reports. This changes rarely, and is stored as JSON whenever it does.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
@@ -33,7 +33,7 @@ pub struct Facts {
     /// Those of `signals` that the tap measured because the target does not give them.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub tap_signals: BTreeSet<Signal>,
-    /// By the `part` of their series.
+    /// The target's GPUs, by the `part` of their series.
     pub gpus: BTreeMap<String, GpuFacts>,
     /// The unit of each custom series, by its name.
     pub custom_units: BTreeMap<String, String>,
@@ -43,11 +43,11 @@ pub struct Facts {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GpuFacts {
-    /// Short, for a legend: `GPU 0`, `GPU 0 · MIG 3`.
+    /// A short name for a legend: `GPU 0`, `GPU 0 · MIG 3`.
     pub label: String,
     pub product: String,
     pub host: String,
-    /// Shared by the slices of one board.
+    /// It identifies the board, so all slices of one board have the same value.
     pub board: String,
 }
 
@@ -55,12 +55,12 @@ pub struct GpuFacts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
     Dns,
-    /// Refused, reset or unreachable.
+    /// The connection was refused or reset, or the host is unreachable.
     Connection,
     Tls,
     /// The connection was accepted, but no whole answer came in time.
     Timeout,
-    /// A 5xx status.
+    /// The server answered with a 5xx status.
     ServerError,
     /// The server answers, but not with metrics we can use: 401, 404, 429, HTML, a limit passed.
     Setup,

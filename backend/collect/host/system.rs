@@ -8,7 +8,7 @@ use crate::signal::{SeriesKey, Signal};
 pub struct Sampler(System);
 
 impl Sampler {
-    /// `None` on a platform that sysinfo cannot read.
+    /// Returns `None` on a platform that sysinfo cannot read.
     pub fn new() -> Option<Self> {
         let mut system = System::new().ok()?;
         // Usage is a difference, so the first reading is a baseline.

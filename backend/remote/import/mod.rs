@@ -1,4 +1,4 @@
-//! Bringing an engine's past along from a Prometheus or VictoriaMetrics that scraped it.
+//! Imports an engine's past from a Prometheus or VictoriaMetrics that scraped it.
 
 mod arguments;
 mod progress;
@@ -28,7 +28,7 @@ const FURTHEST_BACK: Millis = Millis::days(3650);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Imported {
     pub instances: usize,
-    /// Those that no earlier import had stored.
+    /// The scrapes that no earlier import had stored.
     pub scrapes: u64,
     /// Whether some time was left out because inferscope scraped it itself.
     pub left_out_our_own: bool,
@@ -72,7 +72,7 @@ pub async fn import(
     Ok(import.outcome)
 }
 
-/// The scraped targets that may be this instance. One whose name is no instance's, as when it is
+/// Gives the scraped targets that may be this instance. One whose name is no instance's, as when it is
 /// `localhost:8000` to us and `10.0.0.7:8000` to Prometheus, may be any that has no namesake.
 fn scraped_by_us<'a>(known: &'a [TargetInfo], instance: &Instance, all: &[Instance]) -> Vec<&'a TargetInfo> {
     let alike = known.iter().filter(|target| {
@@ -94,8 +94,8 @@ struct Import<'a> {
 }
 
 impl Import<'_> {
-    /// The times that these targets have counted, or will. One that has ended loses its last
-    /// readings if the import goes past its end, or on returning it would count that time again.
+    /// Gives the times that these targets have counted or will count. A target that has ended loses its
+    /// last readings if the import goes on past its end.
     fn claim_around(&mut self, scraped: &[&TargetInfo], range: TimeRange) -> Vec<TimeRange> {
         let mut ours = Vec::new();
         for target in scraped {
@@ -147,7 +147,7 @@ impl Import<'_> {
             let mut append = Append { target, intervals: Vec::new(), checkpoint: None, facts: None };
             let (scrapes, mut run) = (instance.scrapes(page, self.now).await?, None);
             for scrape in &scrapes {
-                // Time counts as done from a baseline on, and a failed scrape is none.
+                // Time counts as imported only from a baseline on, and a failed scrape is not a baseline.
                 if began.is_none() && scrape.samples == 0 {
                     continue;
                 }

@@ -1,4 +1,4 @@
-//! Putting a store's raw samples back together into the scrapes that they came from.
+//! Puts a store's raw samples back together into the scrapes that they came from.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,13 +31,13 @@ pub struct Instance<'a> {
 
 pub struct Scrape {
     pub at: UnixMs,
-    /// None for a scrape that failed.
+    /// It is zero for a scrape that failed.
     pub samples: usize,
     body: String,
 }
 
 impl Source {
-    /// Those of a dialect that we know, as a job may hold other things too.
+    /// Lists the instances of a dialect that we know, since a job may hold other things too.
     pub async fn instances(&self, range: TimeRange) -> Result<Vec<Instance<'_>>> {
         let mut instances = Vec::new();
         for name in self.api.label_values("instance", &self.selector.to_string(), range).await? {
@@ -58,7 +58,7 @@ impl Source {
 }
 
 impl Instance<'_> {
-    /// The range without the empty months at its start, which the store's index tells cheaply.
+    /// Gives the range without the empty months at its start, which the store's index tells cheaply.
     pub async fn held_within(&self, mut range: TimeRange) -> Result<TimeRange> {
         while range.length() > INDEXED_BY_DAY {
             let month = TimeRange::new(range.from, range.from + INDEXED_BY_DAY);
@@ -70,7 +70,7 @@ impl Instance<'_> {
         Ok(range)
     }
 
-    /// In order of time.
+    /// Gives the scrapes of one page, in order of time.
     pub async fn scrapes(&self, page: TimeRange, now: UnixMs) -> Result<Vec<Scrape>> {
         let (ups, all) = tokio::try_join!(self.raw(&self.up_selector, page), self.raw(&self.selector, page))?;
         let scraped = all.iter().filter(|series| !is_scrapers_own(series.label("__name__")));

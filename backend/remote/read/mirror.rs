@@ -15,7 +15,7 @@ use crate::signal::{Millis, TimeRange, UnixMs};
 
 const FACTS: [&str; 4] = [names::TARGET_INFO, names::MODEL_INFO, names::GPU_INFO, names::CUSTOM_INFO];
 
-/// Long enough to hold every live target's facts, which are written once a minute.
+/// This is long enough to hold every live target's facts, which are written once a minute.
 const RECENT: Millis = Millis::seconds(90);
 const FURTHEST_BACK: Millis = Millis::days(400);
 /// A collector's clock may be ahead of ours.

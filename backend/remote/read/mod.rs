@@ -37,11 +37,11 @@ const NO_ROLES: &str =
 
 pub struct RemoteHistory {
     api: Api,
-    /// Holds the endpoints' ids and the targets' facts.
+    /// The local store holds the endpoints' ids and the targets' facts.
     store: Store,
-    /// By the endpoint's name.
+    /// What the remote store is known to hold, by the endpoint's name.
     endpoints: RwLock<HashMap<String, known_targets::KnownEndpoint>>,
-    /// When every target was last listed. Held while that list is brought up to date.
+    /// When every target was last listed. It is locked while that list is brought up to date.
     listed: tokio::sync::Mutex<Option<UnixMs>>,
     changes: Mutex<HashMap<EndpointId, watch::Sender<()>>>,
 }

@@ -1,4 +1,4 @@
-//! What the spool holds: changes that only ever need adding.
+//! The entries of the spool. Each holds changes, which are simply added to a target's running totals.
 
 use std::collections::BTreeMap;
 
@@ -65,8 +65,8 @@ impl Change {
         }
     }
 
-    /// What must be added to `earlier` to make it this. A sample cannot be rewritten, so the
-    /// earlier gauges stand.
+    /// Gives what must be added to `earlier` to equal this. A sample cannot be rewritten, so the
+    /// earlier gauges are kept.
     fn revising(&self, earlier: &Self) -> Self {
         let mut difference = self.clone();
         difference.gauges.retain(|key, _| !earlier.gauges.contains_key(key));
@@ -77,7 +77,7 @@ impl Change {
         difference
     }
 
-    /// All the increases, at the time and with the gauges of the last.
+    /// Adds up all the increases. The result has the time and the gauges of the last change.
     pub fn merged(changes: Vec<Self>) -> Self {
         let mut all = Self::default();
         for change in changes {
@@ -98,8 +98,8 @@ impl Change {
 pub struct Revisable(BTreeMap<UnixMs, Change>);
 
 impl Revisable {
-    /// What must be sent to make the totals right. `None` where what it replaces is no longer
-    /// known: an ordinary scrape, or a minute long past.
+    /// Gives what must be sent to make the totals right. Returns `None` if the change replaces something
+    /// that is no longer known, such as an ordinary scrape or a minute long past.
     pub fn revise(&mut self, change: Change) -> Option<Change> {
         let is_forgotten = self.0.len() == REVISABLE_KEPT && self.0.keys().all(|kept| change.at < *kept);
         if change.outcome.is_some() || is_forgotten {
@@ -128,7 +128,7 @@ pub fn encode(changes: &[Change]) -> Result<Vec<u8>> {
     Ok(postcard::to_stdvec(changes)?)
 }
 
-/// One that cannot be read must not hold up the queue behind it.
+/// Drops an entry that cannot be read, so that it does not hold up the queue behind it.
 pub fn decode(entries: &[Vec<u8>]) -> Vec<Change> {
     let read = |entry: &Vec<u8>| {
         postcard::from_bytes::<Vec<Change>>(entry)

@@ -58,7 +58,7 @@ struct Waiting {
 #[derive(Default)]
 struct Pending {
     changes: Vec<Change>,
-    /// The tracker's own, and the target's revisable changes.
+    /// The tracker's checkpoint, and the target's changes that a later interval may replace.
     checkpoint: Option<(Vec<u8>, Option<Revisable>)>,
     facts: Option<Arc<Facts>>,
 }
@@ -227,14 +227,14 @@ impl Sink for Spool {
     fn retire(&self, target: TargetId, at: UnixMs) {
         let mut waiting = self.waiting.lock();
         waiting.revisable.remove(&target);
-        // A collector that stops says nothing of its replicas, which live on.
+        // When the collector itself stops, its replicas are still running, so they are not marked as gone.
         if !self.shutdown.is_cancelled() {
             waiting.pending.entry(target).or_default().changes.push(Change::retirement(at));
             self.appended.notify_one();
         }
     }
 
-    /// Waits for the spool, not for the store: see `sent`.
+    /// Waits until the spool has the scrapes. `sent` waits until the remote store has them.
     async fn flush(&self) -> Result<()> {
         let (flush, committed) = oneshot::channel();
         self.waiting.lock().flushes.push(flush);

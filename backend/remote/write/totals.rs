@@ -193,11 +193,11 @@ fn attributed(key: &SeriesKey, facts: &Facts) -> SeriesKey {
     }
 }
 
-/// A increase, and what it adds to the series that make an ordinary Prometheus histogram.
+/// Gives an increase, and what it adds to the series that make an ordinary Prometheus histogram.
 fn with_derived(key: &SeriesKey, field: Field, increase: f64) -> Vec<(Field, f64)> {
     let (observations, highest) = match field {
         Field::Between(_, high) => (increase, f64::from_bits(high)),
-        // Adding nothing makes them exist before the first request.
+        // Adding zero makes these series exist before the first request.
         Field::Readings => (0.0, 0.0),
         _ => return vec![(field, increase)],
     };

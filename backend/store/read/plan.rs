@@ -67,9 +67,9 @@ impl Plan {
 #[derive(Default)]
 pub struct FleetPlan {
     pub combined: Vec<TimeRange>,
-    /// Where the targets' scrapes must be combined now; each lies within one hour.
+    /// The ranges in which the targets' scrapes must be combined now. Each lies within one hour.
     pub uncombined: Vec<TimeRange>,
-    /// Where that must be done without their scrapes, which have expired.
+    /// The ranges in which that must be done without their scrapes, which have expired.
     pub coarse: Vec<TimeRange>,
 }
 

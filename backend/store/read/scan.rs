@@ -33,7 +33,7 @@ struct Request<'a> {
     ranges: &'a [TimeRange],
     hull: TimeRange,
     signals: Vec<Signal>,
-    /// Without a plan, the pass takes every scrape that can affect the hull.
+    /// Without a plan, the pass takes every scrape that can affect `hull`, the span of all its ranges.
     plan: Option<Plan>,
 }
 
