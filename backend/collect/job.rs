@@ -48,6 +48,8 @@ struct ScrapeOutcome {
 struct Subscriber {
     sink: Arc<dyn Sink>,
     target: TargetId,
+    /// The endpoint's id and the target's name, for the records of requests.
+    recorded_as: (crate::signal::EndpointId, String),
     endpoint: String,
     address: String,
     tracker: Tracker,
@@ -69,7 +71,15 @@ impl Subscriber {
             tracker.appeared(*since);
         }
         let (endpoint, address) = (endpoint.clone(), address.clone());
-        let subscriber = Self { sink, target: stored.target, endpoint, address, tracker, state };
+        let subscriber = Self {
+            sink,
+            target: stored.target,
+            recorded_as: (stored.endpoint, name.clone()),
+            endpoint,
+            address,
+            tracker,
+            state,
+        };
         subscriber.publish_facts(subscriber.tracker.facts());
         subscriber
     }
@@ -84,6 +94,8 @@ impl Subscriber {
             outcome.problem = outcome.problem.or(observation.problem);
             outcome.warning = outcome.warning.or(observation.warning);
         }
+        let (endpoint, name) = &self.recorded_as;
+        self.sink.record_requests(*endpoint, name, self.tracker.take_requests());
         if let Some(facts) = &append.facts {
             self.publish_facts(facts);
         }

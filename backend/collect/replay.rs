@@ -99,6 +99,7 @@ impl Opening {
                 replayed.scraped_as.get_or_insert_with(|| name.to_owned());
             }
             batch.add(observation);
+            sink.record_requests(stored.endpoint, name, batch.tracker.take_requests());
             if replayed.added % SCRAPES_PER_FLUSH == 0 {
                 batch.store(sink).await?;
             }

@@ -8,7 +8,7 @@ use super::clients::Recorder;
 use super::render::Target;
 use super::simulation::Simulation;
 use crate::dialect::{Observation, Problem, ReadOptions, Response, Tracker};
-use crate::signal::{Append, Millis, Origin, Sink, TargetId, TimeRange, UnixMs};
+use crate::signal::{Append, EndpointId, Millis, Origin, Sink, TargetId, TimeRange, UnixMs};
 
 /// This many scrapes of one target are handed to the sink together.
 const SCRAPES_PER_APPEND: usize = 240;
@@ -23,6 +23,8 @@ pub struct Feed {
 struct Followed {
     target: Target,
     id: TargetId,
+    endpoint: EndpointId,
+    name: String,
     tracker: Tracker,
 }
 
@@ -38,7 +40,13 @@ impl Feed {
         for (name, target) in simulation.targets() {
             let registration = sink.register(endpoint, &name, &name, origin).await?;
             let tracker = Tracker::new(ReadOptions::default(), None, registration.facts);
-            targets.push(Followed { target, id: registration.target, tracker });
+            targets.push(Followed {
+                target,
+                id: registration.target,
+                endpoint: registration.endpoint,
+                name,
+                tracker,
+            });
         }
         Ok(Self { sink, simulation, targets, recorder: None })
     }
@@ -84,7 +92,12 @@ impl Feed {
                     }
                 }
             }
-            for (followed, append) in self.targets.iter().zip(appends) {
+            for (followed, append) in self.targets.iter_mut().zip(appends) {
+                self.sink.record_requests(
+                    followed.endpoint,
+                    &followed.name,
+                    followed.tracker.take_requests(),
+                );
                 self.sink.append(Append { checkpoint: Some(followed.tracker.checkpoint()), ..append });
             }
             if let Some(recorder) = &self.recorder {

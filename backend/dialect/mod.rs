@@ -22,13 +22,12 @@ pub use extra::{
     routes_without_metrics,
 };
 pub use known::ANSWERED_WITHOUT_METRICS;
-pub use mtplx::RecentRequest;
 pub use options::{CustomKind, CustomSeries, Mapping, ReadOptions, Selector};
 pub use problem::Problem;
 pub use profile::{Profile, Remedies, is_exporter};
 pub use report::{Report, all, explain_missing, inspect, signals_given, title};
 pub use response::{OLLAMA_GREETING, Response, redact};
-pub use tracker::{MIXED_REPLICAS, Observation, Routes, Tracker, recent_requests, responses_observed};
+pub use tracker::{MIXED_REPLICAS, Observation, Routes, Tracker, responses_observed};
 
 /// The longest body that is read, after decompression.
 pub const MAX_BODY_BYTES: usize = 32 << 20;

@@ -11,9 +11,11 @@ use super::response::Body;
 use super::text::{self, Plan, TextMemory};
 use super::{
     ExtraRoute, MAX_BODY_BYTES, MAX_GPUS, MAX_JSON_BYTES, MAX_MODELS, Problem, Profile, ReadOptions,
-    RecentRequest, Response, SLOW_METRICS, known,
+    Response, SLOW_METRICS, known,
 };
-use crate::signal::{CounterDelta, Facts, Interval, Millis, Role, SeriesKey, Signal, UnixMs, Value};
+use crate::signal::{
+    CounterDelta, Facts, Interval, Millis, RequestRecord, Role, SeriesKey, Signal, UnixMs, Value,
+};
 
 /// The first byte of a checkpoint. Raise it with any change to the types inside `Memory`.
 const CHECKPOINT_VERSION: u8 = 1;
@@ -172,6 +174,11 @@ impl Tracker {
     /// their start times. Returns `None` if either of them states no start time.
     pub fn is_same_process_as(&self, checkpoint: &[u8]) -> Option<bool> {
         self.memory.continuity.shares_start_with(&Memory::restore(checkpoint)?.continuity)
+    }
+
+    /// The requests that the engine has listed since the last call. Few engines list any.
+    pub fn take_requests(&mut self) -> Vec<RequestRecord> {
+        self.memory.mtplx.as_mut().map(|mtplx| mtplx.take_requests()).unwrap_or_default()
     }
 
     pub fn facts(&self) -> &Facts {
@@ -362,14 +369,6 @@ fn is_snapshot(response: &Response<'_>) -> bool {
 
 fn is_extra_route(response: &Response<'_>) -> bool {
     is_snapshot(response) || response.path.is_some_and(|path| path.contains(mtplx::STREAM_ROUTE))
-}
-
-/// The latest requests held in a checkpoint, newest first, where the engine reports them singly.
-pub fn recent_requests(checkpoint: &[u8]) -> Vec<RecentRequest> {
-    Memory::restore(checkpoint)
-        .and_then(|memory| memory.mtplx)
-        .map(|mtplx| mtplx.recent_requests())
-        .unwrap_or_default()
 }
 
 /// How many replies and failures led to a checkpoint. It comes first in every version of one.

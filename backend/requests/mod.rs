@@ -6,8 +6,8 @@ mod api;
 mod client;
 mod json;
 mod overview;
-mod record;
 mod reply;
+mod reported;
 mod request;
 mod selection;
 mod spans;
@@ -16,11 +16,13 @@ mod totals;
 pub use api::Api;
 pub use client::{ClientHasher, MAX_CLIENTS_PER_DAY, MAX_MODELS_PER_DAY, OTHER};
 pub use overview::{Dot, Overview, OverviewBuilder, Percentiles};
-pub use record::{Outcome, RequestId, RequestRecord, Source, short_name};
 pub use reply::{Ending, Piece, Reply, ReplyReader};
+pub use reported::short_name;
 pub use request::{RequestReader, with_usage_requested};
 pub use selection::{Cursor, Field, Filter, Page, PageBuilder, Sort};
 pub use spans::{
     Encoding, ExportError, LayerFilter, MAX_EXPORT_BYTES, MAX_REQUEST_SPANS, RequestSpan, read_export,
 };
 pub use totals::{QUARTER_HOUR, Totals, TotalsKey, TotalsSource};
+
+pub use crate::signal::{Outcome, RequestId, RequestRecord, Source};

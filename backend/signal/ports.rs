@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{Extent, Facts, Frame, Interval, Read, UnixMs};
+use super::{Extent, Facts, Frame, Interval, Read, RequestRecord, UnixMs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EndpointId(pub i64);
@@ -66,6 +66,9 @@ pub trait Sink: Send + Sync {
 
     /// Queues the append and returns at once. A store that cannot write keeps trying.
     fn append(&self, append: Append);
+
+    /// Queues the records of requests that an engine listed. A store with no place for them drops them.
+    fn record_requests(&self, _endpoint: EndpointId, _replica: &str, _records: Vec<RequestRecord>) {}
 
     /// Says that the target has gone, so that nothing is kept in memory for it. Its history stays.
     fn retire(&self, target: TargetId, at: UnixMs);

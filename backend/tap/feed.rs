@@ -20,8 +20,10 @@ use crate::dialect::Profile;
 use crate::requests::{Outcome, RequestRecord};
 use crate::retry::Backoff;
 use crate::signal::{
-    Append, Facts, Interval, Label, Origin, Registration, Role, Signal, Sink, TargetId, UnixMs, Value,
+    Append, EndpointId, Facts, Interval, Label, Origin, Registration, Role, Signal, Sink, TargetId, UnixMs,
+    Value,
 };
+use crate::store::Store;
 
 /// The name and key of the target of a tap that belongs to no replica.
 const OWN_TARGET: &str = "tap";
@@ -30,6 +32,8 @@ const MAX_MODELS: usize = 50;
 
 pub struct Feed {
     store: Arc<dyn Sink>,
+    /// Records stay in SQLite even if the history is in a remote store.
+    records: Store,
     state: Mutex<State>,
 }
 
@@ -61,8 +65,8 @@ struct Target {
 }
 
 impl Feed {
-    pub fn new(store: Arc<dyn Sink>) -> Self {
-        Self { store, state: Mutex::default() }
+    pub fn new(store: Arc<dyn Sink>, records: Store) -> Self {
+        Self { store, records, state: Mutex::default() }
     }
 
     pub(super) fn connect<'a>(self: &Arc<Self>, taps: impl Iterator<Item = (&'a TapSpec, Arc<Meter>)>) {
@@ -249,6 +253,10 @@ impl Sink for Feed {
     fn append(&self, mut append: Append) {
         self.state.lock().add_to(&mut append);
         self.store.append(append);
+    }
+
+    fn record_requests(&self, endpoint: EndpointId, replica: &str, records: Vec<RequestRecord>) {
+        self.records.record_requests_of(endpoint, replica, records);
     }
 
     fn retire(&self, target: TargetId, at: UnixMs) {

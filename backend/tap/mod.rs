@@ -81,7 +81,7 @@ impl Taps {
     /// The collector must append to `sink()`, which passes everything on to `history`.
     pub fn new(store: Store, history: Arc<dyn Sink>) -> Self {
         let (running, addresses, connections) = Default::default();
-        Self { store, feed: Arc::new(Feed::new(history)), running, addresses, connections }
+        Self { feed: Arc::new(Feed::new(history, store.clone())), store, running, addresses, connections }
     }
 
     pub fn sink(&self) -> Arc<dyn Sink> {

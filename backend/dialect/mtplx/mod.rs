@@ -4,21 +4,23 @@
 //! they decide the counts, so those stay exact when the ring overflows.
 
 mod redact;
+mod requests;
 mod ring;
 mod tally;
 mod wire;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::redact::{redact_document, redact_events};
+use self::requests::CheckpointedRequest;
 use self::ring::Seen;
 use self::tally::{Abilities, Tally, Totals};
 pub(super) use self::wire::Message;
-use self::wire::{Ending, Gauges, Row, TOOL_OUTCOMES};
+use self::wire::{Gauges, TOOL_OUTCOMES};
 use super::continuity::{Continuity, Course, Identity, Meeting, Outcome, Start};
-use crate::signal::{GaugeStats, Kind, Label, Millis, SeriesKey, Signal, UnixMs, Value};
+use crate::signal::{GaugeStats, Kind, Label, Millis, RequestRecord, SeriesKey, Signal, UnixMs, Value};
 
 pub(super) const NAME: &str = "mtplx";
 pub(super) const SNAPSHOT_ROUTE: &str = "/v1/mtplx/snapshot";
@@ -26,32 +28,19 @@ pub(super) const STREAM_ROUTE: &str = "/v1/mtplx/metrics/stream";
 /// Apple Silicon has one GPU, with no identifier.
 pub(super) const GPU_PART: &str = "gpu0";
 
-const RECENT_REQUESTS: usize = 32;
 /// Snapshots are streamed five times a second. One that brings no request is stored this seldom.
 const MIN_GAP_FOR_A_CHANGE: Millis = Millis::SECOND;
 const MIN_GAP_FOR_NO_CHANGE: Millis = Millis::seconds(10);
-
-/// A request that has ended, numbers only.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct RecentRequest {
-    pub at: UnixMs,
-    pub prompt_tokens: Option<u64>,
-    pub cached_tokens: Option<u64>,
-    pub output_tokens: Option<u64>,
-    pub ttft_s: Option<f64>,
-    pub e2e_s: Option<f64>,
-    pub tpot_s: Option<f64>,
-    pub cancelled: bool,
-    pub error_status: Option<u16>,
-}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct MtplxMemory {
     life: Life,
     model: Label,
     abilities: Abilities,
-    /// Newest first.
-    recent: VecDeque<RecentRequest>,
+    /// Only a checkpoint of release 0.1.0 has any. They become records, like `unrecorded`.
+    checkpointed: Vec<CheckpointedRequest>,
+    #[serde(skip)]
+    unrecorded: Vec<RequestRecord>,
     active_requests: Option<f64>,
 }
 
@@ -107,8 +96,10 @@ pub(super) fn signals() -> BTreeSet<Signal> {
 }
 
 impl MtplxMemory {
-    pub fn recent_requests(self) -> Vec<RecentRequest> {
-        self.recent.into()
+    pub fn take_requests(&mut self) -> Vec<RequestRecord> {
+        let mut records = std::mem::take(&mut self.unrecorded);
+        records.extend(self.checkpointed.drain(..).map(|request| request.record(&self.model)));
+        records
     }
 
     /// Whether a streamed message is worth an interval, `gap` after the last one.
@@ -184,7 +175,9 @@ impl MtplxMemory {
         let may_have_overflowed =
             message.is_plain_ring() && message.ring_is_full() && new_rows.len() == message.rows.len();
         for row in &new_rows {
-            self.remember(at, row);
+            // A request that was listed before we looked, and gives no time, could be of any age.
+            let ended = row.completed.or((!is_baseline).then_some(at));
+            self.unrecorded.extend(ended.map(|ended| requests::record(row, ended, &self.model)));
             if !is_baseline {
                 tally.add_row(row);
             }
@@ -224,25 +217,6 @@ impl MtplxMemory {
             *increase = (now.unwrap_or_default() - *before).max(0.0);
             *before += *increase;
         }
-    }
-
-    fn remember(&mut self, at: UnixMs, row: &Row) {
-        let timed = |seconds: Option<f64>| seconds.filter(|_| row.ending == Ending::Finished);
-        self.recent.push_front(RecentRequest {
-            at: row.completed.unwrap_or(at),
-            prompt_tokens: row.prompt_tokens.map(|tokens| tokens as u64),
-            cached_tokens: row.cached_tokens.map(|tokens| tokens as u64),
-            output_tokens: row.output_tokens.map(|tokens| tokens as u64),
-            ttft_s: timed(row.ttft_s),
-            e2e_s: row.e2e_s,
-            tpot_s: timed(row.tpot_s),
-            cancelled: row.ending == Ending::Cancelled,
-            error_status: match row.ending {
-                Ending::Failed { status } => Some(status),
-                _ => None,
-            },
-        });
-        self.recent.truncate(RECENT_REQUESTS);
     }
 }
 

@@ -45,7 +45,8 @@ pub struct CheckpointedRequest {
 
 impl CheckpointedRequest {
     pub fn record(self, model: &Label) -> RequestRecord {
-        let outcome = if self.cancelled { Outcome::Cancelled } else { self.error_status.map_or(Outcome::Ok, failure) };
+        let outcome =
+            if self.cancelled { Outcome::Cancelled } else { self.error_status.map_or(Outcome::Ok, failure) };
         let later_tokens = self.output_tokens.map(|tokens| tokens.saturating_sub(1) as f64);
         RequestRecord {
             status: self.error_status,

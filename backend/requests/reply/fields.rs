@@ -1,7 +1,7 @@
 //! The fields of a reply that are read, for every API. Their paths do not clash, so one table serves all.
 
 use crate::requests::json::Scalar;
-use crate::requests::record::{finish_reason, seconds, short_name, tokens};
+use crate::requests::reported::{finish_reason, seconds, short_name, tokens};
 use crate::signal::Label;
 
 /// What the present event of a stream, or the whole of an unstreamed reply, has held so far.

@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::RequestSpan;
-use crate::requests::record::{finish_reason, seconds, short_name, tokens};
+use crate::requests::reported::{finish_reason, seconds, short_name, tokens};
 use crate::requests::{Outcome, RequestId, RequestRecord, Source};
 use crate::signal::{Label, UnixMs};
 

@@ -60,6 +60,13 @@ impl Store {
         true
     }
 
+    /// Queues the records that one replica listed.
+    pub fn record_requests_of(&self, endpoint: EndpointId, replica: &str, records: Vec<RequestRecord>) {
+        for record in records {
+            self.record_request(endpoint, RequestRecord { replica: Some(replica.into()), ..record });
+        }
+    }
+
     /// Queues an addition to the totals that has no records. `key.quarter` may be any moment of its quarter-hour.
     pub fn add_request_totals(&self, key: TotalsKey, totals: Totals) {
         let writer = &self.0.requests;

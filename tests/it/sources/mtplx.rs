@@ -47,8 +47,9 @@ fn snapshots_give_the_totals_of_their_requests() {
     );
     // 39 requests ended, and one of them had arrived before the baseline.
     assert_eq!(watch.total(RequestsArrived), Some(38.0));
-    let recent = dialect::recent_requests(&watch.tracker.checkpoint());
-    assert_eq!((recent.len(), recent[9].error_status, recent[28].cancelled), (32, Some(507), true));
+    let records = watch.tracker.take_requests();
+    let newest = |place: usize| &records[records.len() - 1 - place];
+    assert_eq!((newest(9).status, newest(28).outcome.name()), (Some(507), "cancelled"));
 }
 
 #[test]

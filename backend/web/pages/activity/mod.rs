@@ -7,7 +7,6 @@ pub mod file;
 mod headline;
 mod missing;
 pub mod pins;
-mod recent;
 mod sections;
 mod slowest;
 mod tables;
@@ -21,7 +20,6 @@ pub use tables::Tables;
 
 use self::cards::Large;
 use self::headline::{Headline, headlines};
-use self::recent::{Request, recent_requests};
 use self::sections::Sections;
 use super::banners::Banner;
 use super::frame::{framed, framed_with_sections};
@@ -41,7 +39,6 @@ struct Overview<'a> {
     /// It is empty if nothing happened in the range.
     timeline: String,
     sections: Sections,
-    recent: Vec<Request>,
     events: &'a Events,
 }
 
@@ -75,7 +72,6 @@ pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResul
         slowest: slowest::explain(&scope, &tables.whole).await?,
         timeline: events.timeline(&scope)?,
         sections: Sections::new(&builder, &custom, &endpoint.pinned_panels().await?)?,
-        recent: recent_requests(&scope).await?,
         events: &events,
     };
     framed_with_sections(&scope, &tables.whole, &overview.render()?, &overview.section_links())
