@@ -104,7 +104,7 @@ pub enum Resolution {
 }
 
 impl Resolution {
-    /// Returns the words that follow "Resolved:".
+    /// Returns the words that an alert or a page uses for it.
     pub const fn words(self) -> &'static str {
         match self {
             Self::Recovered => "recovered",
@@ -145,11 +145,11 @@ pub struct Incident {
     pub recovering: bool,
     #[serde(default)]
     pub resolution: Option<Resolution>,
-    /// The names of the targets affected. Empty where it concerns the endpoint as a whole.
+    /// The names of the targets affected. It is empty where it concerns the endpoint as a whole.
     pub replicas: Vec<String>,
     pub summary: String,
     pub evidence: Evidence,
-    /// Flags and commands stand between backticks.
+    /// Flags and commands are written between backticks.
     pub remedy: String,
     /// Conditions that this one explains, and that were therefore not reported by themselves.
     pub symptoms: Vec<Symptom>,
@@ -169,7 +169,7 @@ pub struct Symptom {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Acknowledgement {
     pub at: UnixMs,
-    /// `None` on a server without sign-in.
+    /// This is `None` on a server without sign-in.
     pub by: Option<String>,
 }
 

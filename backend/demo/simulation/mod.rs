@@ -3,6 +3,7 @@
 mod arrivals;
 mod conditions;
 mod counters;
+mod job;
 mod machine;
 mod replica;
 mod scenario;
@@ -12,8 +13,9 @@ use rand::{RngExt, SeedableRng};
 use arrivals::{Arrivals, Request, SeededRng, normal};
 use conditions::Conditions;
 pub use counters::{Counters, SimulatedHistogram, Totals};
+pub use job::{Ended, Finished};
 pub use machine::{GPU_POWER_LIMIT_W, Machine};
-pub use replica::{Ended, Finished, Replica};
+pub use replica::Replica;
 pub use scenario::{Daily, Engine, Fault, Injection, Scenario, Server, Traffic};
 
 use crate::signal::{Millis, UnixMs};

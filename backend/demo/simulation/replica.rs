@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use rand::RngExt;
 
+use super::job::{Ended, Finished, Job};
 use super::{Conditions, Counters, Engine, Request, SeededRng, Server, Totals};
 
 /// Tokenising and scheduling take this long, before any prompt token is computed.
@@ -18,53 +19,6 @@ const PATIENCE_S: f64 = 60.0;
 /// Admission leaves this share of the KV pool for the batch to grow into.
 const KV_WATERMARK: f64 = 0.01;
 const RECENT_REQUESTS: usize = 32;
-
-/// A request on its way through the engine.
-#[derive(Clone, Copy, Debug)]
-pub struct Job {
-    pub request: Request,
-    pub queued_s: f64,
-    pub ttft_s: f64,
-    pub tokens_per_step: f64,
-    /// Output so far; while decoding, as of `joined_step`.
-    generated: u64,
-    joined_step: f64,
-    last_step: f64,
-}
-
-impl Job {
-    fn context_tokens(&self) -> f64 {
-        (self.request.prompt_tokens + self.generated) as f64
-    }
-
-    /// Tokens decoded since it joined the batch, short of its last.
-    fn decoded(&self, step: f64) -> u64 {
-        let decoded = ((step - self.joined_step) * self.tokens_per_step) as u64;
-        decoded.min(self.request.output_tokens - self.generated - 1)
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Finished {
-    pub number: u64,
-    pub at_s: f64,
-    pub job: Job,
-}
-
-/// How a request ended.
-#[derive(Clone, Copy, Debug)]
-pub enum Ended {
-    Finished(Finished),
-    Refused {
-        arrived_s: f64,
-        status: u16,
-    },
-    /// Its client gave up while it was queued.
-    Abandoned {
-        arrived_s: f64,
-        at_s: f64,
-    },
-}
 
 #[derive(Clone, Copy)]
 enum Event {
