@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Context;
 use axum::body::{Body, Bytes, HttpBody};
@@ -14,17 +14,33 @@ use axum::http::{HeaderValue, Method, StatusCode, Uri, header, response};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Viewer, WebError, WebResult};
+use crate::config::non_blank;
+use crate::query::Params;
 
 /// As many reads run at once as there are cores, within these bounds.
 const MIN_RUNNING: usize = 4;
 const MAX_RUNNING: usize = 8;
 const MAX_WAITING_REQUESTS: usize = 500;
+
+// Reads always run on the same few threads, because glibc keeps a heap for each thread at the size of the
+// largest thing that the thread has done. Exports are the largest, so they are kept to threads of their own.
+static READ_THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| threads("read", max_running()));
+static EXPORT_THREADS: LazyLock<std::io::Result<Runtime>> =
+    LazyLock::new(|| threads("export", max_running() / 4));
+
+fn max_running() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).clamp(MIN_RUNNING, MAX_RUNNING)
+}
+
+fn threads(name: &str, count: usize) -> std::io::Result<Runtime> {
+    Builder::new_multi_thread().thread_name(name).worker_threads(count).enable_all().build()
+}
 
 /// What a read is for. Live updates and exports go on for a long time, so each of those kinds may take
 /// only a quarter of the places, and someone who opens a page never waits behind all of them.
@@ -32,11 +48,14 @@ const MAX_WAITING_REQUESTS: usize = 500;
 pub enum Purpose {
     Request,
     LiveUpdate,
+    /// A piece of an export, or an API reply with a row for each replica, model or GPU.
     Export,
 }
 
 pub struct Admission {
     running: Arc<Semaphore>,
+    /// The requests that are running or waiting.
+    accepted: Semaphore,
     requests: Semaphore,
     live_updates: Semaphore,
     exports: Semaphore,
@@ -63,11 +82,11 @@ struct SharedReply {
 
 impl Default for Admission {
     fn default() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let running = cores.clamp(MIN_RUNNING, MAX_RUNNING);
+        let running = max_running();
         Self {
             running: Arc::new(Semaphore::new(running)),
-            requests: Semaphore::new(running + MAX_WAITING_REQUESTS),
+            accepted: Semaphore::new(running + MAX_WAITING_REQUESTS),
+            requests: Semaphore::new(running),
             live_updates: Semaphore::new(running / 4),
             exports: Semaphore::new(running / 4),
             latest_replies: KeyedLocks::default(),
@@ -76,25 +95,25 @@ impl Default for Admission {
 }
 
 impl Admission {
-    /// Waits for a turn, and then runs the work on a thread of its own. Dropping the future stops the work.
+    /// Waits for a turn, and then runs the work on the threads for reads. Dropping the future stops the work.
     pub async fn run<T: Send + 'static>(
         &self,
         purpose: Purpose,
         work: impl Future<Output = T> + Send + 'static,
     ) -> WebResult<T> {
-        let _place = match purpose {
-            Purpose::Request => self.requests.try_acquire().map_err(|_| too_many_waiting())?,
-            Purpose::LiveUpdate => self.live_updates.acquire().await.context("reading has stopped")?,
-            Purpose::Export => self.exports.acquire().await.context("reading has stopped")?,
+        let (own_places, threads) = match purpose {
+            Purpose::Request => (&self.requests, &READ_THREADS),
+            Purpose::LiveUpdate => (&self.live_updates, &READ_THREADS),
+            Purpose::Export => (&self.exports, &EXPORT_THREADS),
         };
+        let threads = threads.as_ref().map_err(|error| anyhow::anyhow!("cannot start threads: {error}"))?;
+        let _place = own_places.acquire().await.context("reading has stopped")?;
         let permit = self.running.clone().acquire_owned().await.context("reading has stopped")?;
-        let (runtime, abandoned) = (Handle::current(), CancellationToken::new());
-        let _stop_if_dropped = abandoned.clone().drop_guard();
-        let thread = tokio::task::spawn_blocking(move || {
+        let task = threads.spawn(async move {
             let _permit = permit;
-            runtime.block_on(abandoned.run_until_cancelled(work))
+            work.await
         });
-        Ok(thread.await.context("a read failed")?.context("a read was abandoned")?)
+        Ok(AbortOnDropHandle::new(task).await.context("a read failed")?)
     }
 
     /// Runs the handler of a request that only reads. Equal requests that are waiting share one reply, but
@@ -112,8 +131,10 @@ impl Admission {
         if let Some(reply) = latest.as_ref().filter(|reply| reply.started > arrived) {
             return Ok(Response::from_parts(reply.parts.clone(), reply.body.clone().into()));
         }
+        let _accepted = self.accepted.try_acquire().map_err(|_| too_many_waiting())?;
+        let purpose = purpose_of(request.uri());
         let handling = async { (Instant::now(), next.run(request).await) };
-        let (started, response) = self.run(Purpose::Request, handling).await?;
+        let (started, response) = self.run(purpose, handling).await?;
         // A body of unknown size is a stream, which only one client can read.
         if response.body().size_hint().exact().is_none() {
             return Ok(response);
@@ -121,6 +142,16 @@ impl Admission {
         let (parts, body) = buffer(response).await?;
         *latest = Some(SharedReply { started, parts: parts.clone(), body: body.clone() });
         Ok((parts, Body::from(body)).into_response())
+    }
+}
+
+fn purpose_of(uri: &Uri) -> Purpose {
+    let is_split =
+        || Params::from_query(uri.query().unwrap_or_default()).by.as_deref().and_then(non_blank).is_some();
+    if uri.path().starts_with("/api/v1/endpoints/") && is_split() {
+        Purpose::Export
+    } else {
+        Purpose::Request
     }
 }
 

@@ -55,7 +55,7 @@ pub async fn change_password(
     let session =
         session_of(viewer).ok_or_else(|| WebError::bad_request("you have no password here to change"))?;
     let changing = async {
-        let (client, name) = (viewer.arrival().client, &session.user_name);
+        let (client, name) = (viewer.origin().client, &session.user_name);
         service.change_password(client, name, form.current, form.password).await?;
         signed_in(viewer, name, "/account?changed=true").await
     };

@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderMap, StatusCode, header};
 
-use super::arrival::{RequestOrigin, foreign_origin};
+use super::request_origin::{RequestOrigin, foreign_origin};
 use super::session_cookie::presented_sessions;
 use crate::service::ServiceResult;
 use crate::service::accounts::{Secret, Session, TOKEN_PREFIX, Token, UserRole};
@@ -64,8 +64,8 @@ impl Identity {
 }
 
 impl Credential {
-    pub fn in_headers(settings: &Settings, arrival: &RequestOrigin, headers: &HeaderMap) -> Self {
-        match (bearer_token(headers), proxy_user(settings, arrival, headers)) {
+    pub fn in_headers(settings: &Settings, origin: &RequestOrigin, headers: &HeaderMap) -> Self {
+        match (bearer_token(headers), proxy_user(settings, origin, headers)) {
             // Some proxies pass on a bearer token of their own.
             (Some(token), Some(name)) if !token.expose().starts_with(TOKEN_PREFIX) => Self::ProxyUser(name),
             (Some(token), _) => Self::Token(token),
@@ -86,7 +86,7 @@ impl Credential {
     pub async fn identity(
         &self,
         site: &Site,
-        arrival: &RequestOrigin,
+        origin: &RequestOrigin,
         now: UnixMs,
     ) -> ServiceResult<Identity> {
         let service = &site.service;
@@ -116,13 +116,13 @@ impl Credential {
                         return Ok(Identity::User(session));
                     }
                 }
-                without_credential(site, arrival).await?
+                without_credential(site, origin).await?
             }
         })
     }
 }
 
-async fn without_credential(site: &Site, arrival: &RequestOrigin) -> ServiceResult<Identity> {
+async fn without_credential(site: &Site, origin: &RequestOrigin) -> ServiceResult<Identity> {
     if site.settings.is_public() {
         return Ok(Identity::Visitor);
     }
@@ -130,12 +130,12 @@ async fn without_credential(site: &Site, arrival: &RequestOrigin) -> ServiceResu
         return Ok(Identity::SignedOut);
     }
     // Any web site can point its own name at 127.0.0.1, and a proxy makes everyone look local.
-    Ok(if !arrival.is_addressed_to_loopback || arrival.is_forwarded_for_remote_client {
+    Ok(if !origin.is_addressed_to_loopback || origin.is_forwarded_for_remote_client {
         Identity::Refused(WebError::forbidden(
             "this server has no users, so it answers only its own machine, as localhost; \
              to open it to others, run `inferscope user add NAME`",
         ))
-    } else if arrival.has_foreign_origin {
+    } else if origin.has_foreign_origin {
         Identity::Refused(foreign_origin())
     } else {
         Identity::Owner
@@ -148,13 +148,12 @@ fn bearer_token(headers: &HeaderMap) -> Option<Secret> {
     scheme.eq_ignore_ascii_case("bearer").then(|| Secret::presented(token))
 }
 
-fn proxy_user(settings: &Settings, arrival: &RequestOrigin, headers: &HeaderMap) -> Option<String> {
+fn proxy_user(settings: &Settings, origin: &RequestOrigin, headers: &HeaderMap) -> Option<String> {
     // A browser on the proxy's machine has the proxy's address too, and a web site that points its
     // own name at 127.0.0.1 may send any header. Only `Host` tells the two apart.
-    let may_be_rebound = arrival.peer.is_loopback()
-        && !arrival.is_addressed_to_loopback
-        && !arrival.is_addressed_to_public_url;
-    if !settings.trusts(arrival.peer) || may_be_rebound {
+    let may_be_rebound =
+        origin.peer.is_loopback() && !origin.is_addressed_to_loopback && !origin.is_addressed_to_public_url;
+    if !settings.trusts(origin.peer) || may_be_rebound {
         return None;
     }
     // A proxy that appends its header leaves the client's in front.

@@ -1,10 +1,10 @@
 //! Who is asking, what they may do, and the pages on which that is decided.
 
 mod account;
-mod arrival;
 mod guard;
 mod identity;
 mod people;
+mod request_origin;
 mod session_cookie;
 mod setup;
 mod share;
@@ -13,8 +13,8 @@ mod viewer;
 
 use std::time::Duration;
 
-pub use arrival::foreign_origin;
 pub use guard::{Access, guard};
+pub use request_origin::foreign_origin;
 pub use setup::offer_setup;
 pub use viewer::{SHARE_PREFIX, Viewer};
 

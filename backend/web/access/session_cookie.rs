@@ -26,14 +26,14 @@ pub fn presented_sessions(headers: &HeaderMap) -> Vec<Secret> {
 }
 
 pub fn session_cookie(viewer: &Viewer, value: &str) -> Cookie<'static> {
-    let (arrival, base_path) = (viewer.arrival(), viewer.site().settings.base_path());
-    let port = url::Url::parse(&arrival.own_origin).ok().and_then(|origin| origin.port());
+    let (origin, base_path) = (viewer.origin(), viewer.site().settings.base_path());
+    let port = url::Url::parse(&origin.own_origin).ok().and_then(|origin| origin.port());
     let name = port.map_or_else(|| NAME_PREFIX.to_owned(), |port| format!("{NAME_PREFIX}_{port}"));
     Cookie::build((name, value.to_owned()))
         .path(if base_path.is_empty() { "/" } else { base_path }.to_owned())
         .http_only(true)
         // With Strict, a link in an alert would always land on the sign-in page.
         .same_site(SameSite::Lax)
-        .secure(arrival.is_encrypted)
+        .secure(origin.is_encrypted)
         .build()
 }

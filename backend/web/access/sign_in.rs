@@ -66,7 +66,7 @@ pub async fn sign_in(
     Form(form): Form<SignIn>,
 ) -> WebResult<Response> {
     let viewer = &shell.viewer;
-    let client = viewer.arrival().client;
+    let client = viewer.origin().client;
     let error = match service.check_password(client, &form.name, form.password.clone()).await {
         Ok(Some(user)) => return signed_in(viewer, &user.name, form.destination()).await,
         Ok(None) => {
@@ -84,7 +84,7 @@ pub async fn sign_in(
 /// Starts a session of that user, and sends the browser on with its cookie.
 pub async fn signed_in(viewer: &Viewer, user_name: &str, destination: &str) -> WebResult<Response> {
     let secret = viewer.site().service.start_session(user_name).await?;
-    tracing::info!("{:?} signed in from {}", user_name.trim(), viewer.arrival().client);
+    tracing::info!("{:?} signed in from {}", user_name.trim(), viewer.origin().client);
     let mut cookie = session_cookie(viewer, secret.expose());
     cookie.set_max_age(SESSION_LIFETIME.to_duration().try_into().ok());
     Ok((CookieJar::new().add(cookie), viewer.redirect(destination)).into_response())

@@ -9,8 +9,8 @@ use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::response::Redirect;
 
-use super::arrival::{RequestOrigin, foreign_origin};
 use super::identity::{Credential, Identity};
+use super::request_origin::{RequestOrigin, foreign_origin};
 use crate::service::accounts::{Secret, UserRole};
 use crate::service::share_links::ShareLink;
 use crate::signal::UnixMs;
@@ -30,7 +30,7 @@ pub struct Viewer(Arc<Request>);
 
 struct Request {
     site: Arc<Site>,
-    arrival: RequestOrigin,
+    origin: RequestOrigin,
     credential: Credential,
     identity: Identity,
 }
@@ -42,12 +42,12 @@ impl Viewer {
         headers: &HeaderMap,
         share_secret: Option<Secret>,
     ) -> Self {
-        let arrival = RequestOrigin::new(&site.settings, peer, headers);
+        let origin = RequestOrigin::new(&site.settings, peer, headers);
         let credential = share_secret
-            .map_or_else(|| Credential::in_headers(&site.settings, &arrival, headers), Credential::ShareLink);
-        let identity = credential.identity(&site, &arrival, UnixMs::now()).await;
+            .map_or_else(|| Credential::in_headers(&site.settings, &origin, headers), Credential::ShareLink);
+        let identity = credential.identity(&site, &origin, UnixMs::now()).await;
         let identity = identity.unwrap_or_else(|error| Identity::Refused(error.into()));
-        Self(Arc::new(Request { site, arrival, credential, identity }))
+        Self(Arc::new(Request { site, origin, credential, identity }))
     }
 
     /// Whether they may see every endpoint.
@@ -94,7 +94,7 @@ impl Viewer {
     }
 
     pub fn absolute_link(&self, path: &str) -> String {
-        format!("{}{}", self.0.arrival.own_origin, self.link(path))
+        format!("{}{}", self.0.origin.own_origin, self.link(path))
     }
 
     pub fn redirect(&self, path: &str) -> Redirect {
@@ -110,7 +110,7 @@ impl Viewer {
     }
 
     pub(in crate::web) fn client_address(&self) -> IpAddr {
-        self.0.arrival.client
+        self.0.origin.client
     }
 
     pub(in crate::web) fn share_link(&self) -> Option<&ShareLink> {
@@ -124,16 +124,16 @@ impl Viewer {
     /// with a token is exempt, because a browser never adds one by itself.
     pub(in crate::web) fn require_own_origin(&self) -> WebResult<()> {
         let is_script = matches!(self.identity(), Identity::Script(_));
-        if self.0.arrival.has_foreign_origin && !is_script { Err(foreign_origin()) } else { Ok(()) }
+        if self.0.origin.has_foreign_origin && !is_script { Err(foreign_origin()) } else { Ok(()) }
     }
 
     /// Waits until the request's credential is revoked or expires, or until its role changes.
     pub(in crate::web) async fn access_ended(&self) {
-        let Request { site, arrival, credential, identity } = &*self.0;
+        let Request { site, origin, credential, identity } = &*self.0;
         let mut changes = site.access_changes.subscribe();
         loop {
             let now = UnixMs::now();
-            if !credential.identity(site, arrival, now).await.is_ok_and(|current| current == *identity) {
+            if !credential.identity(site, origin, now).await.is_ok_and(|current| current == *identity) {
                 return;
             }
             let until_expiry =
@@ -142,8 +142,8 @@ impl Viewer {
         }
     }
 
-    pub(super) fn arrival(&self) -> &RequestOrigin {
-        &self.0.arrival
+    pub(super) fn origin(&self) -> &RequestOrigin {
+        &self.0.origin
     }
 
     pub(super) fn identity(&self) -> &Identity {

@@ -93,9 +93,12 @@ impl FeedTask {
             new_settings.mark_unchanged();
             let (busy, own_topic) = (self.feeds.busy.token(), topic.clone());
             let rendering = async move { (Instant::now(), own_topic.render().await) };
-            let Ok((started, outcome)) = site.admission.run(Purpose::LiveUpdate, rendering).await else {
-                return;
+            let admitted = tokio::select! {
+                admitted = site.admission.run(Purpose::LiveUpdate, rendering) => admitted,
+                // The last viewer has left, so the feed gives up its place in the queue.
+                () = self.feed.closed() => continue,
             };
+            let Ok((started, outcome)) = admitted else { return };
             match outcome {
                 // An endpoint was changed meanwhile, so the rendering may show it in the middle of that.
                 _ if new_settings.has_changed().unwrap_or(false) => {}
