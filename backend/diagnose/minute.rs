@@ -1,5 +1,5 @@
-//! A whole endpoint's traffic and latency in one minute: what regressions, comparisons and headroom
-//! are judged on.
+//! A whole endpoint's traffic and latency in one minute. Regressions, comparisons and headroom are all
+//! judged on such minutes.
 
 use std::sync::Arc;
 
@@ -45,7 +45,7 @@ sums! {
         windows,
         seconds,
         arrived,
-        /// Seconds times the replicas that were up.
+        /// The seconds multiplied by the number of replicas that were up.
         replica_seconds,
         requests,
         failed,
@@ -110,7 +110,7 @@ pub struct Minute<'a> {
     queued_before: f64,
     min_queued: f64,
     pub running: Option<f64>,
-    /// In the order of `Latency::ALL`.
+    /// The histograms are in the order of `Latency::ALL`.
     latencies: [Option<&'a Histogram>; 3],
 }
 
@@ -136,12 +136,12 @@ impl<'a> Minute<'a> {
         Signal::E2e,
     ];
 
-    /// How many scrapes the minute holds, if any.
+    /// Returns how many scrapes the minute holds, or `None` if it has none.
     pub fn scrapes(whole: &Group, index: usize) -> Option<u64> {
         Some(Series::of(whole, Signal::Up).level(index)?.readings)
     }
 
-    /// Whether the minute's counts cover a minute, give or take a scrape. `None` if it has none.
+    /// Whether the minute's counts cover a minute, give or take a scrape. It is `None` without counts.
     pub fn is_whole(whole: &Group, index: usize, scrape_interval: Millis) -> Option<bool> {
         // Every good scrape counts restarts, whatever the engine.
         let covered = Series::of(whole, Signal::Restarts).count(index)?.covered;
@@ -210,7 +210,7 @@ impl<'a> Minute<'a> {
         self.latencies[which as usize]
     }
 
-    /// Each latency's sum and count.
+    /// Returns the sum and the count of each latency.
     pub fn means(&self) -> [Fraction; 3] {
         self.latencies.map(|latency| latency.map_or_else(Fraction::default, mean_of))
     }
@@ -252,7 +252,7 @@ pub struct Exclusions {
 }
 
 impl Exclusions {
-    /// The minutes of a table that had requests, without cold starts, load tests and incidents.
+    /// Returns the minutes of a table that had requests, without cold starts, load tests and incidents.
     pub fn settled_minutes<'a>(&self, table: &'a Table) -> Vec<Minute<'a>> {
         let is_excluded = |step: TimeRange| {
             let mut spans = self.incidents.iter().chain(&self.load_tests);

@@ -1,4 +1,4 @@
-//! A question once it is checked, with its defaults filled in.
+//! A query after its parameters have been checked and its defaults filled in.
 
 use jiff::tz::TimeZone;
 
@@ -13,11 +13,11 @@ use crate::signal::{Extent, Facts, Millis, Signal, Split, TimeRange, UnixMs};
 const DEFAULT_RANGE: Millis = Millis::HOUR;
 const MAX_STEP: Millis = Millis::days(36_500);
 
-/// What the defaults and limits of a question depend on.
+/// What the defaults and limits of a query depend on.
 #[derive(Clone, Debug)]
 pub struct Context {
     pub now: UnixMs,
-    /// `None` for an endpoint with no data.
+    /// It is `None` for an endpoint with no data.
     pub extent: Option<Extent>,
     /// Whether any of the endpoint's targets is being scraped.
     pub live: bool,
@@ -33,14 +33,14 @@ pub struct Query {
     pub by: Option<Split>,
     pub replica: Option<String>,
     pub model: Option<String>,
-    /// `None` unless `columns` was given.
+    /// It is `None` unless `columns` was given.
     pub fields: Option<Vec<Field>>,
-    /// How the question had to change, in sentences for the reader.
+    /// Sentences that tell the reader how the query had to be adjusted.
     pub warnings: Vec<String>,
 }
 
 impl Query {
-    /// The whole endpoint, in steps of UTC.
+    /// Makes a query of the whole endpoint, with steps aligned to UTC.
     pub fn new(range: TimeRange, step: Millis) -> Self {
         Self {
             range,
@@ -72,14 +72,14 @@ impl Query {
         Ok(query)
     }
 
-    /// The same question in at most this many round steps, none finer than the data.
-    pub fn in_round_steps(mut self, most: u64, context: &Context) -> Self {
+    /// Returns the same query in at most this many round steps, none of them finer than the data.
+    pub fn in_round_steps(mut self, max_steps: u64, context: &Context) -> Self {
         let finest = context.extent.as_ref().map_or(Millis::ZERO, |extent| finest_step(extent, self.range));
-        self.step = Steps::round(self.range, &self.zone, finest, most).width;
+        self.step = Steps::round(self.range, &self.zone, finest, max_steps).width;
         self
     }
 
-    /// The range widened to whole steps. It is quicker to read, and its first point holds still as
+    /// Widens the range to whole steps. It is then quicker to read, and its first point stays the same as
     /// time passes. It may reach outside a share link's range.
     pub fn whole_steps(mut self) -> Self {
         self.range = TimeRange::new(self.steps().first_start(), self.steps().last_end());
@@ -98,7 +98,7 @@ impl Query {
         }
     }
 
-    /// The signals that its columns need.
+    /// Returns the signals that the query's columns need.
     pub(super) fn signals(&self) -> Vec<Signal> {
         match &self.fields {
             Some(fields) => signals_of(fields.iter().filter_map(Field::column)),
@@ -135,7 +135,7 @@ impl Query {
         }
     }
 
-    /// Gives up the coarse windows that a share link covers only in part.
+    /// Leaves out the coarse rows that a share link covers only in part.
     fn keep_within(&mut self, limit: Option<TimeRange>, width: Millis) {
         let Some(limit) = limit else { return };
         if self.range.from < limit.from {
@@ -182,7 +182,7 @@ impl Query {
     }
 }
 
-/// The width at which data of this moment remain, and until when, unless every scrape does.
+/// If only coarse rows remain for this moment, returns the time up to which that is so, and their width.
 fn coarse_at(extent: &Extent, range: TimeRange, moment: UnixMs) -> Option<(UnixMs, Millis)> {
     let first_stored = moment.max(extent.oldest);
     let found = extent.coarse_before.iter().copied().find(|(before, _)| first_stored < *before);
