@@ -54,7 +54,8 @@ pub use status::Status;
 
 use crate::health::{METRICS, supervise};
 use crate::signal::{
-    Append, EndpointId, Extent, Facts, Frame, History, Origin, Read, Registration, Sink, TargetId, UnixMs,
+    Append, EndpointId, Extent, Facts, Frame, History, Origin, Read, Registration, RequestRecord, Sink,
+    TargetId, UnixMs,
 };
 use monitor::Checks;
 use open::{Database, MAX_HISTORY_READS};
@@ -249,6 +250,12 @@ impl Sink for Store {
 
     fn append(&self, append: Append) {
         self.0.writer.append(append);
+    }
+
+    fn record_requests(&self, endpoint: EndpointId, replica: &str, records: Vec<RequestRecord>) {
+        for record in records {
+            self.record_request(endpoint, RequestRecord { replica: Some(replica.into()), ..record });
+        }
     }
 
     fn retire(&self, target: TargetId, _at: UnixMs) {

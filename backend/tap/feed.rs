@@ -256,7 +256,7 @@ impl Sink for Feed {
     }
 
     fn record_requests(&self, endpoint: EndpointId, replica: &str, records: Vec<RequestRecord>) {
-        self.records.record_requests_of(endpoint, replica, records);
+        self.records.record_requests(endpoint, replica, records);
     }
 
     fn retire(&self, target: TargetId, at: UnixMs) {

@@ -16,6 +16,7 @@ import { chromium } from "playwright-core";
 /**
  * @typedef {object} Server
  * @property {string} url `http://127.0.0.1:PORT`
+ * @property {string[]} taps the addresses of its taps
  * @property {() => string} log what it has written to standard error
  * @property {() => Promise<void>} stop
  */
@@ -63,14 +64,20 @@ export async function startServer(data, args, port = 0) {
   let log = "";
   child.stderr.on("data", (text) => (log += text));
 
-  const [line] = await Promise.race([once(createInterface(child.stdout), "line"), closed]);
-  const url = /^listening on (\S+)/.exec(String(line))?.[1];
+  const taps = [];
+  let url;
+  for await (const line of createInterface(child.stdout)) {
+    url = /^listening on (\S+)/.exec(line)?.[1];
+    if (!line.startsWith("tap listening on ")) break;
+    taps.push(line.slice("tap listening on ".length));
+  }
+  child.stdout.resume();
   assert.ok(url, `the server did not start: ${log}`);
   const stop = async () => {
     child.kill();
     await closed;
   };
-  return { url, log: () => log, stop };
+  return { url, taps, log: () => log, stop };
 }
 
 /** The `chromium` on the PATH, kept from calling home. */

@@ -1,7 +1,6 @@
 //! Queues records and totals without blocking, and commits them in groups.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,7 +12,7 @@ use tokio::sync::Notify;
 use super::block;
 use super::clients::DailyLimits;
 use super::read::block_spans;
-use crate::health::{Check, Reason};
+use crate::health::{Check, METRICS, Reason};
 use crate::requests::{QUARTER_HOUR, RequestRecord, Totals, TotalsKey, TotalsSource};
 use crate::signal::{EndpointId, Millis, TimeRange, UnixMs};
 use crate::store::Store;
@@ -34,7 +33,6 @@ pub const MAX_BLOCK_SPAN: Millis = Millis::HOUR;
 pub struct RequestWriter {
     queue: Mutex<Queue>,
     wake: Notify,
-    dropped: AtomicU64,
     /// It is locked for the whole of a commit.
     limits: tokio::sync::Mutex<DailyLimits>,
 }
@@ -52,19 +50,12 @@ impl Store {
         let writer = &self.0.requests;
         let mut queue = writer.queue.lock();
         if queue.records.len() >= MAX_QUEUED {
-            writer.dropped.fetch_add(1, Ordering::Relaxed);
+            METRICS.requests_dropped.inc();
             return false;
         }
         queue.records.push((endpoint, record));
         writer.wake.notify_one();
         true
-    }
-
-    /// Queues the records that one replica listed.
-    pub fn record_requests_of(&self, endpoint: EndpointId, replica: &str, records: Vec<RequestRecord>) {
-        for record in records {
-            self.record_request(endpoint, RequestRecord { replica: Some(replica.into()), ..record });
-        }
     }
 
     /// Queues an addition to the totals that has no records. `key.quarter` may be any moment of its quarter-hour.
@@ -75,14 +66,9 @@ impl Store {
         if queue.totals.len() < MAX_QUEUED || queue.totals.contains_key(&key) {
             *queue.totals.entry(key).or_default() += totals;
         } else {
-            writer.dropped.fetch_add(totals.requests, Ordering::Relaxed);
+            METRICS.requests_dropped.inc_by(totals.requests);
         }
         writer.wake.notify_one();
-    }
-
-    /// How many requests were dropped since the start because the queue was full.
-    pub fn dropped_requests(&self) -> u64 {
-        self.0.requests.dropped.load(Ordering::Relaxed)
     }
 
     /// Waits until every record and total that has been queued so far is stored.

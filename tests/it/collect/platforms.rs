@@ -101,6 +101,8 @@ async fn an_mtplx_request_counts_once_whether_streamed_or_polled() {
     let total = reaches(&server, "e", "requests_completed", 3.0).await;
     assert_eq!((total["ttft_count"].as_f64(), total["output_tokens"].as_f64()), (Some(3.0), Some(30.0)));
     assert_eq!(total["up"].as_f64(), Some(1.0));
+    let records = "/api/v1/endpoints/e/requests?source=engine&from=0";
+    eventually("the records", async || (server.json(records).await["total"] == 3).then_some(())).await;
 
     assert!(!(server.text("/endpoints/e").await + &server.process.log()).contains(PROMPT));
     assert_no_prompt_in(data.path());
@@ -121,8 +123,10 @@ async fn a_recording_of_mtplx_holds_no_prompt_and_imports_to_the_same_totals() {
 
     run_ok(data.path(), &["import", "e", out]);
     assert_no_prompt_in(data.path());
-    let total = Server::start(data.path(), &["serve"]).json("/api/v1/endpoints/e/summary").await;
+    let server = Server::start(data.path(), &["serve"]);
+    let total = server.json("/api/v1/endpoints/e/summary").await;
     assert_eq!((total["requests_completed"].as_f64(), total["ttft_count"].as_f64()), (Some(4.0), Some(4.0)));
+    assert_eq!(server.json("/api/v1/endpoints/e/requests").await["total"], 4);
 }
 
 #[derive(Default)]

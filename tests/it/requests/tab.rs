@@ -107,3 +107,9 @@ async fn a_share_link_shows_no_client_no_address_and_nothing_outside_its_range()
         assert_eq!(server.get(&format!("{list}?{probe}")).await.status(), 400, "{probe}");
     }
 }
+
+#[test]
+#[ignore = "needs Node and Chromium"]
+fn in_a_browser() {
+    crate::support::browser_test("requests.test.js");
+}
