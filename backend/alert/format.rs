@@ -65,6 +65,7 @@ fn slack(messages: &[Message]) -> Value {
             Status::Firing => "🔴",
             Status::Resolved => "🟢",
             Status::Test => "🔔",
+            Status::Summary => "📊",
         };
         let remedy = message.remedy.as_ref().filter(|_| message.status == Status::Firing);
         let remedy = remedy.map(|remedy| format!("{} ", escaped(remedy))).unwrap_or_default();

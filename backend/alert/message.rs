@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::diagnose::{About, Alert, Incident, Status};
+use crate::diagnose::{About, Alert, Incident, Status, Summary};
 use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::text;
 
@@ -35,6 +35,11 @@ pub struct Message {
 impl Message {
     /// `home` is the address of the pages.
     pub fn of(alert: &Alert, home: &Url) -> Self {
+        if let Some(Summary { title, text, query }) = alert.summary.clone() {
+            let mut link = page(home, &["usage"]);
+            link.set_query(Some(&query));
+            return Self { title, summary: text, link: link.into(), ..Self::test(alert, home) };
+        }
         let Some(about) = &alert.about else { return Self::test(alert, home) };
         let About { endpoint, incident, labels, earlier_labels } = about;
         Self {

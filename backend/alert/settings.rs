@@ -30,6 +30,8 @@ struct ConfiguredReceiver {
     name: Option<String>,
     kind: ReceiverKind,
     url: SecretSource,
+    #[serde(default)]
+    weekly_summary: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -67,7 +69,7 @@ impl TryFrom<TypedMute> for ConfiguredMute {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             // Such a mute would begin anew at every start.
             ensure!(
-                !text.to_lowercase().contains("now"),
+                !text.trim_start().starts_with(char::is_alphabetic),
                 "a mute in the config file needs a date, not {text:?}"
             );
             Ok(parse_time(&text, &TimeZone::UTC, UnixMs::default())?)
@@ -78,6 +80,13 @@ impl TryFrom<TypedMute> for ConfiguredMute {
 }
 
 impl Settings {
+    /// The name of each of the file's receivers, with whether it gets the weekly summary.
+    pub fn summary_choices(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.receivers.iter().map(|receiver| {
+            (receiver.name.as_deref().unwrap_or(receiver.kind.name()).trim(), receiver.weekly_summary)
+        })
+    }
+
     /// Reads the secrets. A relative file is looked for in `folder`.
     pub fn read_destinations(&self, folder: &Path) -> Result<Destinations> {
         let read_url = |source: &SecretSource| source.read(folder)?.expose_secret().parse::<ServiceUrl>();
@@ -88,7 +97,11 @@ impl Settings {
 
     fn read_receivers(&self, folder: &Path) -> Result<Vec<Receiver>> {
         let mut receivers: Vec<Receiver> = Vec::new();
-        for ConfiguredReceiver { name, kind, url } in &self.receivers {
+        for ConfiguredReceiver { name, kind, url, weekly_summary } in &self.receivers {
+            ensure!(
+                !(*weekly_summary && *kind == ReceiverKind::Alertmanager),
+                "Alertmanager takes only alerts; set `weekly_summary` on a Slack or webhook receiver"
+            );
             let name = name.as_deref().unwrap_or(kind.name());
             let receiver = url.read(folder).and_then(|url| Receiver::new(name, *kind, &url, Source::Config));
             let receiver = receiver.with_context(|| format!("the receiver {name:?} cannot be used"))?;

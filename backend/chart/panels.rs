@@ -300,6 +300,22 @@ fn gpus() -> Vec<Panel> {
             "Output tokens for each joule that the GPUs draw; fuller batches raise it.")
             .when(When::available())
             .line("Output", "output_tokens_per_joule"),
+        Panel::new("gpu_tensor_activity", "Tensor core activity",
+            "The share of the cycles in which the tensor cores worked; it is high in prefill and low in decode.")
+            .when(When::available())
+            .per_gpu("gpu_tensor_activity"),
+        Panel::new("gpu_memory_activity", "GPU memory activity",
+            "The share of the cycles in which memory was read or written, which is what limits decode.")
+            .when(When::available())
+            .per_gpu("gpu_memory_activity"),
+        Panel::new("estimated_flops", "Estimated FLOP a second, per GPU",
+            "What the engine calculates from the model's shape while it works; compare it with the GPU's dense peak.")
+            .when(When::available())
+            .line("Estimate", "estimated_flops_per_gpu_per_s"),
+        Panel::new("estimated_bandwidth", "Estimated memory traffic a second, per GPU",
+            "What the engine calculates from the model's shape while it works; compare it with the GPU's bandwidth.")
+            .when(When::available())
+            .line("Estimate", "estimated_bytes_per_gpu_per_s"),
         Panel::new("gpu_throttling", "GPU throttling",
             "The share of the time for which the worst GPU was slowed; a power cap at full load is ordinary.")
             .when(When::available())

@@ -8,7 +8,7 @@ use crate::store::Open;
 
 const MAX_NAMES_SUGGESTED: usize = 10;
 
-/// Write an endpoint's history to standard output as CSV
+/// Write an endpoint's history to standard output as CSV or JSON
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  inferscope export llama --from now-7d --step 1h > week.csv\n  \
     inferscope export llama --from 2026-03-01 --to 2026-04-01 --step 1d --tz Europe/Paris --by model")]
@@ -17,7 +17,7 @@ pub struct Arguments {
     name: String,
     #[command(flatten)]
     data: super::DataFolder,
-    /// The start: RFC 3339, a date, Unix seconds or now-6h [default: an hour before the end]
+    /// The start: RFC 3339, a date, Unix seconds, yesterday or now-6h [default: an hour before the end]
     #[arg(long, env = "INFERSCOPE_FROM", value_name = "T")]
     from: Option<String>,
     /// The end, which is not included [default: the end of the stored data]
@@ -41,19 +41,23 @@ pub struct Arguments {
     /// The time zone of the times written and of where days begin [default: UTC]
     #[arg(long, env = "INFERSCOPE_TZ", value_name = "ZONE")]
     tz: Option<String>,
+    /// Write JSON, as the series route gives it
+    #[arg(long, env = "INFERSCOPE_JSON", value_parser = clap::builder::BoolishValueParser::new())]
+    json: bool,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { name, data, from, to, step, by, replica, model, columns, tz } = arguments;
+    let Arguments { name, data, from, to, step, by, replica, model, columns, tz, json } = arguments;
+    let format = if json { Format::Json } else { Format::Csv };
     let params = Params { from, to, step, by, replica, model, columns, tz };
-    let command = async |service: &Service| export(service, name.trim(), &params).await;
+    let command = async |service: &Service| export(service, name.trim(), &params, format).await;
     Service::with_data_folder(&data.path()?, Open::Reader, command).await
 }
 
-async fn export(service: &Service, name: &str, params: &Params) -> Result<()> {
+async fn export(service: &Service, name: &str, params: &Params, format: Format) -> Result<()> {
     let endpoint = find_endpoint(service, name).await?;
     let (query, _) = endpoint.resolve(params).await?;
-    let mut export = endpoint.export(query, Format::Csv).await?;
+    let mut export = endpoint.export(query, format).await?;
     while let Some(text) = export.next().await?
         && super::output::write(&text)?
     {}

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use super::signals::{Request, Signals};
 use crate::app::App;
 use crate::config::EndpointSpec;
+use crate::health::supervise;
 use crate::service::Service;
 use crate::signal::{Millis, Sink};
 use crate::tap::Taps;
@@ -61,6 +62,9 @@ pub async fn serve(
     service.start_managed_endpoints().await?;
     let server = web::Server::prepare(listener, service.clone(), web).await?;
     let watcher = threads.spawn(Watcher::start(app.clone(), first.watch, link_base)).await??;
+    let summaries = service.clone();
+    let summaries = supervise("weekly summary", move || summaries.clone().keep_sending_summaries());
+    threads.spawn(app.shutdown.clone().run_until_cancelled_owned(summaries));
     let mut serving = threads.spawn(server.run());
     let mut receiving = JoinSet::new();
     if let Some(listener) = requests.otlp_listener {

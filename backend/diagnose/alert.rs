@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Incident;
-use crate::signal::UnixMs;
+use crate::signal::{TimeRange, UnixMs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,6 +14,8 @@ pub enum Status {
     Firing,
     Resolved,
     Test,
+    /// The weekly summary, which is about no incident.
+    Summary,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +26,16 @@ pub struct Alert {
     pub at: UnixMs,
     /// This is `None` in a test alert.
     pub about: Option<About>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub title: String,
+    pub text: String,
+    /// The query string of the Usage page that it links to.
+    pub query: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,7 +52,17 @@ pub struct About {
 
 impl Alert {
     pub fn test(at: UnixMs) -> Self {
-        Self { id: format!("test-{}", at.0), status: Status::Test, at, about: None }
+        Self { id: format!("test-{}", at.0), status: Status::Test, at, about: None, summary: None }
+    }
+
+    pub fn summary(week: TimeRange, summary: Summary, at: UnixMs) -> Self {
+        Self {
+            id: format!("summary-{}", week.from.0),
+            status: Status::Summary,
+            at,
+            about: None,
+            summary: Some(summary),
+        }
     }
 
     pub fn firing(endpoint: &str, incident: &Incident, at: UnixMs) -> Self {
@@ -57,6 +79,7 @@ impl Alert {
         Self {
             id: format!("{}-{}-{}", incident.id, incident.openings, incident.severity.name()),
             status: Status::Firing,
+            summary: None,
             at,
             about: Some(About {
                 endpoint: endpoint.to_owned(),
@@ -80,6 +103,7 @@ impl Alert {
         Self {
             id: format!("{}-{}-resolved", incident.id, incident.openings),
             status: Status::Resolved,
+            summary: None,
             at,
             about: self.about.map(|about| About { incident: incident.clone(), ..about }),
         }

@@ -27,7 +27,7 @@ mod topology;
 mod tracked_incident;
 mod warm_up;
 
-pub use alert::{About, Alert, ReceiverKind, Status};
+pub use alert::{About, Alert, ReceiverKind, Status, Summary};
 pub use detector::{Criteria, Detector, Tables};
 pub use evidence::{Evidence, Figure};
 pub use incident::{

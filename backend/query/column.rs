@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::formula::Formula;
 use super::{BadQuery, vocabulary};
 use crate::signal::{Signal, Split};
-use crate::text::Unit;
+use crate::text::{Unit, suggestion};
 
 /// The most names that `columns` may list.
 const MAX_FIELDS: usize = 500;
@@ -36,10 +36,9 @@ impl Column {
     pub fn named(name: &str) -> Result<Self, BadQuery> {
         let name = name.trim();
         vocabulary::find(name).ok_or_else(|| {
-            BadQuery(format!(
-                "there is no column {name:?}; use names such as ttft_p95_s, qps or output_tokens_per_s, \
-                 which docs/api.md lists"
-            ))
+            let advice = "use names such as ttft_p95_s, qps or output_tokens_per_s, which docs/api.md lists";
+            let advice = suggestion(name, vocabulary::columns().iter().map(Self::name), advice);
+            BadQuery(format!("there is no column {name:?}{advice}"))
         })
     }
 

@@ -44,6 +44,7 @@ pub mod taps;
 pub mod traces;
 pub mod trial;
 mod usage;
+mod weekly_summary;
 
 use std::path::Path;
 use std::sync::Arc;

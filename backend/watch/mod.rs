@@ -60,7 +60,11 @@ impl Settings {
         store.configure_policies(&mutes.collect::<Vec<_>>()).await?;
         let receivers =
             self.destinations.receivers.iter().map(|receiver| (receiver.name.as_str(), receiver.kind));
-        store.configure_receivers(&receivers.collect::<Vec<_>>()).await
+        store.configure_receivers(&receivers.collect::<Vec<_>>()).await?;
+        for (name, is_wanted) in self.alerts.summary_choices() {
+            store.choose_summary(name, is_wanted, UnixMs::now()).await?;
+        }
+        Ok(())
     }
 }
 

@@ -1,7 +1,8 @@
 //! What several dialects spell alike.
 
 use crate::dialect::table::{
-    Expr, Rule, Scope, Term, counter, formula, gauge, if_positive, or_zero, rule, signal, sum, zero_with,
+    Expr, Rule, Scope, Term, counter, formula, gauge, if_positive, or_zero, rate, rule, signal, sum,
+    zero_with,
 };
 use crate::exposition::Labels;
 use crate::signal::Signal::*;
@@ -133,4 +134,20 @@ pub fn throttle_reasons(mask: fn() -> Expr) -> [Rule; 3] {
             rule(reason, formula([mask()], move |[mask]| Some(f64::from(mask as u64 & bits != 0))))
         },
     )
+}
+
+/// The estimates that `--enable-mfu-metrics` turns on. They are already for one GPU, so engines are
+/// averaged. Without that flag they stay at zero, so a zero is no reading.
+pub fn estimated_work() -> [Rule; 2] {
+    let per_gpu = |what: &str| rate(&format!("estimated_{what}_per_gpu_total")).averaged();
+    let above_zero = |total: f64| (total > 0.0).then_some(total);
+    [
+        rule(EstimatedFlopsPerGpu, formula([per_gpu("flops")], move |[flops]| above_zero(flops))),
+        rule(
+            EstimatedBandwidthPerGpu,
+            formula(["read_bytes", "write_bytes"].map(per_gpu), move |[read, written]| {
+                above_zero(read + written)
+            }),
+        ),
+    ]
 }

@@ -72,6 +72,8 @@ fn usage() -> Vec<Rule> {
             .or(device("DEV_GPU_UTIL").scaled(PERCENT))
             .or(device("PROF_GR_ENGINE_UTIL_RATIO"))
             .or(device("PROF_GR_ENGINE_ACTIVE")),
+        rule(GpuTensorActivity, device("PROF_PIPE_TENSOR_ACTIVE")),
+        rule(GpuMemoryActivity, device("PROF_DRAM_ACTIVE")),
         rule(GpuMemoryBytes, memory("USED")),
         rule(GpuMemoryUsage, signal(GpuMemoryBytes) / capacity),
         rule(GpuTemperature, board("DEV_GPU_TEMP_CELSIUS")).or(board("DEV_GPU_TEMP")),

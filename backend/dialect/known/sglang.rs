@@ -1,7 +1,7 @@
 //! SGLang. The tokenizer's rows add up; the scheduler's repeat on each rank of a data-parallel group.
 
 use super::common::{
-    MEBIBYTE, MILLI, accepted_per_step, arrivals_from, is_4xx, is_5xx, is_inference_call, per_rank,
+    MEBIBYTE, MILLI, accepted_per_step, arrivals_from, estimated_work, is_4xx, is_5xx, is_inference_call, per_rank,
     uncached_prompt_tokens, zero_until_used,
 };
 use super::dynamo;
@@ -32,7 +32,7 @@ pub static DIALECT: Dialect = Dialect {
     name: "sglang",
     title: "SGLang",
     prefixes: &["sglang:"],
-    rules: || latency().into_iter().chain(requests()).chain(tokens()).chain(load()).chain(kv_transfers()).collect(),
+    rules: || latency().into_iter().chain(requests()).chain(tokens()).chain(load()).chain(kv_transfers()).chain(estimated_work()).collect(),
     origin,
     hints: &[
         (&[Ttft], "SGLang's time to first token is read from streamed requests only"),

@@ -1,7 +1,7 @@
 //! vLLM, V0 and V1, alone or on Ray Serve. Rows are summed over data-parallel engines.
 
 use super::common::{
-    Rows,     arrivals_from, finish_reasons, is_2xx, is_4xx, is_5xx, is_inference_call, once_above_zero, per_rank, process,
+    Rows,     arrivals_from, estimated_work, finish_reasons, is_2xx, is_4xx, is_5xx, is_inference_call, once_above_zero, per_rank, process,
     route, speculation, uncached_prompt_tokens,
 };
 use super::dynamo;
@@ -81,6 +81,7 @@ pub fn rules() -> Vec<Rule> {
         .chain(load())
         .chain(kv_transfers())
         .chain(speculation())
+        .chain(estimated_work())
         .chain(process())
         .collect()
 }

@@ -4,6 +4,7 @@ mod alerts;
 mod incidents;
 mod policies;
 mod search;
+mod summaries;
 
 pub use alerts::{Announcement, DueIncident, Queued, StoredReceiver};
 pub use incidents::Progress;

@@ -41,6 +41,7 @@ pub fn routes() -> Routes {
         .post_once("/endpoints/{name}/alerts/mutes/remove", Access::Admin, rules::remove_mute_by_form)
         .get("/settings/alerts", Access::Admin, receivers::page)
         .post("/settings/alerts", Access::Admin, receivers::add)
+        .post("/settings/alerts/summary", Access::Admin, receivers::choose_summary)
         .post("/settings/alerts/test", Access::Admin, receivers::test)
         .post_once("/settings/alerts/remove", Access::Admin, receivers::remove)
 }

@@ -37,6 +37,8 @@ pub struct ReceiversQuery {
 struct ReceiversPage {
     shell: Shell,
     receivers: Vec<StoredReceiver>,
+    /// The ids of those that get the weekly summary.
+    with_summary: Vec<i64>,
     test: Option<Test>,
     name: String,
     kind: ReceiverKind,
@@ -53,6 +55,7 @@ impl ReceiversPage {
         let receivers = service.receivers().await?;
         Ok(Self {
             shell,
+            with_summary: service.summary_receivers().await?,
             receivers,
             test: None,
             name: String::new(),
@@ -101,5 +104,20 @@ pub async fn remove(
     Form(chosen): Form<Chosen<i64>>,
 ) -> WebResult<Redirect> {
     service.remove_receiver(chosen.id).await?;
+    Ok(viewer.redirect(PATH))
+}
+
+#[derive(Deserialize)]
+pub struct SummaryChoice {
+    id: i64,
+    is_wanted: bool,
+}
+
+pub async fn choose_summary(
+    State(service): State<Service>,
+    viewer: Viewer,
+    Form(choice): Form<SummaryChoice>,
+) -> WebResult<Redirect> {
+    service.choose_weekly_summary(choice.id, choice.is_wanted).await?;
     Ok(viewer.redirect(PATH))
 }

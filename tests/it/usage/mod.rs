@@ -5,3 +5,5 @@ mod fleet;
 mod month;
 mod prices;
 mod terminal;
+mod summary;
+mod efficiency;
