@@ -10,9 +10,9 @@ use super::target_flags::TargetFlags;
 use crate::collect::Scraper;
 use crate::collect::recording::{Scrape, Writer};
 use crate::config::Source;
-use crate::dialect::{Problem, ReadOptions, Tracker};
+use crate::dialect::{self, Problem, ReadOptions};
 use crate::input::{parse_duration, parse_interval};
-use crate::signal::{Facts, Millis, UnixMs};
+use crate::signal::{Millis, UnixMs};
 
 /// Save a target's replies to a file, without prompt text, for `import` to read later
 #[derive(clap::Args)]
@@ -42,7 +42,6 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let mut recorder = Recorder {
         writer: Writer::create(&arguments.out).with_context(|| format!("cannot create {out}"))?,
         scraper: Scraper::new(&target, Source::Config),
-        tracker: Tracker::new(ReadOptions::default(), None, Facts::default()),
         problem: None,
         scrapes: 0,
         failed: 0,
@@ -60,8 +59,6 @@ pub async fn run(arguments: Arguments) -> Result<()> {
 struct Recorder {
     writer: Writer,
     scraper: Scraper,
-    /// The tracker is used only to warn at once if the replies being recorded cannot be read.
-    tracker: Tracker,
     problem: Option<Problem>,
     scrapes: u64,
     failed: u64,
@@ -89,7 +86,7 @@ impl Recorder {
         match self.scraper.scrape().await {
             Ok(replies) => {
                 for response in replies.iter().map(|reply| reply.response(at)) {
-                    problem = self.tracker.observe(&response).problem.or(problem);
+                    problem = dialect::detect(&response, &ReadOptions::default()).err().or(problem);
                     self.writer.write(&Scrape::of(&response))?;
                 }
             }

@@ -40,14 +40,15 @@ pub struct Replayed {
 impl Opening {
     /// Refuses a recording that holds neither metrics nor an outage.
     pub fn read(scrapes: impl Iterator<Item = Scrape>) -> Result<Self> {
-        let mut probe = Tracker::new(ReadOptions::default(), None, Facts::default());
+        let mut role = None;
         let (mut read, mut bytes, mut setup_problem) = (Vec::new(), 0, None);
         for scrape in scrapes.take(MAX_OPENING) {
-            let problem = probe.observe(&scrape.response()).problem;
-            setup_problem = problem.filter(|problem| problem.failure == Failure::Setup);
+            let detected = dialect::detect(&scrape.response(), &ReadOptions::default());
+            role = detected.as_ref().ok().and_then(|detected| Some(detected.as_ref()?.role));
+            setup_problem = detected.err().filter(|problem| problem.failure == Failure::Setup);
             bytes += scrape.body.len();
             read.push(scrape);
-            if probe.facts().dialect.is_some() || bytes > MAX_OPENING_BYTES {
+            if role.is_some() || bytes > MAX_OPENING_BYTES {
                 break;
             }
         }
@@ -56,13 +57,13 @@ impl Opening {
             return Err(problem.into());
         }
         // Failures look alike, so two targets that were down at first differ only in what follows.
-        let first_good = read.last().filter(|_| probe.facts().dialect.is_some());
+        let first_good = read.last().filter(|_| role.is_some());
         let mut identity = Xxh3Default::new();
         identity.update(&first.t_ms.0.to_le_bytes());
         identity.update(first_good.unwrap_or(first).body.as_bytes());
         Ok(Self {
             key: format!("recording:{:032x}", identity.digest128()),
-            role: probe.facts().role,
+            role: role.unwrap_or_default(),
             scrapes: read,
         })
     }

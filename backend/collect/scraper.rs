@@ -13,10 +13,10 @@ use self::extra_routes::ExtraRoutes;
 use super::fetch::{Connection, Fetcher, Reply};
 use super::problem;
 use crate::config::{Source, TargetSpec};
-use crate::dialect::{OLLAMA_GREETING, Problem, ReadOptions, Routes, Tracker};
+use crate::dialect::{self, OLLAMA_GREETING, Problem, ReadOptions, Routes};
 use crate::input::TargetUrl;
 use crate::retry::Backoff;
-use crate::signal::{Facts, Millis, UnixMs};
+use crate::signal::{Millis, UnixMs};
 
 pub const DEFAULT_INTERVAL: Millis = Millis::seconds(5);
 /// It is long because llama.cpp answers only between batches.
@@ -94,7 +94,8 @@ impl Scraper {
     /// The request for the dialect's event stream, if it has one.
     pub async fn stream_request(&mut self) -> Option<RequestBuilder> {
         let url = self.url.route(self.routes().stream?);
-        self.fetcher.as_mut().ok()?.request(&url).await.ok()
+        let query = self.routes().stream_query;
+        Some(self.fetcher.as_mut().ok()?.request(&url).await.ok()?.query(query))
     }
 
     /// Gives the replies of one scrape, in the order that a `Tracker` should see them.
@@ -143,17 +144,15 @@ impl Scraper {
         if self.routes.is_none() {
             return self.search(metrics).await.map(|reply| vec![reply]);
         }
-        let Some(also_path) = self.routes().also else { return Ok(vec![metrics]) };
-        let mut also = self.get(self.url.route(also_path)).await?;
-        also.path = Some(also_path.to_owned());
+        let Some(second_path) = self.routes().second else { return Ok(vec![metrics]) };
+        let mut second = self.get(self.url.route(second_path)).await?;
+        second.path = Some(second_path.to_owned());
         metrics.path = Some("/metrics".to_owned());
-        Ok(vec![also, metrics])
+        Ok(vec![second, metrics])
     }
 
     fn recognise(&self, reply: &Reply) -> Option<Routes> {
-        let mut trial = Tracker::new(self.read.clone(), None, Facts::default());
-        let understood = trial.observe(&reply.response(UnixMs::now())).problem.is_none();
-        understood.then(|| trial.routes())
+        Some(dialect::detect(&reply.response(UnixMs::now()), &self.read).ok()??.routes)
     }
 
     /// Looks at the same server's other usual routes, when `/metrics` gave nothing we know.

@@ -92,8 +92,7 @@ impl EventStream {
 
 async fn follow(request: RequestBuilder, events: mpsc::Sender<Event>) -> Ending {
     let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("text/event-stream"))]);
-    // Snapshots are polled anyway, so ask for as few as the server allows.
-    let request = request.headers(accept).query(&[("snapshot_interval_ms", "5000")]);
+    let request = request.headers(accept);
     let response = match tokio::time::timeout(MAX_SILENCE, request.send()).await {
         Ok(Ok(response)) if response.status().is_success() => response,
         Ok(Ok(response)) if response.status().is_client_error() => return Ending::Refused,

@@ -22,7 +22,8 @@ pub struct ReadOptions {
     pub is_tapped: bool,
 }
 
-/// An endpoint's share of an exporter: what matches every key that is given. Empty means all of it.
+/// An endpoint's share of an exporter, which is the rows that match every given key. An empty selector
+/// takes all rows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selector {

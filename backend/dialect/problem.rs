@@ -70,7 +70,7 @@ impl Problem {
         })
     }
 
-    /// For a reply of 200 that is neither Prometheus text nor MTPLX's.
+    /// Explains a reply of 200 that is neither Prometheus text nor MTPLX's JSON.
     pub(super) fn not_metrics(body: Body) -> Self {
         Self::setup(match body {
             Body::Ollama => OLLAMA,
@@ -88,7 +88,7 @@ impl Problem {
         })
     }
 
-    /// For any status but success. Status 0 stands for a connection that failed.
+    /// Explains any status but success. Status 0 stands for a connection that failed.
     pub(super) fn of_status(response: &Response<'_>, dialect: Option<&str>) -> Self {
         let status = response.status;
         let dialect = if Body::of(response) == Body::DatabricksError { Some("databricks") } else { dialect };

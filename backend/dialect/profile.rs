@@ -18,6 +18,13 @@ pub struct Profile {
     pub publication_delay: Option<Millis>,
     /// Whether samples carry their own timestamps, which Prometheus stores instead of the scrape's time.
     pub has_own_timestamps: bool,
+    /// The time between scrapes, unless the user sets one.
+    pub scrape_interval: Option<Millis>,
+    /// A route that is polled before the metrics at each scrape, and is read like them. A 404 there is no failure.
+    pub second_route: Option<&'static str>,
+    /// A route of server-sent events that is followed between scrapes.
+    pub event_stream: Option<&'static str>,
+    pub event_stream_query: &'static [(&'static str, &'static str)],
     /// Routes that are requested besides the metrics, with the keys to keep of each reply.
     pub extra_routes: &'static [ExtraRoute],
     /// Series whose labels hold the engine's settings.
@@ -63,6 +70,10 @@ impl Profile {
         gauge_lag: Millis::ZERO,
         publication_delay: None,
         has_own_timestamps: false,
+        scrape_interval: None,
+        second_route: None,
+        event_stream: None,
+        event_stream_query: &[],
         extra_routes: &[],
         info_series: &[],
         slots_setting: None,

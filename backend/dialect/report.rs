@@ -1,19 +1,20 @@
-//! What a target gives and lacks, in words.
+//! Describes what a target gives and what it lacks.
 
 use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::mtplx::{self, Message};
+use super::mtplx::Message;
 use super::response::Body;
-use super::table::{Dialect, Table};
+use super::table::{Dialect, Format, Table};
 use super::text::fullest_of;
 use super::{ReadOptions, Response, Tracker, extra, known};
 use crate::exposition;
 use crate::signal::Signal::{self, *};
 use crate::signal::{Facts, Millis, Part, Role};
 
-/// What the Activity view draws of a replica, and so what is worth calling missing.
+/// The signals of a replica that the Activity view draws, and that are therefore worth reporting as
+/// missing.
 const OF_A_REPLICA: &[Signal] = &[
     Ttft,
     Itl,
@@ -36,14 +37,6 @@ const OF_A_REPLICA: &[Signal] = &[
     SpecDrafts,
     SpecDraftTokens,
     SpecAcceptedTokens,
-];
-
-const MTPLX_HINTS: &[(&[Signal], &str)] = &[
-    (&[Itl, ItlPerToken], "MTPLX times whole requests; see time per output token"),
-    (
-        &[Running, Queued, RequestsArrived, MemoryBytes, MemoryUsage],
-        "MTPLX reports this on /v1/mtplx/snapshot only",
-    ),
 ];
 
 /// What `check` prints.
@@ -105,7 +98,7 @@ pub fn inspect(responses: &[Response<'_>], options: &ReadOptions) -> Report {
     }
 }
 
-/// Good and bad lines. Of MTPLX, the requests listed.
+/// Counts the good and the bad lines. For MTPLX, it counts the requests that are listed.
 fn count_samples(response: &Response<'_>) -> (usize, usize) {
     let body = response.trimmed_body();
     match Body::of(response) {
@@ -149,10 +142,15 @@ fn expected_of(facts: &Facts) -> BTreeSet<Signal> {
 }
 
 fn signals_of(dialect: &'static Dialect) -> BTreeSet<Signal> {
-    Table::of(dialect, &ReadOptions::default()).rules.iter().map(|rule| rule.signal).collect()
+    match dialect.format {
+        Format::Text => {
+            Table::of(dialect, &ReadOptions::default()).rules.iter().map(|rule| rule.signal).collect()
+        }
+        Format::Json { signals } => signals(),
+    }
 }
 
-/// A line per reason, with the signals that it explains.
+/// Returns a line for each reason, with the signals that it explains.
 fn advice_on(dialect: &str, missing: &[Signal]) -> Vec<String> {
     let mut advice: Vec<(String, Vec<&str>)> = Vec::new();
     for signal in missing {
@@ -167,8 +165,7 @@ fn advice_on(dialect: &str, missing: &[Signal]) -> Vec<String> {
 
 /// Why a dialect gives no such signal, and how to get it if that is possible.
 pub fn explain_missing(dialect: &str, signal: Signal) -> String {
-    let known = known::named(dialect);
-    let hints = if dialect == mtplx::NAME { MTPLX_HINTS } else { known.map_or(&[][..], |known| known.hints) };
+    let hints = known::named(dialect).map_or(&[][..], |known| known.hints);
     let is_read = public_name(signal).is_some_and(|name| signals_given(dialect).contains(name));
     let title = title(dialect);
     match hints.iter().find(|(signals, _)| signals.contains(&signal)) {
@@ -188,13 +185,12 @@ pub fn explain_missing(dialect: &str, signal: Signal) -> String {
 
 /// The name people know a dialect by: `vLLM` for `vllm`.
 pub fn title(dialect: &str) -> &str {
-    if dialect == mtplx::NAME { "MTPLX" } else { known::named(dialect).map_or(dialect, |known| known.title) }
+    known::named(dialect).map_or(dialect, |known| known.title)
 }
 
 /// Every dialect that is detected, with its role, by name.
 pub fn all() -> Vec<(&'static str, Role)> {
     let mut all: Vec<_> = known::ALL.iter().map(|dialect| (dialect.name, dialect.role)).collect();
-    all.push((mtplx::NAME, Role::Replica));
     all.sort_by_key(|(name, _)| *name);
     all.dedup();
     all
@@ -202,10 +198,6 @@ pub fn all() -> Vec<(&'static str, Role)> {
 
 /// The signals that some release of a dialect gives, as `check` names them.
 pub fn signals_given(dialect: &str) -> BTreeSet<&'static str> {
-    let signals = if dialect == mtplx::NAME {
-        mtplx::signals()
-    } else {
-        known::named(dialect).map(signals_of).unwrap_or_default()
-    };
+    let signals = known::named(dialect).map(signals_of).unwrap_or_default();
     signals.into_iter().filter_map(public_name).collect()
 }

@@ -31,14 +31,15 @@ impl<'a> Response<'a> {
     }
 
     pub(super) fn trimmed_body(&self) -> &'a [u8] {
-        exposition::without_mark(self.body).trim_ascii()
+        exposition::without_bom(self.body).trim_ascii()
     }
 }
 
-/// Told by content, because files have no content type and servers often give the wrong one.
+/// The kind of a body is told by its content, because files have no content type and servers often give the
+/// wrong one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Body {
-    /// Prometheus text, if anything.
+    /// Any other body is read as Prometheus text.
     Text,
     JsonObject,
     JsonList,

@@ -1,4 +1,4 @@
-//! The text between a series' braces.
+//! Parses the labels between a series' braces.
 
 use std::borrow::Cow;
 
@@ -6,7 +6,7 @@ use memchr::memchr2;
 
 use super::parse_number;
 
-/// Ordered by name, each name once.
+/// The labels are ordered by name, and no name occurs twice.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Labels<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
@@ -34,7 +34,8 @@ impl Labels<'_> {
     }
 }
 
-/// From just after `{`: a quoted metric name if there is one, the labels, and the text after `}`.
+/// Parses from just after `{`. Returns a quoted metric name if there is one, the labels, and the text after
+/// `}`.
 pub(super) fn parse_braces(mut text: &str) -> Option<(Option<Cow<'_, str>>, Labels<'_>, &str)> {
     let mut metric = None;
     let mut pairs = Vec::new();

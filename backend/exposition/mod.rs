@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 pub use labels::Labels;
 pub use sample::{Measurement, Sample, SyntaxError, name_of, parse_number, split_series};
 
-/// Without a byte-order mark. A body is parsed where it lies, and never decoded as a whole.
-pub fn without_mark(body: &[u8]) -> &[u8] {
+/// Removes a byte-order mark. A body is parsed in place, and is never decoded as a whole.
+pub fn without_bom(body: &[u8]) -> &[u8] {
     body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
 }
 
-/// The lines that are neither blank nor comments, trimmed.
+/// Returns the trimmed lines that are neither blank nor comments.
 pub fn sample_lines(body: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let body = without_mark(body);
+    let body = without_bom(body);
     let mut start = 0;
     memchr_iter(b'\n', body).chain([body.len()]).filter_map(move |end| {
         let line = body[start..end].trim_ascii();
@@ -32,14 +32,14 @@ pub fn samples(body: &[u8]) -> impl Iterator<Item = Result<Sample<'_>, SyntaxErr
     sample_lines(body).map(Sample::parse)
 }
 
-/// The rest of the first `# HELP` line whose family's name begins with `name`.
+/// Returns the rest of the first `# HELP` line whose family's name begins with `name`.
 pub fn help<'a>(body: &'a [u8], name: &str) -> Option<&'a [u8]> {
     let opening = format!("# HELP {name}");
     let rest = &body[memmem::find(body, opening.as_bytes())? + opening.len()..];
     rest.split(|byte| *byte == b'\n').next()
 }
 
-/// How surely a body is whole, least sure first.
+/// How a body ends. A later variant is better evidence that the body is complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Ending {
     #[default]

@@ -1,4 +1,4 @@
-//! One line: a series, its value and perhaps a timestamp.
+//! Parses one line, which has a series, its value and perhaps a timestamp.
 
 use std::borrow::Cow;
 
@@ -37,7 +37,7 @@ impl<'a> Sample<'a> {
         Ok(Self { name, labels, measurement: Measurement::parse(rest.as_bytes())? })
     }
 
-    /// From a name and labels alone, as `split_series` gives them.
+    /// Parses a name and labels with no value, as `split_series` gives them.
     pub fn parse_unmeasured(series: &'a [u8]) -> Result<Self, SyntaxError> {
         match parse_series(series)? {
             (name, labels, "") => Ok(Self { name, labels, measurement: Measurement::UNKNOWN }),
@@ -50,7 +50,7 @@ impl<'a> Sample<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Measurement {
     pub value: f64,
-    /// As written: milliseconds in the older format, seconds in OpenMetrics.
+    /// The timestamp as it was written, in milliseconds in the older format and in seconds in OpenMetrics.
     pub timestamp: Option<f64>,
 }
 

@@ -14,7 +14,7 @@ pub static DIALECT: Dialect = Dialect {
             .any(|name| sample.name.starts_with(name))
     }),
     rules,
-    // How cgroup v1 spells "no limit".
+    // This is how cgroup v1 spells "no limit".
     is_blank: |value| value > 9e18,
     profile: Profile { has_own_timestamps: true, ..Profile::GENERIC },
 ..Dialect::EXPORTER};

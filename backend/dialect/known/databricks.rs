@@ -27,7 +27,10 @@ pub static DIALECT: Dialect = Dialect {
     gpu,
     per_minute: true,
     if_not_found: Some("check the serving endpoint's name, and note that Foundation Model endpoints have no metrics route"),
-    profile: Profile { publication_delay: Some(Millis::minutes(3)), has_own_timestamps: true, ..Profile::GENERIC },
+    profile: Profile { publication_delay: Some(Millis::minutes(3)), has_own_timestamps: true,
+// Two scrapes a minute make sure that no minute is skipped.
+scrape_interval: Some(Millis::seconds(30)),
+ ..Profile::GENERIC },
 ..Dialect::ENGINE};
 
 fn rules() -> Vec<Rule> {
@@ -36,7 +39,7 @@ fn rules() -> Vec<Rule> {
     vec![
         rule(E2e, histogram("request_latency_ms").scaled(MILLI)),
         rule(QueueTime, histogram("model_queue_time_ms").scaled(MILLI)),
-        // There is one figure for both.
+        // Databricks has one figure for both arrivals and completions.
         rule(RequestsArrived, counter("request_count_total")),
         rule(RequestsCompleted, counter("request_count_total")),
         rule(Requests4xx, counter("request_4xx_count_total")).or(none()),
@@ -50,7 +53,7 @@ fn rules() -> Vec<Rule> {
     ]
 }
 
-/// A slot and not one board: its values are means over the replicas.
+/// A GPU here is a slot and not one board, because its values are means over the replicas.
 fn gpu(labels: &Labels<'_>) -> Option<Gpu> {
     let index = labels.get("gpu").trim_start_matches("gpu");
     Some(Gpu { board: format!("gpu{index}"), index: index.to_owned(), ..Gpu::default() })

@@ -36,7 +36,7 @@ fn rules() -> Vec<Rule> {
         rule(OutputTokens, counter("generation_tokens_total")),
         rule(ReportedCacheHitRatio, gauge("prefix_cache_hit_rate").averaged()),
         rule(Running, gauge("num_requests_running")),
-        // Two queues in a row.
+        // A request passes through both of these queues in turn.
         rule(Queued, sum(["num_requests_waiting", "num_api_requests_waiting"].map(gauge))),
         rule(KvCacheUsage, gauge("gpu_cache_usage_perc").averaged()),
         rule(RankRunning, per_rank(gauge("num_requests_running"))),

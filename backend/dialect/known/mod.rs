@@ -8,6 +8,7 @@ use super::table::Dialect;
 use crate::exposition::{self, Sample};
 
 pub(super) use custom::for_options;
+pub(super) use mtplx::DIALECT as MTPLX;
 pub(super) use ollama::route_of_saved_reply;
 pub use openai::ANSWERED_WITHOUT_METRICS;
 pub(super) use router::is_router;
@@ -38,6 +39,7 @@ register! {
     nim,
     dynamo,
     lmdeploy,
+    mtplx,
     ollama,
     openai,
     databricks,

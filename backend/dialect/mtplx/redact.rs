@@ -18,7 +18,7 @@ const KEPT: &str = "\
 
 const KEPT_EVENTS: [&str; 4] = ["snapshot", "completed", "cancelled", "request_error"];
 
-/// `{}` for JSON that is not MTPLX's.
+/// Returns `{}` for JSON that is not MTPLX's.
 pub fn redact_document(body: &[u8]) -> String {
     parse_json(body)
         .filter(is_document)
@@ -39,7 +39,7 @@ pub fn redact_events(body: &[u8]) -> String {
 
 fn copy_document(document: &Json) -> Json {
     let mut kept = copy(document);
-    // The operator chose these names, where a client chose any other text.
+    // These names are kept because the operator chose them. Any other text may come from a client.
     for place in ["/model_id", "/machine/chip"] {
         if let Some(name @ Json::String(_)) = document.pointer(place)
             && let Some((parent, key)) = place.rsplit_once('/')

@@ -1,4 +1,4 @@
-//! Which of a message's requests have not been met before.
+//! Finds the requests in a message that have not been seen before.
 
 use std::collections::VecDeque;
 
@@ -6,18 +6,18 @@ use serde::{Deserialize, Serialize};
 
 use super::wire::{Message, Row};
 
-/// More than the ring and the 256 events that the server queues for a slow reader.
-const KEYS_KEPT: usize = 320;
+/// This is more than the ring and the 256 events that the server queues for a slow reader.
+const MAX_KEYS: usize = 320;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Seen {
-    /// Of rows that have an identity, oldest first.
+pub struct SeenRequests {
+    /// The keys of the rows that have an identity, oldest first.
     keys: VecDeque<u64>,
-    /// Of the last ring's rows that have none, oldest first.
+    /// The keys of the last ring's rows that have no identity, oldest first.
     anonymous: Vec<u64>,
 }
 
-impl Seen {
+impl SeenRequests {
     pub fn lacks_any(&self, rows: &[Row]) -> bool {
         rows.iter().any(|row| row.is_identified && !self.knows(row))
     }
@@ -26,7 +26,7 @@ impl Seen {
         rows.iter().any(|row| self.knows(row))
     }
 
-    /// The new rows, oldest first. They are not new again.
+    /// Returns the new rows, oldest first, and remembers them.
     pub fn admit<'a>(&mut self, message: &'a Message) -> Vec<&'a Row> {
         let anonymous: Vec<_> =
             message.rows.iter().filter(|row| !row.is_identified).map(|row| row.key).collect();
@@ -51,7 +51,7 @@ impl Seen {
             }
         };
         let new_rows = message.rows.iter().filter(is_new).collect();
-        self.keys.drain(..self.keys.len().saturating_sub(KEYS_KEPT.max(message.rows.len())));
+        self.keys.drain(..self.keys.len().saturating_sub(MAX_KEYS.max(message.rows.len())));
         new_rows
     }
 

@@ -1,4 +1,4 @@
-//! What one message adds, and the signals that it becomes.
+//! Adds up what one message counts, and turns that into signals.
 
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,7 @@ impl Totals {
 
 /// What this server has shown that it reports. Anything else is absent, not zero.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Abilities {
+pub struct ReportedFields {
     pub has_lifetime: bool,
     has_real_shape: bool,
     has_tokens: bool,
@@ -40,7 +40,7 @@ pub struct Abilities {
     has_tool_outcome: [bool; TOOL_OUTCOMES.len()],
 }
 
-impl Abilities {
+impl ReportedFields {
     pub fn learn(&mut self, message: &Message) {
         self.has_lifetime |= message.lifetime.is_some();
         self.has_real_shape |= self.has_lifetime;
@@ -88,7 +88,7 @@ const OBSERVED: [(Signal, Measure); 9] = [
 ];
 
 #[derive(Default)]
-pub struct Tally {
+pub struct MessageCounts {
     /// What the new rows add up to.
     pub of_rows: Totals,
     /// What is counted, which is more when rows were lost.
@@ -104,7 +104,7 @@ pub struct Tally {
     observed: [Histogram; OBSERVED.len()],
 }
 
-impl Tally {
+impl MessageCounts {
     /// Only a finished request has tokens and timings. Those of a cancelled one mean something else.
     pub fn add_row(&mut self, row: &Row) {
         match row.ending {
@@ -119,10 +119,10 @@ impl Tally {
                 self.drafts += row.drafts.unwrap_or_default();
                 self.draft_tokens += row.draft_tokens.unwrap_or_default();
                 self.accepted_tokens += row.accepted_tokens.unwrap_or_default();
-                for ((_, measure), distribution) in OBSERVED.iter().zip(&mut self.observed) {
+                for ((_, measure), histogram) in OBSERVED.iter().zip(&mut self.observed) {
                     if let Some(value) = measure(row) {
-                        distribution.add_bucket(Bucket::around(value, 3));
-                        distribution.sum = distribution.sum.map(|sum| sum + value);
+                        histogram.add_bucket(Bucket::around(value, 3));
+                        histogram.sum = histogram.sum.map(|sum| sum + value);
                     }
                 }
             }

@@ -35,7 +35,7 @@ pub enum Ending {
 }
 
 pub struct Row {
-    /// The same on every route, and after the row has gained fields.
+    /// This key is the same on every route, and after the row has gained fields.
     pub key: u64,
     /// Without an id or a time, equal rows can be different requests.
     pub is_identified: bool,
@@ -76,7 +76,7 @@ pub struct Gauges {
 /// A reply of either polled route, or an event.
 #[derive(Default)]
 pub struct Message {
-    /// Oldest first, without the rows for which no model ran.
+    /// The requests, oldest first, without those for which no model ran.
     pub(super) rows: Vec<Row>,
     pub(super) has_ring: bool,
     pub(super) ring_length: usize,
@@ -104,7 +104,8 @@ impl Message {
                 ("request_error", Ending::Finished) => Ending::Failed { status: 500 },
                 (_, ending) => ending,
             };
-            // It could not be told from its own row in the next ring.
+            // An event without an identity is left out, because it could not be told from its own row in
+            // the next ring.
             row.is_identified.then(|| Self { rows: vec![row], ..Self::default() })
         })
     }
@@ -126,7 +127,7 @@ impl Message {
         GpuFacts { label: "GPU".to_owned(), product: self.chip.clone(), host: String::new(), board }
     }
 
-    /// From `/metrics`, which has no lifetime totals.
+    /// Says whether the message is from `/metrics`, which has no lifetime totals.
     pub(super) fn is_plain_ring(&self) -> bool {
         self.has_ring && self.lifetime.is_none()
     }

@@ -13,7 +13,7 @@ use crate::signal::{Across, Kind, Part, Role, ServingRole, Signal};
 
 /// Which line of a series a name stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Piece {
+pub enum LineKind {
     Value,
     Bucket,
     Sum,
@@ -23,7 +23,7 @@ pub enum Piece {
 /// The terms that read one name.
 #[derive(Default)]
 pub struct Family {
-    pub readers: Vec<(usize, Piece)>,
+    pub readers: Vec<(usize, LineKind)>,
 }
 
 pub struct TableTerm {
@@ -33,15 +33,21 @@ pub struct TableTerm {
     pub may_be_negative: bool,
     /// The term that `Term::weight` became.
     pub weight: Option<usize>,
-    /// Set on both a weighted term and its weight.
+    /// The label that pairs rows with their weights. It is set on both a weighted term and its weight.
     pub paired_by: Option<&'static str>,
+}
+
+pub struct RuleSource {
+    /// This identifies the source in a checkpoint, even after the rule's other sources have changed.
+    pub fingerprint: u32,
+    pub expr: Expr,
 }
 
 pub struct TableRule {
     pub signal: Signal,
     pub scope: Scope,
-    /// Each with a fingerprint that outlives changes to the other sources.
-    pub sources: Vec<(u32, Expr)>,
+    /// The ways to get the signal, best first.
+    pub sources: Vec<RuleSource>,
     /// The role whose servers the rule's first term leaves out.
     skipped_role: Option<ServingRole>,
 }
@@ -52,7 +58,7 @@ pub struct Table {
     pub rules: Vec<TableRule>,
     pub start_time: Option<Expr>,
     pub fault: Option<(Expr, &'static str)>,
-    /// Changes when other series are read, after an upgrade or an edit of the config.
+    /// This hash changes when other series are read, as after an upgrade or an edit of the config.
     pub fingerprint: u64,
     families: HashMap<Box<[u8]>, Family>,
 }
@@ -94,7 +100,7 @@ impl Table {
             fingerprint: 0,
             families: HashMap::default(),
         };
-        // The user's come first, since the dialect's own rules may build on them.
+        // The user's rules come first, since the dialect's own may build on them.
         let overridden = |rule: &Rule| options.map.iter().any(|mapping| mapping.signal == rule.signal);
         let own = (dialect.rules)().into_iter().filter(|rule| !overridden(rule));
         for rule in user_rules(options).into_iter().chain(own) {
@@ -102,10 +108,10 @@ impl Table {
         }
         if dialect.role == Role::Replica {
             let start_time = gauge("process_start_time_seconds").bare().combined(super::Combine::Highest);
-            table.start_time = Some(table.add_expr(start_time.into(), None).1);
+            table.start_time = Some(table.add_expr(start_time.into(), None).expr);
         }
         table.fault =
-            dialect.fault.as_ref().map(|fault| (table.add_expr((fault.sign)(), None).1, fault.message));
+            dialect.fault.as_ref().map(|fault| (table.add_expr((fault.sign)(), None).expr, fault.message));
         if let Some(name) = dialect.gpu_info {
             table.add_term(&mut gauge(name).per(Scope::Gpu), None);
         }
@@ -126,13 +132,13 @@ impl Table {
         self.rules.push(TableRule { signal, scope, sources, skipped_role });
     }
 
-    fn add_expr(&mut self, mut expr: Expr, signal: Option<Signal>) -> (u32, Expr) {
+    fn add_expr(&mut self, mut expr: Expr, signal: Option<Signal>) -> RuleSource {
         let mut description = String::new();
         expr.visit_terms(&mut |term| {
             term.describe(&mut description);
             self.add_term(term, signal);
         });
-        (xxh3_64(description.as_bytes()) as u32, expr)
+        RuleSource { fingerprint: xxh3_64(description.as_bytes()) as u32, expr }
     }
 
     fn add_term(&mut self, term: &mut Term, signal: Option<Signal>) -> usize {
@@ -145,9 +151,9 @@ impl Table {
         term.index = self.terms.len();
         let pieces: &[_] = match term.kind {
             TermKind::Histogram => {
-                &[("_bucket", Piece::Bucket), ("_sum", Piece::Sum), ("_count", Piece::Count)]
+                &[("_bucket", LineKind::Bucket), ("_sum", LineKind::Sum), ("_count", LineKind::Count)]
             }
-            _ => &[("", Piece::Value)],
+            _ => &[("", LineKind::Value)],
         };
         // Some exporters, such as Ray's, drop `_total`. If a reply has both names, they are one series.
         let short_name =

@@ -1,4 +1,4 @@
-//! Rules: how terms become a signal.
+//! The expressions and rules that turn terms into a signal.
 
 use std::ops::{Add, Div, Mul, Sub};
 
@@ -9,7 +9,7 @@ pub const MAX_OPERANDS: usize = 6;
 
 type Function = Box<dyn Fn(&[f64]) -> Option<f64> + Send + Sync>;
 
-/// Has a value for a model or GPU, or has none. It is never zero for want of data.
+/// An expression either has a value for a model or GPU, or has none. Missing data never give zero.
 pub enum Expr {
     Term(Box<Term>),
     /// What an earlier rule gave.
@@ -41,7 +41,7 @@ pub fn signal(signal: Signal) -> Expr {
     Expr::Signal(signal)
 }
 
-/// The first of these that has a value.
+/// Takes the first of these that has a value.
 pub fn first(choices: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
     Expr::First(choices.into_iter().map(Into::into).collect())
 }
@@ -76,12 +76,12 @@ pub fn formula<const N: usize>(
     Expr::Formula(operands.into_iter().map(Into::into).collect(), Box::new(function))
 }
 
-/// For a series that appears on first use: zero, if `witness` shows that this release exports it.
+/// Gives zero for a series that appears on first use, if `witness` shows that this release exports it.
 pub fn zero_with(witness: impl Into<Expr>) -> Expr {
     Expr::ZeroWith(Box::new(witness.into()))
 }
 
-/// A distribution of which only the mean is known.
+/// Makes a histogram of which only the mean is known.
 pub fn mean_of(total: impl Into<Expr>, count: impl Into<Expr>) -> Expr {
     Expr::Mean { total: Box::new(total.into()), count: Box::new(count.into()) }
 }

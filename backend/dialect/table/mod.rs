@@ -4,7 +4,9 @@ mod compiled;
 mod expr;
 mod term;
 
-pub(super) use compiled::{Piece, Table, TableRule, TableTerm};
+use std::collections::BTreeSet;
+
+pub(super) use compiled::{LineKind, Table, TableRule, TableTerm};
 pub(super) use expr::{
     Expr, MAX_OPERANDS, Rule, first, formula, highest, if_positive, mean_of, or_zero, rule, signal, sum,
     zero_with,
@@ -17,15 +19,16 @@ use super::Profile;
 use crate::exposition::{Labels, Sample};
 use crate::signal::{GpuFacts, Role, ServingRole, Signal};
 
-/// One kind of target that answers in Prometheus text.
+/// One kind of target, and how to read its replies.
 pub(super) struct Dialect {
-    /// As `check` and the API print it. Stored, so it never changes.
+    /// The name that `check` and the API print. It is stored, so it must never change.
     pub name: &'static str,
     pub title: &'static str,
     pub role: Role,
-    /// What the names in `rules` leave out. A prefix that ends in `:` is also read with `_`.
+    pub format: Format,
+    /// The prefixes that the names in `rules` leave out. One that ends in `:` is also read with `_`.
     pub prefixes: &'static [&'static str],
-    /// Knows the dialect by one sample, where the prefix is not enough.
+    /// Recognises the dialect by one sample, where the prefix is not enough.
     pub recognises: Option<fn(&Sample<'_>) -> bool>,
     pub rules: fn() -> Vec<Rule>,
     /// How to turn on a signal that is off by default.
@@ -34,18 +37,26 @@ pub(super) struct Dialect {
     pub notice: Option<&'static str>,
     /// What a row's labels say about the server that it comes from.
     pub origin: for<'a> fn(&'a Labels<'_>) -> RowOrigin<'a>,
-    /// Which GPU a row describes.
+    /// Returns the GPU that a row describes.
     pub gpu: fn(&Labels<'_>) -> Option<Gpu>,
     /// A series that is read only for what its labels say about a GPU.
     pub gpu_info: Option<&'static str>,
     /// Whether a value is the source's way of saying "not available".
     pub is_blank: fn(f64) -> bool,
     pub fault: Option<Fault>,
-    /// Its values are the totals of one minute each, and not running totals.
+    /// The values are the totals of one minute each, and not running totals.
     pub per_minute: bool,
     /// Advice for a 404 from a target that is known to speak this dialect.
     pub if_not_found: Option<&'static str>,
     pub profile: Profile,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Format {
+    /// Prometheus text, which the dialect's `rules` read.
+    Text,
+    /// JSON, which has a reader of its own. That reader says which signals it can give.
+    Json { signals: fn() -> BTreeSet<Signal> },
 }
 
 #[derive(Default)]
@@ -61,7 +72,7 @@ pub(super) struct RowOrigin<'a> {
 /// A failure that a reply of 200 can hide.
 #[derive(Clone, Copy)]
 pub(super) struct Fault {
-    /// Has a value while it lasts.
+    /// This expression has a value while the failure lasts.
     pub sign: fn() -> Expr,
     pub message: &'static str,
 }
@@ -71,6 +82,7 @@ impl Dialect {
         name: "custom",
         title: "Custom",
         role: Role::Replica,
+        format: Format::Text,
         prefixes: &[""],
         recognises: None,
         rules: Vec::new,
@@ -115,7 +127,7 @@ pub(super) struct Gpu {
 }
 
 impl Gpu {
-    /// Spelled one way, so that a board seen by two exporters is counted once.
+    /// Gives the UUID one spelling, so that a board that two exporters report is counted once.
     pub fn nvidia(uuid: &str) -> Option<Self> {
         let uuid = uuid.to_lowercase();
         let bare = uuid.strip_prefix("gpu-").unwrap_or(&uuid);

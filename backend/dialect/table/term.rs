@@ -1,4 +1,5 @@
-//! A term: some rows of one metric, read one way and combined into one value per model or GPU.
+//! A term picks some rows of one metric, reads them one way, and combines them into one value for each
+//! model or GPU.
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ pub enum TermKind {
 }
 
 impl TermKind {
-    /// Part of a series' stored identity, so it never changes.
+    /// This name is part of a series' stored identity, so it must never change.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Gauge => "gauge",
@@ -86,13 +87,14 @@ pub struct Term {
     pub from_labels: Option<fn(&Labels<'_>) -> Option<f64>>,
     /// Makes a histogram of codes: what a series rose by goes to the bucket of the code that it names.
     pub code: Option<Code>,
-    /// For a mean: a gauge, and the label that pairs its rows with ours.
+    /// The gauge that weighs each row in a mean, and the label that pairs its rows with these.
     pub weight: Option<(Arc<Term>, &'static str)>,
-    /// Read whatever the selector says.
+    /// The term is read even if the target's selector does not match its rows.
     pub shared: bool,
-    /// An exporter's series that is new is a baseline, unless it is one that appears on first use.
+    /// The series appears with its first event, so it counts from zero. Any other new series of an exporter
+    /// is a baseline.
     pub appears_on_use: bool,
-    /// Its place in `Table::terms`.
+    /// The term's index in `Table::terms`.
     pub index: usize,
     conditions: Vec<Condition>,
 }
@@ -105,7 +107,7 @@ pub fn counter(name: &str) -> Term {
     Term::new(name, TermKind::Counter)
 }
 
-/// By the name without `_bucket`, `_sum` or `_count`.
+/// Reads a histogram, which is named without `_bucket`, `_sum` or `_count`.
 pub fn histogram(name: &str) -> Term {
     Term::new(name, TermKind::Histogram)
 }
@@ -173,7 +175,8 @@ impl Term {
         self
     }
 
-    /// For a metric whose meaning changed under the same name, as only its `# HELP` line tells.
+    /// Keeps the rows only if the `# HELP` line has, or lacks, this word. It is for a metric whose meaning
+    /// changed while its name stayed.
     pub fn if_help_has(mut self, word: &'static str, wanted: bool) -> Self {
         self.conditions.push(Condition::Help { word, wanted });
         self
@@ -191,7 +194,7 @@ impl Term {
         self.combined(Combine::Mean)
     }
 
-    /// A plain mean where any row lacks its weight.
+    /// Takes a weighted mean, or a plain one if any row lacks its weight.
     pub fn weighted_by(self, weight: Term, paired_by: &'static str) -> Self {
         Self { weight: Some((Arc::new(weight), paired_by)), ..self.averaged() }
     }

@@ -16,7 +16,7 @@ pub struct Amount {
 }
 
 impl Amount {
-    pub fn level(value: f64) -> Self {
+    pub fn of_gauge(value: f64) -> Self {
         Self { value, total: value, covered: Millis::ZERO }
     }
 
@@ -42,7 +42,7 @@ pub struct Cell {
     amount: Amount,
     series: u32,
     weighted_sum: f64,
-    /// NaN once a series has come without one.
+    /// The sum of the weights. It is NaN once a series has come without one.
     weights: f64,
 }
 
@@ -50,8 +50,8 @@ impl Cell {
     pub fn add(&mut self, combine: Combine, amount: Amount, weight: Option<f64>) {
         self.amount = match combine {
             _ if self.series == 0 => amount,
-            Combine::Lowest => Amount::level(self.amount.value.min(amount.value)),
-            Combine::Highest => Amount::level(self.amount.value.max(amount.value)),
+            Combine::Lowest => Amount::of_gauge(self.amount.value.min(amount.value)),
+            Combine::Highest => Amount::of_gauge(self.amount.value.max(amount.value)),
             Combine::Sum | Combine::Mean | Combine::Count => self.amount.plus(amount),
         };
         self.series += 1;
@@ -62,11 +62,11 @@ impl Cell {
     pub fn amount(&self, combine: Combine, scale: f64) -> Option<Amount> {
         let amount = match combine {
             _ if self.series == 0 => return None,
-            Combine::Count => Amount::level(self.series.into()),
+            Combine::Count => Amount::of_gauge(self.series.into()),
             Combine::Mean if self.series > 1 && self.weights > 0.0 => {
-                Amount::level(self.weighted_sum / self.weights)
+                Amount::of_gauge(self.weighted_sum / self.weights)
             }
-            Combine::Mean => Amount::level(self.amount.value / f64::from(self.series)),
+            Combine::Mean => Amount::of_gauge(self.amount.value / f64::from(self.series)),
             Combine::Sum | Combine::Lowest | Combine::Highest => self.amount,
         };
         Some(Amount { value: rescale(amount.value, scale), total: rescale(amount.total, scale), ..amount })
@@ -81,7 +81,7 @@ pub fn rescale(value: f64, scale: f64) -> f64 {
 pub struct Cells {
     keys: usize,
     cells: Vec<Cell>,
-    distributions: HashMap<(usize, usize), Histogram>,
+    histograms: HashMap<(usize, usize), Histogram>,
 }
 
 impl Cells {
@@ -90,7 +90,7 @@ impl Cells {
         Self {
             keys,
             cells: vec![Cell::default(); plan.table.terms.len() * keys],
-            distributions: HashMap::default(),
+            histograms: HashMap::default(),
         }
     }
 
@@ -102,14 +102,14 @@ impl Cells {
         &mut self.cells[feed.term * self.keys + feed.key]
     }
 
-    pub fn add_distribution(&mut self, feed: &Feed, observed: Histogram) {
+    pub fn add_histogram(&mut self, feed: &Feed, observed: Histogram) {
         if !observed.buckets.is_empty() {
-            let held = self.distributions.entry((feed.term, feed.key));
+            let held = self.histograms.entry((feed.term, feed.key));
             held.and_modify(|held| held.merge(&observed)).or_insert(observed);
         }
     }
 
-    pub fn distribution(&self, term: usize, key: usize) -> Histogram {
-        self.distributions.get(&(term, key)).cloned().unwrap_or_default()
+    pub fn histogram(&self, term: usize, key: usize) -> Histogram {
+        self.histograms.get(&(term, key)).cloned().unwrap_or_default()
     }
 }

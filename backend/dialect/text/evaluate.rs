@@ -19,7 +19,7 @@ use crate::signal::{
 /// How long a source that has vanished is waited for, before a fallback takes over.
 const WAIT_FOR_SOURCE: Millis = Millis::minutes(10);
 
-/// What each cumulative signal was last read from, by signal and key.
+/// The source that each counter and histogram was last read from, by signal and key.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Outputs(BTreeMap<u64, Output>);
 
@@ -92,7 +92,7 @@ impl Outputs {
                     })),
                     Kind::Histogram if amount.value == 0.0 => Some(Value::Histogram(Histogram::default())),
                     Kind::Histogram => {
-                        let histogram = view.histogram(&rule.sources[rank].1);
+                        let histogram = view.histogram(&rule.sources[rank].expr);
                         Some(Value::Histogram(corrections::for_empty_output(rule.signal, histogram)))
                     }
                 };
@@ -113,22 +113,22 @@ impl Outputs {
 
     fn choose(&mut self, rule: &TableRule, sources: usize, view: &View<'_>) -> Choice {
         let mut candidates = rule.sources[..sources].iter().enumerate();
-        let found = candidates.find_map(|(rank, (_, source))| Some((rank, view.amount(source)?)));
+        let found = candidates.find_map(|(rank, source)| Some((rank, view.amount(&source.expr)?)));
         if rule.signal.kind() == Kind::Gauge {
             let range = corrections::possible_range(rule.signal);
             if found.zip(range).is_some_and(|((_, amount), range)| !range.contains(&amount.value)) {
                 return Choice::Impossible;
             }
             let bounded =
-                found.and_then(|(rank, amount)| Some((rank, bounded_level(rule.signal, amount.value)?)));
+                found.and_then(|(rank, amount)| Some((rank, bounded_gauge(rule.signal, amount.value)?)));
             return bounded.map_or(Choice::Nothing, |(rank, level)| Choice::Taken {
                 rank,
-                amount: Amount::level(level),
+                amount: Amount::of_gauge(level),
             });
         }
         let id = xxh3_64(rule.signal.name().as_bytes()) ^ view.plan.keys[view.key].hash;
         let last = self.0.get(&id).and_then(|output| {
-            Some((rule.sources.iter().position(|(source, _)| *source == output.source)?, *output))
+            Some((rule.sources.iter().position(|source| source.fingerprint == output.source)?, *output))
         });
         let (rank, mut amount) = match (found, last) {
             (None, None) => return Choice::Nothing,
@@ -159,7 +159,12 @@ impl Outputs {
         }
         self.0.insert(
             id,
-            Output { source: rule.sources[rank].0, total: amount.total, debt, missed: Millis::ZERO },
+            Output {
+                source: rule.sources[rank].fingerprint,
+                total: amount.total,
+                debt,
+                missed: Millis::ZERO,
+            },
         );
         Choice::Taken { rank, amount }
     }
@@ -174,7 +179,7 @@ fn covers(scope: &Scope, place: usize, kind: KeyKind) -> bool {
     }
 }
 
-fn bounded_level(signal: Signal, value: f64) -> Option<f64> {
+fn bounded_gauge(signal: Signal, value: f64) -> Option<f64> {
     if signal.is_share() {
         Some(value.clamp(0.0, 1.0))
     } else {
@@ -182,13 +187,13 @@ fn bounded_level(signal: Signal, value: f64) -> Option<f64> {
     }
 }
 
-/// The value of an expression over plain gauges, before any difference is taken.
+/// Evaluates an expression over the present readings, before any difference is taken.
 pub fn gauge_of_target(plan: &Plan, current: &[Reading], expr: &Expr) -> Option<f64> {
     let of_term = |term: &Term| {
         let mut cell = Cell::default();
         let feeds = plan.feeds.iter().filter(|feed| feed.term == term.index);
         for value in feeds.filter_map(|feed| current[feed.series].size()) {
-            cell.add(term.combine, Amount::level(value), None);
+            cell.add(term.combine, Amount::of_gauge(value), None);
         }
         cell.amount(term.combine, term.scale)
     };
@@ -225,7 +230,7 @@ impl View<'_> {
     /// The observations behind the count that `amount` gives.
     fn histogram(&self, expr: &Expr) -> Histogram {
         match expr {
-            Expr::Term(term) => self.cells.distribution(term.index, self.key),
+            Expr::Term(term) => self.cells.histogram(term.index, self.key),
             Expr::Unless { value, .. } => self.histogram(value),
             Expr::First(choices) => {
                 let chosen = choices.iter().find(|choice| self.amount(choice).is_some());

@@ -8,7 +8,7 @@ use crate::signal::{Bucket, Histogram};
 /// `count` observations were at most `bound`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Edge {
-    /// A stored bound is only compared with the next scrape's, which half the bytes can do.
+    /// A stored bound is only compared with the next scrape's, so 32 bits are enough.
     #[serde(serialize_with = "narrow", deserialize_with = "widen")]
     pub bound: f64,
     pub count: u64,
@@ -24,10 +24,10 @@ fn widen<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Cumulative {
-    /// The finite ones, ascending.
+    /// The finite bounds, in ascending order.
     pub edges: Vec<Edge>,
     pub count: u64,
-    /// `None` without a `_sum` line, and NaN for one that is of no use.
+    /// This is `None` if there is no `_sum` line, and NaN if its value is unusable.
     pub sum: Option<f64>,
 }
 

@@ -10,7 +10,7 @@ use crate::dialect::{MAX_GPUS, MAX_MODELS, Problem, Selector, short_label};
 use crate::exposition::{Labels, Sample};
 use crate::signal::{GpuFacts, Label, Role};
 
-/// Room for each model's finish reasons and custom series.
+/// This leaves room for each model's finish reasons, ranks and custom series.
 const MAX_KEYS: usize = 16 * MAX_MODELS;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,9 +36,9 @@ pub struct Keys<'a> {
     pub all: Vec<Key>,
     places: HashMap<(KeyKind, String, String), usize>,
     pub models: BTreeSet<String>,
-    /// The selected ones, by part.
+    /// The selected GPUs, by the `part` of their series.
     gpus: BTreeMap<String, Gpu>,
-    /// The part that carries each board's own values: itself, or else its first slice.
+    /// The part that holds each board's own values. It is the board itself, or else its first slice.
     carriers: HashMap<String, String>,
     pub selector_took_nothing: bool,
 }
@@ -83,7 +83,8 @@ impl<'a> Keys<'a> {
         Ok(keys)
     }
 
-    /// `None` for a row that is not selected, or that describes no GPU although it should.
+    /// Returns the index of the key that a row belongs to. Returns `None` if the row is not selected, or if
+    /// it should name a GPU and does not.
     pub fn of(
         &mut self,
         scope: &Scope,

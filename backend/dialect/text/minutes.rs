@@ -1,4 +1,4 @@
-//! Sources whose values are the totals of one minute, under that minute's timestamp.
+//! Reads a source whose values are the totals of one minute, under that minute's timestamp.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,14 +12,14 @@ use crate::exposition::Measurement;
 use crate::signal::{Interval, Millis, SeriesKey, UnixMs, Value};
 
 /// The series of one minute may arrive in different scrapes, so a few minutes are kept to add to.
-const MINUTES_KEPT: usize = 4;
+const MAX_MINUTES: usize = 4;
 const MAX_MINUTES_IN_A_BODY: usize = 60;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Minutes(BTreeMap<UnixMs, BTreeMap<SeriesKey, Value>>);
 
 impl Minutes {
-    /// An interval for each minute that is new or was revised. No difference is ever taken.
+    /// Returns an interval for each minute that is new or was revised. No difference is ever taken.
     pub fn read(&mut self, plan: &Plan, scan: &Scan<'_>, scraped: UnixMs) -> Vec<Interval> {
         // A stamp past the calendar is in some other unit, and so says nothing.
         let stamp_of = |measurement: &Measurement| {
@@ -35,7 +35,7 @@ impl Minutes {
         for at in minutes {
             let mut totals = Totals::default();
             let current = plan.readings(scan, |measurement| minute_of(measurement) == at);
-            let cells = totals.readings.advance(plan, current, at, Millis::MINUTE, NewSeries::NewLife);
+            let cells = totals.readings.advance(plan, current, at, Millis::MINUTE, NewSeries::NewProcess);
             let held = self.0.entry(at).or_default();
             let mut revised = held.clone();
             revised.extend(totals.outputs.apply_rules(plan, &cells, Millis::MINUTE).values);
@@ -44,7 +44,7 @@ impl Minutes {
                 *held = revised;
             }
         }
-        while self.0.len() > MINUTES_KEPT {
+        while self.0.len() > MAX_MINUTES {
             self.0.pop_first();
         }
         intervals

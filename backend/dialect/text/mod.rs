@@ -20,31 +20,34 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::corrections::fullest_of;
 use self::evaluate::{Evaluation, Outputs};
 use self::minutes::Minutes;
-use self::movement::{Former, Movement};
+use self::movement::{CounterChanges, TotalsBeforeFall};
 pub(super) use self::plan::Plan;
 use self::readings::{NewSeries, Reading, Readings};
 use self::scan::Scan;
-use super::continuity::{Continuity, Course, Identity, Meeting, Outcome, Start};
+use super::continuity::{
+    Continuity, CounterTransition, Outcome, ProcessIdentity, ProcessStart, ScrapeComparison,
+};
 use super::table::{Dialect, Table};
 use super::{Problem, ReadOptions, Response, known};
 use crate::exposition::Ending;
 use crate::signal::{Kind, Millis, Role, RoleFacts, UnixMs};
 
-/// After so many cut bodies in a row, that is taken to be how the target writes them.
+/// After this many truncated bodies in a row, the target is assumed to write them that way.
 const MAX_CUT_BODIES: u8 = 3;
 
-/// What must outlive the service for counts to stay exact.
+/// The text reader's last readings. They are stored in the checkpoint, so that counts stay exact when the
+/// service restarts.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct TextMemory {
+pub(super) struct TextReader {
     totals: Totals,
-    former: Option<Former>,
+    before_fall: Option<TotalsBeforeFall>,
     minutes: Minutes,
     table_fingerprint: u64,
     last_body: BodyShape,
     cut_bodies: u8,
 }
 
-/// The running totals of one life of an engine.
+/// The running totals of one engine process.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Totals {
     readings: Readings,
@@ -98,7 +101,7 @@ pub(super) fn prepare<'a>(
     Ok(Planned { plan: kept.insert(plan), plan_is_new: true, scan })
 }
 
-impl TextMemory {
+impl TextReader {
     pub fn read(
         &mut self,
         Planned { plan, scan, .. }: &Planned<'_>,
@@ -121,16 +124,17 @@ impl TextMemory {
             return Err(Problem::setup(*message));
         }
         let start = start_of(plan, &current, response);
-        let meeting = continuity.meet(response.at, start);
-        let movement = Movement::between(&self.totals.readings, plan, &current);
-        if meeting.is_late && (meeting.is_another_process() || movement.any_fell()) {
-            return Ok(Outcome { course: Course::Replayed, ..Outcome::default() });
+        let comparison = continuity.compare(response.at, start);
+        let movement = CounterChanges::between(&self.totals.readings, plan, &current);
+        if comparison.is_late && (comparison.is_another_process() || movement.any_fell()) {
+            return Ok(Outcome { transition: CounterTransition::Replayed, ..Outcome::default() });
         }
 
-        let (course, is_baseline) = self.follow(plan, &current, &meeting, movement, shape);
-        let new_series = self.new_series_rule(plan, &meeting, course, is_baseline);
-        let cells = self.totals.readings.advance(plan, current, response.at, meeting.gap, new_series);
-        let Evaluation { mut values, workload } = self.totals.outputs.apply_rules(plan, &cells, meeting.gap);
+        let (transition, is_baseline) = self.find_transition(plan, &current, &comparison, movement, shape);
+        let new_series = self.new_series_rule(plan, &comparison, transition, is_baseline);
+        let cells = self.totals.readings.advance(plan, current, response.at, comparison.gap, new_series);
+        let Evaluation { mut values, workload } =
+            self.totals.outputs.apply_rules(plan, &cells, comparison.gap);
         roles.workload = workload.or(roles.workload);
         plan.roles.apply(&plan.table, &mut values, roles);
         let signals = values.iter().map(|(key, _)| key.signal).collect();
@@ -139,7 +143,14 @@ impl TextMemory {
         }
         self.table_fingerprint = plan.table.fingerprint;
         self.last_body = BodyShape { was_baseline: is_baseline, ..shape };
-        Ok(Outcome { values, signals, course, start, in_doubt: self.former.is_some(), minutes: Vec::new() })
+        Ok(Outcome {
+            values,
+            signals,
+            transition,
+            start,
+            is_provisional: self.before_fall.is_some(),
+            minutes: Vec::new(),
+        })
     }
 
     /// A body that ends less cleanly than the last one, and has fewer series, was cut on its way.
@@ -153,88 +164,105 @@ impl TextMemory {
         Ok(())
     }
 
-    /// Settles which totals this scrape continues. Gives its course, and whether it is a baseline.
-    fn follow(
+    /// Decides which totals this scrape continues. Returns what the counters did, and whether the scrape is
+    /// a baseline.
+    fn find_transition(
         &mut self,
         plan: &Plan,
         current: &[Reading],
-        meeting: &Meeting,
-        movement: Movement,
+        comparison: &ScrapeComparison,
+        movement: CounterChanges,
         shape: BodyShape,
-    ) -> (Course, bool) {
+    ) -> (CounterTransition, bool) {
         let last = self.last_body;
         let baseline_was_cut = last.was_baseline && last.ending < shape.ending && last.rows < shape.rows;
-        match meeting.identity {
-            Identity::Newborn => (Course::Steady, false),
-            Identity::First => self.start_over(Course::Steady, true),
-            Identity::Returned => self.start_over(Course::Returned, true),
-            Identity::Changed { .. } => {
-                self.start_over(meeting.restart(), meeting.is_stranger(movement.largest_main))
-            }
-            _ if baseline_was_cut => self.start_over(Course::Steady, true),
-            _ if plan.table.dialect.role != Role::Replica => (Course::Steady, false),
-            Identity::Same | Identity::Unknown | Identity::Unstated => {
-                self.follow_counters(plan, current, meeting, movement)
+        match comparison.identity {
+            ProcessIdentity::JustStarted => (CounterTransition::Steady, false),
+            ProcessIdentity::First => self.start_over(CounterTransition::Steady, true),
+            ProcessIdentity::Returned => self.start_over(CounterTransition::Returned, true),
+            ProcessIdentity::Changed { .. } => self.start_over(
+                comparison.restart(),
+                comparison.was_running_before_first_scrape(movement.largest_main),
+            ),
+            _ if baseline_was_cut => self.start_over(CounterTransition::Steady, true),
+            _ if plan.table.dialect.role != Role::Replica => (CounterTransition::Steady, false),
+            ProcessIdentity::Same | ProcessIdentity::Unknown | ProcessIdentity::Unstated => {
+                self.find_transition_by_counters(plan, current, comparison, movement)
             }
         }
     }
 
-    /// `follow`, where no start time settles it.
-    fn follow_counters(
+    /// Decides the same from the counters alone, where no start time shows it.
+    fn find_transition_by_counters(
         &mut self,
         plan: &Plan,
         current: &[Reading],
-        meeting: &Meeting,
-        movement: Movement,
-    ) -> (Course, bool) {
+        comparison: &ScrapeComparison,
+        movement: CounterChanges,
+    ) -> (CounterTransition, bool) {
         // A body that has lost its start time along with its counters is only incomplete.
-        let may_be_another = match meeting.identity {
-            Identity::Unstated => movement.any_fell(),
-            identity => identity == Identity::Unknown,
+        let may_be_another = match comparison.identity {
+            ProcessIdentity::Unstated => movement.any_fell(),
+            identity => identity == ProcessIdentity::Unknown,
         };
-        if let Some(mut former) = self.former.take().and_then(|former| former.aged(meeting.gap)) {
-            if let Some(had_other_values) = former.is_resumed_by(plan, current, &self.totals.readings) {
-                self.totals = former.into_totals(meeting.gap);
-                return (Course::Resumed { after_other_values: had_other_values && may_be_another }, false);
+        if let Some(mut before_fall) =
+            self.before_fall.take().and_then(|before_fall| before_fall.aged(comparison.gap))
+        {
+            if let Some(had_other_values) = before_fall.is_resumed_by(plan, current, &self.totals.readings) {
+                self.totals = before_fall.into_totals(comparison.gap);
+                return (
+                    CounterTransition::Resumed { after_other_values: had_other_values && may_be_another },
+                    false,
+                );
             }
-            self.former = Some(former);
+            self.before_fall = Some(before_fall);
         }
-        if may_be_another && movement.is_restart(meeting.interrupted) {
-            let is_stranger = meeting.is_stranger(movement.largest_main);
-            if meeting.interrupted && movement.any_fell() {
-                return self.start_over(meeting.restart(), is_stranger);
+        if may_be_another && movement.is_restart(comparison.interrupted) {
+            let is_baseline = comparison.was_running_before_first_scrape(movement.largest_main);
+            if comparison.interrupted && movement.any_fell() {
+                return self.start_over(comparison.restart(), is_baseline);
             }
             let totals = std::mem::take(&mut self.totals);
-            self.former.get_or_insert_with(|| Former::new(totals, movement.into_lost(), meeting.gap));
-            return (Course::Restarted { doubtful: true }, is_stranger);
+            self.before_fall
+                .get_or_insert_with(|| TotalsBeforeFall::new(totals, movement.into_lost(), comparison.gap));
+            return (CounterTransition::Restarted { is_unconfirmed: true }, is_baseline);
         }
         if movement.any_reset() {
-            self.former
-                .get_or_insert_with(|| Former::new(self.totals.clone(), movement.into_reset(), meeting.gap));
-            return (Course::Reset, false);
+            self.before_fall.get_or_insert_with(|| {
+                TotalsBeforeFall::new(self.totals.clone(), movement.into_reset(), comparison.gap)
+            });
+            return (CounterTransition::Reset, false);
         }
-        (if may_be_another && movement.is_dip() { Course::Dipped } else { Course::Steady }, false)
+        (
+            if may_be_another && movement.is_dip() {
+                CounterTransition::Dipped
+            } else {
+                CounterTransition::Steady
+            },
+            false,
+        )
     }
 
-    fn start_over(&mut self, course: Course, is_baseline: bool) -> (Course, bool) {
+    fn start_over(&mut self, transition: CounterTransition, is_baseline: bool) -> (CounterTransition, bool) {
         self.totals = Totals::default();
-        self.former = None;
-        (course, is_baseline)
+        self.before_fall = None;
+        (transition, is_baseline)
     }
 
     fn new_series_rule(
         &self,
         plan: &Plan,
-        meeting: &Meeting,
-        course: Course,
+        comparison: &ScrapeComparison,
+        transition: CounterTransition,
         is_baseline: bool,
     ) -> NewSeries {
-        let is_new_life = meeting.identity == Identity::Newborn || matches!(course, Course::Restarted { .. });
+        let is_new_process = comparison.identity == ProcessIdentity::JustStarted
+            || matches!(transition, CounterTransition::Restarted { .. });
         // A series that only the new table reads has been counting all along.
         let reads_other_series = self.table_fingerprint != plan.table.fingerprint;
         match plan.table.dialect.role {
             _ if is_baseline => NewSeries::Baseline,
-            _ if is_new_life => NewSeries::NewLife,
+            _ if is_new_process => NewSeries::NewProcess,
             _ if reads_other_series => NewSeries::Baseline,
             Role::Replica => NewSeries::FromZero,
             Role::Exporter | Role::ThisHost => NewSeries::FromZeroIfMadeOnUse,
@@ -242,10 +270,10 @@ impl TextMemory {
     }
 }
 
-fn start_of(plan: &Plan, current: &[Reading], response: &Response<'_>) -> Option<Start> {
+fn start_of(plan: &Plan, current: &[Reading], response: &Response<'_>) -> Option<ProcessStart> {
     let exported = || evaluate::gauge_of_target(plan, current, plan.table.start_time.as_ref()?);
     match response.process_start {
-        Some(header) => Some(Start::named(header)),
-        None => exported().map(|seconds| Start::at(UnixMs(Millis::from_seconds_f64(seconds).0))),
+        Some(header) => Some(ProcessStart::named(header)),
+        None => exported().map(|seconds| ProcessStart::at(UnixMs(Millis::from_seconds_f64(seconds).0))),
     }
 }

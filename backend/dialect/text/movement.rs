@@ -10,10 +10,10 @@ use crate::dialect::continuity::{MAX_PROVISIONAL_SCRAPES, PROVISIONAL_FOR};
 use crate::dialect::table::TermKind;
 use crate::signal::Millis;
 
-/// How a scrape's counters stand to the last ones. Those that were zero say nothing.
+/// How a scrape's counters compare with the last ones. Counters that were zero are left out.
 #[derive(Default)]
-pub struct Movement {
-    main_onward: usize,
+pub struct CounterChanges {
+    main_not_fallen: usize,
     main_dipped: usize,
     main_reset: usize,
     main_vanished: Vec<u64>,
@@ -35,7 +35,7 @@ fn size_in(readings: &Readings, id: u64) -> Option<f64> {
     readings.get(id)?.reading.size()
 }
 
-impl Movement {
+impl CounterChanges {
     pub fn between(last: &Readings, plan: &Plan, current: &[Reading]) -> Self {
         let mut movement = Self::default();
         for (id, is_main, now) in counters(plan, current) {
@@ -45,7 +45,7 @@ impl Movement {
             }
             let Some(before) = size_in(last, id).filter(|before| *before > 0.0) else { continue };
             let tally = match Trend::of(before, now) {
-                Trend::Onward => &mut movement.main_onward,
+                Trend::NoFall => &mut movement.main_not_fallen,
                 Trend::Dip => {
                     movement.any_dipped = true;
                     &mut movement.main_dipped
@@ -57,7 +57,7 @@ impl Movement {
             };
             *tally += usize::from(is_main);
         }
-        if movement.main_onward == 0 {
+        if movement.main_not_fallen == 0 {
             let present: HashSet<u64> = plan.series.iter().map(|series| series.id).collect();
             let were_counting = last.iter().filter(|(_, held)| {
                 held.is_main
@@ -78,12 +78,13 @@ impl Movement {
         !self.reset.is_empty()
     }
 
-    /// Most main counters fell, or all vanished. After an outage half is enough, and a slight fall is a fall.
+    /// Says whether most main counters fell, or all of them vanished. After an outage, half of them are
+    /// enough, and a slight fall counts too.
     pub fn is_restart(&self, interrupted: bool) -> bool {
         let (fell, went_on) = if interrupted {
-            (self.main_reset + self.main_dipped, self.main_onward)
+            (self.main_reset + self.main_dipped, self.main_not_fallen)
         } else {
-            (self.main_reset, self.main_onward + self.main_dipped)
+            (self.main_reset, self.main_not_fallen + self.main_dipped)
         };
         fell > went_on
             || (interrupted && fell > 0 && fell == went_on)
@@ -91,7 +92,7 @@ impl Movement {
     }
 
     pub fn is_dip(&self) -> bool {
-        self.main_dipped > self.main_onward
+        self.main_dipped > self.main_not_fallen
     }
 
     pub fn into_reset(self) -> Vec<u64> {
@@ -105,15 +106,15 @@ impl Movement {
 
 /// The totals from before an unexplained fall, kept for a while in case the counters come back.
 #[derive(Serialize, Deserialize)]
-pub struct Former {
+pub struct TotalsBeforeFall {
     totals: Totals,
     lost: Vec<u64>,
     age: Millis,
-    /// Scrapes since, in which the lost series had values.
+    /// The number of later scrapes in which the lost series had values.
     busy_scrapes: usize,
 }
 
-impl Former {
+impl TotalsBeforeFall {
     pub(super) fn new(totals: Totals, lost: Vec<u64>, gap: Millis) -> Self {
         Self { totals, lost, age: gap, busy_scrapes: 0 }
     }
@@ -123,30 +124,31 @@ impl Former {
         (self.age <= PROVISIONAL_FOR && self.busy_scrapes < MAX_PROVISIONAL_SCRAPES).then_some(self)
     }
 
-    /// `Some` if `current` jumps back to these totals, and then whether `since` had values of its own.
+    /// Returns `Some` if `current` jumps back to these totals. The value says whether the readings in
+    /// between, `since`, were above zero.
     pub fn is_resumed_by(&mut self, plan: &Plan, current: &[Reading], since: &Readings) -> Option<bool> {
         let lost: HashSet<u64> = self.lost.iter().copied().collect();
-        let (mut high, mut low, mut now, mut all_onward) = (0.0, 0.0, 0.0, true);
+        let (mut high, mut low, mut now, mut none_fell) = (0.0, 0.0, 0.0, true);
         for (id, _, size) in counters(plan, current) {
             let (Some(size), Some(before)) = (size, size_in(&self.totals.readings, id)) else { continue };
-            all_onward &= size >= before;
+            none_fell &= size >= before;
             if lost.contains(&id) {
                 high += before;
                 low += size_in(since, id).unwrap_or_default();
                 now += size;
             }
         }
-        // A new life also passes the old one's totals in time, but by small steps.
+        // A new process also passes the old one's totals in time, but it does so in small steps.
         let (rise, jump) = (now - high, now - low);
         let is_jump = match self.busy_scrapes {
             0 => 3.0 * rise <= high,
             _ => jump > 4.0 * rise && 8.0 * jump > now,
         };
         self.busy_scrapes += usize::from(low > 0.0);
-        (all_onward && high > 0.0 && is_jump).then_some(low > 0.0)
+        (none_fell && high > 0.0 && is_jump).then_some(low > 0.0)
     }
 
-    /// As of the scrape before this one.
+    /// Returns the totals as they would have been at the scrape before this one.
     pub(super) fn into_totals(mut self, gap: Millis) -> Totals {
         self.totals.readings.age(self.age - gap);
         self.totals

@@ -1,4 +1,4 @@
-//! What each wanted line of a body is, worked out once per set of series.
+//! Works out what each wanted line of a body is. This is done once for each set of series.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::keys::{Key, Keys};
 use super::readings::Reading;
 use super::roles::LabelledRoles;
 use super::scan::{Row, Scan};
-use crate::dialect::table::{Code, Piece, Scope, Table, TableTerm, TermKind};
+use crate::dialect::table::{Code, LineKind, Scope, Table, TableTerm, TermKind};
 use crate::dialect::{Problem, Selector};
 use crate::exposition::{self, Measurement, Sample};
 use crate::signal::{GpuFacts, ServingRole};
@@ -23,15 +23,15 @@ const MAX_BOUNDS: usize = 256;
 
 /// One number or histogram. Several rows may repeat it, and several terms may read it.
 pub struct Series {
-    /// The same whatever the order of the labels or the spelling of the prefix.
+    /// This does not depend on the order of the labels or on the spelling of the prefix.
     pub id: u64,
     pub kind: TermKind,
     pub is_main: bool,
     pub appears_on_use: bool,
     may_be_negative: bool,
-    /// The value that its labels hold.
+    /// The value of an `_info` series, which is taken from its labels.
     constant: Option<f64>,
-    /// Ordered by bound.
+    /// The rows are ordered by their bucket bounds.
     rows: Vec<RowUse>,
 }
 
@@ -39,7 +39,7 @@ impl Series {
     /// Leaves out bounds at even distances until few enough remain, and says whether it had to. Buckets
     /// are cumulative, so a bound that is left out merges two of them, and the count and sum stay exact.
     fn merge_surplus_buckets(&mut self) -> bool {
-        let is_finite_bucket = |used: &RowUse| used.piece == Piece::Bucket && used.bound.is_finite();
+        let is_finite_bucket = |used: &RowUse| used.piece == LineKind::Bucket && used.bound.is_finite();
         let mut bounds: Vec<f64> =
             self.rows.iter().filter(|used| is_finite_bucket(used)).map(|used| used.bound).collect();
         bounds.dedup();
@@ -57,7 +57,7 @@ impl Series {
 #[derive(Clone, Copy)]
 struct RowUse {
     row: u32,
-    piece: Piece,
+    piece: LineKind,
     bound: f64,
 }
 
@@ -99,7 +99,7 @@ impl Plan {
             table.family(sample.name.as_bytes()).map_or(&[][..], |family| &family.readers)
         };
         let is_of_gpu =
-            |(term, _): &(usize, Piece)| matches!(table.terms[*term].scope, Scope::Gpu | Scope::Board);
+            |(term, _): &(usize, LineKind)| matches!(table.terms[*term].scope, Scope::Gpu | Scope::Board);
         let surveyed = samples.iter().flatten().map(|sample| (sample, readers(sample).iter().any(is_of_gpu)));
         let roles = LabelledRoles::find(table.dialect, samples.iter().flatten());
         let mut builder = Builder::new(&table, body, Keys::survey(table.dialect, selector, surveyed)?);
@@ -128,13 +128,13 @@ impl Plan {
         })
     }
 
-    /// If not, the body may no longer be of this dialect, whatever its names.
+    /// Says whether any planned row has a number. If none has, the body may no longer be of this dialect.
     pub(super) fn reads_a_number_in(&self, scan: &Scan<'_>) -> bool {
         let mut used = self.series.iter().flat_map(|series| &series.rows);
         used.any(|used| scan.rows.get(used.row as usize).is_some_and(|row| row.measurement.is_some()))
     }
 
-    /// A reading for each series, from the rows that `takes` lets through.
+    /// Returns a reading for each series, from the rows that `takes` accepts.
     pub(super) fn readings(&self, scan: &Scan<'_>, takes: impl Fn(&Measurement) -> bool) -> Vec<Reading> {
         let is_blank = self.table.dialect.is_blank;
         let read = |series: &Series| {
@@ -171,12 +171,14 @@ fn read_histogram(rows: impl Iterator<Item = (RowUse, Measurement)>, most_edges:
     let raise = |held: &mut Option<f64>, value: f64| *held = Some(held.map_or(value, |held| held.max(value)));
     for (RowUse { piece, bound, .. }, Measurement { value, .. }) in rows {
         match (piece, edges.last_mut()) {
-            (Piece::Sum, _) => raise(&mut sum, value),
+            (LineKind::Sum, _) => raise(&mut sum, value),
             _ if value.is_nan() => {}
-            (Piece::Count | Piece::Value, _) => raise(&mut count, value),
-            (Piece::Bucket, _) if bound == f64::INFINITY => raise(&mut at_infinity, value),
-            (Piece::Bucket, Some(last)) if last.bound == bound => last.count = last.count.max(value as u64),
-            (Piece::Bucket, _) => edges.push(Edge { bound, count: value as u64 }),
+            (LineKind::Count | LineKind::Value, _) => raise(&mut count, value),
+            (LineKind::Bucket, _) if bound == f64::INFINITY => raise(&mut at_infinity, value),
+            (LineKind::Bucket, Some(last)) if last.bound == bound => {
+                last.count = last.count.max(value as u64)
+            }
+            (LineKind::Bucket, _) => edges.push(Edge { bound, count: value as u64 }),
         }
     }
     match at_infinity.into_iter().chain(count).reduce(f64::max) {
@@ -211,7 +213,7 @@ impl<'a> Builder<'a> {
         sample: &Sample<'_>,
         role: Option<ServingRole>,
         term_index: usize,
-        piece: Piece,
+        piece: LineKind,
     ) -> Result<(), Problem> {
         let read @ TableTerm { term, scope, .. } = &self.table.terms[term_index];
         let labels = &sample.labels;
@@ -225,7 +227,7 @@ impl<'a> Builder<'a> {
             return Ok(());
         }
         let constant = term.from_labels.map(|value_in| value_in(labels));
-        let bound = if piece == Piece::Bucket {
+        let bound = if piece == LineKind::Bucket {
             labels.number("le").filter(|bound| *bound >= 0.0)
         } else {
             Some(0.0)

@@ -8,7 +8,7 @@ use super::cells::{Amount, Cells};
 use super::histogram::Cumulative;
 use super::plan::{Plan, Series};
 use crate::dialect::MAX_SERIES;
-use crate::dialect::continuity::is_too_much;
+use crate::dialect::continuity::exceeds_possible_rise;
 use crate::dialect::table::{Code, TermKind};
 use crate::signal::{Histogram, Millis, UnixMs};
 
@@ -22,7 +22,7 @@ const MIN_SHARE_IN_A_DIP: f64 = 7.0 / 8.0;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Reading {
-    /// NaN, negative or incomplete. The next good reading is a baseline.
+    /// The reading was NaN, negative or incomplete. The next good one is a baseline.
     Unusable,
     Number {
         value: f64,
@@ -30,7 +30,7 @@ pub enum Reading {
     },
     Histogram(Cumulative),
     /// A counter read as a rate, which is repeated until the exporter samples it again.
-    Paced {
+    Rate {
         value: f64,
         sampled_ms: i64,
         per_second: Option<f64>,
@@ -38,11 +38,11 @@ pub enum Reading {
 }
 
 impl Reading {
-    /// The value, or a histogram's count.
+    /// Returns the value, or a histogram's count.
     pub fn size(&self) -> Option<f64> {
         match self {
             Self::Unusable => None,
-            Self::Number { value, .. } | Self::Paced { value, .. } => Some(*value),
+            Self::Number { value, .. } | Self::Rate { value, .. } => Some(*value),
             Self::Histogram(histogram) => Some(histogram.count as f64),
         }
     }
@@ -50,7 +50,7 @@ impl Reading {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Trend {
-    Onward,
+    NoFall,
     Dip,
     Reset,
 }
@@ -58,7 +58,7 @@ pub enum Trend {
 impl Trend {
     pub fn of(before: f64, now: f64) -> Self {
         if now >= before {
-            Self::Onward
+            Self::NoFall
         } else if now > before * MIN_SHARE_IN_A_DIP {
             Self::Dip
         } else {
@@ -67,41 +67,41 @@ impl Trend {
     }
 }
 
-/// What a series that has no earlier reading counts.
+/// How to count a series that has no earlier reading.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum NewSeries {
     Baseline,
     FromZero,
     FromZeroIfMadeOnUse,
-    /// From zero, and the whole life lies in this interval, so even rates are known.
-    NewLife,
+    /// It counts from zero. The process started within this interval, so even rates are known.
+    NewProcess,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Remembered {
+pub struct LastReading {
     pub reading: Reading,
     /// How long the scrapes have lacked it.
     pub missed: Millis,
     pub is_main: bool,
 }
 
-/// By `Series::id`. Plain gauges are not in it.
+/// The last reading of each series, by `Series::id`. Plain gauges need none.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Readings(BTreeMap<u64, Remembered>);
+pub struct Readings(BTreeMap<u64, LastReading>);
 
 /// How one series moved.
 struct Difference {
     amount: Amount,
-    /// For a histogram that moved: its reading now, and the one to subtract.
+    /// For a histogram that rose, this holds its present reading and the one to subtract from it.
     observed: Option<(Cumulative, Option<Cumulative>)>,
 }
 
 impl Readings {
-    pub fn get(&self, id: u64) -> Option<&Remembered> {
+    pub fn get(&self, id: u64) -> Option<&LastReading> {
         self.0.get(&id)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u64, &Remembered)> {
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &LastReading)> {
         self.0.iter().map(|(id, remembered)| (*id, remembered))
     }
 
@@ -132,14 +132,14 @@ impl Readings {
                 let Amount { value: events, total: reading, .. } = difference.amount;
                 let code = if matches!(place, Code::InValue) { Some(reading) } else { feed.code };
                 let histogram = code.map(|code| Histogram::of_code(code, events as u64)).unwrap_or_default();
-                cells.fed_by(feed).add(term.combine, Amount::level(histogram.count() as f64), None);
-                cells.add_distribution(feed, histogram);
+                cells.fed_by(feed).add(term.combine, Amount::of_gauge(histogram.count() as f64), None);
+                cells.add_histogram(feed, histogram);
                 continue;
             }
             let weight = feed.weight.and_then(|series| Some(differences[series].as_ref()?.amount.value));
             cells.fed_by(feed).add(term.combine, difference.amount, weight);
             if let Some((now, before)) = &difference.observed {
-                cells.add_distribution(feed, now.since(before.as_ref(), term.scale));
+                cells.add_histogram(feed, now.since(before.as_ref(), term.scale));
             }
         }
         cells
@@ -154,19 +154,21 @@ impl Readings {
         new: NewSeries,
     ) -> Option<Difference> {
         if series.kind == TermKind::Gauge {
-            return reading.size().map(|value| Difference { amount: Amount::level(value), observed: None });
+            return reading
+                .size()
+                .map(|value| Difference { amount: Amount::of_gauge(value), observed: None });
         }
         let from_zero = match new {
             NewSeries::Baseline => false,
             NewSeries::FromZeroIfMadeOnUse => series.appears_on_use,
-            // It was there all along, and the earlier bodies were incomplete.
-            NewSeries::FromZero => !reading.size().is_some_and(|size| is_too_much(size, gap)),
-            NewSeries::NewLife => true,
+            // A series with a very large total existed before, and the earlier bodies were incomplete.
+            NewSeries::FromZero => !reading.size().is_some_and(|size| exceeds_possible_rise(size, gap)),
+            NewSeries::NewProcess => true,
         };
         let mut is_new = false;
         let held = self.0.entry(series.id).or_insert_with(|| {
             is_new = true;
-            Remembered { reading: Reading::Unusable, missed: gap, is_main: series.is_main }
+            LastReading { reading: Reading::Unusable, missed: gap, is_main: series.is_main }
         });
         let Some(now) = reading.size().filter(|_| !lost_its_sum(held, &reading, gap)) else {
             // It was absent a scrape ago, so what it holds when it becomes usable was counted from zero.
@@ -177,9 +179,9 @@ impl Readings {
         };
         let covered = std::mem::take(&mut held.missed);
         if series.kind == TermKind::Rate {
-            let born = (is_new && new == NewSeries::NewLife).then_some(covered);
-            let per_second = pace(&mut held.reading, &reading, at, born)?;
-            return Some(Difference { amount: Amount::level(per_second), observed: None });
+            let started = (is_new && new == NewSeries::NewProcess).then_some(covered);
+            let per_second = rate_since_last_sample(&mut held.reading, &reading, at, started)?;
+            return Some(Difference { amount: Amount::of_gauge(per_second), observed: None });
         }
 
         let before = held.reading.size().or((is_new && from_zero).then_some(0.0)).unwrap_or(now);
@@ -187,7 +189,7 @@ impl Readings {
         let value = match (series.kind, trend) {
             (TermKind::Change, _) => now - before,
             (TermKind::Changes, _) => f64::from(now != before && now != 0.0),
-            (_, Trend::Onward) => now - before,
+            (_, Trend::NoFall) => now - before,
             (_, Trend::Reset) => now,
             (_, Trend::Dip) => {
                 return Some(Difference {
@@ -199,7 +201,7 @@ impl Readings {
         let amount = Amount { value, total: now, covered };
         let observed = match (std::mem::replace(&mut held.reading, reading), &held.reading) {
             (Reading::Histogram(earlier), Reading::Histogram(now))
-                if trend == Trend::Onward && value > 0.0 =>
+                if trend == Trend::NoFall && value > 0.0 =>
             {
                 Some((now.clone(), Some(earlier)))
             }
@@ -222,7 +224,7 @@ impl Readings {
 }
 
 /// A body cut inside a histogram lacks its `_sum`, or part of it. Waiting one scrape keeps the mean exact.
-fn lost_its_sum(held: &Remembered, reading: &Reading, gap: Millis) -> bool {
+fn lost_its_sum(held: &LastReading, reading: &Reading, gap: Millis) -> bool {
     let (Reading::Histogram(before), Reading::Histogram(now)) = (&held.reading, reading) else {
         return false;
     };
@@ -230,22 +232,28 @@ fn lost_its_sum(held: &Remembered, reading: &Reading, gap: Millis) -> bool {
     is_lost && now.count >= before.count && held.missed <= gap
 }
 
-/// `born` is the age of a series that is known to have begun at zero.
-fn pace(held: &mut Reading, reading: &Reading, at: UnixMs, born: Option<Millis>) -> Option<f64> {
+/// Returns the rate since the last sample. `started` is the age of a series that is known to have begun at
+/// zero.
+fn rate_since_last_sample(
+    held: &mut Reading,
+    reading: &Reading,
+    at: UnixMs,
+    started: Option<Millis>,
+) -> Option<f64> {
     let Reading::Number { value, sampled_ms } = *reading else { return None };
     let sampled_ms = sampled_ms.unwrap_or(at.0);
     let over = |increase: f64, span: Millis| {
         (increase >= 0.0 && span > Millis::ZERO).then(|| increase / span.as_seconds())
     };
     let per_second = match *held {
-        Reading::Paced { sampled_ms: before_ms, per_second, .. } if before_ms == sampled_ms => {
+        Reading::Rate { sampled_ms: before_ms, per_second, .. } if before_ms == sampled_ms => {
             return per_second;
         }
-        Reading::Paced { value: before, sampled_ms: before_ms, .. } => {
+        Reading::Rate { value: before, sampled_ms: before_ms, .. } => {
             over(value - before, UnixMs(sampled_ms) - UnixMs(before_ms))
         }
-        _ => born.and_then(|age| over(value, age)),
+        _ => started.and_then(|age| over(value, age)),
     };
-    *held = Reading::Paced { value, sampled_ms, per_second };
+    *held = Reading::Rate { value, sampled_ms, per_second };
     per_second
 }

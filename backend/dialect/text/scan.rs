@@ -1,4 +1,4 @@
-//! The one pass over a body that every scrape pays for.
+//! The only pass over a body that every scrape needs. It finds the lines whose names a table reads.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -14,7 +14,7 @@ pub struct Row<'a> {
 
 pub struct Scan<'a> {
     pub rows: Vec<Row<'a>>,
-    /// Equal for bodies that have the same names and wanted series, in the same order.
+    /// This hash is equal for bodies that have the same names and wanted series, in the same order.
     pub signature: u64,
 }
 

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod captures;
+mod continuity;
 mod counting;
 mod deployments;
 mod engines;
