@@ -1,4 +1,4 @@
-//! What several dialects spell alike.
+//! Helpers for series that several dialects have in common.
 
 use crate::dialect::table::{
     Expr, Rule, Scope, Term, counter, formula, gauge, if_positive, or_zero, rate, rule, signal, sum,
@@ -107,7 +107,8 @@ pub fn uncached_prompt_tokens() -> Expr {
     signal(PromptTokens) - signal(CachedTokens)
 }
 
-/// From an acceptance length, which includes the bonus token and is 0 without speculation.
+/// Derives accepted tokens from an acceptance length, which includes the bonus token and is 0 without
+/// speculation.
 pub fn accepted_per_step(length: Term) -> Expr {
     formula([length.averaged()], |[length]| (length >= 1.0).then_some(length - 1.0))
 }
@@ -127,7 +128,7 @@ pub fn process() -> [Rule; 2] {
     ]
 }
 
-/// From the bits of NVIDIA's clock-event mask. Idling and set clocks are no fault.
+/// Reads the bits of NVIDIA's clock-event mask. Idling and clocks that were set on purpose are not faults.
 pub fn throttle_reasons(mask: fn() -> Expr) -> [Rule; 3] {
     [(GpuThrottledThermal, 0x20 | 0x40), (GpuThrottledHardware, 0x8 | 0x80), (GpuThrottledPowerCap, 0x4)].map(
         |(reason, bits)| {

@@ -38,7 +38,8 @@ fn gpu(labels: &Labels<'_>) -> Option<Gpu> {
     })
 }
 
-/// DCGM's "no value" in 32 bits, in a double and in 64 bits. Real bytes and hertz lie between them.
+/// Recognises DCGM's "no value" in 32 bits, in a double and in 64 bits. Real byte counts and frequencies
+/// lie between those.
 fn is_blank(value: f64) -> bool {
     [2_147_483_632.0, 140_737_488_355_328.0].iter().any(|blank| (*blank..=blank + 3.0).contains(&value))
         || value > 9.2e18

@@ -96,7 +96,8 @@ fn all_queues(read: impl Fn(&str) -> Term) -> Expr {
     sum(CAPACITY_QUEUES.into_iter().chain(DEFERRED_QUEUES).map(|name| scheduler(read(name))))
 }
 
-/// Here a row with no priority is the total of the others.
+/// Reads a scheduler's series. Its row with no priority is the total of the others, and tensor-parallel
+/// ranks repeat one another.
 fn scheduler(term: Term) -> Term {
     term.only("priority", &[""])
         .repeated_over(|label| label == "pid" || (label.ends_with("_rank") && label != "dp_rank"))
