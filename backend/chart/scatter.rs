@@ -1,9 +1,11 @@
 //! A chart with a dot for each of many things, such as requests.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use askama::Template;
 use jiff::tz::TimeZone;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::axis::Axis;
 use super::{Colour, Scale};
@@ -13,10 +15,11 @@ use crate::text::Unit;
 /// The size of the SVG's coordinate system, which is stretched to the plot.
 const WIDTH: f64 = 2000.0;
 const HEIGHT: f64 = 1000.0;
-/// The finest grid. Of the dots that share a cell and a colour, only one is drawn.
+/// The finest grid of the dots that outline a crowded chart.
 const COLUMNS: usize = 320;
 const ROWS: usize = 96;
-/// The grid is made coarser until no more dots than this remain.
+/// A chart with more points draws an outline that keeps the outliers, and an even sample that shows
+/// where most points are. Each of the two gets about half of the dots.
 const MAX_DOTS: usize = 2400;
 /// An axis becomes logarithmic if its highest value is this many times the median.
 const MAX_PEAK_RATIO: f64 = 12.0;
@@ -103,7 +106,11 @@ impl<Item> Scatter<'_, Item> {
             }
             count += 1;
         }
-        let kept = thinned(&cells);
+        let mut kept = outline(&cells);
+        let stride = if count <= MAX_DOTS { 1 } else { count.div_ceil(MAX_DOTS - kept.len()) };
+        kept.extend(
+            (0..self.items.len()).step_by(stride).filter(|index| point_of(&self.items[*index]).is_some()),
+        );
         let mut layers: Vec<Layer> = (self.groups.iter())
             .map(|group| Layer {
                 label: group.label,
@@ -159,24 +166,24 @@ impl CellEdges {
     }
 }
 
-/// The items to draw: one for each cell of the finest grid that leaves few enough.
-fn thinned(cells: &[Option<(usize, f64)>]) -> Vec<usize> {
-    let mut kept = Vec::new();
-    for size in 1..ROWS {
-        let mut coarse = std::collections::BTreeMap::new();
-        // Rows go upwards, so the last point that enters a coarse cell is from its highest row.
-        for (place, (index, _)) in
+/// One item of each cell and the highest of each column, on the finest grid that leaves few enough.
+fn outline(cells: &[Option<(usize, f64)>]) -> BTreeSet<usize> {
+    // Always taking a cell's highest point would line the dots up in rows that the data do not have.
+    let luck = |index: usize| xxh3_64(&index.to_le_bytes());
+    let outline_with = |size: usize| -> BTreeSet<usize> {
+        let (mut of_cells, mut highest) = (BTreeMap::new(), BTreeMap::new());
+        for (place, (index, y)) in
             cells.iter().enumerate().filter_map(|(place, cell)| Some((place, (*cell)?)))
         {
             let (group, row, column) = (place / (COLUMNS * ROWS), place / COLUMNS % ROWS, place % COLUMNS);
-            coarse.insert((group, column / size, row / size), index);
+            let chosen = of_cells.entry((group, column / size, row / size)).or_insert(index);
+            *chosen = std::cmp::max_by_key(*chosen, index, |index| luck(*index));
+            let top = highest.entry((group, column / size)).or_insert((index, f64::MIN));
+            *top = std::cmp::max_by(*top, (index, y), |one, other| one.1.total_cmp(&other.1));
         }
-        kept = coarse.into_values().collect();
-        if kept.len() <= MAX_DOTS {
-            break;
-        }
-    }
-    kept
+        of_cells.into_values().chain(highest.into_values().map(|(index, _)| index)).collect()
+    };
+    (1..ROWS).map(outline_with).find(|kept| kept.len() <= MAX_DOTS / 2).unwrap_or_default()
 }
 
 /// A linear axis, unless a few high values would press all the others against its foot.

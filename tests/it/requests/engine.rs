@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use axum::Router;
@@ -34,9 +34,12 @@ pub struct Tapped {
 
 /// Starts `serve` and reads the address of its one tap.
 pub fn serve_with_tap(data: &Path, arguments: &[&str]) -> (Server, String) {
-    let mut command = inferscope();
+    serve_with_tap_as(inferscope().env("INFERSCOPE_LOG", "debug"), data, arguments)
+}
+
+pub fn serve_with_tap_as(command: &mut Command, data: &Path, arguments: &[&str]) -> (Server, String) {
     command.arg("serve").args(arguments).env("INFERSCOPE_DATA", data).env("INFERSCOPE_LISTEN", "127.0.0.1:0");
-    let mut process = Process::spawn(command.env("INFERSCOPE_LOG", "debug").stdout(Stdio::piped()));
+    let mut process = Process::spawn(command.stdout(Stdio::piped()));
     let lines: Vec<String> =
         BufReader::new(process.child.stdout.as_mut().unwrap()).lines().take(2).flatten().collect();
     let address = |line: usize, start| {

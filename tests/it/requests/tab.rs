@@ -1,8 +1,10 @@
 //! The Requests tab, and what a share link shows of requests. The records are constructed.
 
+use inferscope::chart::{Colour, Scatter, ScatterAxis, ScatterGroup, ScatterPoint};
 use inferscope::requests::{Outcome, RequestRecord, Source};
 use inferscope::signal::{Millis, UnixMs};
 use inferscope::store::{Open, Store};
+use inferscope::text::Unit;
 use tempfile::TempDir;
 
 use crate::support::{Server, free_port};
@@ -106,6 +108,33 @@ async fn a_share_link_shows_no_client_no_address_and_nothing_outside_its_range()
     for probe in ["client=search-team", "sort=client", "sort=replica"] {
         assert_eq!(server.get(&format!("{list}?{probe}")).await.status(), 400, "{probe}");
     }
+}
+
+#[test]
+fn a_crowded_chart_keeps_its_outliers_and_shows_where_most_requests_are() {
+    // Nine points in ten lie in a small corner, and the others are spread over the lower half.
+    let mut items: Vec<(usize, f64, f64)> = (0..100_000)
+        .map(|index| {
+            let (x, y) = ((index as f64 * 0.754_877).fract(), (index as f64 * 0.569_840).fract());
+            if index < 90_000 { (index, x * 50.0, 4.0 + y / 10.0) } else { (index, x * 1000.0, y * 5.0) }
+        })
+        .collect();
+    items.push((100_001, 500.0, 10.0));
+    let scatter = Scatter {
+        items: &items,
+        x: ScatterAxis::Quantity(Unit::Count),
+        y_unit: Unit::Seconds,
+        groups: &[ScatterGroup { label: "Completed", colour: Colour::Indigo }],
+        levels: Vec::new(),
+        selected: None,
+    };
+    let plot = scatter
+        .plot(|&(_, x, y)| Some(ScatterPoint { x, y, group: 0 }), |item| item.0.to_string())
+        .to_string();
+    let keys = plot.split("data-keys=\"").nth(1).unwrap().split('"').next().unwrap();
+    let drawn: Vec<usize> = keys.split_whitespace().map(|key| key.parse().unwrap()).collect();
+    assert!(drawn.len() <= 2400 && drawn.contains(&100_001));
+    assert!(drawn.iter().filter(|index| **index < 90_000).count() > 1000);
 }
 
 #[test]

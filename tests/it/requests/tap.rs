@@ -1,18 +1,22 @@
 //! The tap, through the binary and real sockets. Ollama's replies are real, and the others are constructed.
 
 use std::io::Write;
+use std::process::Command;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::WebSocketUpgrade;
 use axum::response::Response;
+use axum::routing::{get, post};
+use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::engine::{Tapped, assert_has, records, serve_with_tap};
+use super::engine::{Tapped, assert_has, records, serve_with_tap, serve_with_tap_as};
 use super::ollama;
 use super::replies::{CHAT, MESSAGES, RESPONSES};
-use crate::support::{Server, client, eventually, free_port, run_err, vllm_body};
+use crate::support::{MockEngine, Server, client, eventually, free_port, inferscope, run_err, vllm_body};
 
 const CHAT_ROUTE: &str = "/v1/chat/completions";
 const EVENTS: &str = "text/event-stream";
@@ -393,4 +397,50 @@ fn a_tap_that_cannot_work_is_refused_with_the_reason() {
         let message = run_err(data.path(), &[&["serve", "--listen", "127.0.0.1:0"], arguments].concat());
         assert!(message.contains(reason), "{message}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_websocket_passes_both_ways() {
+    let echo = async |upgrade: WebSocketUpgrade| {
+        upgrade.on_upgrade(async |mut socket| {
+            let message = socket.recv().await.unwrap().unwrap();
+            socket.send(message).await.unwrap();
+        })
+    };
+    let tapped = Tapped::start(None, Router::new().route("/v1/realtime", get(echo)), &[]).await;
+    let address = format!("{}/v1/realtime", tapped.tap.replace("http", "ws"));
+    let (mut socket, _) = tokio_tungstenite::connect_async(address).await.unwrap();
+    socket.send("hello".into()).await.unwrap();
+    assert_eq!(socket.next().await.unwrap().unwrap().to_text().unwrap(), "hello");
+}
+
+/// A limit on the size of files refuses the server's writes, as a full disk does.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Linux's prlimit"]
+async fn a_full_disk_fails_no_request_and_loses_no_record() {
+    let routes =
+        Router::new().route(CHAT_ROUTE, post(async || ([("content-type", "application/json")], WHOLE)));
+    let (data, engine) = (TempDir::new().unwrap(), MockEngine::start_with(0, vllm_body(0, 1), routes).await);
+    let mut shell = Command::new("sh");
+    shell.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(inferscope().get_program());
+    let (server, tap) =
+        serve_with_tap_as(&mut shell, data.path(), &[&format!("chat={}", engine.address), "--tap", "0"]);
+    let limit_files = |bytes: &str| {
+        let arguments = [format!("--pid={}", server.process.child.id()), format!("--fsize={bytes}:")];
+        assert!(Command::new("prlimit").args(arguments).status().unwrap().success());
+    };
+    let ask = async || {
+        let reply = client().post(format!("{tap}{CHAT_ROUTE}")).send().await.unwrap();
+        assert_eq!(reply.text().await.unwrap(), WHOLE);
+    };
+
+    limit_files("4096");
+    ask().await;
+    eventually("the warning", async || {
+        server.text("/healthz").await.contains("requests_not_stored").then_some(())
+    })
+    .await;
+    ask().await;
+    limit_files("unlimited");
+    assert_has(&records(&server, 2).await[1], json!({"outcome": "ok", "output_tokens": 10}));
 }

@@ -143,8 +143,8 @@ pub fn panels(
         };
         let plot = scatter.plot(point, |dot| key(dot.time, dot.id));
         let remarks = [
-            Some(if plot.drawn * 10 < plot.points * 9 {
-                "where dots overlap, one is drawn"
+            Some(if plot.drawn < plot.points {
+                "a sample and the outliers"
             } else {
                 "one dot for each request"
             }),
