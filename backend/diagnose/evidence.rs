@@ -44,6 +44,10 @@ impl Evidence {
             .filter_map(|(_, figure)| if let Figure::Text(text) = figure { Some(text) } else { None })
     }
 
+    pub fn has_period(&self) -> bool {
+        self.0.iter().any(|(name, _)| name == "figures_from")
+    }
+
     fn with(mut self, name: &str, figure: Option<Figure>) -> Self {
         self.0.extend(figure.map(|figure| (name.to_owned(), figure)));
         self

@@ -117,7 +117,7 @@ impl IncidentTracker {
             self.attach(kind, &group, Symptom { kind: condition.kind, summary: finding.summary.past });
             self.clear(condition, step.from, step.from, Resolution::Superseded);
         } else if self.is_open(condition) || !may_be_a_symptom {
-            self.fire(condition, finding, must_be_seen);
+            self.fire(condition, finding, must_be_seen, step.to);
             if is_event {
                 self.clear(condition, step.to, step.from, Resolution::Recovered);
             }
@@ -183,7 +183,13 @@ impl IncidentTracker {
         self.changes.note(&tracked.incident, false);
     }
 
-    fn fire(&mut self, condition: &Condition<'_>, finding: Finding, ends_when_acknowledged: bool) {
+    fn fire(
+        &mut self,
+        condition: &Condition<'_>,
+        finding: Finding,
+        ends_when_acknowledged: bool,
+        now: UnixMs,
+    ) {
         if condition.kind == IncidentKind::MixedReplicas {
             self.withdraw_restart(condition.group, finding.since);
         }
@@ -198,7 +204,7 @@ impl IncidentTracker {
         }
         let Some(tracked) = groups.get_mut(condition.group) else { return };
         tracked.incident.ends_when_acknowledged |= ends_when_acknowledged;
-        let state_changed = tracked.fire(condition, finding);
+        let state_changed = tracked.fire(condition, finding, now);
         self.changes.note(&tracked.incident, state_changed);
     }
 

@@ -8,7 +8,7 @@ use super::lifecycle::Condition;
 use super::rules::Finding;
 use super::summary::Summary;
 use super::{Evidence, Incident, IncidentKind, Resolution, Severity, Spell};
-use crate::signal::{Millis, UnixMs};
+use crate::signal::{Millis, TimeRange, UnixMs};
 
 /// A repeat this soon after an incident cleared reopens it.
 pub const REOPEN_WITHIN: Millis = Millis::minutes(10);
@@ -39,6 +39,9 @@ pub struct TrackedIncident {
     /// The heaviest finding of the current spell, which describes the spell once it is over.
     #[serde(default)]
     worst: Option<Finding>,
+    /// The end of the step that gave `worst`.
+    #[serde(default)]
+    worst_until: UnixMs,
     /// The latest time at which the condition stopped holding for a member.
     over_since: UnixMs,
     /// When the last member cleared, which can be minutes after the incident's end.
@@ -70,6 +73,7 @@ impl TrackedIncident {
             members: BTreeMap::new(),
             latest: None,
             worst: None,
+            worst_until: start,
             over_since: start,
             cleared: start,
         }
@@ -94,7 +98,7 @@ impl TrackedIncident {
     }
 
     /// Records that the condition holds. Returns whether the incident opened or became more severe.
-    pub fn fire(&mut self, condition: &Condition<'_>, finding: Finding) -> bool {
+    pub fn fire(&mut self, condition: &Condition<'_>, finding: Finding, now: UnixMs) -> bool {
         let (opens, severity_before) = (self.members.is_empty(), self.incident.severity);
         if !self.holds() {
             self.begin_spell(finding.since);
@@ -105,7 +109,7 @@ impl TrackedIncident {
         let is_as_bad =
             |other: &Finding| (finding.severity, finding.weight) >= (other.severity, other.weight);
         if self.worst.as_ref().is_none_or(is_as_bad) {
-            self.worst = Some(finding.clone());
+            (self.worst, self.worst_until) = (Some(finding.clone()), now);
         }
         if self.latest.as_ref().is_none_or(|(member, other)| member == condition.member || is_as_bad(other)) {
             self.latest = Some((condition.member.to_owned(), finding));
@@ -194,6 +198,14 @@ impl TrackedIncident {
         incident.summary = format!("{state}{whose}{text}");
         incident.severity = incident.severity.max(worst.severity);
         incident.evidence.clone_from(&shown.evidence);
+        // In a fleet, the replica that was hit hardest may have been affected for only a part of the spell.
+        if !holds
+            && incident.replicas.len() > 1
+            && worst.since < self.worst_until
+            && !worst.evidence.has_period()
+        {
+            incident.evidence = worst.evidence.clone().period(TimeRange::new(worst.since, self.worst_until));
+        }
         incident.remedy.clone_from(&shown.remedy);
         if let Some(spell) = incident.spells.last_mut() {
             spell.end = (!holds).then_some(self.over_since.max(spell.start));

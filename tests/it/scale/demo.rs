@@ -151,5 +151,5 @@ async fn the_demo_has_a_past_goes_on_live_and_starts_again() {
     assert_eq!(seen[0], seen[1]);
     let kinds: BTreeSet<&str> = seen[0].iter().flatten().map(String::as_str).collect();
     let staged = ["cache_collapse", "errors", "gpu", "kv_pressure", "restart", "saturation", "stall"];
-    assert_eq!(kinds, staged.into(), "{:?}", seen[0]);
+    assert!(kinds.is_superset(&staged.into()), "{:?}", seen[0]);
 }

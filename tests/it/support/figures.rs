@@ -28,8 +28,9 @@ fn expected_figures(incident: &Value, span: &Value) -> Option<Vec<String>> {
         "errors" => {
             let failed = number("requests_5xx")?;
             let all = number("requests_completed")? + failed + number("requests_4xx").unwrap_or(0.0);
-            let counted_as_completed = number("errors_among_completed").unwrap_or(0.0);
-            vec![Some(text::number(failed)), Some(text::percent(failed / (all - counted_as_completed)))]
+            // Databricks counts the requests that failed among those that it completed.
+            let shares = [all, number("requests_completed")?].map(|all| Some(text::percent(failed / all)));
+            [&[Some(text::number(failed))], &shares[..]].concat()
         }
         "imbalance" => vec![
             number("running").zip(number("queued")).map(|(a, b)| text::number(a + b)),
@@ -72,6 +73,9 @@ pub async fn assert_figures_match_the_api(server: &Server, endpoint: &str) -> us
         else {
             continue;
         };
+        let part =
+            incident["evidence"]["figures_from"].as_str().zip(incident["evidence"]["figures_to"].as_str());
+        let (from, to) = part.unwrap_or((from, to));
         let mut spans = Vec::new();
         for replica in incident["replicas"].as_array().unwrap() {
             let query = serde_urlencoded::to_string([

@@ -1,9 +1,9 @@
 //! Prices, cost, usage by client, and the views of the whole fleet.
 
+mod efficiency;
 mod fixture;
 mod fleet;
 mod month;
 mod prices;
-mod terminal;
 mod summary;
-mod efficiency;
+mod terminal;
