@@ -3,6 +3,7 @@
 //! A step merges many scrapes and keeps only their total sum. With few requests, each scrape's own sum
 //! nearly gives the timings themselves. With many it adds little, so busy or long ranges skip this.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -39,8 +40,12 @@ impl Table {
         let finer = Query { range, ..query.clone() }.in_round_steps(max_steps, context);
         if finer.step < self.step {
             let finer = Self::read(history, endpoint, &finer, &signals).await?;
-            for (group, finer) in self.groups.iter_mut().zip(&finer.groups) {
-                group.take_overall_spreads_from(finer);
+            let by_key: HashMap<&str, &Group> =
+                finer.groups.iter().map(|group| (group.key.as_str(), group)).collect();
+            for group in &mut self.groups {
+                if let Some(finer) = by_key.get(group.key.as_str()) {
+                    group.take_overall_spreads_from(finer);
+                }
             }
         }
         Ok(())

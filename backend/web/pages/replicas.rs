@@ -102,13 +102,15 @@ pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResul
     let available = scope.available();
     let panels = PANELS.iter().map(|id| find_panel(id, &[])).collect::<WebResult<Vec<_>>>()?;
     let signals = signals_of(&MEASURES.each_ref().map(|measure| column(measure.column)));
-    let tables = Tables::read(&scope, &available, &panels, &signals).await?;
+    let mut tables = Tables::read(&scope, &available, &panels, &signals).await?;
     // The charts of a large fleet have only a few of its replicas, so the table needs a read of its own.
     let (by_replica, mut totals) = (Query { by: Some(Split::Replica), ..scope.query.clone() }, None);
     if endpoint.may_have_too_many_groups(&by_replica).await? {
         let table =
             totals.insert(endpoint.totals(&by_replica, &[&signals[..], &[Signal::Up]].concat()).await?);
         table.groups.sort_by_cached_key(|group| natural_order(&group.key));
+    } else if let Some(split) = &mut tables.split {
+        endpoint.refine_percentiles(split, &by_replica, &scope.context).await?;
     }
     let groups = totals.as_ref().or(tables.split.as_ref()).map_or(&[][..], |table| &table.groups);
     if groups.is_empty() {

@@ -196,7 +196,7 @@ async fn a_comparison_never_shows_zero_for_what_is_not_counted() {
 
     let (side, page) = before(&[RequestsArrived, RequestsCompleted]).await;
     assert!(side["requests"].is_null(), "{side}");
-    assert!(page.contains("does not count them") && !page.contains(">Requests</th>"));
+    assert!(page.contains("does not count them") && !page.contains("Requests completed"));
 }
 
 #[tokio::test]

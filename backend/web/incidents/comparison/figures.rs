@@ -48,7 +48,7 @@ pub fn figure_groups(Comparison { before, after, .. }: &Comparison) -> Vec<Figur
         row("Share of requests that failed", Unit::Ratio, &|side| side.error_ratio),
     ];
     let traffic = vec![
-        total("Requests", &|side| side.requests),
+        total("Requests completed", &|side| side.requests),
         row("Requests a second", Unit::Number, &|side| side.arrived_per_s),
         row("Requests a second, busiest minute", Unit::Number, &|side| side.peak_arrived_per_s),
         row("Tokens in a prompt, mean", Unit::Number, &|side| side.mean_prompt_tokens),

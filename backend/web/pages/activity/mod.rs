@@ -62,6 +62,9 @@ pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResul
     let mut tables = Tables::read(&scope, &available, &panels, &also).await?;
     let unsplit = Query { by: None, ..scope.query.clone() };
     endpoint.refine_percentiles(&mut tables.whole, &unsplit, &scope.context).await?;
+    if let Some((_, earlier)) = &mut tables.earlier {
+        endpoint.refine_percentiles(earlier, &unsplit, &scope.context).await?;
+    }
     let events = Events::load(&scope, &tables.whole).await?;
     let builder = CardBuilder::new(&scope, &available, &tables, &events);
     if !builder.has_measurements() {
