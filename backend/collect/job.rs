@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::clock::ScrapeClock;
 use super::health::SharedState;
 use super::plan::{JobSpec, Provenance, Subscription};
+use super::probe::{Correction, Prober};
 use super::scraper::{DEFAULT_INTERVAL, Scraper};
 use super::stream::EventStream;
 use super::{checkpoint, problem};
@@ -151,6 +152,8 @@ pub struct Job {
     interval: Option<Millis>,
     clock: ScrapeClock,
     stream: EventStream,
+    /// It is boxed because most jobs have none.
+    prober: Option<Box<Prober>>,
     /// How many scrapes were skipped because the previous one took too long.
     skipped_last_time: i64,
 }
@@ -169,6 +172,10 @@ impl Job {
             interval: spec.target.options.interval,
             clock: ScrapeClock::start(),
             stream: EventStream::default(),
+            prober: spec
+                .probe
+                .clone()
+                .map(|probe| Box::new(Prober::new(probe, spec.target.clone(), spec.source))),
             skipped_last_time: 0,
         };
         drop(spec);
@@ -237,9 +244,10 @@ impl Job {
         let interval = self.interval();
         let period = self.period_after(due);
         let mut failed = false;
+        let mut probed: Option<(Correction, _)> = None;
         for subscriber in &mut self.subscribers {
             subscriber.tracker.set_period(period);
-            let observations: Vec<_> = match &fetched {
+            let mut observations: Vec<_> = match &fetched {
                 Ok(replies) => {
                     replies.iter().map(|reply| subscriber.tracker.observe(&reply.response(at))).collect()
                 }
@@ -250,6 +258,15 @@ impl Job {
                 .any(|seen| seen.problem.is_some() || seen.intervals.iter().any(shows_restart))
             {
                 self.scraper.doubt_identity();
+            }
+            if let Some(prober) = &mut self.prober {
+                // The first subscriber's reading decides for all, since they read the same reply.
+                let (correction, record) = probed.get_or_insert_with(|| {
+                    prober.after_scrape(started, &observations, subscriber.tracker.facts())
+                });
+                correction.apply(observations.iter_mut().flat_map(|observation| &mut observation.intervals));
+                let (endpoint, name) = &subscriber.recorded_as;
+                subscriber.sink.record_requests(*endpoint, name, record.iter().cloned().collect());
             }
             let mut outcome = subscriber.store(observations);
             outcome.warning = outcome.warning.or_else(|| self.stream.warning().map(str::to_owned));

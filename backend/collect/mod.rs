@@ -10,6 +10,7 @@ mod http;
 mod job;
 mod oauth;
 mod plan;
+mod probe;
 mod problem;
 pub mod recording;
 pub mod replay;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use url::Url;
 
+use super::probe::ProbeSpec;
 use crate::config::{Source, TargetOptions, TargetSpec};
 use crate::dialect::ReadOptions;
 use crate::signal::UnixMs;
@@ -43,6 +44,7 @@ pub struct JobSpec {
     pub target: TargetSpec,
     pub source: Source,
     pub subscriptions: Vec<Subscription>,
+    pub probe: Option<ProbeSpec>,
 }
 
 /// The jobs that should run, by URL. A URL has several only where endpoints reach it with different
@@ -51,7 +53,14 @@ pub struct JobSpec {
 pub struct JobPlan(pub BTreeMap<String, Vec<JobSpec>>);
 
 impl JobPlan {
-    pub fn add(&mut self, endpoint: &str, source: Source, target: TargetSpec, provenance: Provenance) {
+    pub fn add(
+        &mut self,
+        endpoint: &str,
+        source: Source,
+        target: TargetSpec,
+        provenance: Provenance,
+        probe: Option<ProbeSpec>,
+    ) {
         let subscription = Subscription {
             endpoint: endpoint.to_owned(),
             key: target.key(),
@@ -67,11 +76,12 @@ impl JobPlan {
                 && same_access(&job.target.options, &target.options)
         });
         match shared {
-            None => jobs.push(JobSpec { target, source, subscriptions: vec![subscription] }),
+            None => jobs.push(JobSpec { target, source, subscriptions: vec![subscription], probe }),
             Some(job) => {
                 let (ours, theirs) = (&mut job.target.options, &target.options);
                 ours.interval = ours.interval.into_iter().chain(theirs.interval).min();
                 ours.timeout = ours.timeout.max(theirs.timeout);
+                job.probe = job.probe.take().or(probe);
                 job.subscriptions.push(subscription);
             }
         }

@@ -12,6 +12,7 @@ use super::discovered::{DiscoveredTarget, DiscoveryFollower};
 use super::health::{EndpointHealth, SharedState, TargetHealth, TargetState};
 use super::job::Job;
 use super::plan::{Duplicates, JobPlan, JobSpec, Provenance};
+use super::probe::ProbeSpec;
 use super::scraper::DEFAULT_INTERVAL;
 use crate::config::{EndpointSpec, Source, TargetSpec};
 use crate::dialect::Selector;
@@ -156,7 +157,7 @@ impl Scheduler {
             describe(&mut state.lock(), &target, paused, is_discovered);
             targets.push(LiveTarget { key, state });
             if !paused {
-                plan.add(name, source, target, provenance);
+                plan.add(name, source, target, provenance, ProbeSpec::of(endpoint));
             }
         }
         let health = EndpointHealth {

@@ -31,6 +31,7 @@ pub struct Story {
     pub objectives: &'static [Objective],
     /// An endpoint with none has no tap.
     pub clients: &'static [Client],
+    pub has_load_tests: bool,
 }
 
 /// Every day peaks near `now`, so that a newcomer finds the fleet at work whatever the hour.
@@ -90,7 +91,14 @@ fn chat(now: UnixMs) -> Story {
         (campaign.from - Millis::MINUTE, "Launch announcement sent"),
         (ago(now, 0, 41, 0).from, "System prompt v14 released"),
     ];
-    Story { endpoint: "llama-3.3-70b", objectives: &CHAT_OBJECTIVES, clients: &CHAT_CLIENTS, scenario, notes }
+    Story {
+        endpoint: "llama-3.3-70b",
+        has_load_tests: true,
+        objectives: &CHAT_OBJECTIVES,
+        clients: &CHAT_CLIENTS,
+        scenario,
+        notes,
+    }
 }
 
 fn coder(now: UnixMs) -> Story {
@@ -128,7 +136,14 @@ fn coder(now: UnixMs) -> Story {
         (timestamped.from, "Agent 2.8: current time added to the system prompt"),
         (timestamped.to, "Agent rolled back to 2.7"),
     ];
-    Story { endpoint: "qwen3-coder", objectives: &[], clients: &CODER_CLIENTS, scenario, notes }
+    Story {
+        endpoint: "qwen3-coder",
+        has_load_tests: false,
+        objectives: &[],
+        clients: &CODER_CLIENTS,
+        scenario,
+        notes,
+    }
 }
 
 fn laptop(now: UnixMs) -> Story {
@@ -153,7 +168,14 @@ fn laptop(now: UnixMs) -> Story {
         },
         ..usual
     };
-    Story { endpoint: "mac-studio", objectives: &[], clients: &[], scenario, notes: Vec::new() }
+    Story {
+        endpoint: "mac-studio",
+        has_load_tests: false,
+        objectives: &[],
+        clients: &[],
+        scenario,
+        notes: Vec::new(),
+    }
 }
 
 fn classifier(now: UnixMs) -> Story {
@@ -175,5 +197,5 @@ fn classifier(now: UnixMs) -> Story {
     let broken = ago(now, 1, 50, 540);
     scenario.inject(Fault::ServerErrors(0.22), broken);
     let notes = vec![(broken.from, "Model version 12 served"), (broken.to, "Back to version 11")];
-    Story { endpoint: "ticket-triage", objectives: &[], clients: &[], scenario, notes }
+    Story { endpoint: "ticket-triage", has_load_tests: false, objectives: &[], clients: &[], scenario, notes }
 }

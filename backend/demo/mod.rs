@@ -4,6 +4,7 @@ mod clients;
 mod feed;
 mod fleet;
 mod live;
+mod load_tests;
 mod past;
 mod render;
 mod simulation;
@@ -62,16 +63,19 @@ async fn refuse_real_data(store: &Store, now: UnixMs) -> Result<()> {
 }
 
 async fn store_past(store: &Store, story: Story, now: UnixMs) -> Result<(&'static str, Feed)> {
-    let Story { endpoint: name, mut scenario, notes, objectives, clients } = story;
+    let Story { endpoint: name, mut scenario, notes, objectives, clients, has_load_tests } = story;
     let endpoint = store.ensure_endpoint(name).await?;
     let stored_until = store.extent(endpoint.id).await?.map(|extent| extent.newest + Millis::SECOND);
     let missing = TimeRange::new(stored_until.unwrap_or_default().clamp(now - past::LENGTH, now), now);
-    scenario.injections.retain(|injection| missing.contains(injection.during.from));
+    scenario.injections.retain(|one| missing.contains(one.during.from) || one.during.contains(now));
     for (at, text) in notes.into_iter().filter(|(at, _)| missing.contains(*at)) {
         store.add_note(endpoint.id, at, text).await?;
     }
     for objective in objectives.iter().filter(|_| stored_until.is_none()) {
         store.add_policy(endpoint.id, objective).await?;
+    }
+    if has_load_tests && stored_until.is_none() {
+        load_tests::store(store, endpoint.id, &scenario, now).await?;
     }
 
     let moments = past::scrape_moments(&scenario, missing);

@@ -21,6 +21,8 @@ pub struct Reading<'a> {
     pub restarts: f64,
     pub mixed: bool,
     pub asleep: bool,
+    /// How many probes in a row it has failed.
+    pub probe_failures: Option<GaugeStats>,
 
     pub running: Option<GaugeStats>,
     pub queued: Option<GaugeStats>,
@@ -83,6 +85,7 @@ impl<'a> Reading<'a> {
         Signal::Restarts,
         Signal::MixedReplicas,
         Signal::Asleep,
+        Signal::ProbeFailures,
         Signal::Running,
         Signal::Queued,
         Signal::QueuedDeferred,
@@ -158,6 +161,7 @@ impl<'a> Reading<'a> {
                 restarts: increase(Signal::Restarts).unwrap_or(0.0),
                 mixed: level(Signal::MixedReplicas).is_some_and(|mixed| mixed.highest > 0.0),
                 asleep: level(Signal::Asleep).is_some_and(|asleep| asleep.highest > 0.0),
+                probe_failures: level(Signal::ProbeFailures),
                 running: level(Signal::Running),
                 queued: level(Signal::Queued),
                 deferred: level(Signal::QueuedDeferred),

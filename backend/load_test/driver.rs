@@ -158,19 +158,17 @@ impl Driver {
         }
     }
 
-    async fn send_in_turn(self: Arc<Self>, mut planned: Instant) {
+    async fn send_in_turn(self: Arc<Self>, first: Instant) {
         let pause =
             Duration::from_secs_f64(self.traffic.calibration.lone_e2e_s.min(MAX_PAUSE_AFTER_FAILURE_S));
-        let mut body = self.next_body();
-        self.stop_sending.run_until_cancelled(sleep_until(planned)).await;
-        while planned < self.start + self.length && self.may_send() {
+        self.stop_sending.run_until_cancelled(sleep_until(first)).await;
+        while self.elapsed() < self.length && self.may_send() {
+            let (body, planned) = (self.next_body(), Instant::now());
+            // This waits behind whatever else the client has to do, so a busy client shows as send lag.
+            tokio::task::yield_now().await;
             if !self.send(body, planned).await {
                 self.stop_sending.run_until_cancelled(sleep(pause)).await;
             }
-            body = self.next_body();
-            planned = Instant::now();
-            // This waits behind whatever else the client has to do, so a busy client shows as send lag.
-            tokio::task::yield_now().await;
         }
     }
 

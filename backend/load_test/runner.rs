@@ -239,9 +239,10 @@ impl Runner<'_> {
     /// A server that serves some requests and turns the rest away has only shown its limit, so a
     /// search goes on below that load.
     fn too_many_errors(&self, step: &Step) -> Option<String> {
+        let is_failing =
+            step.failed_ratio() > MAX_FAILED_RATIO || step.ended_early && self.check_tokens().is_ok();
         let is_shedding = self.plan.is_search() && step.refused == step.failed && step.failed < step.requests;
-        let cause =
-            step.failure.as_ref().filter(|_| step.failed_ratio() > MAX_FAILED_RATIO && !is_shedding)?;
+        let cause = step.failure.as_ref().filter(|_| is_failing && !is_shedding)?;
         Some(format!(
             "The test stopped on errors: {} of {} failed, mostly because {cause}.",
             step.failed,

@@ -15,6 +15,9 @@ const GROWING_WAIT: f64 = 0.1;
 /// Each quarter of a step needs this many requests for its median wait to mean anything.
 const MIN_REQUESTS_PER_QUARTER: usize = 5;
 
+/// A request is long if it takes more than this share of its step.
+const LONG_REQUEST_SHARE: f64 = 0.2;
+
 /// What was sent in a step, and what came of it.
 #[derive(Clone, Debug)]
 pub struct Measurement {
@@ -170,8 +173,14 @@ impl Step {
         match self.offered_per_s {
             Some(offered) if self.holds() => offered,
             Some(offered) => self.steady_per_s.min(offered),
+            None if self.has_long_requests() => self.steady_per_s,
             None => self.completed_per_s,
         }
+    }
+
+    /// Whether so many requests end after the step that `completed_per_s` is far below the throughput.
+    pub fn has_long_requests(&self) -> bool {
+        self.e2e_mean_s > Some(self.length_s * LONG_REQUEST_SHARE)
     }
 
     /// Whether its failures alone are more than the objective allows.

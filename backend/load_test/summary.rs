@@ -9,8 +9,9 @@ use crate::text::{self, Unit};
 
 /// Above this, the client was too busy to keep to its schedule.
 const MAX_SEND_LAG_S: f64 = 0.01;
-/// Unique prompts share the chat template, so a few of their tokens are always cached.
 const CACHE_HIT_TOLERANCE: f64 = 0.2;
+/// Even unique prompts share their chat template, so about this many of their tokens may be cached.
+const TEMPLATE_TOKENS: f64 = 40.0;
 /// Answers count as short below this share of the length that was asked for.
 const SHORT_ANSWERS: f64 = 0.9;
 /// The engine served other traffic if it completed this many times the requests that the test sent.
@@ -155,10 +156,13 @@ pub fn warnings(run: &Run) -> Vec<String> {
     warn(&|step| (needed..100).contains(&step.ttft_count), &|steps| {
         format!("Too few requests in {steps} for a p99, which needs 100, so it is the slowest request.")
     });
+    warn(&|step| step.holds() && step.has_long_requests(), &|steps| {
+        format!("In {steps}, requests were long beside the step, so Done/s is less than the throughput.")
+    });
     let planned_hits = workload.shared_ratio();
-    let hits_differ = |step: &Step| {
-        step.cache_hit_ratio.is_some_and(|hits| (hits - planned_hits).abs() > CACHE_HIT_TOLERANCE)
-    };
+    let tolerance = CACHE_HIT_TOLERANCE.max(TEMPLATE_TOKENS / f64::from(workload.prompt_tokens));
+    let hits_differ =
+        |step: &Step| step.cache_hit_ratio.is_some_and(|hits| (hits - planned_hits).abs() > tolerance);
     warn(&hits_differ, &|steps| {
         format!(
             "In {steps}, the cached share of the prompts was far from the {} that they share.",

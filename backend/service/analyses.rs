@@ -1,6 +1,7 @@
 //! The analyses of an endpoint's past: its headroom, and the slowest stretch of a range.
 
 pub mod comparison;
+mod load_test;
 pub mod settings;
 
 use anyhow::Context as _;
@@ -38,6 +39,8 @@ pub struct HeadroomBody {
     /// The answer in a sentence, or why there is none.
     pub summary: String,
     pub headroom: Option<Headroom>,
+    /// The id of the load test that `headroom` comes from. Null if it comes from real traffic.
+    pub load_test: Option<i64>,
     /// The time that was analysed. A share link's range can make it shorter than a week.
     #[serde(skip)]
     #[schema(ignore, value_type = Object)]
@@ -49,8 +52,10 @@ impl EndpointReader {
     pub async fn headroom(&self) -> ServiceResult<HeadroomBody> {
         let end = self.end_of_data().await?;
         let period = self.range_before(end, HEADROOM_PERIOD, Millis::MINUTE);
-        let present = Query::new(self.range_before(end, headroom::PRESENT, Millis(1)), Millis::MINUTE);
-        let present = self.table(&present, Headroom::PRESENT_SIGNALS).await?;
+        let present = self.range_before(end, headroom::PRESENT, Millis(1));
+        let present =
+            self.table_without_load_tests(present, Millis::MINUTE, Headroom::PRESENT_SIGNALS).await?;
+        let now = present.groups[0].clone();
         let (timeline, objectives) = (self.timeline(period).await?, self.objectives().await?);
         let (settings, exclusions) =
             (self.settings_history().await?, self.exclusions(period, EXCLUDED_FROM_HEADROOM).await?);
@@ -65,10 +70,11 @@ impl EndpointReader {
             }
             Headroom::of(&minutes, &present.groups[0], &objectives)
         });
-        Ok(match analysis.await.context("an analysis failed")? {
-            Ok(headroom) => HeadroomBody { summary: headroom.summary(), headroom: Some(headroom), period },
-            Err(reason) => HeadroomBody { summary: reason.to_owned(), headroom: None, period },
-        })
+        let (summary, headroom) = match analysis.await.context("an analysis failed")? {
+            Ok(headroom) => (headroom.summary(), Some(headroom)),
+            Err(reason) => (reason.to_owned(), None),
+        };
+        self.with_load_test(HeadroomBody { summary, headroom, load_test: None, period }, &now).await
     }
 
     /// Improves the whole-range percentiles of a table that answers `query`, as `summary` does.

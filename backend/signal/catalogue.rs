@@ -88,6 +88,8 @@ catalogue! {
     ImpossibleReadings = "impossible_readings", Counter, Add, Whole;
     /// 1 while the engine has been put to sleep on purpose.
     Asleep = "asleep", Gauge, Average, Whole;
+    /// How many probes in a row the replica has failed. Given only while it is being probed.
+    ProbeFailures = "probe_failures", Gauge, Highest, Whole;
     /// Whatever moves at every step of the engine, where the token counters do not.
     Progress = "progress", Counter, Add, Whole;
 
@@ -274,6 +276,7 @@ impl Signal {
                     | Self::Restarts
                     | Self::MixedReplicas
                     | Self::UntimedRequests
+                    | Self::ProbeFailures
                     | Self::ImpossibleReadings
             )
     }

@@ -6,6 +6,7 @@
 mod csv;
 mod fleet;
 mod history;
+mod load;
 mod model_names;
 mod overload;
 mod pages;
@@ -26,6 +27,7 @@ use report::Report;
 
 const PARTS: &[&str] = &[
     "scrape",
+    "load",
     "disk",
     "view",
     "pages",
@@ -97,6 +99,9 @@ async fn main() -> Result<()> {
     // The soak takes half an hour, so it runs only when it is named.
     if named.iter().any(|name| name == "soak") {
         soak::run(&mut report).await?;
+    }
+    if wanted("load") {
+        load::run(&mut report).await?;
     }
     print!("\n{report}");
     Ok(())

@@ -1,4 +1,4 @@
-//! The engine answers scrapes and holds requests, but does no work.
+//! The engine answers scrapes and holds requests or fails its probes, but does no work.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,8 @@ use crate::text;
 
 const SUSPECT_AFTER: Millis = Millis::seconds(15);
 const WORKING_SCRAPES_TO_CLEAR: u64 = 2;
+const FAILED_PROBES_TO_OPEN: f64 = 2.0;
+const RESTART_IT: &str = "Take the replica out of rotation, save its log and restart it.";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,6 +21,8 @@ pub struct Stall {
     /// This starts at the last scrape that showed work, if requests were in flight then.
     frozen: Streak,
     working: Streak,
+    /// This starts at the first scrape that shows a failed probe.
+    failing_probes: Streak,
     kv_usage: Option<f64>,
     prefill: Prefill,
     hang_ups: HangUps,
@@ -53,9 +57,17 @@ impl Stall {
             self.working.track(&Tick { after_gap: false, ..*tick }, worked);
         }
 
+        let failed_probes = reading.probe_failures.map_or(0.0, |failures| failures.highest);
+        self.failing_probes.track(tick, failed_probes > 0.0);
+        if failed_probes > 0.0 {
+            self.working = Streak::default();
+        }
+
         let wait = self.wait(input, steps_show);
         if let Some(since) = self.frozen.lasted(wait) {
             Verdict::Fires(self.finding(input, since, wait))
+        } else if failed_probes >= FAILED_PROBES_TO_OPEN {
+            Verdict::Fires(self.probe_finding(input, failed_probes))
         } else if !busy || self.working.scrapes() >= WORKING_SCRAPES_TO_CLEAR && open {
             Verdict::Clears(self.working.since().unwrap_or(tick.at))
         } else if steps_show && self.frozen.length() >= SUSPECT_AFTER {
@@ -117,13 +129,30 @@ impl Stall {
                 .number("scrapes_answered", self.frozen.scrapes() as f64),
             remedy: sentences([
                 first_step,
-                if may_be_stale {
-                    "Otherwise save its log and restart it."
-                } else {
-                    "Take the replica out of rotation, save its log and restart it."
-                },
+                if may_be_stale { "Otherwise save its log and restart it." } else { RESTART_IT },
                 input.engine.remedies.stalled,
             ]),
+        }
+    }
+
+    fn probe_finding(&self, input: &RuleInput<'_>, failed_probes: f64) -> Finding {
+        Finding {
+            since: self.failing_probes.since().unwrap_or(input.tick.at),
+            severity: Severity::Critical,
+            weight: failed_probes,
+            summary: Summary::new(|tense: Tense| {
+                format!(
+                    "It {} {} in a row, each a request of one token, although it still {} scrapes.",
+                    tense.pick("has failed", "failed"),
+                    text::count(failed_probes, "probe"),
+                    tense.pick("answers", "answered")
+                )
+            }),
+            evidence: Evidence::default()
+                .number("failed_probes", failed_probes)
+                .number("running", input.reading.running.map(|running| running.mean()))
+                .number("queued", input.reading.queued.map(|queued| queued.mean())),
+            remedy: sentences([RESTART_IT, input.engine.remedies.stalled]),
         }
     }
 }

@@ -123,6 +123,9 @@ impl Stat {
             (Some(low), None) if low > 0.0 => {
                 (format!("≥ {}", share_text(low)), "its limit has not been seen")
             }
+            (None, None) if headroom.holds_per_s.is_some() => {
+                ("Unknown".to_owned(), "the test's requests were different")
+            }
             (_, None) => ("Unknown".to_owned(), "it has never had more load"),
             (_, Some(_)) => ("None".to_owned(), "it cannot take more load"),
         };

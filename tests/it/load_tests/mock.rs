@@ -41,6 +41,8 @@ pub struct Behaviour {
     pub context: u64,
     pub lists_context: bool,
     pub metrics_status: u16,
+    /// The value of a setting that its metrics show.
+    pub caches_prefixes: &'static str,
     pub has_usage: bool,
     pub accepts_ignore_eos: bool,
     pub api_key: Option<&'static str>,
@@ -62,6 +64,7 @@ impl Default for Behaviour {
             context: 1 << 20,
             lists_context: true,
             metrics_status: 200,
+            caches_prefixes: "True",
             has_usage: true,
             accepts_ignore_eos: true,
             api_key: None,
@@ -147,12 +150,14 @@ async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
     if !status.is_success() {
         return status.into_response();
     }
+    let caches_prefixes = shared.behaviour.lock().caches_prefixes;
     let (account, labels) = (shared.account.lock(), r#"engine="0",model_name="mock-model""#);
     let Account { running, waiting, completed, prompt_tokens, output_tokens, ttfts_s, .. } = &*account;
     let (count, sum) = (ttfts_s.len(), ttfts_s.iter().sum::<f64>().abs());
     let quick = ttfts_s.iter().filter(|ttft| **ttft <= 1.0).count();
     format!(
         "process_start_time_seconds 1700000000\n\
+         vllm:cache_config_info{{engine=\"0\",enable_prefix_caching=\"{caches_prefixes}\"}} 1\n\
          vllm:num_requests_running{{{labels}}} {running}\n\
          vllm:num_requests_waiting{{{labels}}} {waiting}\n\
          vllm:kv_cache_usage_perc{{{labels}}} {}\n\

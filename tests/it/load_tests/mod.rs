@@ -2,6 +2,7 @@
 
 mod command;
 mod mock;
+mod probe;
 mod search;
 mod stored;
 mod timing;

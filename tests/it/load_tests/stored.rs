@@ -226,3 +226,22 @@ async fn bad_options_are_refused_and_the_form_keeps_what_was_typed() {
     let page = server.text("/endpoints/chat/capacity?run=2&run=1").await;
     assert!(page.contains("Run 1 holds") && page.contains("Run 2 holds"), "both runs are drawn: {page}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn headroom_stops_using_a_run_when_the_settings_change() {
+    let (mock, data) = (Mock::start(two_slots()).await, TempDir::new().unwrap());
+    let server = serve(data.path(), &mock);
+    let path = start(&server, json!({"rate": 4, "for": "1s", "ttft": "1m"})).await;
+    let run = when(&server, &path, |run| run["state"] == "finished").await;
+    assert_eq!(run["settings"]["enable_prefix_caching"], "True", "{run}");
+
+    let headroom = "/api/v1/endpoints/chat/headroom";
+    let known = when(&server, headroom, |body| body["load_test"] == run["id"]).await;
+    assert_eq!(
+        (&known["headroom"]["holds_per_s"], &known["headroom"]["current_per_s"]),
+        (&4.0.into(), &0.0.into())
+    );
+    assert!(server.text("/endpoints/chat/headroom").await.contains("held at least 4 requests/s"));
+    mock.behaviour().caches_prefixes = "False";
+    when(&server, headroom, |body| body["headroom"].is_null()).await;
+}

@@ -144,6 +144,10 @@ async fn the_demo_has_a_past_goes_on_live_and_starts_again() {
             kinds.push(incident_kinds(&server, name).await);
         }
         seen.push(kinds);
+        let tests = server.json("/api/v1/endpoints/llama-3.3-70b/load-tests").await;
+        let [later, earlier] = &tests["load_tests"].as_array().unwrap()[..] else { panic!("{tests:#}") };
+        assert_eq!(earlier["limit"], "slots", "{earlier:#}");
+        assert!(later["holds_per_s"].as_f64().unwrap() > earlier["holds_per_s"].as_f64().unwrap());
         let coder = server.json("/api/v1/endpoints/qwen3-coder/incidents?from=now-1m").await;
         let [queue] = &coder["incidents"].as_array().unwrap()[..] else { panic!("{coder:#}") };
         assert!(queue["end"].is_null() && queue["evidence"]["slots"] == 4.0, "{queue:#}");
