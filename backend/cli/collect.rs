@@ -39,8 +39,8 @@ pub async fn run(Arguments { shard, scraping }: Arguments) -> Result<()> {
     let spool = Spool::open(&remote, &store, shard, &shutdown).await?;
     tracing::info!("collecting shard {shard}, with a spool in {}", data.display());
 
-    let collector =
-        Collector::new(spool.clone(), interval).only(move |endpoint, key| shard.owns(endpoint, key));
+    let collector = Collector::new(spool.clone(), interval)
+        .with_shard_filter(move |endpoint, key| shard.owns(endpoint, key));
     collector.apply(Source::Config, endpoints).await?;
     while signals.next().await == Request::Reload {
         let reload = async {

@@ -58,7 +58,7 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     let app = match &remote {
         None => App::local(store.clone(), Collector::new(taps.sink(), interval)),
         Some(remote) => {
-            let collector = Collector::new(remote.sink(), interval).also(remote.health());
+            let collector = Collector::new(remote.sink(), interval).with_remote_health(remote.health());
             App { history: remote.history(), remote: true, shutdown, ..App::local(store, collector) }
         }
     };

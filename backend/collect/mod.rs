@@ -93,13 +93,16 @@ impl Collector {
 
     /// Scrapes only the targets, discovered ones included, for whose endpoint name and
     /// `TargetSpec::key` this is true.
-    pub fn only(self, is_ours: impl Fn(&str, &str) -> bool + Send + Sync + 'static) -> Self {
+    pub fn with_shard_filter(self, is_ours: impl Fn(&str, &str) -> bool + Send + Sync + 'static) -> Self {
         *self.shard_filter.write() = Box::new(is_ours);
         self
     }
 
     /// Adds to `health` the targets that other collectors scrape.
-    pub fn also(self, health: impl Fn(&str) -> Option<EndpointHealth> + Send + Sync + 'static) -> Self {
+    pub fn with_remote_health(
+        self,
+        health: impl Fn(&str) -> Option<EndpointHealth> + Send + Sync + 'static,
+    ) -> Self {
         Self { remote_health: Some(Arc::new(health)), ..self }
     }
 

@@ -96,7 +96,11 @@ impl Scheduler {
         }
         let new_jobs = self.stop_unwanted(plan).await;
         self.start(new_jobs, &live);
-        METRICS.targets.set(live.values().map(|endpoint| endpoint.targets.len() as i64).sum());
+        // A load test runs a collector of its own, so each collector adds only its own change to the gauge.
+        let count = |endpoints: &HashMap<String, LiveEndpoint>| -> i64 {
+            endpoints.values().map(|endpoint| endpoint.targets.len() as i64).sum()
+        };
+        METRICS.targets.inc_by(count(&live) - count(&self.live.read()));
         *self.live.write() = live;
     }
 

@@ -61,7 +61,7 @@ impl Remote {
         self.history.clone()
     }
 
-    /// Gives the function for `Collector::also`.
+    /// Gives the function for `Collector::with_remote_health`.
     pub fn health(&self) -> impl Fn(&str) -> Option<EndpointHealth> + Send + Sync + 'static {
         let history = self.history.clone();
         move |endpoint| history.health(endpoint)
