@@ -34,9 +34,9 @@ pub use self::scheduler::SCRAPE_TICK;
 use self::scheduler::{LiveEndpoints, Scheduler, ShardFilter};
 pub use self::scraper::{DEFAULT_INTERVAL, Scraper};
 use crate::config::{EndpointSpec, Source, TargetSpec};
-use crate::dialect::{self, Problem, Report, Tracker};
+use crate::dialect::{self, Problem, Report};
 use crate::health::{METRICS, supervise};
-use crate::signal::{Facts, Millis, Sink, UnixMs};
+use crate::signal::{Millis, Sink, UnixMs};
 
 type RemoteHealth = dyn Fn(&str) -> Option<EndpointHealth> + Send + Sync;
 
@@ -182,8 +182,9 @@ pub async fn try_target(target: &TargetSpec, source: Source) -> Result<Report, P
     let at = UnixMs::now();
     let replies = Scraper::new(target, source).scrape().await?;
     let responses: Vec<_> = replies.iter().map(|reply| reply.response(at)).collect();
-    let refusal = responses.last().filter(|response| response.status != 200).and_then(|response| {
-        Tracker::new(target.options.read.clone(), None, Facts::default()).observe(response).problem
-    });
+    let refusal = responses
+        .last()
+        .filter(|response| response.status != 200)
+        .and_then(|response| dialect::detect(response, &target.options.read).err());
     refusal.map_or_else(|| Ok(dialect::inspect(&responses, &target.options.read)), Err)
 }
