@@ -61,7 +61,7 @@ impl Chart {
         Self::new(XAxis::Time { edges: edges.to_vec(), zone }, middles, unit)
     }
 
-    /// Makes a chart against another quantity, whose ascending values are `xs`.
+    /// Makes a chart against another quantity, whose values are `xs`. Lines join them in that order.
     pub fn against(x_unit: Unit, xs: Vec<f64>, unit: Unit) -> Self {
         Self::new(XAxis::Quantity(x_unit), xs, unit)
     }

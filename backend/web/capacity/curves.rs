@@ -35,7 +35,9 @@ pub fn chart(runs: &[&Run], latency: &Latency) -> Chart {
         .flat_map(|(index, run)| run.steps.iter().map(move |step| (index, step)))
         .collect();
     points.retain(|(_, step)| (latency.of_step)(step).is_some());
-    points.sort_by(|(_, one), (_, other)| one.throughput_per_s().total_cmp(&other.throughput_per_s()));
+    // A line follows the rising load. Past the limit its throughput may fall, so it can turn back.
+    let load = |step: &Step| step.offered_per_s.unwrap_or(step.in_flight);
+    points.sort_by(|(_, one), (_, other)| load(one).total_cmp(&load(other)));
     let throughputs = points.iter().map(|(_, step)| step.throughput_per_s()).collect();
     let mut chart = Chart::against(Unit::PerSecond, throughputs, Unit::Seconds);
     chart.large = true;
