@@ -73,32 +73,30 @@ async fn two_failures_in_a_row_open_a_stall_and_an_answer_ends_it() {
         .await;
 }
 
-/// Serves the metrics that the test sets, and counts the requests for text.
-async fn engine_that_counts(body: String) -> (MockEngine, Arc<Mutex<u32>>) {
-    let asked = Arc::new(Mutex::new(0));
-    let counter = asked.clone();
-    let routes = Router::new()
-        .route("/v1/{*route}", post(async move || *counter.lock() += 1))
-        .route("/props", get(async || r#"{"is_sleeping": true}"#));
-    (MockEngine::start_with(0, body, routes).await, asked)
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_sent_unless_asked_nor_to_a_model_that_sleeps() {
-    let asleep = format!(
-        "{}vllm:engine_sleep_state{{engine=\"0\",model_name=\"test-model\",sleep_state=\"awake\"}} 0\n\
-        vllm:engine_sleep_state{{engine=\"0\",model_name=\"test-model\",sleep_state=\"weights_offloaded\"}} 1\n",
-        vllm_body(1, 1)
-    );
-    let llama_cpp =
-        "llamacpp:n_decode_total 5\nllamacpp:tokens_predicted_total 5\nllamacpp:requests_processing 0\n";
-    let cases =
-        [(vllm_body(1, 1), ""), (asleep, "probe = '200ms'"), (llama_cpp.to_owned(), "probe = '200ms'")];
-    for (body, keys) in cases {
-        let ((engine, asked), data) = (engine_that_counts(body.clone()).await, TempDir::new().unwrap());
-        let _server = serve(&data, &engine.url(), keys);
-        eventually("ten scrapes", async || (engine.hits() >= 10).then_some(())).await;
-        assert_eq!(*asked.lock(), 0, "{body}");
+    let sleep_state = r#"vllm:engine_sleep_state{engine="0",model_name="test-model",sleep_state="awake"} 0"#;
+    let sleeping_vllm = format!("{}{sleep_state}\n", vllm_body(1, 1));
+    let cases = [
+        ("/metrics", vllm_body(1, 1), ""),
+        ("/metrics", sleeping_vllm, "probe = '200ms'"),
+        // A sleeping llama.cpp is asked only for its state, since its metrics would wake it.
+        ("/props", r#"{"is_sleeping": true}"#.to_owned(), "probe = '200ms'"),
+    ];
+    for (route, body, keys) in cases {
+        let (scrapes, asked) = (Arc::new(Mutex::new(0)), Arc::new(Mutex::new(false)));
+        let (counter, flag, reply) = (scrapes.clone(), asked.clone(), body.clone());
+        let scraped = async move || {
+            *counter.lock() += 1;
+            reply.clone()
+        };
+        let routes = Router::new()
+            .route(&format!("/quiet{route}"), get(scraped))
+            .route("/quiet/v1/{*route}", post(async move || *flag.lock() = true));
+        let (engine, data) = (MockEngine::start_with(0, "", routes).await, TempDir::new().unwrap());
+        let _server = serve(&data, &format!("{}/quiet/metrics", engine.url()), keys);
+        eventually(&format!("ten scrapes of {body}"), async || (*scrapes.lock() >= 10).then_some(())).await;
+        assert!(!*asked.lock(), "{body}");
     }
 }
 
