@@ -47,7 +47,8 @@ fn snapshots_give_the_totals_of_their_requests() {
     );
     // 39 requests ended, and one of them had arrived before the baseline.
     assert_eq!(watch.total(RequestsArrived), Some(38.0));
-    let records = watch.tracker.take_requests();
+    // Records are taken after each reply and are in no checkpoint, so this tracker is not rebuilt.
+    let records = Watch::of([1, 2, 2, 3].map(snapshot)).tracker.take_requests();
     let newest = |place: usize| &records[records.len() - 1 - place];
     assert_eq!((newest(9).status, newest(28).outcome.name()), (Some(507), "cancelled"));
 }
