@@ -60,12 +60,14 @@ async fn the_words_follow_the_present() {
 async fn a_fleets_incident_says_which_time_its_figures_are_for() {
     let mut live = Live::new().await;
     live.script.replica("a:1", 10, setting(60, 360, &[(Queued, 10.0)])).await;
-    live.script.replica("b:1", 10, setting(120, 300, &[(Queued, 90.0), (KvCacheCapacityTokens, 9e5)])).await;
+    // Its larger cache makes it unlike the other replica, so there is no imbalance between them.
+    let larger = setting(0, 600, &[(KvCacheCapacityTokens, 9e5)]);
+    live.script.replica("b:1", 10, both(larger, setting(200, 300, &[(Queued, 90.0)]))).await;
     let incidents = live.judge_until(at(590)).await;
     assert_span(only(&incidents, "saturation"), 60, Some(360), 0);
     let evidence = incidents[0].evidence.to_json();
     assert_eq!(evidence["queued"], 90.0);
-    assert_eq!(evidence["figures_from"], at(120).to_string());
+    assert_eq!(evidence["figures_from"], at(200).to_string());
     assert_eq!(evidence["figures_to"], at(300).to_string());
 }
 
