@@ -224,7 +224,7 @@ test("a hidden tab lets go of its socket, and updates add no nodes", async (cont
 test("the Endpoints tab puts trouble first, updates, searches and sorts", async (context) => {
   const { page, errors } = await open(context, server.url);
   const names = page.locator(".endpoints tbody th a");
-  await page.locator("tr", { hasText: "zebra" }).getByText("Down", { exact: true }).waitFor();
+  await page.locator("tr", { hasText: "zebra" }).getByText("Waiting", { exact: true }).waitFor();
   await page.getByText("2 healthy").waitFor();
   assert.deepEqual(await names.allInnerTexts(), ["zebra", "batch", "chat"]);
   const rendered = await page.locator("#view").getAttribute("data-rendered");

@@ -94,7 +94,7 @@ struct Cell {
 }
 
 pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
-    let view = &View { replica: None, by: None, compare: None, ..view.clone() };
+    let view = &View { replica: None, ..view.clone() };
     if let Some(panel) = &view.panel {
         return render_large(shell, endpoint, view, Tab::Replicas, panel).await;
     }
