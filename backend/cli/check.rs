@@ -7,6 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::asking::table;
+use super::check_values::{self, signal_in_words};
 use super::target_flags::TargetFlags;
 use crate::collect::recording::{self, Scrape};
 use crate::collect::try_target;
@@ -84,15 +86,24 @@ fn inspect_file(path: &Path) -> Result<Report> {
 }
 
 fn describe(report: &Report) -> String {
-    let list = |names: &[String]| if names.is_empty() { "none".to_owned() } else { names.join(" ") };
-    let mut lines = vec![
-        format!("dialect   {}", report.dialect),
-        format!("samples   {} read, {} lines skipped", report.samples, report.skipped_lines),
-    ];
-    if report.dialect != "unknown" {
-        lines.push(format!("signals   {}", list(&report.signals)));
-        lines.push(format!("missing   {}", list(&report.missing)));
-        lines.extend(report.advice.iter().map(|advice| format!("          - {advice}")));
+    let mut out = format!(
+        "dialect   {}\nsamples   {} read, {} lines skipped\n",
+        report.dialect, report.samples, report.skipped_lines
+    );
+    if !report.values.is_empty() {
+        out += &format!("\nIt gives:\n{}", table(check_values::describe(&report.values)));
     }
-    lines.join("\n")
+    // Some signals are differences, and one reply cannot show them.
+    let has_no_value = |name: &&String| !report.values.iter().any(|(key, _)| dialect::public_name(key.signal) == Some(name));
+    let in_words = |names: Vec<&String>| names.iter().map(|name| signal_in_words(name)).collect::<Vec<_>>().join(", ");
+    let lists = [("It also gives", report.signals.iter().filter(has_no_value).collect()), ("It lacks", report.missing.iter().collect())];
+    for (title, names) in lists.map(|(title, names)| (title, in_words(names))) {
+        if !names.is_empty() {
+            out += &format!("\n{title}: {names}.\n");
+        }
+    }
+    if report.dialect != "unknown" {
+        out.extend(report.advice.iter().map(|advice| format!("  - {advice}\n")));
+    }
+    out.trim_end().to_owned()
 }

@@ -4,6 +4,7 @@ mod asking;
 mod backup;
 mod bench;
 mod check;
+mod check_values;
 mod collect;
 mod demo;
 mod export;

@@ -96,8 +96,12 @@ impl Opening {
             if let Some(name) = overlap.counted_by(&batch.tracker, scrape.t_ms, observation.problem.is_none())
             {
                 observation.intervals.clear();
+                observation.gateway = None;
                 replayed.left_out += 1;
                 replayed.scraped_as.get_or_insert_with(|| name.to_owned());
+            }
+            if let Some(reading) = observation.gateway.take() {
+                sink.count_gateway(stored.target, &reading).await?;
             }
             batch.add(observation);
             sink.record_requests(stored.endpoint, name, batch.tracker.take_requests());

@@ -29,7 +29,7 @@ pub use known::ANSWERED_WITHOUT_METRICS;
 pub use options::{CustomKind, CustomSeries, Mapping, ReadOptions, Selector};
 pub use problem::Problem;
 pub use profile::{Profile, Remedies, is_exporter};
-pub use report::{Report, all, explain_missing, inspect, signals_given, title};
+pub use report::{Report, all, explain_missing, inspect, public_name, signals_given, title};
 pub use response::{OLLAMA_GREETING, Response, redact};
 pub use tracker::{MIXED_REPLICAS, Observation, Tracker, responses_observed};
 

@@ -11,7 +11,7 @@ use super::text::fullest_of;
 use super::{ReadOptions, Response, Tracker, extra, known};
 use crate::exposition;
 use crate::signal::Signal::{self, *};
-use crate::signal::{Facts, Millis, Part, Role};
+use crate::signal::{Facts, Millis, Part, Role, SeriesKey, Value};
 
 /// The signals of a replica that the Activity view draws, and that are therefore worth reporting as
 /// missing.
@@ -49,6 +49,9 @@ pub struct Report {
     pub missing: Vec<String>,
     /// How to get what is missing, or why the dialect is unknown.
     pub advice: Vec<String>,
+    /// The values in the replies, counted from the target's start.
+    #[serde(skip)]
+    pub values: Vec<(SeriesKey, Value)>,
 }
 
 /// Looks at the replies of one scrape.
@@ -57,8 +60,13 @@ pub fn inspect(responses: &[Response<'_>], options: &ReadOptions) -> Report {
     // Counting from zero lets one scrape show the signals that are made of differences.
     tracker.born_at(responses.first().map(|first| first.at).unwrap_or_default() - Millis::SECOND);
     let (mut samples, mut skipped_lines, mut advice) = (0, 0, Vec::new());
+    let mut values: Vec<(SeriesKey, Value)> = Vec::new();
     for response in responses {
         let observation = tracker.observe(response);
+        // Two routes of one scrape can give the same gauge, and it must not be added up.
+        let known: BTreeSet<Signal> = values.iter().map(|(key, _)| key.signal).collect();
+        let is_new = |(key, _): &(SeriesKey, Value)| public_name(key.signal).is_some() && !known.contains(&key.signal);
+        values.extend(observation.intervals.into_iter().flat_map(|interval| interval.values).filter(is_new));
         advice.extend(observation.problem.map(|problem| problem.message).or(observation.warning));
         let (good, bad) = count_samples(response);
         samples += good;
@@ -95,6 +103,7 @@ pub fn inspect(responses: &[Response<'_>], options: &ReadOptions) -> Report {
         missing: missing.iter().map(|signal| signal.name().to_owned()).collect(),
         signals,
         advice,
+        values,
     }
 }
 
@@ -113,7 +122,7 @@ fn count_samples(response: &Response<'_>) -> (usize, usize) {
 }
 
 /// Signals that are stored apart but fill one column are listed under its name.
-fn public_name(signal: Signal) -> Option<&'static str> {
+pub fn public_name(signal: Signal) -> Option<&'static str> {
     let shown = match signal {
         _ if signal.is_bookkeeping() => return None,
         Progress | OutputTokensLive | OutputTokensLate | ErrorsAmongCompleted => return None,

@@ -9,7 +9,7 @@ use super::document::{Document, Readers, Route};
 use super::extra::{self, ExtraReader, ExtraReply};
 use super::text::Plan;
 use super::{Problem, ReadOptions, Response, Routes, SLOW_METRICS};
-use crate::signal::{CounterDelta, Facts, Interval, Millis, RequestRecord, SeriesKey, Signal, UnixMs, Value};
+use crate::signal::{CounterDelta, Facts, GatewayReading, Interval, Millis, RequestRecord, SeriesKey, Signal, UnixMs, Value};
 
 /// The first byte of a checkpoint. Raise it with any change to the types inside `Checkpoint`.
 const CHECKPOINT_VERSION: u8 = 1;
@@ -27,6 +27,8 @@ pub struct Observation {
     pub warning: Option<String>,
     /// The target's facts, if they have changed.
     pub facts: Option<Arc<Facts>>,
+    /// This is present only for a good scrape of a gateway.
+    pub gateway: Option<GatewayReading>,
 }
 
 /// Everything in a checkpoint.
@@ -185,6 +187,7 @@ impl Tracker {
             let at = if clashes { response.at + Millis(1) } else { response.at };
             let observation = self.succeed(at, outcome, document.route());
             all.intervals.extend(observation.intervals);
+            all.gateway = dialect.gateway_counters.map(|read| GatewayReading { at, counters: read(response.body) });
             all.warning = observation.warning.or_else(|| document.warning().map(str::to_owned));
         }
         Ok(all)

@@ -11,7 +11,7 @@ use crate::diagnose::IncidentKind;
 use crate::query::{Query, Table};
 use crate::requests::TotalsSource;
 use crate::signal::{
-    EndpointId, History, Label, Millis, Read, Role, Signal, Split, TimeRange, UnixMs, Value,
+    EndpointId, History, Label, Millis, Read, Role, Signal, Split, TimeRange, UnixMs, Value, gateway_team,
 };
 use crate::usage::findings::PeakLoad;
 use crate::usage::{
@@ -224,11 +224,7 @@ impl Question {
                 let is_routed = row.source == TotalsSource::Gateway && self.routes.gateways.contains(&owner);
                 let server = self.routes.by_model.get(&*row.model).filter(|_| is_routed).unwrap_or(&owner);
                 let is_by_team = self.by == By::Team && row.source == TotalsSource::Gateway;
-                let client = if is_by_team {
-                    Label::from(row.client.split(" / ").next().unwrap_or_default())
-                } else {
-                    row.client
-                };
+                let client = if is_by_team { Label::from(gateway_team(&row.client)) } else { row.client };
                 if *server == endpoint.id {
                     cells[row.cell].add(row.source, &client, row.totals);
                 }

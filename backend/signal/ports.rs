@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{Extent, Facts, Frame, Interval, Read, RequestRecord, UnixMs};
+use super::{Extent, Facts, Frame, GatewayReading, Interval, Read, RequestRecord, UnixMs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EndpointId(pub i64);
@@ -66,6 +66,12 @@ pub trait Sink: Send + Sync {
 
     /// Queues the append and returns at once. A store that cannot write keeps trying.
     fn append(&self, append: Append);
+
+    /// Adds what a gateway has counted since its previous reading to the totals by client. A sink that keeps
+    /// no such totals ignores it.
+    async fn count_gateway(&self, _target: TargetId, _reading: &GatewayReading) -> Result<()> {
+        Ok(())
+    }
 
     /// Queues the records of requests that an engine listed. A store with no place for them drops them.
     fn record_requests(&self, _endpoint: EndpointId, _replica: &str, _records: Vec<RequestRecord>) {}

@@ -54,7 +54,7 @@ pub use status::Status;
 
 use crate::health::{METRICS, supervise};
 use crate::signal::{
-    Append, EndpointId, Extent, Facts, Frame, History, Origin, Read, Registration, RequestRecord, Sink,
+    Append, EndpointId, Extent, Facts, Frame, GatewayReading, History, Origin, Read, Registration, RequestRecord, Sink,
     TargetId, UnixMs,
 };
 use monitor::Checks;
@@ -256,6 +256,10 @@ impl Sink for Store {
         for record in records {
             self.record_request(endpoint, RequestRecord { replica: Some(replica.into()), ..record });
         }
+    }
+
+    async fn count_gateway(&self, target: TargetId, reading: &GatewayReading) -> Result<()> {
+        self.count_gateway_reading(target, reading).await.map_err(|error| self.explain(error))
     }
 
     fn retire(&self, target: TargetId, _at: UnixMs) {

@@ -19,7 +19,7 @@ use crate::collect::DEFAULT_INTERVAL;
 use crate::dialect::Profile;
 use crate::requests::{Outcome, RequestRecord};
 use crate::retry::Backoff;
-use crate::signal::{
+use crate::signal::{GatewayReading, 
     Append, EndpointId, Facts, Interval, Label, Origin, Registration, Role, Signal, Sink, TargetId, UnixMs,
     Value,
 };
@@ -257,6 +257,10 @@ impl Sink for Feed {
 
     fn record_requests(&self, endpoint: EndpointId, replica: &str, records: Vec<RequestRecord>) {
         self.records.record_requests(endpoint, replica, records);
+    }
+
+    async fn count_gateway(&self, target: TargetId, reading: &GatewayReading) -> Result<()> {
+        self.store.count_gateway(target, reading).await
     }
 
     fn retire(&self, target: TargetId, at: UnixMs) {

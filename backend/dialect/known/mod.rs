@@ -43,6 +43,7 @@ register! {
     ollama,
     openai,
     databricks,
+    litellm,
     dcgm,
     nvidia_smi,
     amd,

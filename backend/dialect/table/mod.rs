@@ -17,7 +17,7 @@ pub(super) use term::{
 
 use super::Profile;
 use crate::exposition::{Labels, Sample};
-use crate::signal::{GpuFacts, Role, ServingRole, Signal};
+use crate::signal::{GatewayCounter, GpuFacts, Role, ServingRole, Signal};
 
 /// One kind of target, and how to read its replies.
 pub(super) struct Dialect {
@@ -49,6 +49,8 @@ pub(super) struct Dialect {
     /// Advice for a 404 from a target that is known to speak this dialect.
     pub if_not_found: Option<&'static str>,
     pub profile: Profile,
+    /// Reads a gateway's counters by client, which feed the totals by client and never the history.
+    pub gateway_counters: Option<GatewayReader>,
 }
 
 #[derive(Clone, Copy)]
@@ -68,6 +70,8 @@ pub(super) struct RowOrigin<'a> {
     /// The server works behind a frontend that counts the same requests.
     pub is_worker: bool,
 }
+
+type GatewayReader = fn(body: &[u8]) -> Vec<GatewayCounter>;
 
 /// A failure that a reply of 200 can hide.
 #[derive(Clone, Copy)]
@@ -95,6 +99,7 @@ impl Dialect {
         fault: None,
         per_minute: false,
         if_not_found: None,
+        gateway_counters: None,
         profile: Profile::GENERIC,
     };
 

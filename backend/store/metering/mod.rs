@@ -3,6 +3,7 @@
 //! Times are measured as scrapes are stored. Costs are never stored: each read multiplies the times by
 //! the prices, so a price can be set or corrected for any part of the past.
 
+mod gateway;
 mod meter;
 mod prices;
 mod totals;

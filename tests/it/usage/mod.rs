@@ -3,6 +3,7 @@
 mod efficiency;
 mod fixture;
 mod fleet;
+mod gateway;
 mod month;
 mod prices;
 mod summary;
