@@ -94,9 +94,14 @@ fn describe(report: &Report) -> String {
         out += &format!("\nIt gives:\n{}", table(check_values::describe(&report.values)));
     }
     // Some signals are differences, and one reply cannot show them.
-    let has_no_value = |name: &&String| !report.values.iter().any(|(key, _)| dialect::public_name(key.signal) == Some(name));
-    let in_words = |names: Vec<&String>| names.iter().map(|name| signal_in_words(name)).collect::<Vec<_>>().join(", ");
-    let lists = [("It also gives", report.signals.iter().filter(has_no_value).collect()), ("It lacks", report.missing.iter().collect())];
+    let has_no_value =
+        |name: &&String| !report.values.iter().any(|(key, _)| dialect::public_name(key.signal) == Some(name));
+    let in_words =
+        |names: Vec<&String>| names.iter().map(|name| signal_in_words(name)).collect::<Vec<_>>().join(", ");
+    let lists = [
+        ("It also gives", report.signals.iter().filter(has_no_value).collect()),
+        ("It lacks", report.missing.iter().collect()),
+    ];
     for (title, names) in lists.map(|(title, names)| (title, in_words(names))) {
         if !names.is_empty() {
             out += &format!("\n{title}: {names}.\n");

@@ -36,7 +36,8 @@ pub fn describe(values: &[(SeriesKey, Value)]) -> Vec<Vec<String>> {
         let value = match signal.part() {
             _ if ours.is_empty() => return None,
             Part::Name => {
-                let each = ours.iter().map(|(key, value)| format!("{}: {}", key.part, value_of(*signal, &[value])));
+                let each =
+                    ours.iter().map(|(key, value)| format!("{}: {}", key.part, value_of(*signal, &[value])));
                 each.collect::<Vec<_>>().join(", ").replace(char::is_control, " ")
             }
             _ => value_of(*signal, &ours.iter().map(|(_, value)| value).collect::<Vec<_>>()),
@@ -48,7 +49,8 @@ pub fn describe(values: &[(SeriesKey, Value)]) -> Vec<Vec<String>> {
 
 fn value_of(signal: Signal, values: &[&Value]) -> String {
     let own_column = columns().iter().find(|column| column.signals().first() == Some(&signal));
-    let unit = own_column.map_or(if signal.is_share() { Unit::Ratio } else { Unit::Number }, |column| column.unit());
+    let unit =
+        own_column.map_or(if signal.is_share() { Unit::Ratio } else { Unit::Number }, |column| column.unit());
     let mut total = values[0].clone();
     values[1..].iter().for_each(|value| total.merge(value));
     match total {
@@ -60,7 +62,9 @@ fn value_of(signal: Signal, values: &[&Value]) -> String {
         }),
         Value::Histogram(histogram) => match (histogram.count(), histogram.mean()) {
             (0, _) => "none measured yet".to_owned(),
-            (count, Some(mean)) => format!("{} on average, of {} measured", unit.format(mean), text::thousands(count)),
+            (count, Some(mean)) => {
+                format!("{} on average, of {} measured", unit.format(mean), text::thousands(count))
+            }
             (count, None) => format!("{} measured", text::thousands(count)),
         },
     }

@@ -65,7 +65,8 @@ pub fn inspect(responses: &[Response<'_>], options: &ReadOptions) -> Report {
         let observation = tracker.observe(response);
         // Two routes of one scrape can give the same gauge, and it must not be added up.
         let known: BTreeSet<Signal> = values.iter().map(|(key, _)| key.signal).collect();
-        let is_new = |(key, _): &(SeriesKey, Value)| public_name(key.signal).is_some() && !known.contains(&key.signal);
+        let is_new =
+            |(key, _): &(SeriesKey, Value)| public_name(key.signal).is_some() && !known.contains(&key.signal);
         values.extend(observation.intervals.into_iter().flat_map(|interval| interval.values).filter(is_new));
         advice.extend(observation.problem.map(|problem| problem.message).or(observation.warning));
         let (good, bad) = count_samples(response);

@@ -9,7 +9,9 @@ use super::document::{Document, Readers, Route};
 use super::extra::{self, ExtraReader, ExtraReply};
 use super::text::Plan;
 use super::{Problem, ReadOptions, Response, Routes, SLOW_METRICS};
-use crate::signal::{CounterDelta, Facts, GatewayReading, Interval, Millis, RequestRecord, SeriesKey, Signal, UnixMs, Value};
+use crate::signal::{
+    CounterDelta, Facts, GatewayReading, Interval, Millis, RequestRecord, SeriesKey, Signal, UnixMs, Value,
+};
 
 /// The first byte of a checkpoint. Raise it with any change to the types inside `Checkpoint`.
 const CHECKPOINT_VERSION: u8 = 1;
@@ -187,7 +189,8 @@ impl Tracker {
             let at = if clashes { response.at + Millis(1) } else { response.at };
             let observation = self.succeed(at, outcome, document.route());
             all.intervals.extend(observation.intervals);
-            all.gateway = dialect.gateway_counters.map(|read| GatewayReading { at, counters: read(response.body) });
+            all.gateway =
+                dialect.gateway_counters.map(|read| GatewayReading { at, counters: read(response.body) });
             all.warning = observation.warning.or_else(|| document.warning().map(str::to_owned));
         }
         Ok(all)

@@ -54,8 +54,8 @@ pub use status::Status;
 
 use crate::health::{METRICS, supervise};
 use crate::signal::{
-    Append, EndpointId, Extent, Facts, Frame, GatewayReading, History, Origin, Read, Registration, RequestRecord, Sink,
-    TargetId, UnixMs,
+    Append, EndpointId, Extent, Facts, Frame, GatewayReading, History, Origin, Read, Registration,
+    RequestRecord, Sink, TargetId, UnixMs,
 };
 use monitor::Checks;
 use open::{Database, MAX_HISTORY_READS};

@@ -19,9 +19,9 @@ use crate::collect::DEFAULT_INTERVAL;
 use crate::dialect::Profile;
 use crate::requests::{Outcome, RequestRecord};
 use crate::retry::Backoff;
-use crate::signal::{GatewayReading, 
-    Append, EndpointId, Facts, Interval, Label, Origin, Registration, Role, Signal, Sink, TargetId, UnixMs,
-    Value,
+use crate::signal::{
+    Append, EndpointId, Facts, GatewayReading, Interval, Label, Origin, Registration, Role, Signal, Sink,
+    TargetId, UnixMs, Value,
 };
 use crate::store::Store;
 
