@@ -36,12 +36,12 @@ fn decide(due: DueIncident, mutes: &[Mute], now: UnixMs) -> Option<Announcement>
 }
 
 /// Queues an alert for each incident that has opened, closed or got worse.
-pub async fn announce_due(store: &Store, now: UnixMs) -> Result<()> {
+pub async fn queue_due_alerts(store: &Store, now: UnixMs) -> Result<()> {
     let (mut mutes, mut announcements) = (HashMap::new(), Vec::new());
     for due in store.due_incidents().await? {
         let mutes = match mutes.entry(due.endpoint.id) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(store.policies_in_force::<Mute>(due.endpoint.id).await?),
+            Entry::Vacant(place) => place.insert(store.active_policies::<Mute>(due.endpoint.id).await?),
         };
         announcements.extend(decide(due, mutes, now));
     }

@@ -9,9 +9,9 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
-use super::queue::{StoredQueue, Wakers};
+use super::queue::{QueueNotifiers, StoredQueue};
 use super::unstored::UnstoredAlerts;
-use super::{Receiver, announce_due, heartbeat};
+use super::{Receiver, heartbeat, queue_due_alerts};
 use crate::collect::Collector;
 use crate::config::Source;
 use crate::diagnose::Thresholds;
@@ -30,24 +30,24 @@ pub struct Destinations {
     pub heartbeat: Option<ServiceUrl>,
 }
 
-/// Runs until it is dropped. An incident's alert that was on its way is sent again at the next start.
-/// `home` is the address of the pages.
+/// Runs until it is dropped. An incident's alert that was being sent is sent again at the next start.
+/// `base_url` is the address of the pages.
 pub async fn run(
     store: Store,
     collector: Collector,
-    home: Url,
+    base_url: Url,
     configured: watch::Receiver<Destinations>,
     thresholds: watch::Receiver<Arc<Thresholds>>,
 ) {
     let receivers = watch::Sender::new(configured.borrow().receivers.clone());
     let queues = || Queues {
         store: store.clone(),
-        home: home.clone(),
+        base_url: base_url.clone(),
         configured: configured.clone(),
         receivers: receivers.clone(),
         running: HashMap::new(),
     };
-    let unstored = || UnstoredAlerts::new(store.clone(), collector.clone(), home.clone());
+    let unstored = || UnstoredAlerts::new(store.clone(), collector.clone(), base_url.clone());
     tokio::join!(
         supervise("alert queueing", || queues().run()),
         supervise("service alert", || unstored().run(receivers.subscribe(), thresholds.clone())),
@@ -57,14 +57,14 @@ pub async fn run(
 
 struct RunningQueue {
     receiver: Receiver,
-    wakers: Arc<Wakers>,
+    notifiers: Arc<QueueNotifiers>,
     _task: AbortOnDropHandle<()>,
 }
 
 /// Queues the alerts that are due, and keeps a task running for each receiver's stored queue.
 struct Queues {
     store: Store,
-    home: Url,
+    base_url: Url,
     configured: watch::Receiver<Destinations>,
     /// Every receiver as last read, so that they stay known when the database cannot be read.
     receivers: watch::Sender<Vec<Receiver>>,
@@ -76,8 +76,8 @@ impl Queues {
         let mut was_failing = false;
         loop {
             // What is already queued must go out even if nothing new can be queued.
-            let announced = announce_due(&self.store, UnixMs::now()).await;
-            let outcome = announced.and(self.follow_receivers().await);
+            let announced = queue_due_alerts(&self.store, UnixMs::now()).await;
+            let outcome = announced.and(self.sync_receivers().await);
             if let (Err(error), false) = (&outcome, was_failing) {
                 tracing::warn!("cannot queue alerts just now: {error:#}");
             }
@@ -87,7 +87,7 @@ impl Queues {
     }
 
     /// Starts and stops tasks as receivers come and go, and wakes those that have alerts waiting.
-    async fn follow_receivers(&mut self) -> Result<()> {
+    async fn sync_receivers(&mut self) -> Result<()> {
         let all = self.store.receivers().await?;
         METRICS.alerts_queued.set(all.iter().map(|stored| i64::from(stored.queued)).sum());
         let mut before = std::mem::take(&mut self.running);
@@ -96,10 +96,10 @@ impl Queues {
             let unchanged = before.remove(&stored.id).filter(|running| running.receiver == receiver);
             let running = unchanged.unwrap_or_else(|| self.start(stored.id, receiver));
             if stored.queued > 0 {
-                running.wakers.work.notify_one();
+                running.notifiers.work.notify_one();
                 // Sending a test clears the stored failure. It is also absent if it could not be stored.
                 if stored.failure.is_none() && self.store.write_warning().is_none() {
-                    running.wakers.retry.notify_waiters();
+                    running.notifiers.retry.notify_waiters();
                 }
             }
             self.running.insert(stored.id, running);
@@ -111,15 +111,27 @@ impl Queues {
     fn receiver(&self, stored: &StoredReceiver) -> Option<Receiver> {
         match &stored.url {
             Some(url) => Receiver::new(&stored.name, stored.kind, url, Source::Managed).ok(),
-            None => self.configured.borrow().receivers.iter().find(|one| one.name == stored.name).cloned(),
+            None => self
+                .configured
+                .borrow()
+                .receivers
+                .iter()
+                .find(|receiver| receiver.name == stored.name)
+                .cloned(),
         }
     }
 
     fn start(&self, receiver_id: i64, receiver: Receiver) -> RunningQueue {
-        let (store, home, wakers) = (self.store.clone(), self.home.clone(), Arc::<Wakers>::default());
-        let queue =
-            StoredQueue { store, receiver_id, receiver: receiver.clone(), home, wakers: wakers.clone() };
+        let (store, base_url, notifiers) =
+            (self.store.clone(), self.base_url.clone(), Arc::<QueueNotifiers>::default());
+        let queue = StoredQueue {
+            store,
+            receiver_id,
+            receiver: receiver.clone(),
+            base_url,
+            notifiers: notifiers.clone(),
+        };
         let task = tokio::spawn(supervise("alert delivery", move || queue.clone().run()));
-        RunningQueue { receiver, wakers, _task: AbortOnDropHandle::new(task) }
+        RunningQueue { receiver, notifiers, _task: AbortOnDropHandle::new(task) }
     }
 }

@@ -33,14 +33,14 @@ pub struct Message {
 }
 
 impl Message {
-    /// `home` is the address of the pages.
-    pub fn of(alert: &Alert, home: &Url) -> Self {
+    /// `base_url` is the address of the pages.
+    pub fn of(alert: &Alert, base_url: &Url) -> Self {
         if let Some(Summary { title, text, query }) = alert.summary.clone() {
-            let mut link = page(home, &["usage"]);
+            let mut link = page(base_url, &["usage"]);
             link.set_query(Some(&query));
-            return Self { title, summary: text, link: link.into(), ..Self::test(alert, home) };
+            return Self { title, summary: text, link: link.into(), ..Self::test(alert, base_url) };
         }
-        let Some(about) = &alert.about else { return Self::test(alert, home) };
+        let Some(about) = &alert.about else { return Self::test(alert, base_url) };
         let About { endpoint, incident, labels, earlier_labels } = about;
         Self {
             id: alert.id.clone(),
@@ -49,7 +49,7 @@ impl Message {
             title: title(about),
             summary: incident.summary.clone(),
             remedy: Some(incident.remedy.clone()),
-            link: link(about, alert.at, home),
+            link: link(about, alert.at, base_url),
             incident: json!(incident.to_json(&TimeZone::UTC)),
             label_sets: [labels].into_iter().chain(earlier_labels).cloned().collect(),
             start: last_spell(incident).from,
@@ -57,7 +57,7 @@ impl Message {
         }
     }
 
-    fn test(alert: &Alert, home: &Url) -> Self {
+    fn test(alert: &Alert, base_url: &Url) -> Self {
         Self {
             id: alert.id.clone(),
             status: alert.status,
@@ -65,7 +65,7 @@ impl Message {
             title: "Test alert".to_owned(),
             summary: TEST_SUMMARY.to_owned(),
             remedy: None,
-            link: home.to_string(),
+            link: base_url.to_string(),
             incident: Value::Null,
             label_sets: vec![labels([("alertname", "test"), ("severity", "info")])],
             start: alert.at,
@@ -78,9 +78,9 @@ pub fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Labels
     pairs.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-/// The address of a page below `home`.
-pub fn page(home: &Url, segments: &[&str]) -> Url {
-    let mut url = home.clone();
+/// The address of a page below `base_url`.
+pub fn page(base_url: &Url, segments: &[&str]) -> Url {
+    let mut url = base_url.clone();
     if let Ok(mut path) = url.path_segments_mut() {
         path.pop_if_empty().extend(segments);
     }
@@ -97,8 +97,8 @@ pub fn place(endpoint: &str, replicas: &[String]) -> String {
 }
 
 /// Links to the Activity view around the incident. The view stays live while the incident is open.
-fn link(About { endpoint, incident, .. }: &About, now: UnixMs, home: &Url) -> String {
-    let (mut url, range) = (page(home, &["endpoints", endpoint]), incident.surroundings(now));
+fn link(About { endpoint, incident, .. }: &About, now: UnixMs, base_url: &Url) -> String {
+    let (mut url, range) = (page(base_url, &["endpoints", endpoint]), incident.surroundings(now));
     let to = if incident.is_open() { "now".to_owned() } else { range.to.to_string() };
     url.query_pairs_mut().append_pair("from", &range.from.to_string()).append_pair("to", &to);
     url.into()

@@ -14,7 +14,7 @@ mod sender;
 mod settings;
 mod unstored;
 
-pub use announce::announce_due;
+pub use announce::queue_due_alerts;
 pub use delivery::{Destinations, run};
 pub use receiver::Receiver;
 pub use settings::Settings;

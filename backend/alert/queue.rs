@@ -18,7 +18,7 @@ use crate::store::Store;
 const REPEAT_WHILE_JUDGED_WITHIN: Millis = Millis::minutes(30);
 
 #[derive(Default)]
-pub struct Wakers {
+pub struct QueueNotifiers {
     /// Notified while the queue is not empty.
     pub work: Notify,
     /// Notified when somebody is waiting for a test alert, to cut the backoff short.
@@ -30,8 +30,8 @@ pub struct StoredQueue {
     pub store: Store,
     pub receiver_id: i64,
     pub receiver: Receiver,
-    pub home: Url,
-    pub wakers: Arc<Wakers>,
+    pub base_url: Url,
+    pub notifiers: Arc<QueueNotifiers>,
 }
 
 /// The latest attempt, as the Alerts page shows it.
@@ -60,10 +60,10 @@ impl StoredQueue {
             };
             if alerts.is_empty() {
                 self.save(&mut progress).await;
-                timeout_at(next_repeat, self.wakers.work.notified()).await.ok();
+                timeout_at(next_repeat, self.notifiers.work.notified()).await.ok();
                 continue;
             }
-            let messages: Vec<_> = alerts.iter().map(|alert| Message::of(alert, &self.home)).collect();
+            let messages: Vec<_> = alerts.iter().map(|alert| Message::of(alert, &self.base_url)).collect();
             let Attempt { finished, failure, retry_after } = sender.send(&messages).await;
             let finished_through =
                 ids.iter().take(finished).copied().fold(progress.finished_through, i64::max);
@@ -72,7 +72,7 @@ impl StoredQueue {
             if finished == messages.len() {
                 backoff.reset();
             } else {
-                timeout(backoff.next_delay(retry_after), self.wakers.retry.notified()).await.ok();
+                timeout(backoff.next_delay(retry_after), self.notifiers.retry.notified()).await.ok();
             }
         }
     }

@@ -42,7 +42,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Serve(serve::Arguments),
+    Serve(Box<serve::Arguments>),
     Demo(demo::Arguments),
     Status(status::Arguments),
     Incidents(incidents::Arguments),
@@ -126,7 +126,7 @@ async fn run(command: Command, serving: &Handle) -> Result<ExitCode> {
         Command::Status(arguments) => return status::run(arguments).await,
         Command::Incidents(arguments) => incidents::run(arguments).await?,
         Command::Usage(arguments) => usage::run(arguments).await?,
-        Command::Serve(arguments) => serve::run(arguments, serving).await?,
+        Command::Serve(arguments) => serve::run(*arguments, serving).await?,
         Command::Demo(arguments) => demo::run(arguments, serving).await?,
         Command::Record(arguments) => record::run(arguments).await?,
         Command::Import(arguments) => import::run(arguments).await?,

@@ -116,7 +116,7 @@ fn describe_all(answer: &Value) -> String {
     let reasons = endpoints
         .iter()
         .filter(is_trouble)
-        .map(|one| format!("{}: {}\n", text(&one["name"]), text(&one["reason"])));
+        .map(|endpoint| format!("{}: {}\n", text(&endpoint["name"]), text(&endpoint["reason"])));
     let reasons: String = reasons.collect();
     if !reasons.is_empty() {
         out += &format!("\n{reasons}");
@@ -202,7 +202,7 @@ fn replicas_of(endpoint: &Value) -> String {
 
 fn objectives_of(endpoint: &Value) -> String {
     let judged: Vec<&Value> =
-        list(&endpoint["objectives"]).iter().filter(|one| !one["standing"].is_null()).collect();
+        list(&endpoint["objectives"]).iter().filter(|objective| !objective["standing"].is_null()).collect();
     let met = judged.iter().filter(|objective| objective["standing"] == "met").count();
     if judged.is_empty() { "–".to_owned() } else { format!("{met}/{} met", judged.len()) }
 }

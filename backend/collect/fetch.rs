@@ -112,7 +112,7 @@ impl Fetcher {
             }
             outcome => outcome,
         };
-        let response = response.map_err(problem::from_request)?;
+        let response = response.map_err(problem::from_reqwest_error)?;
         let header = |name: &str| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
         Ok(Reply {
             status: response.status(),
@@ -139,6 +139,6 @@ impl Fetcher {
 pub async fn read_body(response: reqwest::Response) -> Result<Bytes, Problem> {
     net::read_body(response, MAX_BODY_BYTES).await.map_err(|error| match error {
         BodyError::TooLarge => Problem::too_large(),
-        BodyError::Broken(cause) => problem::from_request(cause),
+        BodyError::Broken(cause) => problem::from_reqwest_error(cause),
     })
 }

@@ -12,7 +12,7 @@ use super::problem;
 use crate::dialect::Problem;
 use crate::signal::Failure;
 
-/// A token is given up this long before it expires, so that none expires on its way.
+/// A token is replaced this long before it expires, so that it cannot expire during a request.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(40);
 const MAX_LIFETIME_S: f64 = 86_400.0;
 /// A client's secret may be limited to certain scopes, and nothing says which until one is refused.
@@ -49,9 +49,9 @@ impl AccessToken {
             request.form(&[("grant_type", "client_credentials"), ("scope", scope)]).send()
         };
         let [wide, narrow] = SCOPES;
-        let mut response = ask(wide).await.map_err(problem::from_request)?;
+        let mut response = ask(wide).await.map_err(problem::from_reqwest_error)?;
         if response.status().is_client_error() && response.status() != StatusCode::TOO_MANY_REQUESTS {
-            response = ask(narrow).await.map_err(problem::from_request)?;
+            response = ask(narrow).await.map_err(problem::from_reqwest_error)?;
         }
         if response.status() != StatusCode::OK {
             return Err(refusal(response.status()));

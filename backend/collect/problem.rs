@@ -24,13 +24,13 @@ pub fn timed_out(timeout: Millis) -> Problem {
 
 /// Describes a failed request. reqwest's own text is never used, because it holds the URL, whose query
 /// may be a secret.
-pub fn from_request(error: reqwest::Error) -> Problem {
+pub fn from_reqwest_error(error: reqwest::Error) -> Problem {
     let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
     if causes().any(|cause| cause.is::<LinkLocalRefused>()) {
         return link_local();
     }
     let io_error = causes().filter_map(|cause| cause.downcast_ref::<io::Error>()).last();
-    let deepest = causes().last().map(ToString::to_string).unwrap_or_default();
+    let root_cause = causes().last().map(ToString::to_string).unwrap_or_default();
     let (failure, message) = match io_error.map(io::Error::kind) {
         _ if error.is_dns() => {
             (Failure::Dns, "the host name does not resolve; check its spelling and your DNS")
@@ -42,7 +42,7 @@ pub fn from_request(error: reqwest::Error) -> Problem {
         _ if error.is_connect() && error.is_timeout() => {
             (Failure::Connection, "the connection timed out; check the address and any firewall on the way")
         }
-        _ if error.is_connect() && deepest.contains("certificate") => (
+        _ if error.is_connect() && root_cause.contains("certificate") => (
             Failure::Tls,
             "the TLS certificate is untrusted, expired or for another name; for a private CA, set ca_file",
         ),
@@ -67,6 +67,6 @@ pub fn from_request(error: reqwest::Error) -> Problem {
 
 impl From<reqwest::Error> for Problem {
     fn from(error: reqwest::Error) -> Self {
-        from_request(error)
+        from_reqwest_error(error)
     }
 }

@@ -212,8 +212,10 @@ impl Scheduler {
             let spread = spec.target.options.interval.unwrap_or(DEFAULT_INTERVAL).min(Millis::MINUTE);
             let ticks = spread.0 * index as i64 / count / SCRAPE_TICK.0;
             let first = now + (SCRAPE_TICK * ticks).to_duration();
-            let own_states =
-                spec.subscriptions.iter().filter_map(|one| states.get(&(&one.endpoint, &one.key)));
+            let own_states = spec
+                .subscriptions
+                .iter()
+                .filter_map(|subscription| states.get(&(&subscription.endpoint, &subscription.key)));
             let own_states: Vec<_> = own_states.map(|state| Arc::clone(state)).collect();
             let (own_spec, sink) = (spec.clone(), self.sink.clone());
             let job = supervise("scrape", move || {

@@ -66,7 +66,7 @@ impl EventStream {
 
     pub fn connect(&mut self, request: RequestBuilder) {
         let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
-        let task = AbortOnDropHandle::new(tokio::spawn(follow(request, sender)));
+        let task = AbortOnDropHandle::new(tokio::spawn(read_events(request, sender)));
         (self.connection, self.last_ending) = (Some(Connection { events, task }), None);
     }
 
@@ -90,7 +90,7 @@ impl EventStream {
     }
 }
 
-async fn follow(request: RequestBuilder, events: mpsc::Sender<Event>) -> Ending {
+async fn read_events(request: RequestBuilder, events: mpsc::Sender<Event>) -> Ending {
     let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("text/event-stream"))]);
     let request = request.headers(accept);
     let response = match tokio::time::timeout(MAX_SILENCE, request.send()).await {

@@ -1,5 +1,5 @@
 //! The one definition of an endpoint. It is an `[[endpoint]]` table of the config file, the body of
-//! `PUT`, and what is stored for an endpoint that was added in the pages.
+//! `PUT`, and what is stored for an endpoint that was added in the web UI.
 //!
 //! To add a key, add an `Option` field to `EndpointDefinition` and its checked form to `EndpointSpec`,
 //! and connect the two in `spec`. Reading the file, `PUT` and storing then need no further change.

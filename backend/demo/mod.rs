@@ -67,7 +67,9 @@ async fn store_past(store: &Store, story: Story, now: UnixMs) -> Result<(&'stati
     let endpoint = store.ensure_endpoint(name).await?;
     let stored_until = store.extent(endpoint.id).await?.map(|extent| extent.newest + Millis::SECOND);
     let missing = TimeRange::new(stored_until.unwrap_or_default().clamp(now - past::LENGTH, now), now);
-    scenario.injections.retain(|one| missing.contains(one.during.from) || one.during.contains(now));
+    scenario
+        .injections
+        .retain(|injection| missing.contains(injection.during.from) || injection.during.contains(now));
     for (at, text) in notes.into_iter().filter(|(at, _)| missing.contains(*at)) {
         store.add_note(endpoint.id, at, text).await?;
     }

@@ -115,11 +115,11 @@ impl Timeline {
         let followed = |change: &&Change| {
             change.during.from <= incident.start && incident.start - change.during.to <= MAX_SIDE
         };
-        let recent = self.0.iter().filter(followed);
+        let mut recent = self.0.iter().filter(followed);
         recent
             .clone()
             .rfind(|change| change.restarts > 0)
-            .or(recent.last())
+            .or(recent.next_back())
             .map_or(incident.start, |change| change.during.from)
     }
 

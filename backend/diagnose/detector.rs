@@ -102,7 +102,7 @@ pub struct Detector {
     pub(super) incidents: IncidentTracker,
     pub(super) replicas: BTreeMap<String, ReplicaRules>,
     pub(super) gpus: BTreeMap<String, Gpu>,
-    /// The targets that were being scraped when `follow_targets` was last called.
+    /// The targets that were being scraped when `sync_targets` was last called.
     pub(super) listed: BTreeMap<String, super::ListedTarget>,
     minutes: LastRead,
     /// The number of minutes with data since the last gap.

@@ -34,7 +34,7 @@ impl Detector {
     }
 
     /// Ends the incidents of the targets that were paused, removed or given another URL since the last call.
-    pub fn follow_targets(&mut self, listed: &BTreeMap<String, ListedTarget>, at: UnixMs) {
+    pub fn sync_targets(&mut self, listed: &BTreeMap<String, ListedTarget>, at: UnixMs) {
         // Just after our own start, discovery may not have listed anything yet.
         let discovery_has_run = listed.values().any(|target| target.is_discovered);
         for (name, before) in std::mem::replace(&mut self.listed, listed.clone()) {

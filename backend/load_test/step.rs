@@ -99,10 +99,11 @@ impl Step {
         let good_ratio = good as f64 / samples.len().max(1) as f64;
         let total =
             |tokens: fn(&Sample) -> Option<u64>| succeeded().filter_map(tokens).reduce(u64::saturating_add);
-        let (prompt_tokens, output_tokens) = (total(|one| one.prompt_tokens), total(|one| one.output_tokens));
+        let (prompt_tokens, output_tokens) =
+            (total(|sample| sample.prompt_tokens), total(|sample| sample.output_tokens));
         let output_in_time: f64 =
-            in_time().filter_map(|one| one.output_tokens).map(|tokens| tokens as f64).sum();
-        let cached_ratio = total(|one| one.cached_tokens)
+            in_time().filter_map(|sample| sample.output_tokens).map(|tokens| tokens as f64).sum();
+        let cached_ratio = total(|sample| sample.cached_tokens)
             .zip(prompt_tokens.filter(|tokens| *tokens > 0))
             .map(|(cached, prompt)| cached as f64 / prompt as f64);
 
@@ -113,7 +114,7 @@ impl Step {
         let (offered_per_s, concurrency, in_flight) = match load {
             // This is Little's law: the rate of requests times the mean time that each stays.
             Load::Rate(rate) => {
-                (Some(rate), None, samples.iter().map(|one| one.e2e_s).sum::<f64>() / length_s)
+                (Some(rate), None, samples.iter().map(|sample| sample.e2e_s).sum::<f64>() / length_s)
             }
             Load::Concurrency(clients) => (None, Some(clients), f64::from(clients)),
         };

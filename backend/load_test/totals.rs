@@ -79,7 +79,7 @@ impl Totals {
     /// The mean of a histogram's observations.
     pub fn observed_mean(&self, histogram: Signal) -> Option<f64> {
         let mut merged = Histogram::default();
-        self.values(histogram).filter_map(Value::as_histogram).for_each(|one| merged.merge(one));
+        self.values(histogram).filter_map(Value::as_histogram).for_each(|histogram| merged.merge(histogram));
         merged.mean()
     }
 

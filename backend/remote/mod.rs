@@ -47,9 +47,9 @@ impl Remote {
         let history = Arc::new(RemoteHistory::new(settings, store)?);
         let spool = Spool::open(settings, store, Shard::WHOLE, shutdown).await?;
         tokio::time::timeout(FIRST_LOOK, history.refresh()).await.ok();
-        let followed = history.clone();
-        let following = supervise("remote store polling", move || followed.clone().follow());
-        tokio::spawn(shutdown.clone().run_until_cancelled_owned(following));
+        let polled = history.clone();
+        let polling = supervise("remote store polling", move || polled.clone().poll_forever());
+        tokio::spawn(shutdown.clone().run_until_cancelled_owned(polling));
         Ok(Some(Self { spool, history }))
     }
 

@@ -121,8 +121,9 @@ impl Settings {
     }
 
     fn access(&self) -> Result<Access> {
-        let read =
-            |secret: &Option<SecretSource>| secret.as_ref().map(|one| one.read(&self.folder)).transpose();
+        let read = |secret: &Option<SecretSource>| {
+            secret.as_ref().map(|source| source.read(&self.folder)).transpose()
+        };
         Ok(Access {
             token: read(&self.token)?,
             user: self.user.clone(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
-use super::{EndpointReader, Service, ServiceError, ServiceResult, Stored};
+use super::{EndpointReader, Service, ServiceError, ServiceResult, StoredPolicy};
 use crate::alert::Receiver;
 use crate::config::Source;
 use crate::diagnose::{Alert, Mute, ReceiverKind, ThresholdRule};
@@ -32,14 +32,14 @@ pub enum TestResult {
 impl EndpointReader {
     /// Returns when the present mute ends, or `None` if the endpoint is not muted.
     pub async fn muted_until(&self, now: UnixMs) -> ServiceResult<Option<UnixMs>> {
-        let mutes = self.app().store.policies_in_force::<Mute>(self.id).await?;
+        let mutes = self.app().store.active_policies::<Mute>(self.id).await?;
         let present = mutes.iter().filter(|mute| mute.during.contains(now) && self.may_see(now));
         Ok(present.map(|mute| mute.during.to).max())
     }
 }
 
 impl Service {
-    pub async fn rules(&self, endpoint: &EndpointReader) -> ServiceResult<Vec<Stored<ThresholdRule>>> {
+    pub async fn rules(&self, endpoint: &EndpointReader) -> ServiceResult<Vec<StoredPolicy<ThresholdRule>>> {
         Ok(self.app.store.policies(endpoint.id).await?)
     }
 
@@ -59,7 +59,11 @@ impl Service {
     }
 
     /// Returns the mutes that are not over yet.
-    pub async fn mutes(&self, endpoint: &EndpointReader, now: UnixMs) -> ServiceResult<Vec<Stored<Mute>>> {
+    pub async fn mutes(
+        &self,
+        endpoint: &EndpointReader,
+        now: UnixMs,
+    ) -> ServiceResult<Vec<StoredPolicy<Mute>>> {
         let mut mutes = self.app.store.policies::<Mute>(endpoint.id).await?;
         mutes.retain(|stored| stored.policy.during.to > now);
         Ok(mutes)
@@ -72,7 +76,7 @@ impl Service {
         from: Option<UnixMs>,
         length: Millis,
         reason: &str,
-    ) -> ServiceResult<Stored<Mute>> {
+    ) -> ServiceResult<StoredPolicy<Mute>> {
         let now = UnixMs::now();
         let from = from.unwrap_or(now);
         if length > MAX_MUTE {
@@ -88,7 +92,7 @@ impl Service {
                 self.app.store.remove_policy::<Mute>(endpoint.id, stored.id).await?;
             }
         }
-        Ok(Stored { id: self.add_policy(endpoint, &policy).await?, from_config: false, policy })
+        Ok(StoredPolicy { id: self.add_policy(endpoint, &policy).await?, from_config: false, policy })
     }
 
     pub async fn receivers(&self) -> ServiceResult<Vec<StoredReceiver>> {

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::trial::{Trial, require_allowed_address};
 use super::{EndpointReader, Service, ServiceError, ServiceResult};
-use crate::alert::announce_due;
+use crate::alert::queue_due_alerts;
 use crate::config::{
     EndpointDefinition, EndpointName, EndpointSpec, Source, TargetDefinition, TargetSpec, WrittenIn,
 };
@@ -90,7 +90,7 @@ impl Service {
         self.apply_taps().await
     }
 
-    /// Starts to scrape the endpoints that were added in the pages or the API, as they are stored now.
+    /// Starts to scrape the endpoints that were added in the web UI or the API, as they are stored now.
     pub async fn start_managed_endpoints(&self) -> ServiceResult<()> {
         self.apply(Source::Managed, self.managed_specs().await?).await?;
         self.apply_taps().await
@@ -233,7 +233,7 @@ impl Service {
             // The incidents are deleted with the endpoint, so the receivers must be told first that they ended.
             let now = UnixMs::now();
             store.end_announced_incidents(endpoint.id, now).await?;
-            announce_due(store, now).await?;
+            queue_due_alerts(store, now).await?;
             store.delete_endpoint(endpoint.id).await?;
         }
         tracing::info!("endpoint {:?} was removed", endpoint.stored_name);

@@ -1,6 +1,6 @@
 //! How a command finds the settings of an endpoint that a server was started with.
 //!
-//! An endpoint that was added in the pages is stored whole. One from the config file or the command
+//! An endpoint that was added in the web UI is stored whole. One from the config file or the command
 //! line is not, so the server notes where those came from. The note holds no secret.
 
 use std::collections::BTreeMap;

@@ -59,7 +59,7 @@ use crate::collect::Collector;
 // These are the lower layers' plain data types that this layer's methods return.
 pub use crate::collect::{EndpointHealth, TargetHealth};
 pub use crate::store::TargetInfo;
-pub use crate::store::diagnosis::Stored;
+pub use crate::store::diagnosis::StoredPolicy;
 use crate::store::{Open, Store};
 use crate::tap::Taps;
 

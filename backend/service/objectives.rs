@@ -3,7 +3,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{EndpointReader, ServiceResult, Stored};
+use super::{EndpointReader, ServiceResult, StoredPolicy};
 use crate::diagnose::attainment::{Attainment, BUDGET_PERIOD, Bounds, Tally, joint_attainment};
 use crate::diagnose::{Measure, Objective};
 use crate::signal::{Millis, Signal, TimeRange};
@@ -34,8 +34,8 @@ pub struct ObjectiveList {
 }
 
 impl ObjectiveBody {
-    pub fn new(stored: &Stored<Objective>, attainment: Option<Attainment>) -> Self {
-        let Stored { id, from_config, policy } = *stored;
+    pub fn new(stored: &StoredPolicy<Objective>, attainment: Option<Attainment>) -> Self {
+        let StoredPolicy { id, from_config, policy } = *stored;
         Self {
             id,
             text: policy.to_string(),
@@ -55,7 +55,7 @@ impl EndpointReader {
 
     /// Judges each objective over the latest budget period that the caller may see.
     pub async fn judge_objectives(&self) -> ServiceResult<ObjectiveList> {
-        let stored: Vec<Stored<Objective>> = self.app().store.policies(self.id).await?;
+        let stored: Vec<StoredPolicy<Objective>> = self.app().store.policies(self.id).await?;
         let mut signals = Tally::SIGNALS.to_vec();
         signals.extend(stored.iter().filter_map(|stored| stored.policy.measure.latency()));
         let end = self.end_of_data().await?;

@@ -17,7 +17,7 @@ impl Policy for Pin {
 impl EndpointReader {
     /// Returns the ids of the pinned panels, in the order in which they were pinned.
     pub async fn pinned_panels(&self) -> ServiceResult<Vec<String>> {
-        let pins = self.app().store.policies_in_force::<Pin>(self.id).await?;
+        let pins = self.app().store.active_policies::<Pin>(self.id).await?;
         Ok(pins.into_iter().map(|pin| pin.panel).collect())
     }
 }

@@ -1,7 +1,7 @@
 //! An endpoint's prices. They are stored apart from its definition, so that an endpoint from the command
 //! line, from discovery or from an import can have them too.
 
-use super::{EndpointReader, Service, ServiceError, ServiceResult, Stored};
+use super::{EndpointReader, Service, ServiceError, ServiceResult, StoredPolicy};
 use crate::config::{EndpointDefinition, EndpointSpec};
 use crate::signal::EndpointId;
 use crate::store::diagnosis::Policy;
@@ -9,8 +9,8 @@ use crate::usage::{ApiPrices, Currency, Price, PriceList};
 
 pub struct EndpointPrices {
     pub currency: Currency,
-    pub prices: Option<Stored<PriceList>>,
-    pub api_prices: Option<Stored<ApiPrices>>,
+    pub prices: Option<StoredPolicy<PriceList>>,
+    pub api_prices: Option<StoredPolicy<ApiPrices>>,
 }
 
 impl Service {
@@ -25,9 +25,9 @@ impl Service {
         endpoints: &[EndpointSpec],
     ) -> ServiceResult<()> {
         let store = &self.app.store;
-        store.configure_policies(&Vec::from_iter(currency.map(|currency| (None, currency)))).await?;
-        store.configure_policies(&of_each(endpoints, |spec| spec.prices.as_ref())).await?;
-        store.configure_policies(&of_each(endpoints, |spec| spec.api_prices.as_ref())).await?;
+        store.replace_config_policies(&Vec::from_iter(currency.map(|currency| (None, currency)))).await?;
+        store.replace_config_policies(&of_each(endpoints, |spec| spec.prices.as_ref())).await?;
+        store.replace_config_policies(&of_each(endpoints, |spec| spec.api_prices.as_ref())).await?;
         self.fleet_views.clear();
         Ok(())
     }

@@ -44,7 +44,7 @@ impl Store {
             Err(error) if sqlite_fault(&error) == Some(Fault::Damaged) => {
                 self.salvage_into(empty_file).await?
             }
-            outcome => drop(outcome?),
+            outcome => _ = outcome?,
         }
         Ok(File::options().write(true).open(empty_file)?.sync_all()?)
     }

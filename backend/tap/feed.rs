@@ -90,7 +90,7 @@ impl Feed {
         }
     }
 
-    fn follow(&self, endpoint: &str, key: &str, mut registration: Registration) -> Registration {
+    fn track_target(&self, endpoint: &str, key: &str, mut registration: Registration) -> Registration {
         // The scraper must not take the signals that the tap gave for the engine's own.
         let facts = &mut registration.facts;
         let signals = std::mem::take(&mut facts.tap_signals);
@@ -232,7 +232,7 @@ impl Target {
 #[async_trait]
 impl Sink for Feed {
     async fn register(&self, endpoint: &str, key: &str, name: &str, origin: Origin) -> Result<Registration> {
-        Ok(self.follow(endpoint, key, self.store.register(endpoint, key, name, origin).await?))
+        Ok(self.track_target(endpoint, key, self.store.register(endpoint, key, name, origin).await?))
     }
 
     async fn register_listed(
@@ -243,7 +243,7 @@ impl Sink for Feed {
         address: &str,
         keys_in_use: &[String],
     ) -> Result<Registration> {
-        Ok(self.follow(
+        Ok(self.track_target(
             endpoint,
             key,
             self.store.register_listed(endpoint, key, name, address, keys_in_use).await?,

@@ -102,7 +102,10 @@ impl Unit {
     /// Describes the unit as JSON, so that the page's script formats values in the same way.
     pub fn describe(self) -> String {
         serde_json::json!([
-            self.magnitudes().iter().map(|one| (one.from, one.divisor, one.suffix)).collect::<Vec<_>>(),
+            self.magnitudes()
+                .iter()
+                .map(|magnitude| (magnitude.from, magnitude.divisor, magnitude.suffix))
+                .collect::<Vec<_>>(),
             self.tail(),
             self == Self::Count
         ])

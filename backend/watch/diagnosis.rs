@@ -79,8 +79,7 @@ impl Diagnosis {
     /// After an error it can be called again, and goes on from the last whole stretch.
     pub async fn advance(&mut self, input: &DiagnosisInput<'_>, until: UnixMs) -> Result<()> {
         let id = input.endpoint.id;
-        let (objectives, rules) =
-            (input.store.objectives(id).await?, input.store.policies_in_force(id).await?);
+        let (objectives, rules) = (input.store.objectives(id).await?, input.store.active_policies(id).await?);
         for rule in &rules {
             self.warn_if_unmeasured(rule, input);
         }

@@ -63,8 +63,8 @@ impl LiveDiagnosis {
         self.diagnosis.detector.end_all(self.diagnosis.judged_until, resolution);
     }
 
-    pub fn follow_targets(&mut self, listed: &BTreeMap<String, ListedTarget>) {
-        self.diagnosis.detector.follow_targets(listed, self.diagnosis.judged_until);
+    pub fn sync_targets(&mut self, listed: &BTreeMap<String, ListedTarget>) {
+        self.diagnosis.detector.sync_targets(listed, self.diagnosis.judged_until);
     }
 
     /// Stores what has been found. The rules' state is larger, and is stored only when an incident

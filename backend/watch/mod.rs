@@ -53,11 +53,11 @@ impl Settings {
     /// The pages show the file's entries beside their own, so both are read from the store.
     async fn store(&self, store: &Store) -> Result<()> {
         let objectives = self.objectives.iter().map(|entry| (entry.endpoint.as_deref(), &entry.objective));
-        store.configure_policies(&objectives.collect::<Vec<_>>()).await?;
+        store.replace_config_policies(&objectives.collect::<Vec<_>>()).await?;
         let rules = self.alerts.rules.iter().map(|entry| (entry.endpoint.as_deref(), &entry.when));
-        store.configure_policies(&rules.collect::<Vec<_>>()).await?;
+        store.replace_config_policies(&rules.collect::<Vec<_>>()).await?;
         let mutes = self.alerts.mutes.iter().map(|entry| (entry.endpoint.as_deref(), &entry.mute));
-        store.configure_policies(&mutes.collect::<Vec<_>>()).await?;
+        store.replace_config_policies(&mutes.collect::<Vec<_>>()).await?;
         let receivers =
             self.destinations.receivers.iter().map(|receiver| (receiver.name.as_str(), receiver.kind));
         store.configure_receivers(&receivers.collect::<Vec<_>>()).await?;

@@ -82,7 +82,7 @@ impl LiveDiagnoses {
         self.0.retain(|id, _| live.iter().any(|(endpoint, _)| endpoint.id == *id));
         app.store.flush().await?;
         for (endpoint, status) in &live {
-            if let Err(error) = self.follow(app, thresholds, endpoint, status, now).await {
+            if let Err(error) = self.judge_endpoint(app, thresholds, endpoint, status, now).await {
                 tracing::warn!("cannot look for incidents of {:?} just now: {error:#}", endpoint.name);
             }
         }
@@ -90,7 +90,7 @@ impl LiveDiagnoses {
     }
 
     /// Judges one endpoint's new data, and stores what is found.
-    pub async fn follow(
+    pub async fn judge_endpoint(
         &mut self,
         app: &App,
         thresholds: &Thresholds,
@@ -123,7 +123,7 @@ impl LiveDiagnoses {
         if let Some(resolution) = status.stopped {
             diagnosis.end_all(resolution);
         } else if let Some(targets) = &status.targets {
-            diagnosis.follow_targets(targets);
+            diagnosis.sync_targets(targets);
         }
         diagnosis.save(store, endpoint.id, true, false).await
     }

@@ -9,7 +9,7 @@ use axum::response::{Html, IntoResponse, Response};
 use serde::Serialize;
 
 use super::Viewer;
-use super::pages::Shell;
+use super::pages::Layout;
 use crate::query::BadQuery;
 use crate::service::ServiceError;
 
@@ -32,7 +32,7 @@ pub struct ErrorBody {
 #[derive(Template)]
 #[template(path = "team/error.html")]
 struct ErrorPage<'a> {
-    shell: Shell,
+    layout: Layout,
     heading: &'a str,
     error: &'a WebError,
 }
@@ -71,7 +71,7 @@ impl WebError {
             status if status.is_server_error() => "Something went wrong",
             _ => "That did not work",
         };
-        render(&ErrorPage { shell: Shell::new(viewer), heading, error: self })
+        render(&ErrorPage { layout: Layout::new(viewer), heading, error: self })
     }
 
     pub(super) fn internal() -> Self {

@@ -25,7 +25,7 @@ use crate::store::Store;
 use crate::text;
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
-/// A condition must hold this long to fire, and be gone this long to resolve, so a blip pages nobody.
+/// A condition must hold this long to fire, and be gone this long to resolve, so a brief fault sends no alert.
 const SETTLES_AFTER: Duration = Duration::from_secs(3);
 /// A receiver that is dead for good misses the alerts past this many.
 const MAX_WAITING: usize = 1000;
@@ -59,15 +59,20 @@ struct Outbox {
 
 pub struct UnstoredAlerts {
     outages: Outages,
-    home: Url,
+    base_url: Url,
     /// By the condition's key.
     tracked: BTreeMap<String, Tracked>,
     outboxes: Vec<Outbox>,
 }
 
 impl UnstoredAlerts {
-    pub fn new(store: Store, collector: Collector, home: Url) -> Self {
-        Self { outages: Outages::new(store, collector), home, tracked: BTreeMap::new(), outboxes: Vec::new() }
+    pub fn new(store: Store, collector: Collector, base_url: Url) -> Self {
+        Self {
+            outages: Outages::new(store, collector),
+            base_url,
+            tracked: BTreeMap::new(),
+            outboxes: Vec::new(),
+        }
     }
 
     pub async fn run(
@@ -81,7 +86,7 @@ impl UnstoredAlerts {
             let thresholds = thresholds.borrow().clone();
             let mut conditions = self.outages.find(&thresholds).await;
             conditions.extend(health::reasons().into_iter().map(degraded));
-            self.follow_receivers(&receivers.borrow());
+            self.sync_receivers(&receivers.borrow());
             for message in self.track(conditions) {
                 self.outboxes.iter().for_each(|outbox| outbox.push(&message));
             }
@@ -102,7 +107,7 @@ impl UnstoredAlerts {
             tracked.last_seen = now;
             if !tracked.has_fired && now - tracked.first_seen >= SETTLES_AFTER {
                 tracked.has_fired = true;
-                news.push(tracked.condition.message(None, &self.home));
+                news.push(tracked.condition.message(None, &self.base_url));
             }
         }
         let is_over = |_: &String, tracked: &mut Tracked| {
@@ -111,7 +116,8 @@ impl UnstoredAlerts {
         };
         for (_, over) in self.tracked.extract_if(.., is_over).filter(|(_, over)| over.has_fired) {
             news.push(
-                over.condition.message(Some(UnixMs::now() - Millis::from(now - over.last_seen)), &self.home),
+                over.condition
+                    .message(Some(UnixMs::now() - Millis::from(now - over.last_seen)), &self.base_url),
             );
         }
         news
@@ -119,11 +125,11 @@ impl UnstoredAlerts {
 
     fn firing(&self) -> impl Iterator<Item = Message> {
         let fired = self.tracked.values().filter(|tracked| tracked.has_fired);
-        fired.map(|tracked| tracked.condition.message(None, &self.home))
+        fired.map(|tracked| tracked.condition.message(None, &self.base_url))
     }
 
     /// A receiver that is new is told of what is already firing.
-    fn follow_receivers(&mut self, receivers: &[Receiver]) {
+    fn sync_receivers(&mut self, receivers: &[Receiver]) {
         self.outboxes.retain(|outbox| receivers.contains(&outbox.receiver) && !outbox.task.is_finished());
         for receiver in receivers {
             if self.outboxes.iter().all(|outbox| outbox.receiver != *receiver) {
@@ -149,7 +155,7 @@ fn degraded(reason: health::Reason) -> Condition {
 
 impl Condition {
     /// The message that fires the alert or, given an `end`, resolves it.
-    fn message(&self, end: Option<UnixMs>, home: &Url) -> Message {
+    fn message(&self, end: Option<UnixMs>, base_url: &Url) -> Message {
         let Self { key, kind, endpoint, replicas, subject, summary, since } = self;
         let id = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(format!("{key} {}", since.0).as_bytes()));
         let (status, id_suffix, state) = match end {
@@ -164,7 +170,7 @@ impl Condition {
         own_labels.extend(replica.map(|replica| ("replica".to_owned(), replica.clone())));
         let link = endpoint
             .as_ref()
-            .map_or_else(|| page(home, &["status"]), |name| page(home, &["endpoints", name]));
+            .map_or_else(|| page(base_url, &["status"]), |name| page(base_url, &["endpoints", name]));
         Message {
             id: format!("{id}-1-{id_suffix}"),
             status,

@@ -81,10 +81,12 @@ impl Outages {
     /// Says whether the endpoint is muted, or these replicas already have a stored incident for being down.
     async fn is_muted_or_known(&self, endpoint: &str, down: &[String], now: UnixMs) -> Result<bool> {
         let Some(endpoint) = self.store.endpoint(endpoint).await? else { return Ok(false) };
-        let mutes = self.store.policies_in_force::<Mute>(endpoint.id).await?;
+        let mutes = self.store.active_policies::<Mute>(endpoint.id).await?;
         let incidents = self.store.incidents(endpoint.id, TimeRange::new(now, now)).await?;
-        let known: Vec<_> =
-            incidents.iter().filter(|one| one.kind == IncidentKind::Down && one.is_open()).collect();
+        let known: Vec<_> = incidents
+            .iter()
+            .filter(|incident| incident.kind == IncidentKind::Down && incident.is_open())
+            .collect();
         Ok(mutes.iter().any(|mute| mute.during.contains(now))
             || down.iter().all(|replica| known.iter().any(|incident| incident.replicas.contains(replica))))
     }

@@ -112,7 +112,7 @@ impl Arguments {
              as real traffic, and may send alerts; give the endpoint's name to avoid that."
         );
         eprintln!("{}", plan.describe_limits());
-        follow(RunningLoadTest::start_unstored(target, api_key, plan)?, signals).await
+        show_progress(RunningLoadTest::start_unstored(target, api_key, plan)?, signals).await
     }
 
     async fn test_endpoint(&self, service: &Service, name: &str, plan: Plan) -> Result<Run> {
@@ -120,8 +120,11 @@ impl Arguments {
         let (spec, source) = self.spec_of(service, &endpoint).await?;
         let signals = Signals::listen()?;
         eprintln!("{}", plan.describe_limits());
-        follow(service.start_load_test_of(&endpoint, spec, source, self.api_key()?, plan).await?, signals)
-            .await
+        show_progress(
+            service.start_load_test_of(&endpoint, spec, source, self.api_key()?, plan).await?,
+            signals,
+        )
+        .await
     }
 
     async fn spec_of(&self, service: &Service, endpoint: &EndpointReader) -> Result<(EndpointSpec, Source)> {
@@ -157,7 +160,7 @@ async fn has_live_endpoint(folder: &Path, name: &str) -> bool {
 }
 
 /// Shows the test's progress until it ends. Any signal cancels it, a closed terminal's too.
-async fn follow(mut test: RunningLoadTest, mut signals: Signals) -> Result<Run> {
+async fn show_progress(mut test: RunningLoadTest, mut signals: Signals) -> Result<Run> {
     let mut log = ProgressLog::new()?;
     loop {
         let run = test.updates.borrow_and_update().clone();

@@ -34,7 +34,8 @@ pub fn metrics(replica: &Replica) -> String {
 }
 
 fn ring(replica: &Replica) -> String {
-    let rows: Vec<String> = replica.recent.iter().map(|one| row(one, replica.server.draft_tokens)).collect();
+    let rows: Vec<String> =
+        replica.recent.iter().map(|request| row(request, replica.server.draft_tokens)).collect();
     format!(r#""latest":{},"recent":[{}]"#, rows.last().map_or("null", String::as_str), rows.join(","))
 }
 

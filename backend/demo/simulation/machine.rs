@@ -44,7 +44,7 @@ impl Machine {
         Self { gpus, busy: 0.0, occupancy: 0.0, cpu_s: 0.0, seen_running_s: 0.0, seen_busy_s: 0.0 }
     }
 
-    pub fn follow(&mut self, replica: &Replica, elapsed_s: f64, rng: &mut SeededRng) {
+    pub fn advance(&mut self, replica: &Replica, elapsed_s: f64, rng: &mut SeededRng) {
         let busy = (replica.busy_s - self.seen_busy_s) / elapsed_s;
         let occupancy = (replica.running_s - self.seen_running_s) / elapsed_s / replica.server.slots as f64;
         (self.seen_busy_s, self.seen_running_s) = (replica.busy_s, replica.running_s);

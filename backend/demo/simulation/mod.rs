@@ -82,7 +82,11 @@ impl Simulation {
     /// Runs the simulation up to `to`. It does nothing if that time has passed.
     pub fn advance(&mut self, to: UnixMs) {
         while self.now < to {
-            let edges = self.scenario.injections.iter().flat_map(|one| [one.during.from, one.during.to]);
+            let edges = self
+                .scenario
+                .injections
+                .iter()
+                .flat_map(|injection| [injection.during.from, injection.during.to]);
             let limit = to.min(self.now.floor(STRETCH) + STRETCH);
             let end = edges.filter(|edge| *edge > self.now).fold(limit, UnixMs::min);
             self.run_stretch(seconds(self.now), seconds(end));
@@ -111,7 +115,7 @@ impl Simulation {
         }
         for (replica, machine) in self.replicas.iter_mut().zip(&mut self.machines) {
             replica.advance(end_s, &mut self.rng);
-            machine.follow(replica, end_s - start_s, &mut self.rng);
+            machine.advance(replica, end_s - start_s, &mut self.rng);
         }
     }
 

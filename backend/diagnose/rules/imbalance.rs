@@ -46,7 +46,7 @@ pub struct MinuteLoad {
 }
 
 impl MinuteLoad {
-    /// A replica that is sent nothing but still holds requests is being drained, and is nobody's peer.
+    /// A replica that is sent nothing but still holds requests is being drained, and is left out of comparisons.
     fn is_in_rotation(&self) -> bool {
         self.means.arrived > 0.0
     }

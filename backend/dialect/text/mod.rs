@@ -153,7 +153,7 @@ impl TextReader {
         })
     }
 
-    /// A body that ends less cleanly than the last one, and has fewer series, was cut on its way.
+    /// A body that ends less cleanly than the last one, and has fewer series, was truncated in transit.
     fn refuse_if_cut(&mut self, shape: BodyShape) -> Result<(), Problem> {
         let is_cut = shape.ending < self.last_body.ending && shape.rows < self.last_body.rows;
         if is_cut && self.cut_bodies < MAX_CUT_BODIES {

@@ -34,7 +34,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(500);
 const PAUSE_PER_TIME_TAKEN: u32 = 4;
 
 impl RemoteHistory {
-    pub(in crate::remote) async fn follow(self: Arc<Self>) {
+    pub(in crate::remote) async fn poll_forever(self: Arc<Self>) {
         let (check, mut failing_since) = (Check::default(), None);
         loop {
             let started = Instant::now();
@@ -129,7 +129,9 @@ impl RemoteHistory {
     async fn add_latest(&self, selector: &str, reach: Millis, now: UnixMs) -> Result<Vec<String>> {
         let expression = format!("last_over_time({selector}[{}ms])", (reach + CLOCK_SLACK).0);
         let all = self.api.query(&expression, now + CLOCK_SLACK).await?;
-        Ok(self.add_series(all.iter().map(|one| (&one.metric, one.points().next().map(|point| point.value)))))
+        Ok(self.add_series(
+            all.iter().map(|series| (&series.metric, series.points().next().map(|point| point.value))),
+        ))
     }
 }
 

@@ -206,7 +206,8 @@ impl Sink for Spool {
     }
 
     fn append(&self, append: Append) {
-        let changes: Vec<_> = append.intervals.iter().map(|one| (Change::of(one), one.replaces)).collect();
+        let changes: Vec<_> =
+            append.intervals.iter().map(|interval| (Change::of(interval), interval.replaces)).collect();
         let Waiting { pending, revisable, .. } = &mut *self.waiting.lock();
         let pending = pending.entry(append.target).or_default();
         for (change, replaces) in changes {

@@ -67,6 +67,6 @@ pub fn reconfigurations(targets: &[TargetInfo]) -> Vec<Reconfiguration> {
         }
         all.append(&mut own);
     }
-    all.sort_by_key(|one| std::cmp::Reverse(one.time));
+    all.sort_by_key(|change| std::cmp::Reverse(change.time));
     all
 }

@@ -1,4 +1,4 @@
-//! The definitions of endpoints that were added in the pages or the API, as opaque JSON.
+//! The definitions of endpoints that were added in the web UI or the API, as opaque JSON.
 
 use anyhow::Result;
 

@@ -97,9 +97,14 @@ impl Store {
     pub async fn configure_receivers(&self, receivers: &[(&str, ReceiverKind)]) -> Result<()> {
         // Nothing is written if nothing has changed, so that a server can start on a full disk.
         let stored = self.receivers().await?;
-        let configured: Vec<_> =
-            stored.iter().filter(|one| one.url.is_none()).map(|one| (&*one.name, one.kind)).collect();
-        if configured.len() == receivers.len() && configured.iter().all(|one| receivers.contains(one)) {
+        let configured: Vec<_> = stored
+            .iter()
+            .filter(|receiver| receiver.url.is_none())
+            .map(|receiver| (&*receiver.name, receiver.kind))
+            .collect();
+        if configured.len() == receivers.len()
+            && configured.iter().all(|receiver| receivers.contains(receiver))
+        {
             return Ok(());
         }
         let names: Vec<&str> = receivers.iter().map(|(name, _)| *name).collect();

@@ -8,5 +8,5 @@ mod summaries;
 
 pub use alerts::{Announcement, DueIncident, Queued, StoredReceiver};
 pub use incidents::Progress;
-pub use policies::{Policy, Stored};
+pub use policies::{Policy, StoredPolicy};
 pub use search::{FoundIncident, FoundIncidents, IncidentFilter};

@@ -27,7 +27,7 @@ impl Policy for Mute {
 }
 
 #[derive(Clone, Debug)]
-pub struct Stored<T> {
+pub struct StoredPolicy<T> {
     pub id: i64,
     /// Only editing the config file changes it.
     pub from_config: bool,
@@ -36,15 +36,15 @@ pub struct Stored<T> {
 
 impl Store {
     pub async fn objectives(&self, endpoint: EndpointId) -> Result<Vec<Objective>> {
-        self.policies_in_force(endpoint).await
+        self.active_policies(endpoint).await
     }
 
-    pub async fn policies_in_force<T: Policy>(&self, endpoint: EndpointId) -> Result<Vec<T>> {
+    pub async fn active_policies<T: Policy>(&self, endpoint: EndpointId) -> Result<Vec<T>> {
         Ok(self.policies(endpoint).await?.into_iter().map(|stored| stored.policy).collect())
     }
 
     /// Returns the config file's policies first, and then the others in the order they were added.
-    pub async fn policies<T: Policy>(&self, endpoint: EndpointId) -> Result<Vec<Stored<T>>> {
+    pub async fn policies<T: Policy>(&self, endpoint: EndpointId) -> Result<Vec<StoredPolicy<T>>> {
         let rows: Vec<(i64, bool, String)> = sqlx::query_as(
             "SELECT id, endpoint_id IS NULL, definition FROM policies
              WHERE kind = ?1 AND (endpoint_id = ?2 OR endpoint_id IS NULL AND
@@ -56,7 +56,7 @@ impl Store {
         .fetch_all(self.readers())
         .await?;
         let read = |(id, from_config, definition): (i64, bool, String)| {
-            Ok(Stored { id, from_config, policy: serde_json::from_str(&definition)? })
+            Ok(StoredPolicy { id, from_config, policy: serde_json::from_str(&definition)? })
         };
         rows.into_iter().map(read).collect()
     }
@@ -91,7 +91,7 @@ impl Store {
     }
 
     /// Replaces the config file's policies of one kind. Each names its endpoint, or none for all.
-    pub async fn configure_policies<T: Policy>(&self, policies: &[(Option<&str>, &T)]) -> Result<()> {
+    pub async fn replace_config_policies<T: Policy>(&self, policies: &[(Option<&str>, &T)]) -> Result<()> {
         let mut transaction = self.begin_write().await?;
         sqlx::query("DELETE FROM policies WHERE kind = ? AND endpoint_id IS NULL")
             .bind(T::KIND)

@@ -1,4 +1,4 @@
-//! Stored prices. They are policies: one from the config file goes before one set in the pages.
+//! Stored prices. They are policies: one from the config file goes before one set in the web UI.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +24,7 @@ impl Policy for Currency {
 impl Store {
     /// The endpoint's policy of a kind of which it has at most one.
     pub async fn single_policy<T: Policy>(&self, endpoint: EndpointId) -> Result<Option<T>> {
-        Ok(self.policies_in_force(endpoint).await?.into_iter().next())
+        Ok(self.active_policies(endpoint).await?.into_iter().next())
     }
 
     /// Replaces or removes the endpoint's own policy of such a kind.

@@ -15,7 +15,7 @@ const VERSION: u8 = 1;
 struct Row {
     id: [u8; 8],
     /// Milliseconds after the row before it, or after 1970 for the first row.
-    time_step: i64,
+    time_delta_ms: i64,
     source: Source,
     outcome: Outcome,
     status: u64,
@@ -53,7 +53,7 @@ pub fn encode(records: &[RequestRecord]) -> Result<Vec<u8>> {
         ];
         rows.push(Row {
             id: record.id.0.to_le_bytes(),
-            time_step: record.time.0.wrapping_sub(std::mem::replace(&mut previous, record.time).0),
+            time_delta_ms: record.time.0.wrapping_sub(std::mem::replace(&mut previous, record.time).0),
             source: record.source,
             outcome: record.outcome,
             status: stored(record.status.map(u64::from)),
@@ -71,7 +71,7 @@ pub fn decode(data: &[u8], mut visit: impl FnMut(&RequestRecord<&str>)) -> Resul
     let (names, rows): (Vec<&str>, Vec<Row>) = postcard::from_bytes(body)?;
     let name = |stored: u64| names.get(stored.checked_sub(1)? as usize).copied();
     let seconds = |stored: u64| Some(stored.checked_sub(1)? as f64 / 1e6);
-    let mut time = rows.iter().fold(0_i64, |time, row| time.wrapping_add(row.time_step));
+    let mut time = rows.iter().fold(0_i64, |time, row| time.wrapping_add(row.time_delta_ms));
     for row in rows.iter().rev() {
         visit(&RequestRecord {
             id: RequestId(u64::from_le_bytes(row.id)),
@@ -94,7 +94,7 @@ pub fn decode(data: &[u8], mut visit: impl FnMut(&RequestRecord<&str>)) -> Resul
             cached_tokens: row.tokens[1].checked_sub(1),
             output_tokens: row.tokens[2].checked_sub(1),
         });
-        time = time.wrapping_sub(row.time_step);
+        time = time.wrapping_sub(row.time_delta_ms);
     }
     Ok(())
 }

@@ -10,13 +10,13 @@ use super::identity::Identity;
 use super::sign_in::signed_in;
 use crate::service::Service;
 use crate::service::accounts::Session;
-use crate::web::pages::Shell;
+use crate::web::pages::Layout;
 use crate::web::{Viewer, WebError, WebResult, render};
 
 #[derive(Template)]
 #[template(path = "team/account.html")]
 struct AccountPage {
-    shell: Shell,
+    layout: Layout,
     /// This is `None` for someone who has no password here.
     session: Option<Session>,
     changed: bool,
@@ -42,16 +42,16 @@ fn session_of(viewer: &Viewer) -> Option<Session> {
     }
 }
 
-pub async fn show(shell: Shell, Query(Outcome { changed }): Query<Outcome>) -> WebResult<Html<String>> {
-    render(&AccountPage { session: session_of(&shell.viewer), shell, changed, problem: None })
+pub async fn show(layout: Layout, Query(Outcome { changed }): Query<Outcome>) -> WebResult<Html<String>> {
+    render(&AccountPage { session: session_of(&layout.viewer), layout, changed, problem: None })
 }
 
 pub async fn change_password(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     Form(form): Form<PasswordChange>,
 ) -> WebResult<Response> {
-    let viewer = &shell.viewer;
+    let viewer = &layout.viewer;
     let session =
         session_of(viewer).ok_or_else(|| WebError::bad_request("you have no password here to change"))?;
     let changing = async {
@@ -63,7 +63,7 @@ pub async fn change_password(
         Ok(response) => Ok(response),
         Err(error) => {
             let page =
-                AccountPage { shell, session: Some(session), changed: false, problem: Some(error.message) };
+                AccountPage { layout, session: Some(session), changed: false, problem: Some(error.message) };
             Ok((error.status, render(&page)?).into_response())
         }
     }

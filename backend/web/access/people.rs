@@ -11,7 +11,7 @@ use super::identity::Identity;
 use super::sign_in::signed_in;
 use crate::service::accounts::{Secret, Token, User, UserAction, UserChange, UserRole};
 use crate::service::share_links::ShareLink;
-use crate::web::pages::Shell;
+use crate::web::pages::Layout;
 use crate::web::{WebError, WebResult, render};
 
 pub const PAGE: &str = "/settings/access";
@@ -19,7 +19,7 @@ pub const PAGE: &str = "/settings/access";
 #[derive(Template)]
 #[template(path = "team/access.html")]
 struct AccessPage {
-    shell: Shell,
+    layout: Layout,
     users: Vec<User>,
     tokens: Vec<Token>,
     links: Vec<ShareLink>,
@@ -40,12 +40,12 @@ struct TypedAccount {
 }
 
 impl AccessPage {
-    async fn load(shell: Shell) -> WebResult<Self> {
-        let service = &shell.viewer.site().service;
+    async fn load(layout: Layout) -> WebResult<Self> {
+        let service = &layout.viewer.site().service;
         let (users, tokens) = (service.users().await?, service.tokens().await?);
         let links = service.share_links().await?;
         Ok(Self {
-            shell,
+            layout,
             users,
             tokens,
             links,
@@ -58,15 +58,15 @@ impl AccessPage {
     }
 
     fn needs_no_sign_in(&self) -> bool {
-        *self.shell.viewer.identity() == Identity::Owner
+        *self.layout.viewer.identity() == Identity::Owner
     }
 
     fn is_public(&self) -> bool {
-        self.shell.viewer.site().settings.is_public()
+        self.layout.viewer.site().settings.is_public()
     }
 
     fn user_header(&self) -> Option<&str> {
-        self.shell.viewer.site().settings.user_header().map(|header| header.as_str())
+        self.layout.viewer.site().settings.user_header().map(|header| header.as_str())
     }
 }
 
@@ -82,13 +82,13 @@ pub struct Outcome {
     done: Option<UserAction>,
 }
 
-pub async fn show(shell: Shell, Query(outcome): Query<Outcome>) -> WebResult<Html<String>> {
+pub async fn show(layout: Layout, Query(outcome): Query<Outcome>) -> WebResult<Html<String>> {
     let done = match outcome.done {
         Some(UserAction::SetPassword) => Some("The password is set, and that user is signed out everywhere."),
         Some(UserAction::SignOut) => Some("That user is signed out everywhere."),
         _ => None,
     };
-    render(&AccessPage { done, ..AccessPage::load(shell).await? })
+    render(&AccessPage { done, ..AccessPage::load(layout).await? })
 }
 
 #[derive(Deserialize)]
@@ -98,27 +98,27 @@ pub struct NewUser {
     password: String,
 }
 
-pub async fn add_user(shell: Shell, Form(form): Form<NewUser>) -> WebResult<Response> {
+pub async fn add_user(layout: Layout, Form(form): Form<NewUser>) -> WebResult<Response> {
     // The first user turns sign-in on, which must not lock out the one who adds them.
-    let is_first = *shell.viewer.identity() == Identity::Owner;
+    let is_first = *layout.viewer.identity() == Identity::Owner;
     let role = if is_first { UserRole::Admin } else { form.role };
-    let added = shell.viewer.site().service.add_user(&form.name, role, form.password).await;
+    let added = layout.viewer.site().service.add_user(&form.name, role, form.password).await;
     match added.inspect(|()| tracing::info!("{role} {:?} was added", form.name.trim())) {
-        Ok(()) if is_first => signed_in(&shell.viewer, &form.name, PAGE).await,
-        Ok(()) => Ok(shell.viewer.redirect(PAGE).into_response()),
+        Ok(()) if is_first => signed_in(&layout.viewer, &form.name, PAGE).await,
+        Ok(()) => Ok(layout.viewer.redirect(PAGE).into_response()),
         Err(error) => {
             let typed_user = TypedAccount { name: form.name, role: Some(role) };
-            refuse(AccessPage { typed_user, ..AccessPage::load(shell).await? }, error)
+            refuse(AccessPage { typed_user, ..AccessPage::load(layout).await? }, error)
         }
     }
 }
 
-pub async fn change_user(shell: Shell, Form(change): Form<UserChange>) -> WebResult<Response> {
+pub async fn change_user(layout: Layout, Form(change): Form<UserChange>) -> WebResult<Response> {
     let done = serde_urlencoded::to_string([("done", change.action)]).context("cannot encode an action")?;
-    let site = shell.viewer.site();
+    let site = layout.viewer.site();
     match site.service.change_user(change, site.settings.has_proxy_admins()).await {
-        Ok(()) => Ok(shell.viewer.redirect(&format!("{PAGE}?{done}")).into_response()),
-        Err(error) => refuse(AccessPage::load(shell).await?, error),
+        Ok(()) => Ok(layout.viewer.redirect(&format!("{PAGE}?{done}")).into_response()),
+        Err(error) => refuse(AccessPage::load(layout).await?, error),
     }
 }
 
@@ -128,13 +128,13 @@ pub struct NewToken {
     role: UserRole,
 }
 
-pub async fn add_token(shell: Shell, Form(form): Form<NewToken>) -> WebResult<Response> {
-    match shell.viewer.site().service.add_token(&form.name, form.role).await {
-        Ok(secret) => Ok(render(&AccessPage { new_token: Some(secret), ..AccessPage::load(shell).await? })?
+pub async fn add_token(layout: Layout, Form(form): Form<NewToken>) -> WebResult<Response> {
+    match layout.viewer.site().service.add_token(&form.name, form.role).await {
+        Ok(secret) => Ok(render(&AccessPage { new_token: Some(secret), ..AccessPage::load(layout).await? })?
             .into_response()),
         Err(error) => {
             let typed_token = TypedAccount { name: form.name, role: Some(form.role) };
-            refuse(AccessPage { typed_token, ..AccessPage::load(shell).await? }, error)
+            refuse(AccessPage { typed_token, ..AccessPage::load(layout).await? }, error)
         }
     }
 }
@@ -144,7 +144,7 @@ pub struct Named {
     name: String,
 }
 
-pub async fn remove_token(shell: Shell, Form(Named { name }): Form<Named>) -> WebResult<Response> {
-    shell.viewer.site().service.remove_token(&name).await?;
-    Ok(shell.viewer.redirect(PAGE).into_response())
+pub async fn remove_token(layout: Layout, Form(Named { name }): Form<Named>) -> WebResult<Response> {
+    layout.viewer.site().service.remove_token(&name).await?;
+    Ok(layout.viewer.redirect(PAGE).into_response())
 }

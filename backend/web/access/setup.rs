@@ -12,14 +12,14 @@ use serde::Deserialize;
 
 use super::sign_in::signed_in;
 use crate::service::accounts::{Secret, UserRole};
-use crate::web::pages::Shell;
+use crate::web::pages::Layout;
 use crate::web::site::Site;
 use crate::web::{WebError, WebResult, render};
 
 #[derive(Template)]
 #[template(path = "team/setup.html")]
 struct SetupPage {
-    shell: Shell,
+    layout: Layout,
     name: String,
     problem: Option<String>,
 }
@@ -66,25 +66,25 @@ async fn require_valid(site: &Site, key_hash: &Option<Vec<u8>>, link: &Link) -> 
     ))
 }
 
-pub async fn show(shell: Shell, Query(link): Query<Link>) -> WebResult<Html<String>> {
-    let site = shell.viewer.site();
+pub async fn show(layout: Layout, Query(link): Query<Link>) -> WebResult<Html<String>> {
+    let site = layout.viewer.site();
     require_valid(site, &*site.setup_key_hash.lock().await, &link).await?;
-    render(&SetupPage { shell, name: String::new(), problem: None })
+    render(&SetupPage { layout, name: String::new(), problem: None })
 }
 
 pub async fn create_admin(
-    shell: Shell,
+    layout: Layout,
     Query(link): Query<Link>,
     Form(form): Form<FirstAdmin>,
 ) -> WebResult<Response> {
-    let viewer = shell.viewer.clone();
+    let viewer = layout.viewer.clone();
     let site = viewer.site();
     // The lock is held to the end, so that the link cannot be used twice at the same time.
     let mut key_hash = site.setup_key_hash.lock().await;
     require_valid(site, &key_hash, &link).await?;
     if let Err(error) = site.service.add_user(&form.name, UserRole::Admin, form.password).await {
         let error = WebError::from(error);
-        let page = SetupPage { shell, name: form.name, problem: Some(error.message) };
+        let page = SetupPage { layout, name: form.name, problem: Some(error.message) };
         return Ok((error.status, render(&page)?).into_response());
     }
     *key_hash = None;

@@ -14,7 +14,7 @@ use crate::query::parse_time;
 use crate::service::Service;
 use crate::service::share_links::NewShareLink;
 use crate::signal::{TimeRange, UnixMs};
-use crate::web::pages::Shell;
+use crate::web::pages::Layout;
 use crate::web::{Endpoint, WebError, WebResult, endpoint_path, render};
 
 const LIFETIMES: [(&str, &str); 5] =
@@ -23,7 +23,7 @@ const LIFETIMES: [(&str, &str); 5] =
 #[derive(Template)]
 #[template(path = "team/share.html")]
 struct SharePage {
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     form: NewLink,
     created: Option<CreatedLink>,
@@ -67,24 +67,28 @@ impl NewLink {
     }
 }
 
-pub async fn show(shell: Shell, endpoint: Endpoint, Query(form): Query<NewLink>) -> WebResult<Html<String>> {
-    render(&SharePage { shell, endpoint, form, created: None, problem: None })
+pub async fn show(
+    layout: Layout,
+    endpoint: Endpoint,
+    Query(form): Query<NewLink>,
+) -> WebResult<Html<String>> {
+    render(&SharePage { layout, endpoint, form, created: None, problem: None })
 }
 
 pub async fn create(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Form(form): Form<NewLink>,
 ) -> WebResult<Response> {
     let creating = async {
-        let link = form.parse(&shell.zone, UnixMs::now())?;
+        let link = form.parse(&layout.zone, UnixMs::now())?;
         let secret = service.add_share_link(&endpoint, &link).await?;
-        let url = shell.viewer.absolute_link(&format!("{SHARE_PREFIX}{}", secret.expose()));
+        let url = layout.viewer.absolute_link(&format!("{SHARE_PREFIX}{}", secret.expose()));
         Ok::<_, WebError>(CreatedLink { url, range: link.range() })
     };
     let outcome = creating.await;
-    let page = SharePage { shell, endpoint, form, created: None, problem: None };
+    let page = SharePage { layout, endpoint, form, created: None, problem: None };
     match outcome {
         Ok(created) => Ok(render(&SharePage { created: Some(created), ..page })?.into_response()),
         Err(error) => {

@@ -13,13 +13,13 @@ use super::identity::Identity;
 use super::session_cookie::{presented_sessions, session_cookie};
 use crate::service::Service;
 use crate::service::accounts::SESSION_LIFETIME;
-use crate::web::pages::Shell;
+use crate::web::pages::Layout;
 use crate::web::{WebError, WebResult, render};
 
 #[derive(Template)]
 #[template(path = "team/sign_in.html")]
 struct SignInPage {
-    shell: Shell,
+    layout: Layout,
     has_users: bool,
     name: String,
     next: String,
@@ -46,26 +46,26 @@ impl SignIn {
 
 pub async fn show(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     Query(form): Query<SignIn>,
 ) -> WebResult<Response> {
-    if let Identity::Refused(error) = shell.viewer.identity() {
+    if let Identity::Refused(error) = layout.viewer.identity() {
         return Err(error.clone());
     }
-    if !shell.viewer.can_sign_in() {
-        return Ok(shell.viewer.redirect(form.destination()).into_response());
+    if !layout.viewer.can_sign_in() {
+        return Ok(layout.viewer.redirect(form.destination()).into_response());
     }
     let has_users = service.has_users().await?;
-    let page = SignInPage { shell, has_users, name: String::new(), next: form.next, problem: None };
+    let page = SignInPage { layout, has_users, name: String::new(), next: form.next, problem: None };
     Ok(render(&page)?.into_response())
 }
 
 pub async fn sign_in(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     Form(form): Form<SignIn>,
 ) -> WebResult<Response> {
-    let viewer = &shell.viewer;
+    let viewer = &layout.viewer;
     let client = viewer.origin().client;
     let error = match service.check_password(client, &form.name, form.password.clone()).await {
         Ok(Some(user)) => return signed_in(viewer, &user.name, form.destination()).await,
@@ -76,8 +76,13 @@ pub async fn sign_in(
         }
         Err(error) => error.into(),
     };
-    let page =
-        SignInPage { shell, has_users: true, name: form.name, next: form.next, problem: Some(error.message) };
+    let page = SignInPage {
+        layout,
+        has_users: true,
+        name: form.name,
+        next: form.next,
+        problem: Some(error.message),
+    };
     Ok((error.status, render(&page)?).into_response())
 }
 

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::load_test::{Options, Plan};
 use crate::service::Service;
-use crate::web::pages::{Shell, Tab};
+use crate::web::pages::{Layout, Tab};
 use crate::web::{Endpoint, Viewer, WebError, WebResult, render};
 
 /// A hidden field. A form that is sent twice has one effect, and this makes the same options, typed
@@ -24,7 +24,7 @@ type Typed = BTreeMap<String, String>;
 #[derive(Template)]
 #[template(path = "capacity/new.html")]
 struct FormPage {
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     typed: Typed,
     default_limits: String,
@@ -38,9 +38,9 @@ impl FormPage {
         ("recent", "Like this endpoint's last day"),
     ];
 
-    fn new(shell: Shell, endpoint: Endpoint, typed: Typed, problem: Option<String>) -> WebResult<Self> {
+    fn new(layout: Layout, endpoint: Endpoint, typed: Typed, problem: Option<String>) -> WebResult<Self> {
         let default_limits = Plan::new(Options::default())?.describe_limits();
-        Ok(Self { shell, endpoint, typed, default_limits, problem })
+        Ok(Self { layout, endpoint, typed, default_limits, problem })
     }
 
     fn is_duration(&self, key: &str) -> bool {
@@ -56,8 +56,8 @@ impl FormPage {
     }
 }
 
-pub async fn page(shell: Shell, endpoint: Endpoint) -> WebResult<Html<String>> {
-    render(&FormPage::new(shell, endpoint, Typed::new(), None)?)
+pub async fn page(layout: Layout, endpoint: Endpoint) -> WebResult<Html<String>> {
+    render(&FormPage::new(layout, endpoint, Typed::new(), None)?)
 }
 
 /// An empty field is left out, so that it takes its default.
@@ -70,15 +70,15 @@ fn plan_of(typed: &Typed) -> WebResult<Plan> {
 
 pub async fn start(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Form(typed): Form<Typed>,
 ) -> WebResult<Response> {
     let started = async { WebResult::Ok(service.start_load_test(&endpoint, plan_of(&typed)?).await?) };
     match started.await {
-        Ok(_) => Ok(to_the_tab(&shell.viewer, &endpoint).into_response()),
+        Ok(_) => Ok(to_the_tab(&layout.viewer, &endpoint).into_response()),
         Err(error) => {
-            let page = FormPage::new(shell, endpoint, typed, Some(error.message))?;
+            let page = FormPage::new(layout, endpoint, typed, Some(error.message))?;
             Ok((error.status, render(&page)?).into_response())
         }
     }

@@ -12,7 +12,7 @@ use crate::load_test::{FORMULAS, Run, State, TextTable, rate_text};
 use crate::signal::UnixMs;
 use crate::text::{self, Unit};
 use crate::web::incidents::{Section, SectionLinks};
-use crate::web::pages::{EndpointHeader, Link, Shell, Tab};
+use crate::web::pages::{EndpointHeader, Layout, Link, Tab};
 use crate::web::{Endpoint, WebResult, render};
 
 const MAX_OVERLAID_RUNS: usize = 6;
@@ -20,7 +20,7 @@ const MAX_OVERLAID_RUNS: usize = 6;
 #[derive(Template)]
 #[template(path = "capacity/runs.html")]
 struct RunsPage<'a> {
-    shell: Shell,
+    layout: Layout,
     header: EndpointHeader,
     place: SectionLinks,
     /// The address of this page, and that of the API's load tests.
@@ -52,7 +52,7 @@ impl Fact {
 }
 
 /// Each `run` in the query string names a run to show. With none, the newest is shown.
-pub async fn page(shell: Shell, endpoint: Endpoint, RawQuery(query): RawQuery) -> WebResult<Html<String>> {
+pub async fn page(layout: Layout, endpoint: Endpoint, RawQuery(query): RawQuery) -> WebResult<Html<String>> {
     let (all, query) = (endpoint.load_tests().await?, query.unwrap_or_default());
     let mut shown: Vec<&Run> = Vec::new();
     for (_, id) in url::form_urlencoded::parse(query.as_bytes()).filter(|(key, _)| key == "run") {
@@ -62,15 +62,15 @@ pub async fn page(shell: Shell, endpoint: Endpoint, RawQuery(query): RawQuery) -
     if shown.is_empty() {
         shown.extend(all.first());
     }
-    let (header, place) = SectionLinks::load(&shell, &endpoint, Section::LoadTests).await?;
+    let (header, place) = SectionLinks::load(&layout, &endpoint, Section::LoadTests).await?;
     render(&RunsPage {
         href: format!("{}{}", place.base, Tab::Capacity.path()),
-        api_href: shell.link(&format!("{}/load-tests", endpoint.api_path())),
+        api_href: layout.link(&format!("{}/load-tests", endpoint.api_path())),
         shows_present: endpoint.may_see(UnixMs::now()),
         all: &all,
         plots: plots(&shown)?,
         shown,
-        shell,
+        layout,
         header,
         place,
     })
@@ -99,7 +99,7 @@ impl RunsPage<'_> {
     }
 
     fn started(&self, run: &Run) -> String {
-        self.shell.format(run.start.into(), "%b %-d, %H:%M")
+        self.layout.format(run.start.into(), "%b %-d, %H:%M")
     }
 
     fn tone(&self, run: &Run) -> &'static str {

@@ -8,7 +8,7 @@ use crate::diagnose::{Incident, IncidentKind, Severity};
 use crate::service::analyses::settings::Reconfiguration;
 use crate::signal::{Millis, SettingChange, TimeRange, UnixMs};
 use crate::text::{self, counted};
-use crate::web::pages::{EvidenceChart, Shell, slowest_href, tone_of};
+use crate::web::pages::{EvidenceChart, Layout, slowest_href, tone_of};
 
 /// A restart of another replica within this long of the previous one belongs to the same rolling restart.
 const MAX_ROLLING_GAP: Millis = Millis::minutes(10);
@@ -16,7 +16,7 @@ const MAX_SETTING_CHANGES: usize = 10;
 
 /// What all the cards of a page share.
 pub struct CardContext<'a> {
-    pub shell: &'a Shell,
+    pub layout: &'a Layout,
     /// The address of the Activity page, which the other addresses of the endpoint begin with.
     pub base: &'a str,
     /// The page's own query string, to which an acknowledgement returns.
@@ -67,7 +67,7 @@ impl Card<'_> {
             tone: self.tone(),
             kind: self.title(),
             label: self.title().to_owned(),
-            time: self.context.shell.time(incident.start),
+            time: self.context.layout.time(incident.start),
             text: self.summary(),
             href: format!("#incident-{}", incident.id),
         }
@@ -89,12 +89,12 @@ impl Card<'_> {
     /// Returns the settings that a restart changed. The replicas of a rolling restart usually change alike.
     fn setting_changes(&self) -> Vec<&SettingChange> {
         let (incident, context) = (self.incident, self.context);
-        let at_restart = context.reconfigurations.iter().rev().filter(|one| {
+        let at_restart = context.reconfigurations.iter().rev().filter(|change| {
             incident.kind == IncidentKind::Restart
-                && incident.replicas.contains(&one.replica)
-                && incident.spans(context.known_until).any(|restart| one.is_at(restart))
+                && incident.replicas.contains(&change.replica)
+                && incident.spans(context.known_until).any(|restart| change.is_at(restart))
         });
-        at_restart.flat_map(|one| &one.changes).take(MAX_SETTING_CHANGES).collect()
+        at_restart.flat_map(|change| &change.changes).take(MAX_SETTING_CHANGES).collect()
     }
 
     fn tone(&self) -> Tone {
@@ -112,7 +112,7 @@ impl Card<'_> {
 
     fn when(&self) -> String {
         let (incident, context) = (self.incident, self.context);
-        let start = context.shell.time(incident.start);
+        let start = context.layout.time(incident.start);
         let length = text::span(incident.duration(context.known_until));
         let length = match incident.spells.len() {
             0 | 1 => length,
@@ -142,12 +142,12 @@ impl Card<'_> {
 
     /// Gives the time and the summary of each spell.
     fn spells(&self) -> impl Iterator<Item = (String, &str)> {
-        let times = self.incident.spans(self.context.known_until).map(|span| self.context.shell.range(span));
+        let times = self.incident.spans(self.context.known_until).map(|span| self.context.layout.range(span));
         times.zip(self.incident.spells.iter().map(|spell| spell.summary.as_str()))
     }
 
     fn figures(&self) -> Vec<(String, String)> {
-        self.incident.evidence.readable(|time| self.context.shell.time(time))
+        self.incident.evidence.readable(|time| self.context.layout.time(time))
     }
 
     /// Splits the remedy into pieces, and says of each whether it is a flag or a command.

@@ -20,7 +20,7 @@ use crate::query::{format_time, parse_time};
 use crate::service::analyses::comparison::{Compared, ComparisonRequest};
 use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::text;
-use crate::web::pages::{EndpointHeader, Shell};
+use crate::web::pages::{EndpointHeader, Layout};
 use crate::web::{Endpoint, ErrorBody, WebError, WebResult, render};
 
 const MAX_LISTED_CHANGES: usize = 30;
@@ -50,10 +50,10 @@ pub struct ComparisonBody {
     comparison: Comparison,
 }
 
-async fn load(shell: &Shell, endpoint: &Endpoint, asked: &ComparisonQuery) -> WebResult<Compared> {
+async fn load(layout: &Layout, endpoint: &Endpoint, asked: &ComparisonQuery) -> WebResult<Compared> {
     let now = UnixMs::now();
     let time = |typed: &Option<String>| {
-        typed.as_deref().and_then(non_blank).map(|typed| parse_time(typed, &shell.zone, now)).transpose()
+        typed.as_deref().and_then(non_blank).map(|typed| parse_time(typed, &layout.zone, now)).transpose()
     };
     let ends = [
         time(&asked.before_from)?,
@@ -76,7 +76,7 @@ async fn load(shell: &Shell, endpoint: &Endpoint, asked: &ComparisonQuery) -> We
             ));
         }
     };
-    Ok(endpoint.compare(request, &shell.zone).await?)
+    Ok(endpoint.compare(request, &layout.zone).await?)
 }
 
 /// Compares the two sides of a restart, a note or any moment, or any two ranges.
@@ -96,24 +96,24 @@ async fn load(shell: &Shell, endpoint: &Endpoint, asked: &ComparisonQuery) -> We
     ),
 )]
 pub async fn get_comparison(
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Query(asked): Query<ComparisonQuery>,
 ) -> WebResult<Json<ComparisonBody>> {
-    let Compared { change, comparison, .. } = load(&shell, &endpoint, &asked).await?;
+    let Compared { change, comparison, .. } = load(&layout, &endpoint, &asked).await?;
     let comparison = comparison.ok_or_else(|| {
         WebError::not_found("this endpoint has no restart or note to compare at; name a moment with at=")
     })?;
     let to = comparison.after.range.from;
     let (from, notes) = change.map_or((to, Vec::new()), |change| (change.during.from, change.notes));
-    let time = |moment| format_time(moment, &shell.zone);
+    let time = |moment| format_time(moment, &layout.zone);
     Ok(Json(ComparisonBody { from: time(from), to: time(to), notes, comparison }))
 }
 
 #[derive(Template)]
 #[template(path = "incidents/comparison.html")]
 struct ComparisonPage {
-    shell: Shell,
+    layout: Layout,
     header: EndpointHeader,
     place: SectionLinks,
     /// The restarts and notes, newest first.
@@ -149,11 +149,11 @@ impl SideCard {
 }
 
 pub async fn page(
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Query(asked): Query<ComparisonQuery>,
 ) -> WebResult<Html<String>> {
-    let Compared { timeline, change, comparison } = load(&shell, &endpoint, &asked).await?;
+    let Compared { timeline, change, comparison } = load(&layout, &endpoint, &asked).await?;
     let changes = timeline.0.into_iter().rev().take(MAX_LISTED_CHANGES).collect();
     let mut sides = Vec::new();
     if let Some(comparison) = &comparison {
@@ -161,8 +161,8 @@ pub async fn page(
         sides.push(SideCard::load("After", &comparison.after, &endpoint).await?);
     }
     let figures = comparison.as_ref().map(figure_groups).unwrap_or_default();
-    let (header, place) = SectionLinks::load(&shell, &endpoint, Section::Comparison).await?;
-    render(&ComparisonPage { shell, header, place, changes, change, comparison, sides, figures })
+    let (header, place) = SectionLinks::load(&layout, &endpoint, Section::Comparison).await?;
+    render(&ComparisonPage { layout, header, place, changes, change, comparison, sides, figures })
 }
 
 impl ComparisonPage {
@@ -218,6 +218,6 @@ impl ComparisonPage {
     /// The value of a `datetime-local` field that holds one end of the side with this number.
     fn field(&self, side: usize, is_start: bool) -> String {
         let end = self.sides.get(side).map(|side| if is_start { side.range.from } else { side.range.to });
-        end.map(|moment| self.shell.format(moment, "%Y-%m-%dT%H:%M:%S")).unwrap_or_default()
+        end.map(|moment| self.layout.format(moment, "%Y-%m-%dT%H:%M:%S")).unwrap_or_default()
     }
 }

@@ -10,7 +10,7 @@ use crate::diagnose::headroom::{Headroom, LoadBin, share_text};
 use crate::service::analyses::HeadroomBody;
 use crate::signal::UnixMs;
 use crate::text::{self, Unit};
-use crate::web::pages::{EndpointHeader, Shell};
+use crate::web::pages::{EndpointHeader, Layout};
 use crate::web::{Endpoint, ErrorBody, WebResult, render};
 
 /// Past this spread, a linear axis would flatten every load that holds.
@@ -34,7 +34,7 @@ pub async fn get_headroom(endpoint: Endpoint) -> WebResult<Json<HeadroomBody>> {
 #[derive(Template)]
 #[template(path = "incidents/headroom.html")]
 struct HeadroomPage {
-    shell: Shell,
+    layout: Layout,
     header: EndpointHeader,
     place: SectionLinks,
     body: HeadroomBody,
@@ -44,7 +44,7 @@ struct HeadroomPage {
     shows_present: bool,
 }
 
-pub async fn page(shell: Shell, endpoint: Endpoint) -> WebResult<Html<String>> {
+pub async fn page(layout: Layout, endpoint: Endpoint) -> WebResult<Html<String>> {
     let body = endpoint.headroom().await?;
     let (is_limited, shows_present) = (endpoint.limit().is_some(), endpoint.may_see(UnixMs::now()));
     let plot = body
@@ -52,9 +52,9 @@ pub async fn page(shell: Shell, endpoint: Endpoint) -> WebResult<Html<String>> {
         .as_ref()
         .map(|headroom| chart(headroom, shows_present).to_html(&body.summary))
         .transpose()?;
-    let (header, place) = SectionLinks::load(&shell, &endpoint, Section::Headroom).await?;
+    let (header, place) = SectionLinks::load(&layout, &endpoint, Section::Headroom).await?;
     render(&HeadroomPage {
-        shell,
+        layout,
         header,
         place,
         body,

@@ -13,10 +13,10 @@ use crate::diagnose::attainment::{Attainment, Bounds, Standing, percent_beside_t
 use crate::diagnose::{Measure, Objective, TypedShare};
 use crate::input::{TypedDuration, parse_duration};
 use crate::service::Service;
-use crate::service::Stored;
+use crate::service::StoredPolicy;
 use crate::service::objectives::{ObjectiveBody, ObjectiveList};
 use crate::text;
-use crate::web::pages::{EndpointHeader, Shell};
+use crate::web::pages::{EndpointHeader, Layout};
 use crate::web::{Endpoint, ErrorBody, JsonBody, Viewer, WebError, WebResult, render};
 
 #[derive(Deserialize, ToSchema)]
@@ -67,10 +67,13 @@ pub async fn add_objective(
     let within = new.within.map(|limit| limit.0);
     let policy = Objective::new(new.measure, within, &new.target).map_err(WebError::bad_request)?;
     let id = service.add_policy(&endpoint, &policy).await?;
-    Ok((StatusCode::CREATED, Json(ObjectiveBody::new(&Stored { id, from_config: false, policy }, None))))
+    Ok((
+        StatusCode::CREATED,
+        Json(ObjectiveBody::new(&StoredPolicy { id, from_config: false, policy }, None)),
+    ))
 }
 
-/// Removes an objective that was set in the pages or the API.
+/// Removes an objective that was set in the web UI or the API.
 #[utoipa::path(
     delete,
     path = "/api/v1/endpoints/{name}/objectives/{id}",
@@ -113,7 +116,7 @@ impl ObjectiveForm {
 #[derive(Template)]
 #[template(path = "incidents/objectives.html")]
 struct ObjectivesPage {
-    shell: Shell,
+    layout: Layout,
     header: EndpointHeader,
     place: SectionLinks,
     list: ObjectiveList,
@@ -134,12 +137,12 @@ impl ObjectivesPage {
         (Measure::Availability, "availability", "scrapes are answered"),
     ];
 
-    async fn load(shell: Shell, endpoint: &Endpoint) -> WebResult<Self> {
+    async fn load(layout: Layout, endpoint: &Endpoint) -> WebResult<Self> {
         let list = endpoint.judge_objectives().await?;
-        let (header, place) = SectionLinks::load(&shell, endpoint, Section::Objectives).await?;
+        let (header, place) = SectionLinks::load(&layout, endpoint, Section::Objectives).await?;
         let form =
             ObjectiveForm { measure: Measure::Ttft, within: "500ms".to_owned(), target: "95%".to_owned() };
-        Ok(Self { shell, header, place, list, is_limited: endpoint.limit().is_some(), form, problem: None })
+        Ok(Self { layout, header, place, list, is_limited: endpoint.limit().is_some(), form, problem: None })
     }
 
     fn standing(&self, attainment: &Attainment) -> (&'static str, &'static str) {
@@ -188,23 +191,23 @@ fn between(low: String, high: String) -> String {
     if low == high { low } else { format!("{}–{high}", low.trim_end_matches(['%', '×'])) }
 }
 
-pub async fn page(shell: Shell, endpoint: Endpoint) -> WebResult<Html<String>> {
-    render(&ObjectivesPage::load(shell, &endpoint).await?)
+pub async fn page(layout: Layout, endpoint: Endpoint) -> WebResult<Html<String>> {
+    render(&ObjectivesPage::load(layout, &endpoint).await?)
 }
 
 pub async fn add_by_form(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Form(form): Form<ObjectiveForm>,
 ) -> WebResult<Response> {
     match form.objective() {
         Ok(objective) => {
             service.add_policy(&endpoint, &objective).await?;
-            Ok(Section::Objectives.redirect(&shell.viewer, &endpoint).into_response())
+            Ok(Section::Objectives.redirect(&layout.viewer, &endpoint).into_response())
         }
         Err(error) => {
-            let page = ObjectivesPage::load(shell, &endpoint).await?;
+            let page = ObjectivesPage::load(layout, &endpoint).await?;
             refused(&ObjectivesPage { form, problem: Some(error.message), ..page })
         }
     }

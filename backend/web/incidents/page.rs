@@ -13,7 +13,7 @@ use crate::query::Params;
 use crate::service::analyses::settings::reconfigurations;
 use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::text;
-use crate::web::pages::{EndpointHeader, EvidenceChart, Menu, Shell};
+use crate::web::pages::{EndpointHeader, EvidenceChart, Layout, Menu};
 use crate::web::{Endpoint, WebResult, render};
 
 const CARDS_PER_PAGE: usize = 20;
@@ -23,7 +23,7 @@ const MAX_CHARTS: usize = 40;
 #[derive(Template)]
 #[template(path = "incidents/list.html")]
 struct Page<'a> {
-    shell: &'a Shell,
+    layout: &'a Layout,
     header: EndpointHeader,
     place: &'a SectionLinks,
     menus: Vec<Menu>,
@@ -39,7 +39,7 @@ struct Page<'a> {
 }
 
 pub async fn show(
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     params: Params,
     Query(filters): Query<Filters>,
@@ -48,7 +48,7 @@ pub async fn show(
     let is_whole = filters.leave_nothing_out() && endpoint.limit().is_none();
     // Only the whole list shows whether a code has an incident.
     let undated_xids = if is_whole { endpoint.undated_xids(&incidents).await? } else { Vec::new() };
-    let (header, place) = SectionLinks::load(&shell, &endpoint, Section::Incidents).await?;
+    let (header, place) = SectionLinks::load(&layout, &endpoint, Section::Incidents).await?;
     let context = endpoint.context().await?;
     let path = format!("{}/incidents", place.base);
     let menus = filters.menus(&path, &incidents, context.live);
@@ -70,7 +70,7 @@ pub async fn show(
     let timeline = endpoint.timeline(TimeRange::new(UnixMs(i64::MIN), UnixMs(i64::MAX))).await?;
     let reconfigurations = reconfigurations(&endpoint.targets().await?);
     let shared = CardContext {
-        shell: &shell,
+        layout: &layout,
         base: &place.base,
         query: &query,
         known_until,
@@ -81,7 +81,7 @@ pub async fn show(
     let mut cards = Vec::new();
     for (incident, later_restarts) in open.iter().chain(&past).filter_map(|group| group.split_first()) {
         let chart = match cards.len() < MAX_CHARTS {
-            true => EvidenceChart::draw(&shell, &endpoint, incident, known_until).await?,
+            true => EvidenceChart::draw(&layout, &endpoint, incident, known_until).await?,
             false => None,
         };
         cards.push(Card { context: &shared, incident, later_restarts, chart });
@@ -93,10 +93,10 @@ pub async fn show(
         format!("{path}{}", Filters { from, to, ..filters.clone() }.query())
     };
     let timeline = timeline_range(&entries, end)
-        .map(|range| Timeline::new(endpoint.clamp(range), &shell.zone, &entries, zoom).render());
+        .map(|range| Timeline::new(endpoint.clamp(range), &layout.zone, &entries, zoom).render());
     let past = cards.split_off(open.len());
     render(&Page {
-        shell: &shell,
+        layout: &layout,
         header,
         place: &place,
         menus,

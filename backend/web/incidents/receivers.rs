@@ -12,7 +12,7 @@ use super::section::{Chosen, refused};
 use crate::diagnose::ReceiverKind;
 use crate::service::Service;
 use crate::service::alerts::{StoredReceiver, TestResult};
-use crate::web::pages::Shell;
+use crate::web::pages::Layout;
 use crate::web::{Viewer, WebError, WebResult, render};
 
 const PATH: &str = "/settings/alerts";
@@ -35,7 +35,7 @@ pub struct ReceiversQuery {
 #[derive(Template)]
 #[template(path = "incidents/receivers.html")]
 struct ReceiversPage {
-    shell: Shell,
+    layout: Layout,
     receivers: Vec<StoredReceiver>,
     /// The ids of those that get the weekly summary.
     with_summary: Vec<i64>,
@@ -51,10 +51,10 @@ struct Test {
 }
 
 impl ReceiversPage {
-    async fn load(service: &Service, shell: Shell) -> WebResult<Self> {
+    async fn load(service: &Service, layout: Layout) -> WebResult<Self> {
         let receivers = service.receivers().await?;
         Ok(Self {
-            shell,
+            layout,
             with_summary: service.summary_receivers().await?,
             receivers,
             test: None,
@@ -67,10 +67,10 @@ impl ReceiversPage {
 
 pub async fn page(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     Query(asked): Query<ReceiversQuery>,
 ) -> WebResult<Html<String>> {
-    let page = ReceiversPage::load(&service, shell).await?;
+    let page = ReceiversPage::load(&service, layout).await?;
     let tested = page.receivers.iter().find(|receiver| Some(receiver.id) == asked.tested).cloned();
     let test = tested.zip(asked.result).map(|(receiver, result)| Test { receiver, result });
     render(&ReceiversPage { test, ..page })
@@ -78,13 +78,13 @@ pub async fn page(
 
 pub async fn add(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     Form(form): Form<ReceiverForm>,
 ) -> WebResult<Response> {
     let Err(error) = service.add_receiver(&form.name, form.kind, &form.url).await else {
-        return Ok(shell.viewer.redirect(PATH).into_response());
+        return Ok(layout.viewer.redirect(PATH).into_response());
     };
-    let (page, problem) = (ReceiversPage::load(&service, shell).await?, WebError::from(error).message);
+    let (page, problem) = (ReceiversPage::load(&service, layout).await?, WebError::from(error).message);
     refused(&ReceiversPage { name: form.name, kind: form.kind, problem: Some(problem), ..page })
 }
 

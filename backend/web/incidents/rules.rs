@@ -15,9 +15,9 @@ use crate::diagnose::{Mute, ThresholdRule};
 use crate::input::parse_duration;
 use crate::query::{Column, parse_time};
 use crate::service::Service;
-use crate::service::Stored;
+use crate::service::StoredPolicy;
 use crate::signal::UnixMs;
-use crate::web::pages::{EndpointHeader, Shell};
+use crate::web::pages::{EndpointHeader, Layout};
 use crate::web::{Endpoint, ErrorBody, JsonBody, Viewer, WebError, WebResult, render};
 
 #[derive(Default, Deserialize)]
@@ -47,7 +47,12 @@ pub struct MuteBody {
 }
 
 impl NewMute {
-    async fn add(&self, service: &Service, endpoint: &Endpoint, zone: &TimeZone) -> WebResult<Stored<Mute>> {
+    async fn add(
+        &self,
+        service: &Service,
+        endpoint: &Endpoint,
+        zone: &TimeZone,
+    ) -> WebResult<StoredPolicy<Mute>> {
         let from = non_blank(&self.from).map(|from| parse_time(from, zone, UnixMs::now())).transpose();
         let from = from.map_err(WebError::in_field("From"))?;
         let length = parse_duration(&self.length).map_err(WebError::in_field("For"))?;
@@ -73,7 +78,7 @@ pub async fn add_mute(
     endpoint: Endpoint,
     JsonBody(new): JsonBody<NewMute>,
 ) -> WebResult<(StatusCode, Json<MuteBody>)> {
-    let Stored { id, policy: mute, .. } = new.add(&service, &endpoint, &TimeZone::UTC).await?;
+    let StoredPolicy { id, policy: mute, .. } = new.add(&service, &endpoint, &TimeZone::UTC).await?;
     let (from, until) = (mute.during.from.to_string(), mute.during.to.to_string());
     Ok((StatusCode::CREATED, Json(MuteBody { id, from, until, reason: mute.reason })))
 }
@@ -104,27 +109,27 @@ pub async fn remove_mute(
 #[derive(Template)]
 #[template(path = "incidents/rules.html")]
 struct RulesPage {
-    shell: Shell,
+    layout: Layout,
     header: EndpointHeader,
     place: SectionLinks,
     now: UnixMs,
     receivers: u64,
-    rules: Vec<Stored<ThresholdRule>>,
+    rules: Vec<StoredPolicy<ThresholdRule>>,
     rules_without_data: Vec<ThresholdRule>,
     columns: Vec<&'static Column>,
-    mutes: Vec<Stored<Mute>>,
+    mutes: Vec<StoredPolicy<Mute>>,
     rule_form: RuleForm,
     mute_form: NewMute,
     problem: Option<String>,
 }
 
 impl RulesPage {
-    async fn load(service: &Service, shell: Shell, endpoint: &Endpoint) -> WebResult<Self> {
+    async fn load(service: &Service, layout: Layout, endpoint: &Endpoint) -> WebResult<Self> {
         let now = UnixMs::now();
         let mutes = service.mutes(endpoint, now).await?;
-        let (header, place) = SectionLinks::load(&shell, endpoint, Section::Alerts).await?;
+        let (header, place) = SectionLinks::load(&layout, endpoint, Section::Alerts).await?;
         Ok(Self {
-            shell,
+            layout,
             header,
             place,
             now,
@@ -142,25 +147,25 @@ impl RulesPage {
 
 pub async fn page(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
 ) -> WebResult<Html<String>> {
-    render(&RulesPage::load(&service, shell, &endpoint).await?)
+    render(&RulesPage::load(&service, layout, &endpoint).await?)
 }
 
 pub async fn add_rule_by_form(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Form(rule_form): Form<RuleForm>,
 ) -> WebResult<Response> {
     match rule_form.when.parse::<ThresholdRule>() {
         Ok(rule) => {
             service.add_policy(&endpoint, &rule).await?;
-            Ok(Section::Alerts.redirect(&shell.viewer, &endpoint).into_response())
+            Ok(Section::Alerts.redirect(&layout.viewer, &endpoint).into_response())
         }
         Err(error) => {
-            let page = RulesPage::load(&service, shell, &endpoint).await?;
+            let page = RulesPage::load(&service, layout, &endpoint).await?;
             refused(&RulesPage { rule_form, problem: Some(format!("{error:#}")), ..page })
         }
     }
@@ -168,14 +173,14 @@ pub async fn add_rule_by_form(
 
 pub async fn add_mute_by_form(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Form(mute_form): Form<NewMute>,
 ) -> WebResult<Response> {
-    match mute_form.add(&service, &endpoint, &shell.zone).await {
-        Ok(_) => Ok(Section::Alerts.redirect(&shell.viewer, &endpoint).into_response()),
+    match mute_form.add(&service, &endpoint, &layout.zone).await {
+        Ok(_) => Ok(Section::Alerts.redirect(&layout.viewer, &endpoint).into_response()),
         Err(error) => {
-            let page = RulesPage::load(&service, shell, &endpoint).await?;
+            let page = RulesPage::load(&service, layout, &endpoint).await?;
             refused(&RulesPage { mute_form, problem: Some(error.message), ..page })
         }
     }

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
 use crate::signal::TimeRange;
-use crate::web::pages::{EndpointHeader, Link, Shell, Tab};
+use crate::web::pages::{EndpointHeader, Layout, Link, Tab};
 use crate::web::{Endpoint, Viewer, WebResult, render};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,20 +57,20 @@ pub struct SectionLinks {
 
 impl SectionLinks {
     pub async fn load(
-        shell: &Shell,
+        layout: &Layout,
         endpoint: &Endpoint,
         current: Section,
     ) -> WebResult<(EndpointHeader, Self)> {
-        let base = shell.link(&endpoint.path());
+        let base = layout.link(&endpoint.path());
         let shown = Section::ALL
             .into_iter()
             .filter(|section| section.tab() == current.tab())
-            .filter(|section| *section != Section::Alerts || !shell.viewer.is_shared());
+            .filter(|section| *section != Section::Alerts || !layout.viewer.is_shared());
         let link = |section: Section| {
             let (label, path) = section.label_and_path();
             Link::new(label, format!("{base}{path}"), section == current)
         };
-        let header = EndpointHeader::load(&shell.viewer, endpoint, current.tab()).await?;
+        let header = EndpointHeader::load(&layout.viewer, endpoint, current.tab()).await?;
         Ok((header, Self { sections: shown.map(link).collect(), base }))
     }
 

@@ -86,7 +86,7 @@ struct FeedTask {
 
 impl FeedTask {
     async fn run(self, topic: Topic) {
-        let site = topic.shell.viewer.site();
+        let site = topic.layout.viewer.site();
         let (mut new_data, mut new_settings) = (topic.changes(), site.service.watch_endpoint_specs());
         while self.is_watched() {
             site.service.wait_for_changes_to_end().await;

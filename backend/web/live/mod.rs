@@ -15,16 +15,16 @@ use utoipa_axum::routes;
 
 use self::feed::Feeds;
 use self::topic::{Kind, Topic};
-use super::pages::{Screen, Shell, View};
+use super::pages::{Layout, LivePage, View};
 use super::{Access, Endpoint, ErrorBody, LiveUpgrade, Routes, WebError, WebResult};
 use crate::query::Params;
 
 pub fn routes() -> Routes {
     let feeds = Extension(Arc::new(Feeds::default()));
     Routes::new()
-        .get("/live", Access::Viewer, follow_list.layer(feeds.clone()))
-        .get("/incidents/live", Access::Viewer, follow_incidents.layer(feeds.clone()))
-        .api(Access::Shared, routes!(follow_endpoint).layer(feeds))
+        .get("/live", Access::Viewer, endpoints_socket.layer(feeds.clone()))
+        .get("/incidents/live", Access::Viewer, incidents_socket.layer(feeds.clone()))
+        .api(Access::Shared, routes!(endpoint_socket).layer(feeds))
 }
 
 /// A WebSocket that sends a text message at once, and another whenever new data change it.
@@ -41,9 +41,9 @@ pub fn routes() -> Routes {
         (status = NOT_FOUND, body = ErrorBody, description = "No such endpoint"),
     ),
 )]
-async fn follow_endpoint(
+async fn endpoint_socket(
     Extension(feeds): Extension<Arc<Feeds>>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     RawQuery(query): RawQuery,
     upgrade: LiveUpgrade,
@@ -55,31 +55,31 @@ async fn follow_endpoint(
     let page =
         url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "page").map(|(_, page)| page);
     let kind = match page.as_deref() {
-        Some("activity") => Kind::Page(Screen::Activity(endpoint), View::parse(&query)?),
-        Some("requests") => Kind::Page(Screen::Requests(endpoint), View::parse(&query)?),
-        Some("replicas") => Kind::Page(Screen::Replicas(endpoint), View::parse(&query)?),
+        Some("activity") => Kind::Page(LivePage::Activity(endpoint), View::parse(&query)?.into()),
+        Some("requests") => Kind::Page(LivePage::Requests(endpoint), View::parse(&query)?.into()),
+        Some("replicas") => Kind::Page(LivePage::Replicas(endpoint), View::parse(&query)?.into()),
         None => Kind::Summary(endpoint, params),
         Some(_) => return Err(WebError::bad_request("page is for inferscope's own pages; leave it out")),
     };
-    Ok(upgrade.run(move |socket| feeds.serve(Topic { shell, kind }, socket)))
+    Ok(upgrade.run(move |socket| feeds.serve(Topic { layout, kind }, socket)))
 }
 
-async fn follow_list(
+async fn endpoints_socket(
     Extension(feeds): Extension<Arc<Feeds>>,
-    shell: Shell,
+    layout: Layout,
     view: View,
     upgrade: LiveUpgrade,
 ) -> Response {
-    let kind = Kind::Page(Screen::Endpoints, view);
-    upgrade.run(move |socket| feeds.serve(Topic { shell, kind }, socket))
+    let kind = Kind::Page(LivePage::Endpoints, view.into());
+    upgrade.run(move |socket| feeds.serve(Topic { layout, kind }, socket))
 }
 
-async fn follow_incidents(
+async fn incidents_socket(
     Extension(feeds): Extension<Arc<Feeds>>,
-    shell: Shell,
+    layout: Layout,
     view: View,
     upgrade: LiveUpgrade,
 ) -> Response {
-    let kind = Kind::Page(Screen::AllIncidents, view);
-    upgrade.run(move |socket| feeds.serve(Topic { shell, kind }, socket))
+    let kind = Kind::Page(LivePage::AllIncidents, view.into());
+    upgrade.run(move |socket| feeds.serve(Topic { layout, kind }, socket))
 }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use crate::query::Params;
 use crate::signal::{EndpointId, UnixMs};
-use crate::web::pages::{Screen, Shell, View};
+use crate::web::pages::{Layout, LivePage, View};
 use crate::web::{Endpoint, WebResult};
 
 /// Statuses, incidents, notes and the age of the data change without a scrape.
@@ -19,14 +19,14 @@ const LIST_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Topic {
-    /// The shell of the first viewer. Everyone whose topic has the same key would be shown the same.
-    pub shell: Shell,
+    /// The layout of the first viewer. Everyone whose topic has the same key would be shown the same.
+    pub layout: Layout,
     pub kind: Kind,
 }
 
 #[derive(Clone)]
 pub enum Kind {
-    Page(Screen, View),
+    Page(LivePage, Box<View>),
     Summary(Endpoint, Params),
 }
 
@@ -34,7 +34,7 @@ pub enum Kind {
 #[derive(Template)]
 #[template(path = "endpoint_deleted.html")]
 struct Deleted<'a> {
-    shell: &'a Shell,
+    layout: &'a Layout,
     name: &'a str,
 }
 
@@ -47,7 +47,7 @@ pub enum Rendering {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key {
     endpoint: Option<(EndpointId, String)>,
-    page: Option<(Discriminant<Screen>, View)>,
+    page: Option<(Discriminant<LivePage>, View)>,
     params: Option<Params>,
     /// This holds a share link's secret, so each link has feeds of its own.
     root: String,
@@ -58,16 +58,16 @@ pub struct Key {
 impl Topic {
     pub fn key(&self) -> Key {
         let (page, params) = match &self.kind {
-            Kind::Page(screen, view) => (Some((discriminant(screen), view.clone())), None),
+            Kind::Page(page, view) => (Some((discriminant(page), View::clone(view))), None),
             Kind::Summary(_, params) => (None, Some(params.clone())),
         };
         Key {
             endpoint: self.endpoint().map(|endpoint| (endpoint.id, endpoint.name.clone())),
             page,
             params,
-            root: self.shell.link("/"),
-            is_admin: self.shell.viewer.is_admin(),
-            own_zone: self.shell.own_zone_name().to_owned(),
+            root: self.layout.link("/"),
+            is_admin: self.layout.viewer.is_admin(),
+            own_zone: self.layout.own_zone_name().to_owned(),
         }
     }
 
@@ -84,7 +84,7 @@ impl Topic {
     /// Returns `None` if the endpoint has been deleted.
     pub async fn render(mut self) -> WebResult<Option<Rendering>> {
         let endpoint = match &mut self.kind {
-            Kind::Page(Screen::Activity(endpoint) | Screen::Replicas(endpoint), _)
+            Kind::Page(LivePage::Activity(endpoint) | LivePage::Replicas(endpoint), _)
             | Kind::Summary(endpoint, _) => Some(endpoint),
             Kind::Page(..) => None,
         };
@@ -93,8 +93,8 @@ impl Topic {
             *endpoint = Endpoint(reader);
         }
         Ok(Some(match &self.kind {
-            Kind::Page(screen, view) => {
-                let content = screen.render(&self.shell, view).await?;
+            Kind::Page(page, view) => {
+                let content = page.render(&self.layout, view).await?;
                 Rendering::Page { html: content.html, newest: content.newest }
             }
             Kind::Summary(endpoint, params) => Rendering::Summary(self.summary(endpoint, params).await?),
@@ -104,7 +104,7 @@ impl Topic {
     /// Returns what a page shows once its endpoint has been deleted. A script is told by its socket closing.
     pub fn after_deletion(&self) -> Option<Rendering> {
         let endpoint = self.endpoint().filter(|_| matches!(self.kind, Kind::Page(..)))?;
-        let html = Deleted { shell: &self.shell, name: &endpoint.name }.render().ok()?;
+        let html = Deleted { layout: &self.layout, name: &endpoint.name }.render().ok()?;
         Some(Rendering::Page { html, newest: None })
     }
 
@@ -122,7 +122,7 @@ impl Topic {
 
     fn endpoint(&self) -> Option<&Endpoint> {
         match &self.kind {
-            Kind::Page(screen, _) => screen.endpoint().map(|(endpoint, _)| endpoint),
+            Kind::Page(page, _) => page.endpoint().map(|(endpoint, _)| endpoint),
             Kind::Summary(endpoint, _) => Some(endpoint),
         }
     }

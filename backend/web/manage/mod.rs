@@ -1,4 +1,4 @@
-//! Adding, changing and removing endpoints, in the pages and through the API.
+//! Adding, changing and removing endpoints, in the web UI and through the API.
 
 mod api;
 mod inference_form;

@@ -12,7 +12,7 @@ use crate::service::Service;
 use crate::service::TargetHealth;
 use crate::service::endpoints::{HistoryChoice, position_of};
 use crate::service::share_links::ShareLink;
-use crate::web::pages::{EndpointHeader, Shell, Tab};
+use crate::web::pages::{EndpointHeader, Layout, Tab};
 use crate::web::usage::prices::PricesCard;
 use crate::web::{Endpoint, Viewer, WebError, WebResult, endpoint_path, render};
 
@@ -22,7 +22,7 @@ const MAX_TARGET_ROWS: usize = 500;
 #[derive(Template)]
 #[template(path = "team/settings.html")]
 struct SettingsPage {
-    shell: Shell,
+    layout: Layout,
     header: EndpointHeader,
     endpoint: Endpoint,
     is_configured: bool,
@@ -38,7 +38,7 @@ struct SettingsPage {
 }
 
 impl SettingsPage {
-    async fn load(service: &Service, shell: Shell, endpoint: Endpoint) -> WebResult<Self> {
+    async fn load(service: &Service, layout: Layout, endpoint: Endpoint) -> WebResult<Self> {
         let is_configured = service.is_configured(&endpoint.name);
         let mut targets = endpoint.health().map(|health| health.targets).unwrap_or_default();
         let targets_not_shown = targets.len().saturating_sub(MAX_TARGET_ROWS);
@@ -46,12 +46,12 @@ impl SettingsPage {
         let mut links = service.share_links().await?;
         links.retain(|link| link.endpoint == endpoint.id);
         Ok(Self {
-            header: EndpointHeader::load(&shell.viewer, &endpoint, Tab::Settings).await?,
-            prices: PricesCard::load(service, &shell, &endpoint).await?,
+            header: EndpointHeader::load(&layout.viewer, &endpoint, Tab::Settings).await?,
+            prices: PricesCard::load(service, &layout, &endpoint).await?,
             // A damaged definition must not hide the page on which the endpoint is removed.
             definition: service.definition(&endpoint.name).await.unwrap_or_default(),
             typed_name: endpoint.name.clone(),
-            shell,
+            layout,
             endpoint,
             is_configured,
             targets,
@@ -62,7 +62,7 @@ impl SettingsPage {
     }
 
     fn link(&self, rest: &str) -> String {
-        self.shell.link(&format!("{}{rest}", self.endpoint.path()))
+        self.layout.link(&format!("{}{rest}", self.endpoint.path()))
     }
 
     fn engine_of<'a>(&self, target: &'a TargetHealth) -> &'a str {
@@ -72,20 +72,20 @@ impl SettingsPage {
 
 pub async fn show(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
 ) -> WebResult<Html<String>> {
-    render(&SettingsPage::load(&service, shell, endpoint).await?)
+    render(&SettingsPage::load(&service, layout, endpoint).await?)
 }
 
 /// Shows the page with a Prices card that holds a refused form.
 pub async fn settings_with_prices(
     service: &Service,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     prices: PricesCard,
 ) -> WebResult<Html<String>> {
-    render(&SettingsPage { prices, ..SettingsPage::load(service, shell, endpoint).await? })
+    render(&SettingsPage { prices, ..SettingsPage::load(service, layout, endpoint).await? })
 }
 
 #[derive(Deserialize)]
@@ -95,7 +95,7 @@ pub struct Renaming {
 
 pub async fn rename(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Form(form): Form<Renaming>,
 ) -> WebResult<Response> {
@@ -105,12 +105,12 @@ pub async fn rename(
         Ok::<_, WebError>(name)
     };
     match renaming.await {
-        Ok(name) => Ok(back_to_settings(&shell.viewer, name.as_str()).into_response()),
+        Ok(name) => Ok(back_to_settings(&layout.viewer, name.as_str()).into_response()),
         Err(error) => {
             let page = SettingsPage {
                 problem: Some(error.message),
                 typed_name: form.name,
-                ..SettingsPage::load(&service, shell, endpoint).await?
+                ..SettingsPage::load(&service, layout, endpoint).await?
             };
             Ok((error.status, render(&page)?).into_response())
         }

@@ -11,13 +11,13 @@ use crate::config::{EndpointDefinition, EndpointName, TargetDefinition, WrittenI
 use crate::service::Service;
 use crate::service::endpoints::position_of;
 use crate::service::trial::Trial;
-use crate::web::pages::Shell;
+use crate::web::pages::Layout;
 use crate::web::{Endpoint, WebError, WebResult, endpoint_path, render};
 
 #[derive(Template)]
 #[template(path = "team/target.html")]
 struct TargetPage {
-    shell: Shell,
+    layout: Layout,
     /// This is `None` while the endpoint itself is being added.
     endpoint: Option<Endpoint>,
     is_new: bool,
@@ -30,7 +30,7 @@ struct TargetPage {
 #[derive(Template)]
 #[template(path = "team/trial.html")]
 struct TrialPage {
-    shell: Shell,
+    layout: Layout,
     heading: String,
     endpoint_path: String,
     trial: Trial,
@@ -56,9 +56,13 @@ impl TargetChoice {
 }
 
 impl TargetPage {
-    fn new(shell: Shell, endpoint: Option<Endpoint>, earlier: Option<&TargetDefinition>) -> WebResult<Self> {
+    fn new(
+        layout: Layout,
+        endpoint: Option<Endpoint>,
+        earlier: Option<&TargetDefinition>,
+    ) -> WebResult<Self> {
         Ok(Self {
-            shell,
+            layout,
             endpoint,
             is_new: earlier.is_none(),
             form: earlier.map(TargetForm::showing).transpose()?.unwrap_or_default(),
@@ -85,7 +89,7 @@ impl TargetPage {
 
     fn cancel_href(&self) -> String {
         let settings = self.endpoint.as_ref().map(|endpoint| format!("{}/settings", endpoint.path()));
-        self.shell.link(settings.as_deref().unwrap_or("/"))
+        self.layout.link(settings.as_deref().unwrap_or("/"))
     }
 
     fn has_options(&self) -> bool {
@@ -96,8 +100,8 @@ impl TargetPage {
 }
 
 impl TrialPage {
-    fn show(shell: Shell, heading: String, endpoint_name: &str, trial: Trial) -> WebResult<Response> {
-        Ok(render(&Self { shell, heading, endpoint_path: endpoint_path(endpoint_name), trial })?
+    fn show(layout: Layout, heading: String, endpoint_name: &str, trial: Trial) -> WebResult<Response> {
+        Ok(render(&Self { layout, heading, endpoint_path: endpoint_path(endpoint_name), trial })?
             .into_response())
     }
 }
@@ -111,13 +115,13 @@ async fn try_form(
     Ok((target, Trial::run_for_new(&spec, form.even_if_down).await?))
 }
 
-pub async fn new_endpoint(shell: Shell) -> WebResult<Html<String>> {
-    render(&TargetPage::new(shell, None, None)?)
+pub async fn new_endpoint(layout: Layout) -> WebResult<Html<String>> {
+    render(&TargetPage::new(layout, None, None)?)
 }
 
 pub async fn add_endpoint(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     Form(form): Form<TargetForm>,
 ) -> WebResult<Response> {
     let adding = async {
@@ -131,24 +135,24 @@ pub async fn add_endpoint(
         Ok((name, trial))
     };
     match adding.await {
-        Ok((name, trial)) => TrialPage::show(shell, format!("Added {name}"), name.as_str(), trial),
-        Err(error) => TargetPage::new(shell, None, None)?.refusing(form, error),
+        Ok((name, trial)) => TrialPage::show(layout, format!("Added {name}"), name.as_str(), trial),
+        Err(error) => TargetPage::new(layout, None, None)?.refusing(form, error),
     }
 }
 
 pub async fn edit(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Query(choice): Query<TargetChoice>,
 ) -> WebResult<Html<String>> {
     let earlier = choice.find(&service, &endpoint).await?;
-    render(&TargetPage::new(shell, Some(endpoint), earlier.as_ref())?)
+    render(&TargetPage::new(layout, Some(endpoint), earlier.as_ref())?)
 }
 
 pub async fn save(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Query(choice): Query<TargetChoice>,
     Form(form): Form<TargetForm>,
@@ -161,26 +165,26 @@ pub async fn save(
     };
     match saving.await {
         Ok(trial) => {
-            TrialPage::show(shell, format!("Saved a target of {}", endpoint.name), &endpoint.name, trial)
+            TrialPage::show(layout, format!("Saved a target of {}", endpoint.name), &endpoint.name, trial)
         }
-        Err(error) => TargetPage::new(shell, Some(endpoint), earlier.as_ref())?.refusing(form, error),
+        Err(error) => TargetPage::new(layout, Some(endpoint), earlier.as_ref())?.refusing(form, error),
     }
 }
 
 pub async fn check(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Form(choice): Form<TargetChoice>,
 ) -> WebResult<Response> {
     let target = choice.find(&service, &endpoint).await?;
     let target = target.ok_or_else(|| WebError::not_found("name the target to check"))?;
     let trial = Trial::run(&target.spec(WrittenIn::Managed)?).await;
-    TrialPage::show(shell, format!("Checked a target of {}", endpoint.name), &endpoint.name, trial)
+    TrialPage::show(layout, format!("Checked a target of {}", endpoint.name), &endpoint.name, trial)
 }
 
 pub async fn remove(
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Form(choice): Form<TargetChoice>,
 ) -> WebResult<Redirect> {
@@ -189,6 +193,6 @@ pub async fn remove(
         definition.targets_mut().remove(position);
         Ok(())
     };
-    shell.viewer.site().service.edit_endpoint(&endpoint, take_out).await?;
-    Ok(shell.viewer.redirect(&format!("{}/settings", endpoint.path())))
+    layout.viewer.site().service.edit_endpoint(&endpoint, take_out).await?;
+    Ok(layout.viewer.redirect(&format!("{}/settings", endpoint.path())))
 }

@@ -3,8 +3,8 @@
 use askama::Template;
 
 use super::fleet_range::{Pager, RangeChoice};
-use super::screen::Content;
-use super::{Shell, View};
+use super::live_page::Content;
+use super::{Layout, View};
 use crate::chart::Tone;
 use crate::diagnose::change::Timeline;
 use crate::diagnose::{IncidentKind, Severity};
@@ -21,7 +21,7 @@ const PRESETS: [(&str, &str); 4] = [("24h", "now-1d"), ("7d", "now-7d"), ("30d",
 #[derive(Template)]
 #[template(path = "fleet/incidents.html")]
 struct AllIncidents<'a> {
-    shell: &'a Shell,
+    layout: &'a Layout,
     view: &'a View,
     socket: String,
     /// This changes at every update, which tells the page that its socket is alive.
@@ -68,11 +68,11 @@ impl Filter {
     }
 }
 
-pub async fn render(shell: &Shell, view: &View) -> WebResult<Content> {
-    let (service, now) = (&shell.viewer.site().service, UnixMs::now());
+pub async fn render(layout: &Layout, view: &View) -> WebResult<Content> {
+    let (service, now) = (&layout.viewer.site().service, UnixMs::now());
     let View { from, to, endpoint, kind, severity, state, .. } = view.clone();
     let (tz, limit, offset) =
-        (Some(shell.zone_name().to_owned()), Some(INCIDENTS_PER_PAGE), Some(view.offset));
+        (Some(layout.zone_name().to_owned()), Some(INCIDENTS_PER_PAGE), Some(view.offset));
     let found = service
         .all_incidents(&IncidentParams { from, to, tz, endpoint, kind, severity, state, limit, offset })
         .await?;
@@ -83,16 +83,16 @@ pub async fn render(shell: &Shell, view: &View) -> WebResult<Content> {
     let names = endpoints.iter().map(|endpoint| (endpoint.name.as_str(), endpoint.name.as_str()));
     let kinds = IncidentKind::ALL.iter().map(|kind| (kind.name(), kind.title()));
     let severities = [("warning", "Warning or critical"), ("critical", "Critical")];
-    let typed = |time: &Option<String>| crate::query::parse_time(time.as_deref()?, &shell.zone, now).ok();
+    let typed = |time: &Option<String>| crate::query::parse_time(time.as_deref()?, &layout.zone, now).ok();
     let to = typed(&view.to).unwrap_or(now.ceil(Millis::MINUTE));
     let range =
         TimeRange::new(typed(&view.from).map_or(to - Millis::days(7), |from| from.floor(Millis::MINUTE)), to);
     let page = AllIncidents {
-        shell,
+        layout,
         view,
-        socket: shell.link(&format!("{PATH}/live{view}")),
+        socket: layout.link(&format!("{PATH}/live{view}")),
         now,
-        range_choice: RangeChoice::new(shell, PATH, view, &PRESETS, range),
+        range_choice: RangeChoice::new(layout, PATH, view, &PRESETS, range),
         carried: View {
             from: view.from.clone(),
             to: view.to.clone(),
@@ -114,7 +114,7 @@ pub async fn render(shell: &Shell, view: &View) -> WebResult<Content> {
         count: crate::text::counted(found.total as u64, "incident"),
         open,
         earlier,
-        pager: Pager::new(shell, PATH, view, INCIDENTS_PER_PAGE, found.total),
+        pager: Pager::new(layout, PATH, view, INCIDENTS_PER_PAGE, found.total),
     };
     Ok(Content { html: page.render()?, newest: None })
 }
@@ -126,9 +126,9 @@ impl AllIncidents<'_> {
 
     /// An open incident has the same card as on its endpoint's page, without the chart.
     fn card(&self, found: &FoundIncident) -> askama::Result<String> {
-        let base = self.shell.link(&endpoint_path(&found.endpoint));
+        let base = self.layout.link(&endpoint_path(&found.endpoint));
         let context = CardContext {
-            shell: self.shell,
+            layout: self.layout,
             base: &base,
             query: "",
             known_until: self.now,
@@ -161,7 +161,7 @@ impl AllIncidents<'_> {
         let around =
             View::default().during(found.incident.surroundings(found.imported_until.unwrap_or(self.now)));
         let around = if found.incident.is_open() { View::default() } else { around };
-        self.shell.link(&format!(
+        self.layout.link(&format!(
             "{}/incidents{around}#incident-{}",
             endpoint_path(&found.endpoint),
             found.incident.id

@@ -73,7 +73,7 @@ fn of_incident(scope: &Scope<'_>, incident: &Incident) -> Banner {
     // The present spell may have begun long after the incident's first one.
     let since = incident.spells.last().map_or(incident.start, |spell| spell.start);
     let title =
-        format!("{}{replica} since {}.", incident.title(), scope.shell.format(since, "%b %-d, %H:%M %Z"));
+        format!("{}{replica} since {}.", incident.title(), scope.layout.format(since, "%b %-d, %H:%M %Z"));
     let link = Some(("What to do", incident_href(scope, incident)));
     Banner { link, ..Banner::new(tone, title, format!("{} {}", incident.summary, first_step(incident))) }
 }

@@ -65,29 +65,29 @@ pub struct Controls {
 
 impl Controls {
     pub fn new(scope: &Scope<'_>) -> Self {
-        let (shell, view, range) = (scope.shell, scope.view, scope.range());
+        let (layout, view, range) = (scope.layout, scope.view, scope.range());
         let length = range.length();
         let presets = presets(scope);
         let by = if scope.tab == Tab::Replicas { Some("replica".to_owned()) } else { view.by.clone() };
-        let exported = View { by, ..scope.frozen().range_and_filters().in_zone(shell.zone_name()) };
-        let page = |rest: &str, view: &View| shell.link(&format!("{}{rest}{view}", scope.endpoint.path()));
+        let exported = View { by, ..scope.frozen().range_and_filters().in_zone(layout.zone_name()) };
+        let page = |rest: &str, view: &View| layout.link(&format!("{}{rest}{view}", scope.endpoint.path()));
         Self {
             is_custom: view.from.is_some() && !presets.iter().any(|preset| preset.current),
             presets,
             form_action: scope.href(&View::default()),
-            carried: view.with_default_range().in_zone(shell.zone_name()),
+            carried: view.with_default_range().in_zone(layout.zone_name()),
             range_fields: [("From", "from", range.from), ("To", "to", range.to)].map(
                 |(label, name, moment)| RangeField {
                     label,
                     name,
-                    typed: shell.format(moment, "%Y-%m-%dT%H:%M:%S"),
+                    typed: layout.format(moment, "%Y-%m-%dT%H:%M:%S"),
                     moment,
                 },
             ),
             range_label: if scope.follows && view.from.as_deref().is_none_or(|from| from.starts_with("now")) {
                 if length == Millis::HOUR { "Last hour".to_owned() } else { format!("Last {}", span(length)) }
             } else {
-                shell.range_without_zone(range)
+                layout.range_without_zone(range)
             },
             earlier: moved(scope, TimeRange::new(range.from - length, range.from)),
             later: moved(scope, TimeRange::new(range.to, range.to + length)).filter(|_| !scope.follows),
@@ -100,11 +100,11 @@ impl Controls {
             menus: menus(scope),
             zones: zones(scope),
             carried_with_zone: View { tz: None, ..with_absolute_times(scope) },
-            zone_label: shell.format(range.from, "%Z"),
+            zone_label: layout.format(range.from, "%Z"),
             frozen: scope.href(&scope.frozen_in_past()),
             csv: scope.api_href("/export.csv", &exported),
             export: page("/export", &exported),
-            share: shell.viewer.is_admin().then(|| page("/share", &View::default().during(range))),
+            share: layout.viewer.is_admin().then(|| page("/share", &View::default().during(range))),
         }
     }
 }
@@ -206,7 +206,7 @@ fn with_absolute_times(scope: &Scope<'_>) -> View {
 }
 
 fn zones(scope: &Scope<'_>) -> Vec<Link> {
-    let (shown, own) = (scope.shell.zone_name(), scope.shell.own_zone_name());
+    let (shown, own) = (scope.layout.zone_name(), scope.layout.own_zone_name());
     let view = &with_absolute_times(scope);
     let pinned = view.tz.is_some();
     let mut zones = vec![

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use askama::Template;
 use axum::response::Html;
 
-use super::Shell;
+use super::Layout;
 use super::view::View;
 use crate::chart::has_column;
 use crate::query::{self, DEFAULT_STEPS, Format, Params};
@@ -19,7 +19,7 @@ const STEPS: [&str; 8] = ["5s", "10s", "30s", "1m", "5m", "10m", "1h", "1d"];
 #[derive(Template)]
 #[template(path = "export.html")]
 struct ExportPage {
-    shell: Shell,
+    layout: Layout,
     name: String,
     back: String,
     own_href: String,
@@ -50,11 +50,16 @@ struct Choice {
     chosen: bool,
 }
 
-pub async fn page(shell: Shell, endpoint: Endpoint, typed: View, params: Params) -> WebResult<Html<String>> {
+pub async fn page(
+    layout: Layout,
+    endpoint: Endpoint,
+    typed: View,
+    params: Params,
+) -> WebResult<Html<String>> {
     let (query, context) =
-        endpoint.resolve(&Params { tz: Some(shell.zone_name().to_owned()), ..params }).await?;
+        endpoint.resolve(&Params { tz: Some(layout.zone_name().to_owned()), ..params }).await?;
     let carried = typed.range_and_filters().during(query.range);
-    let view = View { step: typed.step, by: typed.by, ..carried.in_zone(shell.zone_name()) };
+    let view = View { step: typed.step, by: typed.by, ..carried.in_zone(layout.zone_name()) };
     let ticked: Vec<&str> = query.fields.iter().flatten().map(|field| field.name()).collect();
     let columns = column_choices(&endpoint, &ticked).await?;
     let names: Vec<&str> =
@@ -77,19 +82,19 @@ pub async fn page(shell: Shell, endpoint: Endpoint, typed: View, params: Params)
     let csv_path = format!("{}/export.csv", endpoint.api_path());
     render(&ExportPage {
         name: endpoint.name.clone(),
-        back: shell.link(&format!("{}{carried}", endpoint.path())),
-        own_href: shell.link(&format!("{}/export", endpoint.path())),
-        csv_href: shell.link(&csv_path),
-        range: shell.range(query.range),
-        selects: selects(&shell, &view, query.clone().in_round_steps(DEFAULT_STEPS, &context).step),
+        back: layout.link(&format!("{}{carried}", endpoint.path())),
+        own_href: layout.link(&format!("{}/export", endpoint.path())),
+        csv_href: layout.link(&csv_path),
+        range: layout.range(query.range),
+        selects: selects(&layout, &view, query.clone().in_round_steps(DEFAULT_STEPS, &context).step),
         ticked: names.len(),
         warning,
         is_empty: groups == 0,
         rows: Format::Csv.check_rows(&query, groups).map(|()| rows).map_err(|problem| problem.to_string()),
-        curl: curl(&shell, &format!("{csv_path}{view}"), &names),
+        curl: curl(&layout, &format!("{csv_path}{view}"), &names),
         carried,
         columns,
-        shell,
+        layout,
     })
 }
 
@@ -111,7 +116,7 @@ async fn column_choices(endpoint: &Endpoint, ticked: &[&str]) -> WebResult<Vec<C
         .collect())
 }
 
-fn selects(shell: &Shell, view: &View, automatic: Millis) -> [Select; 3] {
+fn selects(layout: &Layout, view: &View, automatic: Millis) -> [Select; 3] {
     let choices = |current: &Option<String>, offered: Vec<(&str, &str)>| {
         let current = current.as_deref().unwrap_or_default();
         let mut seen = BTreeSet::new();
@@ -132,7 +137,7 @@ fn selects(shell: &Shell, view: &View, automatic: Millis) -> [Select; 3] {
         ("role", "By role"),
         ("gpu", "By GPU"),
     ];
-    let zones = [shell.own_zone_name(), "UTC"].map(|zone| (zone, zone));
+    let zones = [layout.own_zone_name(), "UTC"].map(|zone| (zone, zone));
     [
         Select { label: "Step", key: "step", choices: choices(&view.step, steps.collect()) },
         Select { label: "Split", key: "by", choices: choices(&view.by, splits) },
@@ -140,21 +145,21 @@ fn selects(shell: &Shell, view: &View, automatic: Millis) -> [Select; 3] {
     ]
 }
 
-/// The address is percent-encoded, so it holds no quote that could end the shell's.
-fn curl(shell: &Shell, path: &str, columns: &[&str]) -> String {
+/// The address is percent-encoded, so it holds no quote that could end the layout's.
+fn curl(layout: &Layout, path: &str, columns: &[&str]) -> String {
     let encoded = |name: &&str| url::form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>();
     let columns = if columns.is_empty() {
         String::new()
     } else {
         format!("&columns={}", columns.iter().map(encoded).collect::<Vec<_>>().join(","))
     };
-    let token = if shell.viewer.user_name().is_some() {
+    let token = if layout.viewer.user_name().is_some() {
         " -H \"Authorization: Bearer $INFERSCOPE_TOKEN\""
     } else {
         ""
     };
     format!(
         "curl -fsS{token} -o export.csv '{}{columns}'",
-        shell.viewer.absolute_link(path).replace('\'', "%27")
+        layout.viewer.absolute_link(path).replace('\'', "%27")
     )
 }

@@ -2,7 +2,7 @@
 
 use askama::Template;
 
-use super::{Link, Shell, View};
+use super::{Layout, Link, View};
 use crate::signal::TimeRange;
 
 /// Each is a label, and the value of `from` that it stands for. An empty one is the page's default.
@@ -29,13 +29,13 @@ struct RangeEnd {
 }
 
 impl RangeChoice {
-    pub fn new(shell: &Shell, path: &str, view: &View, presets: &Presets, range: TimeRange) -> Self {
+    pub fn new(layout: &Layout, path: &str, view: &View, presets: &Presets, range: TimeRange) -> Self {
         let carried = View { offset: 0, ..view.with_default_range() };
         let preset = |(label, from): &(&str, &str)| {
             let chosen = if from.is_empty() { carried.clone() } else { carried.since(from) };
             Link::new(
                 *label,
-                shell.link(&format!("{path}{chosen}")),
+                layout.link(&format!("{path}{chosen}")),
                 view.to.is_none() && view.from == chosen.from,
             )
         };
@@ -43,16 +43,16 @@ impl RangeChoice {
         let end = |label, name, moment| RangeEnd {
             label,
             name,
-            typed: shell.format(moment, "%Y-%m-%dT%H:%M:%S"),
+            typed: layout.format(moment, "%Y-%m-%dT%H:%M:%S"),
             moment: moment.to_string(),
         };
         Self {
             is_custom: !presets.iter().any(|preset| preset.current),
             presets,
-            form_action: shell.link(path),
-            carried: carried.in_zone(shell.zone_name()),
+            form_action: layout.link(path),
+            carried: carried.in_zone(layout.zone_name()),
             ends: [end("From", "from", range.from), end("To", "to", range.to)],
-            zone: shell.zone_name().to_owned(),
+            zone: layout.zone_name().to_owned(),
         }
     }
 }
@@ -69,8 +69,8 @@ pub struct Pager {
 }
 
 impl Pager {
-    pub fn new(shell: &Shell, path: &str, view: &View, per_page: usize, total: usize) -> Self {
-        let at = |offset| shell.link(&format!("{path}{}", View { offset, ..view.clone() }));
+    pub fn new(layout: &Layout, path: &str, view: &View, per_page: usize, total: usize) -> Self {
+        let at = |offset| layout.link(&format!("{path}{}", View { offset, ..view.clone() }));
         let last = view.offset.saturating_add(per_page).min(total);
         Self {
             first: view.offset.saturating_add(1).min(last),

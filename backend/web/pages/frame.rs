@@ -4,8 +4,8 @@ use askama::Template;
 
 use super::banners::{Banner, banners};
 use super::controls::Controls;
+use super::live_page::Content;
 use super::scope::Scope;
-use super::screen::Content;
 use super::{EndpointHeader, Link};
 use crate::query::Table;
 use crate::signal::Millis;
@@ -60,7 +60,7 @@ pub fn framed_with_controls(
     controls: Controls,
 ) -> WebResult<Content> {
     let frame = Frame {
-        zone: scope.shell.zone_name(),
+        zone: scope.layout.zone_name(),
         header: scope.header(),
         controls,
         banners: banners(scope, table),
@@ -68,7 +68,7 @@ pub fn framed_with_controls(
         live: (scope.follows || scope.snapshot.health.is_some() && scope.view.to.is_none())
             .then(|| live(scope)),
         follows: scope.follows,
-        can_note: scope.shell.viewer.is_admin(),
+        can_note: scope.layout.viewer.is_admin(),
         has_data: scope.context.extent.is_some(),
         sections,
         body,

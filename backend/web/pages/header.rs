@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::response::Html;
 
-use super::shell::Link;
+use super::layout::Link;
 use crate::service::snapshot::EndpointSnapshot;
 use crate::service::status::Status;
 use crate::signal::UnixMs;

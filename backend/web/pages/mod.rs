@@ -1,7 +1,7 @@
 //! The pages that show endpoints, and the parts that every other page is built from.
 //!
 //! A request's query string is a `View`. With the endpoint and the viewer it makes a `Scope`, from
-//! which a `Screen` is rendered: once for the first response, and again for each live update.
+//! which a `LivePage` is rendered: once for the first response, and again for each live update.
 
 mod activity;
 mod all_incidents;
@@ -14,11 +14,11 @@ mod export;
 mod fleet_range;
 mod frame;
 mod header;
+mod layout;
+mod live_page;
 mod replicas;
 mod requests;
 mod scope;
-mod screen;
-mod shell;
 mod sorting;
 mod status_badge;
 mod status_page;
@@ -30,9 +30,9 @@ pub use activity::EvidenceChart;
 pub use banners::tone_of;
 pub use controls::Menu;
 pub use header::{EndpointHeader, Tab};
+pub use layout::{Layout, Link};
+pub use live_page::LivePage;
 pub use requests::slowest_href;
-pub use screen::Screen;
-pub use shell::{Link, Shell};
 pub use status_badge::status_badge;
 pub use view::View;
 
@@ -41,12 +41,12 @@ use super::{Access, Routes};
 pub fn routes() -> Routes {
     Routes::new()
         .get("/assets/{version}/{file}", Access::Anyone, assets::serve)
-        .get("/", Access::Viewer, screen::endpoints)
-        .get("/incidents", Access::Viewer, screen::all_incidents)
+        .get("/", Access::Viewer, live_page::endpoints)
+        .get("/incidents", Access::Viewer, live_page::all_incidents)
         .get("/status", Access::Viewer, status_page::page)
-        .get("/endpoints/{name}", Access::Shared, screen::activity)
-        .get("/endpoints/{name}/requests", Access::Shared, screen::requests)
-        .get("/endpoints/{name}/replicas", Access::Shared, screen::replicas)
+        .get("/endpoints/{name}", Access::Shared, live_page::activity)
+        .get("/endpoints/{name}/requests", Access::Shared, live_page::requests)
+        .get("/endpoints/{name}/replicas", Access::Shared, live_page::replicas)
         .get("/endpoints/{name}/export", Access::Shared, export::page)
         .get("/endpoints/{name}/header", Access::Shared, header::name_and_status)
         .get("/duration", Access::Viewer, duration::explain)

@@ -9,11 +9,11 @@ use askama::Template;
 use self::settings::ReplicaSettings;
 use super::activity::{Card, CardBuilder, Events, Nothing, Tables, find_panel, render_large};
 use super::frame::framed;
+use super::live_page::Content;
 use super::scope::Scope;
-use super::screen::Content;
 use super::sorting::{Heading, Pager, Sorting, natural_order};
 use super::view::View;
-use super::{Shell, Tab};
+use super::{Layout, Tab};
 use crate::chart::{AvailableSignals, column, has_column, overall_text};
 use crate::diagnose::median_of_others;
 use crate::query::{Group, Query, signals_of};
@@ -93,12 +93,12 @@ struct Cell {
     outlier: Option<(char, String)>,
 }
 
-pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
+pub async fn render(layout: &Layout, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
     let view = &View { replica: None, ..view.clone() };
     if let Some(panel) = &view.panel {
-        return render_large(shell, endpoint, view, Tab::Replicas, panel).await;
+        return render_large(layout, endpoint, view, Tab::Replicas, panel).await;
     }
-    let scope = Scope::load(shell, endpoint, view, Tab::Replicas, STEPS).await?;
+    let scope = Scope::load(layout, endpoint, view, Tab::Replicas, STEPS).await?;
     let available = scope.available();
     let panels = PANELS.iter().map(|id| find_panel(id, &[])).collect::<WebResult<Vec<_>>>()?;
     let signals = signals_of(&MEASURES.each_ref().map(|measure| column(measure.column)));

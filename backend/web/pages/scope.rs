@@ -2,7 +2,7 @@
 
 use super::sorting::natural_order;
 use super::view::View;
-use super::{EndpointHeader, Shell, Tab};
+use super::{EndpointHeader, Layout, Tab};
 use crate::chart::AvailableSignals;
 use crate::query::{Context, Query, Table};
 use crate::service::TargetInfo;
@@ -20,7 +20,7 @@ const MAX_STEPS: u64 = 1_500;
 const FIRST_VIEWS: [Millis; 2] = [Millis::minutes(5), Millis::minutes(15)];
 
 pub struct Scope<'a> {
-    pub shell: &'a Shell,
+    pub layout: &'a Layout,
     pub endpoint: &'a Endpoint,
     pub view: &'a View,
     pub tab: Tab,
@@ -34,17 +34,17 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub async fn load(
-        shell: &'a Shell,
+        layout: &'a Layout,
         endpoint: &'a Endpoint,
         view: &'a View,
         tab: Tab,
         max_steps: u64,
     ) -> WebResult<Self> {
-        let (query, context) = endpoint.resolve(&view.params(shell.zone_name())).await?;
+        let (query, context) = endpoint.resolve(&view.params(layout.zone_name())).await?;
         let snapshot = endpoint.snapshot(context.now).await?;
         let follows = snapshot.is_scraped()
             && view.to.as_deref().is_none_or(|to| to.trim().eq_ignore_ascii_case("now"));
-        let mut scope = Self { shell, endpoint, view, tab, snapshot, context, query, follows };
+        let mut scope = Self { layout, endpoint, view, tab, snapshot, context, query, follows };
         scope.choose_steps(max_steps)?;
         Ok(scope)
     }
@@ -111,7 +111,7 @@ impl<'a> Scope<'a> {
 
     pub fn header(&self) -> EndpointHeader {
         let kept = View { replica: None, sort: None, offset: 0, ..self.view.without_panel() }.to_string();
-        EndpointHeader::new(&self.shell.viewer, self.endpoint, &self.snapshot, self.tab, &kept)
+        EndpointHeader::new(&self.layout.viewer, self.endpoint, &self.snapshot, self.tab, &kept)
     }
 
     /// Returns the address of this tab with another view.
@@ -120,11 +120,11 @@ impl<'a> Scope<'a> {
     }
 
     pub fn href_in(&self, tab: Tab, view: &View) -> String {
-        self.shell.link(&format!("{}{}{view}", self.endpoint.path(), tab.path()))
+        self.layout.link(&format!("{}{}{view}", self.endpoint.path(), tab.path()))
     }
 
     pub fn api_href(&self, rest: &str, view: &View) -> String {
-        self.shell.link(&format!("{}{rest}{view}", self.endpoint.api_path()))
+        self.layout.link(&format!("{}{rest}{view}", self.endpoint.api_path()))
     }
 
     /// Returns the view with its range fixed as it is now.

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::Html;
 
-use super::Shell;
+use super::Layout;
 use crate::service::Service;
 use crate::service::TargetHealth;
 use crate::service::health::DatabaseStatus;
@@ -20,7 +20,7 @@ const MAX_TARGETS: usize = 2_000;
 #[derive(Template)]
 #[template(path = "service.html")]
 struct ServicePage {
-    shell: Shell,
+    layout: Layout,
     /// Each with its label, its value and a note.
     figures: [(&'static str, String, String); 4],
     retention: [(&'static str, String); 4],
@@ -43,19 +43,19 @@ struct Target {
     error: Option<String>,
 }
 
-pub async fn page(State(service): State<Service>, shell: Shell) -> WebResult<Html<String>> {
+pub async fn page(State(service): State<Service>, layout: Layout) -> WebResult<Html<String>> {
     let (status, now) = (service.database_status().await?, UnixMs::now());
     let mut targets = Vec::new();
     for endpoint in service.readers().await? {
         let live = endpoint.health().into_iter().flat_map(|health| health.targets);
-        targets.extend(live.map(|target| Target::new(&shell, &endpoint.name, target, now)));
+        targets.extend(live.map(|target| Target::new(&layout, &endpoint.name, target, now)));
     }
     targets.sort_by_key(|target| target.health);
     let unlisted = targets.len().saturating_sub(MAX_TARGETS);
     targets.truncate(MAX_TARGETS);
     let kept = &status.retention;
     render(&ServicePage {
-        figures: figures(&service, &shell, &status, now),
+        figures: figures(&service, &layout, &status, now),
         retention: [
             ("Every scrape", span(kept.scrapes.0)),
             ("Minutes", span(kept.minutes.0)),
@@ -66,13 +66,13 @@ pub async fn page(State(service): State<Service>, shell: Shell) -> WebResult<Htm
         is_remote: service.has_remote_history(),
         targets,
         unlisted,
-        shell,
+        layout,
     })
 }
 
 fn figures(
     service: &Service,
-    shell: &Shell,
+    layout: &Layout,
     status: &DatabaseStatus,
     now: UnixMs,
 ) -> [(&'static str, String, String); 4] {
@@ -81,7 +81,7 @@ fn figures(
         if status.growth_bytes_per_day.is_some() { "a day, lately" } else { "known after a few hours" };
     let (age, oldest) = match status.oldest {
         Some(oldest) => {
-            (span(now.max(oldest) - oldest), format!("since {}", shell.format(oldest, "%b %-d %Y, %H:%M")))
+            (span(now.max(oldest) - oldest), format!("since {}", layout.format(oldest, "%b %-d %Y, %H:%M")))
         }
         None => ("–".to_owned(), "nothing stored yet".to_owned()),
     };
@@ -104,11 +104,11 @@ fn figures(
 }
 
 impl Target {
-    fn new(shell: &Shell, endpoint: &str, target: TargetHealth, now: UnixMs) -> Self {
+    fn new(layout: &Layout, endpoint: &str, target: TargetHealth, now: UnixMs) -> Self {
         let Status { state: health, label: word, .. } = Status::of_target(&target);
         Self {
             endpoint: endpoint.to_owned(),
-            href: shell.link(&endpoint_path(endpoint)),
+            href: layout.link(&endpoint_path(endpoint)),
             health,
             word,
             engine: target.dialect.as_deref().map_or("–", crate::dialect::title).to_owned(),

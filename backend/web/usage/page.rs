@@ -13,7 +13,7 @@ use crate::text::{self, Unit};
 use crate::usage::{
     By, Figures, KeyTotal, OUTPUT_WEIGHT, RowKey, Slot, Step, UsageParams, UsageQuery, UsageReport, findings,
 };
-use crate::web::pages::{Link, Shell};
+use crate::web::pages::{Layout, Link};
 use crate::web::{WebResult, endpoint_path, render};
 
 /// The table has at most this many rows, and one more for the rest. The CSV file has all.
@@ -29,7 +29,7 @@ const MIN_COMPARABLE_SHARE: f64 = 0.8;
 #[derive(Template)]
 #[template(path = "usage/page.html")]
 struct UsagePage {
-    shell: Shell,
+    layout: Layout,
     /// The page's state, as the address gives it.
     asked: UsageParams,
     report: UsageReport,
@@ -61,10 +61,10 @@ struct Stat {
 
 pub async fn show(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     Query(asked): Query<UsageParams>,
 ) -> WebResult<Html<String>> {
-    let mut params = UsageParams { tz: Some(shell.zone_name().to_owned()), ..asked.clone() };
+    let mut params = UsageParams { tz: Some(layout.zone_name().to_owned()), ..asked.clone() };
     let resolved = UsageQuery::resolve(&params, UnixMs::now(), None)?;
     if resolved.step.is_none() {
         params.step =
@@ -77,7 +77,7 @@ pub async fn show(
         plot: String::new(),
         rows: Vec::new(),
         steps: Vec::new(),
-        shell,
+        layout,
         asked,
         report,
     };
@@ -157,7 +157,7 @@ impl UsagePage {
             Some(Step::Month) | None => "%B %Y",
         };
         let row = |(step, current)| Row {
-            label: self.shell.format(self.report.query.step_start(step), pattern),
+            label: self.layout.format(self.report.query.step_start(step), pattern),
             href: None,
             is_remainder: false,
             total: KeyTotal { current, ..KeyTotal::default() },
@@ -203,7 +203,7 @@ impl UsagePage {
 
     fn address(&self, path: &str, params: &UsageParams) -> String {
         let query = serde_urlencoded::to_string(params).unwrap_or_default().replace("%2F", "/");
-        self.shell.link(&format!("{path}{}{query}", if query.is_empty() { "" } else { "?" }))
+        self.layout.link(&format!("{path}{}{query}", if query.is_empty() { "" } else { "?" }))
     }
 
     fn with(&self, change: impl FnOnce(&mut UsageParams)) -> String {
@@ -226,13 +226,13 @@ impl UsagePage {
     fn csv(&self) -> String {
         let TimeRange { from, to } = self.report.query.range;
         let (from, to, tz) =
-            (Some(from.to_string()), Some(to.to_string()), Some(self.shell.zone_name().to_owned()));
+            (Some(from.to_string()), Some(to.to_string()), Some(self.layout.zone_name().to_owned()));
         self.address("/api/v1/usage.csv", &UsageParams { from, to, tz, ..self.asked.clone() })
     }
 
     fn settings(&self) -> Option<String> {
-        let (name, _) = self.report.endpoints.first().filter(|_| self.shell.viewer.is_admin())?;
-        Some(self.shell.link(&format!("{}/settings#prices", endpoint_path(name))))
+        let (name, _) = self.report.endpoints.first().filter(|_| self.layout.viewer.is_admin())?;
+        Some(self.layout.link(&format!("{}/settings#prices", endpoint_path(name))))
     }
 
     fn ranges(&self) -> Vec<Link> {
@@ -296,10 +296,10 @@ impl UsagePage {
     /// Whole days are named by the first and the last of them.
     fn period(&self, range: &TimeRange) -> String {
         if range.from != self.report.query.calendar.day_start(range.from, 0) {
-            return self.shell.range(*range);
+            return self.layout.range(*range);
         }
         let [first, last] =
-            [range.from, range.to - Millis(1)].map(|moment| self.shell.format(moment, "%b %-d %Y"));
+            [range.from, range.to - Millis(1)].map(|moment| self.layout.format(moment, "%b %-d %Y"));
         if first == last { first } else { format!("{first} – {last}") }
     }
 
@@ -402,7 +402,7 @@ impl UsagePage {
         });
         let is_old = UnixMs::now() - self.report.as_of > Millis::MINUTE;
         let read_at =
-            is_old.then(|| format!("The figures were read at {}.", self.shell.time(self.report.as_of)));
+            is_old.then(|| format!("The figures were read at {}.", self.layout.time(self.report.as_of)));
         [unwatched, division, read_at].into_iter().flatten().chain(self.report.warnings()).collect()
     }
 }

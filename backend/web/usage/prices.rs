@@ -11,7 +11,7 @@ use crate::service::{Service, ServiceError, ServiceResult};
 use crate::signal::UnixMs;
 use crate::usage::{ApiPrices, Price, Rate, TypedAmount};
 use crate::web::manage::settings_with_prices;
-use crate::web::pages::Shell;
+use crate::web::pages::Layout;
 use crate::web::{Endpoint, WebError, WebResult};
 
 #[derive(Clone, Default, Deserialize)]
@@ -34,7 +34,7 @@ pub struct ApiPricesForm {
 #[derive(Template)]
 #[template(path = "usage/prices.html")]
 pub struct PricesCard {
-    shell: Shell,
+    layout: Layout,
     /// The address of the endpoint's Settings.
     settings: String,
     stored: EndpointPrices,
@@ -44,15 +44,15 @@ pub struct PricesCard {
 }
 
 impl PricesCard {
-    pub async fn load(service: &Service, shell: &Shell, endpoint: &Endpoint) -> WebResult<Self> {
+    pub async fn load(service: &Service, layout: &Layout, endpoint: &Endpoint) -> WebResult<Self> {
         let stored = service.prices(endpoint).await?;
         let api = stored.api_prices.as_ref().map(|stored| {
             let ApiPrices { input, cached, output } = stored.policy;
             ApiPricesForm { input: input.to_string(), cached: cached.to_string(), output: output.to_string() }
         });
-        let settings = shell.link(&format!("{}/settings", endpoint.path()));
+        let settings = layout.link(&format!("{}/settings", endpoint.path()));
         Ok(Self {
-            shell: shell.clone(),
+            layout: layout.clone(),
             settings,
             stored,
             price: PriceForm::default(),
@@ -82,9 +82,9 @@ impl PricesCard {
     }
 
     fn start(&self, price: &Price) -> String {
-        price
-            .from
-            .map_or("For all the past".to_owned(), |from| self.shell.format(from, "From %b %-d %Y, %H:%M %Z"))
+        price.from.map_or("For all the past".to_owned(), |from| {
+            self.layout.format(from, "From %b %-d %Y, %H:%M %Z")
+        })
     }
 }
 
@@ -93,40 +93,40 @@ fn amount(label: &str, typed: &str) -> ServiceResult<f64> {
     amount.map_err(|error| ServiceError::Invalid(format!("{label}: {error}")))
 }
 
-fn start(typed: &str, shell: &Shell) -> ServiceResult<Option<UnixMs>> {
-    Price::parse_start(typed, &shell.zone).map_err(ServiceError::invalid)
+fn start(typed: &str, layout: &Layout) -> ServiceResult<Option<UnixMs>> {
+    Price::parse_start(typed, &layout.zone).map_err(ServiceError::invalid)
 }
 
 pub async fn add(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Form(form): Form<PriceForm>,
 ) -> WebResult<Response> {
     let adding = async {
         let amount = amount("Price", &form.amount)?;
         let rate = if form.per == "gpu" { Rate::PerGpuHour(amount) } else { Rate::PerReplicaHour(amount) };
-        service.add_price(&endpoint, Price { from: start(&form.from, &shell)?, rate }).await
+        service.add_price(&endpoint, Price { from: start(&form.from, &layout)?, rate }).await
     };
     let outcome = adding.await;
-    respond(&service, shell, endpoint, outcome, |card| card.price = form).await
+    respond(&service, layout, endpoint, outcome, |card| card.price = form).await
 }
 
 pub async fn remove(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Form(form): Form<PriceForm>,
 ) -> WebResult<Response> {
-    let from = start(&form.from, &shell)?;
+    let from = start(&form.from, &layout)?;
     let outcome = service.edit_prices(&endpoint, |prices| Ok(prices.without(from))).await;
-    respond(&service, shell, endpoint, outcome, |_| {}).await
+    respond(&service, layout, endpoint, outcome, |_| {}).await
 }
 
 /// Three blank fields remove the prices.
 pub async fn set_api_prices(
     State(service): State<Service>,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     Form(form): Form<ApiPricesForm>,
 ) -> WebResult<Response> {
@@ -140,22 +140,22 @@ pub async fn set_api_prices(
         service.set_api_prices(&endpoint, Some(&ApiPrices { input, cached, output })).await
     };
     let outcome = setting.await;
-    respond(&service, shell, endpoint, outcome, |card| card.api = form).await
+    respond(&service, layout, endpoint, outcome, |card| card.api = form).await
 }
 
 /// Goes back to Settings or, after a refusal, shows them with the reason and with what was typed.
 async fn respond(
     service: &Service,
-    shell: Shell,
+    layout: Layout,
     endpoint: Endpoint,
     outcome: ServiceResult<()>,
     keep_typed: impl FnOnce(&mut PricesCard),
 ) -> WebResult<Response> {
     let Err(error) = outcome.map_err(WebError::from) else {
-        return Ok(shell.viewer.redirect(&format!("{}/settings#prices", endpoint.path())).into_response());
+        return Ok(layout.viewer.redirect(&format!("{}/settings#prices", endpoint.path())).into_response());
     };
-    let mut card = PricesCard::load(service, &shell, &endpoint).await?;
+    let mut card = PricesCard::load(service, &layout, &endpoint).await?;
     keep_typed(&mut card);
     card.problem = Some(crate::text::sentence(&error.message));
-    Ok((error.status, settings_with_prices(service, shell, endpoint, card).await?).into_response())
+    Ok((error.status, settings_with_prices(service, layout, endpoint, card).await?).into_response())
 }

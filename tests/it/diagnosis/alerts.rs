@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use inferscope::alert::announce_due;
+use inferscope::alert::queue_due_alerts;
 use inferscope::diagnose::{Mute, ReceiverKind, Status};
 use inferscope::signal::{Failure, Signal};
 use serde_json::{Value, json};
@@ -165,7 +165,7 @@ async fn queued(trouble: impl Fn(&mut Scrape), mute_minutes: Option<(i64, i64)>)
     }
     for minute in 1..12 {
         live.judge_until(at(minute * 60)).await;
-        announce_due(&store, at(minute * 60)).await.unwrap();
+        queue_due_alerts(&store, at(minute * 60)).await.unwrap();
     }
     let queue = store.queued_alerts(store.receivers().await.unwrap()[0].id, 100).await.unwrap();
     queue.into_iter().map(|queued| ((queued.alert.at - at(0)).0 / 60_000, queued.alert.status)).collect()

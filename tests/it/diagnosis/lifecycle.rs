@@ -35,7 +35,10 @@ impl Live {
 
     pub async fn judge(&mut self, status: ScrapeStatus) -> Vec<Incident> {
         let endpoint = self.app.store.ensure_endpoint(ENDPOINT).await.unwrap();
-        self.diagnoses.follow(&self.app, &self.thresholds, &endpoint, &status, status.until).await.unwrap();
+        self.diagnoses
+            .judge_endpoint(&self.app, &self.thresholds, &endpoint, &status, status.until)
+            .await
+            .unwrap();
         self.app.store.incidents(endpoint.id, ALWAYS).await.unwrap()
     }
 

@@ -54,7 +54,7 @@ async fn a_warning_that_turns_critical_keeps_firing_in_alertmanager_until_the_in
         let mut changes = inferscope::diagnose::Changes::default();
         changes.incidents.insert(incident.id.clone(), incident);
         store.save_diagnosis(endpoint, &changes, None, true).await.unwrap();
-        inferscope::alert::announce_due(&store, now).await.unwrap();
+        inferscope::alert::queue_due_alerts(&store, now).await.unwrap();
     }
     store.close().await;
 

@@ -117,7 +117,7 @@ impl<'a> CardBuilder<'a> {
             whole: &tables.whole,
             earlier: tables.earlier.as_ref().map(|(_, table)| table),
             split: if panel.form == Form::PerGpu { tables.gpus.as_ref() } else { tables.split.as_ref() },
-            zone: &self.scope.shell.zone,
+            zone: &self.scope.layout.zone,
         };
         let choices =
             Choices { series: view.series.as_deref().filter(|_| large), heatmap: large && view.heatmap };
@@ -168,9 +168,9 @@ impl<'a> CardBuilder<'a> {
         let by = if scope.tab == Tab::Replicas { Some("replica".to_owned()) } else { scope.view.by.clone() };
         let opened = View { panel: Some(panel.id.clone()), ..scope.view.clone() };
         let [from, to] =
-            [scope.range().from, scope.range().to].map(|moment| scope.shell.format(moment, "%Y-%m-%dT%H%M"));
+            [scope.range().from, scope.range().to].map(|moment| scope.layout.format(moment, "%Y-%m-%dT%H%M"));
         let file = View { by, panel: None, sort: None, offset: 0, ..scope.frozen() }
-            .in_zone(scope.shell.zone_name());
+            .in_zone(scope.layout.zone_name());
         let message = self.message(panel, drawing);
         let description = message.clone().unwrap_or_else(|| drawing.chart.describe());
         Ok(Card {
@@ -197,7 +197,7 @@ impl Large {
             let values: Vec<Option<String>> =
                 chart.lines.iter().map(|line| line.text_at(step, |value| chart.unit.format(value))).collect();
             let cells = values.iter().map(|text| text.clone().unwrap_or_else(|| "–".to_owned()));
-            values.iter().any(Option::is_some).then(|| (scope.shell.time(range.from), cells.collect()))
+            values.iter().any(Option::is_some).then(|| (scope.layout.time(range.from), cells.collect()))
         };
         Ok(Self {
             card: builder.card_of(panel, &drawing)?,
@@ -249,7 +249,7 @@ pub fn custom_panels<'a>(targets: impl IntoIterator<Item = &'a TargetInfo>) -> V
 
 /// Finds a panel by its own name or, failing that, by a column or signal that it shows.
 pub fn find_panel<'a>(name: &str, custom: &'a [Panel]) -> WebResult<&'a Panel> {
-    // The lines of the panel `activity` are now in `requests`, and links to it keep working.
+    // `activity` is an alias of the `requests` panel.
     let name = if name.trim().eq_ignore_ascii_case("activity") { "requests" } else { name };
     let all = || SECTIONS.iter().flat_map(|section| &section.panels).chain(custom);
     let shows = |panel: &&Panel| {

@@ -69,7 +69,7 @@ impl Events {
             return Ok(String::new());
         }
         let entries = self.entries.iter().map(|event| &event.entry);
-        Timeline::new(scope.range(), &scope.shell.zone, entries, |range| zoom_href(scope, range)).render()
+        Timeline::new(scope.range(), &scope.layout.zone, entries, |range| zoom_href(scope, range)).render()
     }
 
     pub fn listed(&self) -> &[Event] {
@@ -109,7 +109,7 @@ impl Event {
             tone: tone_of(incident),
             kind: incident.title(),
             label: incident.title().to_owned(),
-            time: scope.shell.time(incident.start),
+            time: scope.layout.time(incident.start),
             text: format!("{replica}{}", incident.summary),
             href: zoom_href(scope, incident.surroundings(now)),
         };
@@ -124,11 +124,11 @@ impl Event {
             tone: Tone::Info,
             kind: "Load test",
             label: "Load test".to_owned(),
-            time: scope.shell.time(period.from),
+            time: scope.layout.time(period.from),
             text: "This traffic was sent by inferscope. It counts in no objective or baseline.".to_owned(),
             href: zoom_href(scope, TimeRange::new(period.from - margin, period.to + margin)),
         };
-        let details = scope.shell.link(&format!("{}{}", scope.endpoint.path(), Tab::Capacity.path()));
+        let details = scope.layout.link(&format!("{}{}", scope.endpoint.path(), Tab::Capacity.path()));
         Self { entry, details: Some(details), removal: None }
     }
 
@@ -141,11 +141,11 @@ impl Event {
             tone: Tone::Info,
             kind: "Note",
             label: note.text.clone(),
-            time: scope.shell.time(note.time),
+            time: scope.layout.time(note.time),
             text: note.text.clone(),
             href: zoom_href(scope, TimeRange::new(note.time - around, note.time + around)),
         };
-        Self { entry, details: None, removal: scope.shell.viewer.is_admin().then(removal) }
+        Self { entry, details: None, removal: scope.layout.viewer.is_admin().then(removal) }
     }
 }
 

@@ -6,7 +6,7 @@ use crate::diagnose::{Incident, IncidentKind};
 use crate::query::Query;
 use crate::signal::{Millis, Signal, Split, TimeRange, UnixMs};
 use crate::text::capitalised;
-use crate::web::pages::{Shell, View, tone_of};
+use crate::web::pages::{Layout, View, tone_of};
 use crate::web::{Endpoint, WebResult};
 
 const MAX_STEPS: u64 = 60;
@@ -20,7 +20,7 @@ pub struct EvidenceChart {
 impl EvidenceChart {
     /// Returns `None` if the data are gone, or if the endpoint has none of the incident's panels.
     pub async fn draw(
-        shell: &Shell,
+        layout: &Layout,
         endpoint: &Endpoint,
         incident: &Incident,
         now: UnixMs,
@@ -59,7 +59,7 @@ impl EvidenceChart {
                 whole: &whole,
                 earlier: None,
                 split: split.as_ref(),
-                zone: &shell.zone,
+                zone: &layout.zone,
             };
             let mut drawing = panel.draw(&data, Choices { series: Some("Queued"), heatmap: false });
             if drawing.message.is_some() {

@@ -9,7 +9,7 @@ use super::{Events, Tables};
 use crate::query::Params;
 use crate::web::pages::scope::{LARGE_STEPS, Scope};
 use crate::web::pages::view::View;
-use crate::web::pages::{Shell, Tab};
+use crate::web::pages::{Layout, Tab};
 use crate::web::{Endpoint, ErrorBody, WebError, WebResult};
 
 /// One chart, with its title, axes and legend.
@@ -33,7 +33,7 @@ use crate::web::{Endpoint, ErrorBody, WebError, WebResult};
     ),
 )]
 pub async fn chart_file(
-    mut shell: Shell,
+    mut layout: Layout,
     endpoint: Endpoint,
     Path((_, file)): Path<(String, String)>,
     view: View,
@@ -43,9 +43,9 @@ pub async fn chart_file(
     })?;
     // As on every route of the API, and whatever the browser's own zone is.
     if view.tz.is_none() {
-        shell.zone = jiff::tz::TimeZone::UTC;
+        layout.zone = jiff::tz::TimeZone::UTC;
     }
-    let scope = Scope::load(&shell, &endpoint, &view, Tab::Activity, LARGE_STEPS).await?;
+    let scope = Scope::load(&layout, &endpoint, &view, Tab::Activity, LARGE_STEPS).await?;
     let (available, custom) = (scope.available(), custom_panels(scope.targets()));
     let panel = find_panel(name, &custom)?;
     let tables = Tables::read(&scope, &available, &[panel], &[]).await?;
@@ -53,9 +53,9 @@ pub async fn chart_file(
     let builder = CardBuilder::new(&scope, &available, &tables, &events);
     let drawing = builder.drawing(panel, true)?;
 
-    let simulated = shell.simulated.then(|| "Simulated data".to_owned());
+    let simulated = layout.simulated.then(|| "Simulated data".to_owned());
     let filters = [&view.replica, &view.model].into_iter().flatten().cloned();
-    let range = format!("{} {}", shell.range_without_zone(scope.range()), shell.zone_name());
+    let range = format!("{} {}", layout.range_without_zone(scope.range()), layout.zone_name());
     let compared = tables
         .earlier
         .as_ref()

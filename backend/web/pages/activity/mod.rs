@@ -23,10 +23,10 @@ use self::headline::{Headline, headlines};
 use self::sections::Sections;
 use super::banners::Banner;
 use super::frame::{framed, framed_with_sections};
+use super::live_page::Content;
 use super::scope::{LARGE_STEPS, PANEL_STEPS, Scope};
-use super::screen::Content;
 use super::view::View;
-use super::{Link, Shell, Tab};
+use super::{Layout, Link, Tab};
 use crate::chart::{Panel, SECTIONS};
 use crate::query::Query;
 use crate::web::{Endpoint, WebResult};
@@ -51,11 +51,11 @@ pub struct Nothing {
     newest: Option<String>,
 }
 
-pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
+pub async fn render(layout: &Layout, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
     if let Some(panel) = &view.panel {
-        return render_large(shell, endpoint, view, Tab::Activity, panel).await;
+        return render_large(layout, endpoint, view, Tab::Activity, panel).await;
     }
-    let scope = Scope::load(shell, endpoint, view, Tab::Activity, PANEL_STEPS).await?;
+    let scope = Scope::load(layout, endpoint, view, Tab::Activity, PANEL_STEPS).await?;
     let (available, custom) = (scope.available(), cards::custom_panels(scope.targets()));
     let panels: Vec<&Panel> = SECTIONS.iter().flat_map(|section| &section.panels).chain(&custom).collect();
     let also = [&headline::SIGNALS, crate::diagnose::slowest::SIGNALS].concat();
@@ -82,13 +82,13 @@ pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResul
 
 /// Renders one panel alone, on the tab from which it was opened.
 pub async fn render_large(
-    shell: &Shell,
+    layout: &Layout,
     endpoint: &Endpoint,
     view: &View,
     tab: Tab,
     panel: &str,
 ) -> WebResult<Content> {
-    let scope = Scope::load(shell, endpoint, view, tab, LARGE_STEPS).await?;
+    let scope = Scope::load(layout, endpoint, view, tab, LARGE_STEPS).await?;
     let (available, custom) = (scope.available(), cards::custom_panels(scope.targets()));
     let panel = find_panel(panel, &custom)?;
     let tables = Tables::read(&scope, &available, &[panel], &[]).await?;
@@ -114,7 +114,7 @@ impl Nothing {
             Some(newest) if has_answered => {
                 let text = format!(
                     "Nothing was measured then. The newest scrape is from {}.",
-                    scope.shell.time(newest)
+                    scope.layout.time(newest)
                 );
                 let latest = View { replica: None, model: None, ..scope.view.with_default_range() };
                 let newest = (latest != *scope.view).then(|| scope.href(&latest));

@@ -65,7 +65,7 @@ impl Sections {
 fn card_with_pin(builder: &CardBuilder<'_>, panel: &Panel, pins: &[String]) -> WebResult<Card> {
     let scope = builder.scope;
     let mut card = builder.card(panel)?;
-    card.pin = scope.shell.viewer.is_admin().then(|| PinButton {
+    card.pin = scope.layout.viewer.is_admin().then(|| PinButton {
         href: scope.api_href(&format!("/pins/{}", path_segment(&panel.id)), &View::default()),
         is_pinned: pins.contains(&panel.id),
     });

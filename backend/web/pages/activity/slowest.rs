@@ -17,8 +17,8 @@ pub async fn explain(scope: &Scope<'_>, table: &Table) -> WebResult<Option<Banne
     let around = TimeRange::new((range.from - margin).floor(rounding), (range.to + margin).ceil(rounding));
     let is_closer = around.length() * 3 < table.range().length() * 2;
     let link = is_closer.then(|| ("Zoom in", scope.href(&scope.view.during(around))));
-    let title = format!("Slowest stretch: {}.", scope.shell.range(range));
+    let title = format!("Slowest stretch: {}.", scope.layout.range(range));
     let has_records = scope.endpoint.newest_request().await?.is_some_and(|newest| newest >= around.from);
-    let slowest = has_records.then(|| slowest_href(&scope.shell.link(&scope.endpoint.path()), around));
+    let slowest = has_records.then(|| slowest_href(&scope.layout.link(&scope.endpoint.path()), around));
     Ok(Some(Banner { link, slowest, ..Banner::new(Tone::Info, title, stretch.summary) }))
 }

@@ -6,9 +6,9 @@ mod strip;
 use askama::Template;
 
 use super::fleet_range::{Pager, RangeChoice};
-use super::screen::Content;
+use super::live_page::Content;
 use super::sorting::{Heading, Sorting, natural_order};
-use super::{Shell, View};
+use super::{Layout, View};
 use crate::service::overview::{DEFAULT_RANGE, EndpointOverview, Overview};
 use crate::service::status::State;
 use crate::signal::{Millis, UnixMs};
@@ -25,7 +25,7 @@ const MAX_UNSTATED_AGE: Millis = Millis::seconds(30);
 #[derive(Template)]
 #[template(path = "endpoints.html")]
 struct Endpoints<'a> {
-    shell: &'a Shell,
+    layout: &'a Layout,
     view: &'a View,
     /// This changes at every update, which tells the page that its socket is alive.
     now: UnixMs,
@@ -49,8 +49,8 @@ struct Total {
     href: String,
 }
 
-pub async fn render(shell: &Shell, view: &View) -> WebResult<Content> {
-    let overview = shell.viewer.site().service.overview(&view.params(shell.zone_name()), None).await?;
+pub async fn render(layout: &Layout, view: &View) -> WebResult<Content> {
+    let overview = layout.viewer.site().service.overview(&view.params(layout.zone_name()), None).await?;
     let count =
         |state| (state, overview.endpoints.iter().filter(|endpoint| endpoint.status.state == state).count());
     let words = view.search.as_deref().unwrap_or_default().to_lowercase();
@@ -61,43 +61,43 @@ pub async fn render(shell: &Shell, view: &View) -> WebResult<Content> {
 
     let range = View { from: view.from.clone(), to: view.to.clone(), tz: view.tz.clone(), ..View::default() };
     let page = shown.iter().skip(view.offset).take(ROWS_PER_PAGE);
-    let href = |sort: &str| shell.link(&format!("/{}", view.sorted_by(sort)));
+    let href = |sort: &str| layout.link(&format!("/{}", view.sorted_by(sort)));
     let named = [("Endpoint", "name", false), ("Status", "status", false)];
     let columns = named.into_iter().chain(MEASURES.iter().map(|measure| (measure.label, measure.key, true)));
     let is_until_now = view.to.is_none() && overview.range.to > overview.as_of;
     let is_relative = is_until_now && view.from.as_deref().is_none_or(|from| from.starts_with("now"));
     let page = Endpoints {
-        shell,
+        layout,
         view,
         now: overview.now,
         tally: State::ALL.into_iter().map(count).filter(|(_, count)| *count > 0).collect(),
         carried: View { sort: view.sort.clone(), ..range.clone() },
-        range_choice: RangeChoice::new(shell, "/", view, &PRESETS, overview.range),
+        range_choice: RangeChoice::new(layout, "/", view, &PRESETS, overview.range),
         range_label: if is_relative {
             format!("Last {}", text::span(overview.range.length()))
         } else {
-            shell.range(overview.range)
+            layout.range(overview.range)
         },
         totals: match is_relative {
             true => totals(
-                shell,
+                layout,
                 &overview,
                 &range.since(view.from.as_deref().unwrap_or(&format!("now-{DEFAULT_RANGE}"))),
             ),
-            false => totals(shell, &overview, &range.during(overview.range)),
+            false => totals(layout, &overview, &range.during(overview.range)),
         },
         headings: columns
             .map(|(label, key, is_numeric)| sorting.heading(label, key, is_numeric, href))
             .collect(),
-        rows: page.map(|endpoint| Row::new(shell, &range, &overview, endpoint)).collect::<WebResult<_>>()?,
-        pager: Pager::new(shell, "/", view, ROWS_PER_PAGE, shown.len()),
+        rows: page.map(|endpoint| Row::new(layout, &range, &overview, endpoint)).collect::<WebResult<_>>()?,
+        pager: Pager::new(layout, "/", view, ROWS_PER_PAGE, shown.len()),
         read_at: (overview.now - overview.as_of > MAX_UNSTATED_AGE).then_some(overview.as_of),
     };
     Ok(Content { html: page.render()?, newest: None })
 }
 
 /// Each leads to the page that explains it, on the same `range`.
-fn totals(shell: &Shell, overview: &Overview, range: &View) -> Vec<Total> {
+fn totals(layout: &Layout, overview: &Overview, range: &View) -> Vec<Total> {
     let (figures, currency) = (overview.total(), &overview.currency);
     let incidents =
         overview.endpoints.iter().map(|endpoint| endpoint.incidents(overview.range).count() as u64);
@@ -106,7 +106,7 @@ fn totals(shell: &Shell, overview: &Overview, range: &View) -> Vec<Total> {
         label,
         value,
         note: note.unwrap_or_default(),
-        href: shell.link(&format!("{path}{range}")),
+        href: layout.link(&format!("{path}{range}")),
     };
     let brief = |value: Option<f64>| Unit::Number.format_or_dash(value);
     let affected =

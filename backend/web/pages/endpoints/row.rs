@@ -6,7 +6,7 @@ use crate::diagnose::attainment::{Attainment, Standing};
 use crate::service::overview::{EndpointOverview, Overview};
 use crate::service::recent_activity;
 use crate::text::{self, Unit};
-use crate::web::pages::{Shell, View};
+use crate::web::pages::{Layout, View};
 use crate::web::{WebResult, endpoint_path};
 
 /// A column of numbers. Its key is the value of `sort`.
@@ -73,7 +73,7 @@ pub struct ObjectivesCell {
 impl<'a> Row<'a> {
     /// `range` is the view's range alone, which the links to the endpoint's own pages keep.
     pub fn new(
-        shell: &Shell,
+        layout: &Layout,
         range: &View,
         overview: &Overview,
         endpoint: &'a EndpointOverview,
@@ -110,11 +110,11 @@ impl<'a> Row<'a> {
         Ok(Self {
             key: crc32fast::hash(name.as_bytes()),
             endpoint,
-            href: shell.link(&format!("{}{range}", endpoint_path(name))),
-            incidents_href: shell.link(&format!("{}/incidents{range}", endpoint_path(name))),
+            href: layout.link(&format!("{}{range}", endpoint_path(name))),
+            incidents_href: layout.link(&format!("{}/incidents{range}", endpoint_path(name))),
             replicas: endpoint.replicas_up().map_or("–".to_owned(), |(up, all)| format!("{up} / {all}")),
             present: cells.into_iter().map(cell).collect::<WebResult<_>>()?,
-            strip: Strip::new(shell, overview, endpoint),
+            strip: Strip::new(layout, overview, endpoint),
             errors: figures.error_share().map_or("–".to_owned(), text::percent),
             errors_title: failed
                 .map(|(errors, all)| {

@@ -7,7 +7,7 @@ use crate::diagnose::Severity;
 use crate::service::overview::{EndpointOverview, Overview};
 use crate::signal::{TimeRange, UnixMs};
 use crate::text::{counted, span};
-use crate::web::pages::Shell;
+use crate::web::pages::Layout;
 
 /// A short spell is drawn at least this wide, as a percentage of the strip, so that it can be seen.
 const MIN_WIDTH: f64 = 1.2;
@@ -28,7 +28,7 @@ struct Bar {
 }
 
 impl Strip {
-    pub fn new(shell: &Shell, overview: &Overview, endpoint: &EndpointOverview) -> Self {
+    pub fn new(layout: &Layout, overview: &Overview, endpoint: &EndpointOverview) -> Self {
         let range = overview.range;
         // An incident that was open when the data ended is not known to have gone on.
         let scraped = endpoint.past.answered.iter().chain(&endpoint.past.unanswered);
@@ -58,8 +58,12 @@ impl Strip {
             for spell in
                 incident.spans(known_until).filter(|spell| spell.to >= range.from && spell.from < range.to)
             {
-                let title =
-                    format!("{}: {}, for {}", incident.title(), shell.time(spell.from), span(spell.length()));
+                let title = format!(
+                    "{}: {}, for {}",
+                    incident.title(),
+                    layout.time(spell.from),
+                    span(spell.length())
+                );
                 bars.push(bar(spell, tone, Some(title)));
             }
             incidents += 1;

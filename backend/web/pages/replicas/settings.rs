@@ -4,7 +4,7 @@ use askama::Template;
 
 use crate::service::analyses::settings::{Reconfiguration, SharedSetting, reconfigurations, settings_before};
 use crate::text::counted;
-use crate::web::pages::Shell;
+use crate::web::pages::Layout;
 use crate::web::pages::scope::Scope;
 
 const MAX_CHANGES: usize = 10;
@@ -14,7 +14,7 @@ const MAX_NAMED_REPLICAS: usize = 3;
 #[derive(Template)]
 #[template(path = "replica_settings.html")]
 pub struct ReplicaSettings<'a> {
-    shell: &'a Shell,
+    layout: &'a Layout,
     /// The address of the Activity view, which that of a comparison begins with.
     base: String,
     settings: Vec<SharedSetting>,
@@ -27,8 +27,8 @@ impl<'a> ReplicaSettings<'a> {
         let (targets, end) = (&scope.snapshot.targets, scope.range().to);
         let changes = reconfigurations(targets).into_iter().filter(|change| change.time < end);
         Self {
-            shell: scope.shell,
-            base: scope.shell.link(&scope.endpoint.path()),
+            layout: scope.layout,
+            base: scope.layout.link(&scope.endpoint.path()),
             settings: settings_before(targets, end),
             changes: changes.take(MAX_CHANGES).collect(),
         }

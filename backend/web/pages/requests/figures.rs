@@ -176,7 +176,7 @@ pub fn panels(
         })
     };
     Ok(vec![
-        panel("by-time", "arrival", ScatterAxis::Time(scope.range(), &scope.shell.zone), true)?,
+        panel("by-time", "arrival", ScatterAxis::Time(scope.range(), &scope.layout.zone), true)?,
         panel("by-prompt", "prompt length", ScatterAxis::Quantity(Unit::Tokens), false)?,
     ])
 }

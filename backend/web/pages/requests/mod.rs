@@ -14,10 +14,10 @@ pub use self::filters::RequestsView;
 use self::table::Table;
 use super::controls::Controls;
 use super::frame::framed_with_controls;
+use super::live_page::Content;
 use super::scope::{PANEL_STEPS, Scope};
-use super::screen::Content;
 use super::view::View;
-use super::{Link, Shell, Tab, banners};
+use super::{Layout, Link, Tab, banners};
 use crate::query::Params;
 use crate::requests::{Field, Source};
 use crate::service::requests::RequestChoices;
@@ -70,30 +70,30 @@ pub fn slowest_href(base: &str, range: TimeRange) -> String {
     format!("{base}{}{view}", Tab::Requests.path())
 }
 
-pub async fn render(shell: &Shell, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
+pub async fn render(layout: &Layout, endpoint: &Endpoint, view: &View) -> WebResult<Content> {
     let view = &View { by: None, compare: None, panel: None, step: None, ..view.clone() };
-    let mut scope = Scope::load(shell, endpoint, view, Tab::Requests, PANEL_STEPS).await?;
+    let mut scope = Scope::load(layout, endpoint, view, Tab::Requests, PANEL_STEPS).await?;
     let warnings = scope.read(&banners::SIGNALS, None, Millis::ZERO).await?;
     let newest = endpoint.newest_request().await?;
     let is_default = view.from.is_none() && view.to.is_none() && scope.context.limit.is_none();
     let shows_older_hour = is_default && newest.is_some_and(|newest| !scope.range().contains(newest));
     if shows_older_hour || !(is_default || scope.follows) {
         // A selection that was dragged must not be widened to the history's steps.
-        scope.query.range = endpoint.request_range(&view.params(shell.zone_name())).await?;
+        scope.query.range = endpoint.request_range(&view.params(layout.zone_name())).await?;
     }
     let mut controls = Controls::new(&scope);
     if shows_older_hour {
-        controls.range_label = shell.range_without_zone(scope.range());
+        controls.range_label = layout.range_without_zone(scope.range());
         controls.presets.iter_mut().for_each(|preset| preset.current = false);
     }
     let choices = endpoint.request_choices(scope.range()).await?;
-    controls.menus = filters::menus(&scope, &choices, &shell.viewer.site().service.client_names().await?);
+    controls.menus = filters::menus(&scope, &choices, &layout.viewer.site().service.client_names().await?);
     let exported = View {
         requests: view.requests.only_filter(),
         sort: view.sort.clone(),
         ..scope.frozen().range_and_filters()
     };
-    controls.csv = scope.api_href("/requests.csv", &exported.in_zone(shell.zone_name()));
+    controls.csv = scope.api_href("/requests.csv", &exported.in_zone(layout.zone_name()));
     let body = if newest.is_none() && scope.context.limit.is_none() {
         Setup::new(&scope).render()?
     } else {
@@ -145,7 +145,7 @@ impl Requests {
             detail,
             clients: figures::clients(scope, &overview, &query.client_names),
             more_clients: overview.clients.len().saturating_sub(figures::MAX_CLIENTS),
-            naming_href: scope.shell.viewer.is_admin().then(|| scope.shell.link("/api/v1/clients")),
+            naming_href: scope.layout.viewer.is_admin().then(|| scope.layout.link("/api/v1/clients")),
             table: Table::new(scope, &query, &page),
             unfiltered: (unfiltered != *view).then(|| scope.href(&unfiltered)),
             newest: latest.filter(|latest| latest != view).map(|latest| scope.href(&latest)),
@@ -168,7 +168,7 @@ fn main_source(choices: &RequestChoices) -> Option<Source> {
 
 impl Setup {
     fn new(scope: &Scope<'_>) -> Self {
-        let (endpoint, viewer) = (scope.endpoint, &scope.shell.viewer);
+        let (endpoint, viewer) = (scope.endpoint, &scope.layout.viewer);
         let commands = (!endpoint.is_shared()).then(|| {
             let is_managed = viewer.is_admin() && !viewer.site().service.is_configured(&endpoint.name);
             let replicas = scope.snapshot.live_replicas();

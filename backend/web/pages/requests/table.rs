@@ -108,7 +108,7 @@ impl Table {
                 is_numeric: field.is_numeric(),
             };
             Row {
-                time: scope.shell.time(record.time),
+                time: scope.layout.time(record.time),
                 href: scope.href(&opened),
                 is_open: opened == *view,
                 badge: Badge::of(record),

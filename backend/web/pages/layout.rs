@@ -15,7 +15,7 @@ use crate::web::{Viewer, WebError, WebResult};
 const ZONE_COOKIE: &str = "inferscope_zone";
 
 #[derive(Clone)]
-pub struct Shell {
+pub struct Layout {
     pub viewer: Viewer,
     /// The zone that the page shows. It is the one that `tz` names, or else `own_zone`.
     pub zone: TimeZone,
@@ -40,7 +40,7 @@ impl Link {
     }
 }
 
-impl Shell {
+impl Layout {
     pub fn new(viewer: &Viewer) -> Self {
         let service = &viewer.site().service;
         // These notices may name files and addresses, so they are not shown to everyone.
@@ -137,7 +137,7 @@ fn zone_name(zone: &TimeZone) -> &str {
     zone.iana_name().unwrap_or("UTC")
 }
 
-impl FromRequestParts<Service> for Shell {
+impl FromRequestParts<Service> for Layout {
     type Rejection = WebError;
 
     async fn from_request_parts(parts: &mut Parts, service: &Service) -> WebResult<Self> {

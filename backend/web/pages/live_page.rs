@@ -4,12 +4,12 @@ use askama::Template;
 use axum::response::Html;
 
 use super::view::View;
-use super::{Shell, Tab, activity, all_incidents, endpoints, replicas, requests};
+use super::{Layout, Tab, activity, all_incidents, endpoints, replicas, requests};
 use crate::signal::UnixMs;
 use crate::web::{Endpoint, WebResult, render};
 
 #[derive(Clone)]
-pub enum Screen {
+pub enum LivePage {
     Endpoints,
     AllIncidents,
     Activity(Endpoint),
@@ -25,9 +25,9 @@ pub struct Content {
 }
 
 #[derive(Template)]
-#[template(path = "screen.html")]
+#[template(path = "live_page.html")]
 struct Page {
-    shell: Shell,
+    layout: Layout,
     title: String,
     stylesheets: &'static [&'static str],
     content: String,
@@ -37,14 +37,14 @@ struct Page {
     shows_requests: bool,
 }
 
-impl Screen {
-    pub async fn render(&self, shell: &Shell, view: &View) -> WebResult<Content> {
+impl LivePage {
+    pub async fn render(&self, layout: &Layout, view: &View) -> WebResult<Content> {
         match self {
-            Self::Endpoints => endpoints::render(shell, view).await,
-            Self::AllIncidents => all_incidents::render(shell, view).await,
-            Self::Activity(endpoint) => activity::render(shell, endpoint, view).await,
-            Self::Requests(endpoint) => requests::render(shell, endpoint, view).await,
-            Self::Replicas(endpoint) => replicas::render(shell, endpoint, view).await,
+            Self::Endpoints => endpoints::render(layout, view).await,
+            Self::AllIncidents => all_incidents::render(layout, view).await,
+            Self::Activity(endpoint) => activity::render(layout, endpoint, view).await,
+            Self::Requests(endpoint) => requests::render(layout, endpoint, view).await,
+            Self::Replicas(endpoint) => replicas::render(layout, endpoint, view).await,
         }
     }
 
@@ -57,11 +57,11 @@ impl Screen {
         }
     }
 
-    async fn page(self, shell: Shell, view: &View) -> WebResult<Html<String>> {
-        let content = self.render(&shell, view).await?.html;
+    async fn page(self, layout: Layout, view: &View) -> WebResult<Html<String>> {
+        let content = self.render(&layout, view).await?.html;
         let endpoint = self.endpoint();
         let title = endpoint.map(|(endpoint, tab)| format!("{} · {}", endpoint.name, tab.label()));
-        let writable = endpoint.filter(|_| shell.viewer.is_admin());
+        let writable = endpoint.filter(|_| layout.viewer.is_admin());
         let (name, stylesheets): (_, &[_]) = match self {
             Self::Endpoints => ("Endpoints", &["activity.css", "fleet.css"]),
             Self::AllIncidents => ("Incidents", &["activity.css", "incidents.css", "fleet.css"]),
@@ -71,30 +71,30 @@ impl Screen {
             title: title.unwrap_or_else(|| name.to_owned()),
             stylesheets,
             content,
-            notes_href: writable.map(|(endpoint, _)| shell.link(&format!("{}/notes", endpoint.api_path()))),
+            notes_href: writable.map(|(endpoint, _)| layout.link(&format!("{}/notes", endpoint.api_path()))),
             has_range: endpoint.is_some(),
             shows_requests: matches!(self, Self::Requests(_)),
-            shell,
+            layout,
         })
     }
 }
 
-pub async fn endpoints(shell: Shell, view: View) -> WebResult<Html<String>> {
-    Screen::Endpoints.page(shell, &view).await
+pub async fn endpoints(layout: Layout, view: View) -> WebResult<Html<String>> {
+    LivePage::Endpoints.page(layout, &view).await
 }
 
-pub async fn all_incidents(shell: Shell, view: View) -> WebResult<Html<String>> {
-    Screen::AllIncidents.page(shell, &view).await
+pub async fn all_incidents(layout: Layout, view: View) -> WebResult<Html<String>> {
+    LivePage::AllIncidents.page(layout, &view).await
 }
 
-pub async fn activity(shell: Shell, endpoint: Endpoint, view: View) -> WebResult<Html<String>> {
-    Screen::Activity(endpoint).page(shell, &view).await
+pub async fn activity(layout: Layout, endpoint: Endpoint, view: View) -> WebResult<Html<String>> {
+    LivePage::Activity(endpoint).page(layout, &view).await
 }
 
-pub async fn replicas(shell: Shell, endpoint: Endpoint, view: View) -> WebResult<Html<String>> {
-    Screen::Replicas(endpoint).page(shell, &view).await
+pub async fn replicas(layout: Layout, endpoint: Endpoint, view: View) -> WebResult<Html<String>> {
+    LivePage::Replicas(endpoint).page(layout, &view).await
 }
 
-pub async fn requests(shell: Shell, endpoint: Endpoint, view: View) -> WebResult<Html<String>> {
-    Screen::Requests(endpoint).page(shell, &view).await
+pub async fn requests(layout: Layout, endpoint: Endpoint, view: View) -> WebResult<Html<String>> {
+    LivePage::Requests(endpoint).page(layout, &view).await
 }
