@@ -24,7 +24,7 @@ const WORDS: [(&str, &str); 15] = [
 ];
 
 pub fn signal_in_words(name: &str) -> String {
-    let word = |word| WORDS.iter().find(|(short, _)| *short == word).map_or(word, |(_, long)| long);
+    let word = |word| WORDS.iter().find(|(short, _)| *short == word).map_or(word, |(_, long)| *long);
     text::capitalised(&name.split('_').map(word).collect::<Vec<_>>().join(" "))
 }
 
