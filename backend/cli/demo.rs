@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 
 use super::listen::Listen;
 use super::platform_data_folder;
-use super::running::{self, Reloadable, RequestSources};
+use super::running::{self, Reloadable, Sources};
 use crate::app::App;
 use crate::collect::Collector;
 use crate::signal::UnixMs;
@@ -45,7 +45,7 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
         &app,
         serving,
         listener,
-        RequestSources { taps, otlp_listener: None },
+        Sources { taps, otlp_listener: None, cluster: None },
         arguments.web,
         first,
         || bail!("the demo has no config file"),

@@ -90,6 +90,11 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let filter = EnvFilter::try_from_env("INFERSCOPE_LOG")
         .unwrap_or_else(|_| EnvFilter::new("warn,inferscope=info,sqlx=error"));
+    // The Kubernetes client logs replies that it cannot parse, and a pod's environment can hold secrets.
+    let filter = ["kube_client=off", "kube_runtime=off"]
+        .into_iter()
+        .flat_map(str::parse)
+        .fold(filter, EnvFilter::add_directive);
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use super::signals::{Request, Signals};
 use crate::app::App;
 use crate::config::EndpointSpec;
+use crate::discover::kubernetes::Cluster;
 use crate::health::supervise;
 use crate::service::Service;
 use crate::signal::{Millis, Sink};
@@ -30,11 +31,12 @@ pub struct Reloadable {
     pub watch: watch::Settings,
 }
 
-/// Where the records of single requests come from.
-pub struct RequestSources {
+/// Where data come from, besides the endpoints that someone has written down.
+pub struct Sources {
     /// The collector must append to their sink.
     pub taps: Arc<Taps>,
     pub otlp_listener: Option<TcpListener>,
+    pub cluster: Option<Cluster>,
 }
 
 /// Serves until told to stop. Pages, diagnosis and alerts run on `threads`.
@@ -42,7 +44,7 @@ pub async fn serve(
     app: &App,
     threads: &Handle,
     listener: TcpListener,
-    requests: RequestSources,
+    sources: Sources,
     web: web::Settings,
     first: Reloadable,
     reload: impl Fn() -> Result<Reloadable>,
@@ -56,10 +58,16 @@ pub async fn serve(
              set --public-url to the address that people open"
         );
     }
-    let service = Service::new(app.clone()).with_taps(requests.taps.clone());
+    let service = Service::new(app.clone()).with_taps(sources.taps.clone());
     service.configure_prices(first.currency.as_ref(), &first.endpoints).await?;
     service.configure_endpoints(first.endpoints).await?;
     service.start_managed_endpoints().await?;
+    if let Some(cluster) = sources.cluster {
+        let service = service.clone();
+        let following =
+            supervise("Kubernetes discovery", move || service.clone().follow_cluster(cluster.clone()));
+        threads.spawn(app.shutdown.clone().run_until_cancelled_owned(following));
+    }
     let server = web::Server::prepare(listener, service.clone(), web).await?;
     let watcher = threads.spawn(Watcher::start(app.clone(), first.watch, link_base)).await??;
     let summaries = service.clone();
@@ -67,7 +75,7 @@ pub async fn serve(
     threads.spawn(app.shutdown.clone().run_until_cancelled_owned(summaries));
     let mut serving = threads.spawn(server.run());
     let mut receiving = JoinSet::new();
-    if let Some(listener) = requests.otlp_listener {
+    if let Some(listener) = sources.otlp_listener {
         receiving.spawn_on(web::serve_otlp(listener, service.clone()), threads);
     }
     for tap in service.tap_addresses() {
@@ -99,7 +107,7 @@ pub async fn serve(
     }
 
     // Scrapes and pages go on while the taps' streams finish.
-    requests.taps.stop().await;
+    sources.taps.stop().await;
     app.shutdown.cancel();
     app.collector.stop().await;
     watcher.stop().await;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::DataFolder;
 use super::target_flags::TargetFlags;
 use crate::config::{EndpointDefinition, EndpointSpec, add_arguments, add_endpoint, read_toml};
+use crate::discover::kubernetes;
 use crate::input::{TypedDuration, check_interval, parse_interval};
 use crate::signal::Millis;
 use crate::{alert, diagnose, remote, store, web};
@@ -44,6 +45,7 @@ pub struct ConfigFile {
     interval: Option<TypedDuration>,
     endpoint: Vec<EndpointDefinition>,
     store: remote::Settings,
+    pub kubernetes: kubernetes::Settings,
     pub listen: Option<String>,
     pub currency: Option<crate::usage::Currency>,
     pub otlp_listen: Option<String>,

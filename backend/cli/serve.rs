@@ -9,10 +9,11 @@ use tokio_util::sync::CancellationToken;
 use super::listen::Listen;
 use super::platform_data_folder;
 use super::request_flags::RequestFlags;
-use super::running::{self, Reloadable, RequestSources};
+use super::running::{self, Reloadable, Sources};
 use super::scraping::{ScrapeArguments, Settings};
 use crate::app::App;
 use crate::collect::Collector;
+use crate::discover::kubernetes;
 use crate::remote::Remote;
 use crate::service::locations::note_configuration;
 use crate::store::{Open, Store};
@@ -25,6 +26,7 @@ use crate::{watch, web};
   inferscope serve localhost:8000
   inferscope serve localhost:11434 --tap 11435
   inferscope serve llama=gpu-1:8000 llama=gpu-2:8000 llama=gpu-1:9400
+  inferscope serve --kubernetes --namespace ml
   inferscope serve --config inferscope.toml --listen 0.0.0.0:8790
   inferscope serve --store http://victoria:8428")]
 pub struct Arguments {
@@ -35,13 +37,19 @@ pub struct Arguments {
     #[command(flatten)]
     requests: RequestFlags,
     #[command(flatten)]
+    kubernetes: kubernetes::Settings,
+    #[command(flatten)]
     web: web::Settings,
 }
 
 pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     let mut settings = arguments.scraping.load()?;
     let first = reloadable(&mut settings, &arguments.requests)?;
-    let Settings { interval, data, remote, file, .. } = settings;
+    let Settings { interval, data, remote, file, folder, .. } = settings;
+    let cluster = arguments.kubernetes.cluster(file.kubernetes, &folder)?;
+    if let Some(cluster) = &cluster {
+        cluster.check().await?;
+    }
     let web = arguments.web.or(file.web);
     web.check()?;
     let listener = arguments.listen.bind(file.listen.as_deref()).await?;
@@ -63,9 +71,9 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
         }
     };
 
-    let requests = RequestSources { taps, otlp_listener };
+    let sources = Sources { taps, otlp_listener, cluster };
     let reload = || reloadable(&mut arguments.scraping.load()?, &arguments.requests);
-    let served = running::serve(&app, serving, listener, requests, web, first, reload).await;
+    let served = running::serve(&app, serving, listener, sources, web, first, reload).await;
     if let Some(remote) = remote {
         remote.close().await;
     }

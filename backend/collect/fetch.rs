@@ -56,7 +56,10 @@ pub struct Fetcher {
 
 impl Fetcher {
     pub fn new(target: &TargetSpec, source: Source) -> Result<Self, Problem> {
-        if source == Source::Managed && names_link_local_address(target.url.metrics()) {
+        if let Some(problem) = target.options.pod.as_ref().and_then(|pod| pod.no_address.clone()) {
+            return Err(problem);
+        }
+        if source != Source::Config && names_link_local_address(target.url.metrics()) {
             return Err(problem::link_local());
         }
         let client = scrape_client(target, source).map_err(|error| problem::setup(error.to_string()))?;

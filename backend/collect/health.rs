@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::config::Source;
 use crate::dialect::Problem;
-use crate::signal::{Millis, Role, Signal, UnixMs};
+use crate::signal::{Millis, PodStatus, Role, Signal, UnixMs};
 
 /// How a live target's latest scrape went.
 #[derive(Clone, Debug, Default)]
@@ -15,9 +15,10 @@ pub struct TargetHealth {
     /// The same name as the store's `TargetInfo::name`.
     pub name: String,
     /// It holds no credential, but it is an address, so a share link must not show it.
+    /// It is empty for a pod that has no address.
     pub url: String,
     pub dialect: Option<String>,
-    /// It is `None` before the first scrape, and while the target is paused.
+    /// It is `None` before the first scrape, while the target is paused, and while it is `not_serving`.
     pub up: Option<bool>,
     /// Why it is down or, if it is up, what its user should know. The message holds no address.
     pub problem: Option<Problem>,
@@ -26,6 +27,19 @@ pub struct TargetHealth {
     pub interval: Millis,
     pub paused: bool,
     pub discovered: bool,
+    /// What Kubernetes says of it, if it is a pod. A share link must not show this either.
+    pub pod: Option<Arc<PodStatus>>,
+    /// Why its latest scrape failed without being recorded as a failure. `up` is then `None`.
+    pub not_serving: Option<NotServing>,
+}
+
+/// Why a pod is not expected to answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NotServing {
+    Starting,
+    Terminating,
+    /// Its platform runs other things too, and it has never shown an engine's metrics.
+    NoEngine,
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +67,8 @@ pub struct ScrapeTotals {
 pub(super) struct TargetState {
     pub health: TargetHealth,
     pub on_loopback: bool,
+    /// Its scrapes have shown another process taking over its address.
+    pub has_restarted: bool,
     /// It is `None` until the target has answered.
     pub role: Option<Role>,
     pub signals: BTreeSet<Signal>,

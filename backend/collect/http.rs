@@ -69,7 +69,7 @@ fn build_scrape_client(url: &Url, kind: &ClientKind) -> Result<Client> {
     builder = match kind.source {
         Source::Managed => builder.dns_resolver(Arc::new(GuardedResolver)),
         // Some engines answer `/metrics` with a redirect to `/metrics/`.
-        Source::Config => builder.redirect(Policy::custom(|attempt| {
+        Source::Config | Source::Kubernetes => builder.redirect(Policy::custom(|attempt| {
             let same_server = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
             if same_server && attempt.previous().len() <= MAX_REDIRECTS {
                 attempt.follow()

@@ -6,16 +6,19 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::clock::ScrapeClock;
-use super::health::SharedState;
-use super::plan::{JobSpec, Provenance, Subscription};
+use super::health::{NotServing, SharedState};
+use super::plan::{JobSpec, Predecessor, Provenance, Subscription};
 use super::probe::{Correction, Prober};
 use super::scraper::{DEFAULT_INTERVAL, Scraper};
 use super::stream::EventStream;
-use super::{checkpoint, problem};
-use crate::dialect::{Observation, Problem, Tracker};
+use super::{checkpoint, pod, problem};
+use crate::dialect::{EMPTY_SELECTION, Observation, Problem, Tracker};
+use crate::discover::kubernetes::PodKind;
 use crate::health::METRICS;
 use crate::retry::Backoff;
-use crate::signal::{Append, Facts, Interval, Millis, Origin, Registration, Signal, Sink, TargetId, UnixMs};
+use crate::signal::{
+    Append, Facts, Interval, Millis, Origin, Registration, Role, Signal, Sink, TargetId, UnixMs,
+};
 
 /// A scrape cannot outlast its timeout by this much unless the whole process was stopped meanwhile.
 const SUSPENDED_AFTER: Millis = Millis::seconds(2);
@@ -43,6 +46,7 @@ pub async fn register<F: Future<Output = anyhow::Result<Registration>>>(
 struct ScrapeOutcome {
     problem: Option<Problem>,
     warning: Option<String>,
+    not_serving: Option<NotServing>,
 }
 
 /// Turns the URL's replies into the intervals of one endpoint that reads it.
@@ -55,21 +59,38 @@ struct Subscriber {
     address: String,
     tracker: Tracker,
     state: SharedState,
+    pod_kind: Option<PodKind>,
 }
 
 impl Subscriber {
-    async fn start(sink: Arc<dyn Sink>, subscription: &Subscription, state: SharedState) -> Self {
+    async fn start(
+        sink: Arc<dyn Sink>,
+        subscription: &Subscription,
+        state: SharedState,
+        pod_kind: Option<PodKind>,
+    ) -> Self {
         let Subscription { endpoint, key, name, address, read, provenance } = subscription;
         let attempt = || match provenance {
             Provenance::Listed { keys } => sink.register_listed(endpoint, key, name, address, keys),
             Provenance::Discovered { .. } => sink.register(endpoint, key, name, Origin::Scraped),
         };
-        let stored = register(name, attempt).await;
+        let mut stored = register(name, attempt).await;
+        if let Provenance::Discovered { predecessor: Some(Predecessor { key, name }), .. } = provenance
+            && stored.checkpoint.is_none()
+        {
+            stored.checkpoint =
+                register(name, || sink.register(endpoint, key, name, Origin::Scraped)).await.checkpoint;
+        }
+        // A target that has never answered would otherwise be taken for a replica.
+        if pod_kind == Some(PodKind::GpuExporter) {
+            stored.facts.role = Role::Exporter;
+        }
         let last_readings =
             stored.checkpoint.as_deref().and_then(|stored| checkpoint::if_from_address(stored, address));
         let mut tracker = Tracker::new(read.clone(), last_readings, stored.facts);
-        if let Provenance::Discovered { absent_at: Some(since) } = provenance {
-            tracker.appeared(*since);
+        if let Provenance::Discovered { absent_at: Some(since), .. } = provenance {
+            let pod = state.lock().health.pod.clone();
+            tracker.appeared(*since, pod.map(|pod| pod.started.unwrap_or(pod.created)));
         }
         let (endpoint, address) = (endpoint.clone(), address.clone());
         let subscriber = Self {
@@ -80,6 +101,7 @@ impl Subscriber {
             address,
             tracker,
             state,
+            pod_kind,
         };
         subscriber.publish_facts(subscriber.tracker.facts());
         subscriber
@@ -95,6 +117,7 @@ impl Subscriber {
             outcome.problem = outcome.problem.or(observation.problem);
             outcome.warning = outcome.warning.or(observation.warning);
         }
+        self.apply_pod_state(&mut outcome, &mut append.intervals);
         let (endpoint, name) = &self.recorded_as;
         self.sink.record_requests(*endpoint, name, self.tracker.take_requests());
         if let Some(facts) = &append.facts {
@@ -107,6 +130,26 @@ impl Subscriber {
         outcome
     }
 
+    /// The failed scrape of a pod that is not expected to answer is not stored, so it counts against no objective.
+    fn apply_pod_state(&self, outcome: &mut ScrapeOutcome, intervals: &mut Vec<Interval>) {
+        let Some(kind) = self.pod_kind else { return };
+        let mut state = self.state.lock();
+        state.has_restarted |= intervals.iter().any(shows_restart);
+        // Not every pod holds a GPU.
+        outcome.warning.take_if(|warning| warning == EMPTY_SELECTION);
+        let (Some(problem), Some(status)) = (&mut outcome.problem, &state.health.pod) else { return };
+        let has_answered = self.tracker.facts().dialect.is_some();
+        outcome.not_serving = pod::not_serving(status, kind, has_answered, problem.failure, UnixMs::now());
+        if outcome.not_serving.is_some() {
+            intervals.retain(|interval| {
+                interval.values.iter().all(|(key, _)| key.signal != Signal::FailedScrapes)
+            });
+            outcome.problem = None;
+        } else if let Some(trouble) = &status.trouble {
+            problem.message = trouble.describe();
+        }
+    }
+
     fn publish_facts(&self, facts: &Facts) {
         let mut state = self.state.lock();
         state.health.dialect.clone_from(&facts.dialect);
@@ -115,10 +158,10 @@ impl Subscriber {
     }
 
     fn publish_outcome(&self, at: UnixMs, duration: Millis, interval: Millis, outcome: ScrapeOutcome) {
-        let up = outcome.problem.is_none();
+        let up = outcome.not_serving.is_none().then_some(outcome.problem.is_none());
         let problem = outcome.problem.or(outcome.warning.map(problem::setup));
         let health = &mut self.state.lock().health;
-        if health.up.is_none() || health.problem != problem {
+        if up.is_some() && (health.up.is_none() || health.problem != problem) {
             let (name, endpoint) = (&health.name, &self.endpoint);
             match (&problem, &health.dialect) {
                 (Some(problem), _) => tracing::warn!("{name:?} of {endpoint:?}: {problem}"),
@@ -130,7 +173,7 @@ impl Subscriber {
                 }
             }
         }
-        health.up = Some(up);
+        (health.up, health.not_serving) = (up, outcome.not_serving);
         (health.last_scrape, health.duration, health.interval) = (Some(at), duration, interval);
         health.problem = problem;
     }
@@ -162,9 +205,9 @@ impl Job {
     /// `states` has one entry for each of the spec's subscriptions. Runs until it is aborted, which
     /// is safe at any await: a reading and its checkpoint are handed to the sink in one step.
     pub async fn run(spec: JobSpec, states: Vec<SharedState>, sink: Arc<dyn Sink>, first: Instant) {
-        let mut subscribers = Vec::new();
+        let (mut subscribers, pod_kind) = (Vec::new(), spec.target.options.pod.as_ref().map(|pod| pod.kind));
         for (subscription, state) in spec.subscriptions.iter().zip(states) {
-            subscribers.push(Subscriber::start(sink.clone(), subscription, state).await);
+            subscribers.push(Subscriber::start(sink.clone(), subscription, state, pod_kind).await);
         }
         let mut job = Self {
             scraper: Scraper::new(&spec.target, spec.source),

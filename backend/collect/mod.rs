@@ -10,6 +10,7 @@ mod http;
 mod job;
 mod oauth;
 mod plan;
+mod pod;
 mod probe;
 mod problem;
 pub mod recording;
@@ -20,6 +21,7 @@ mod stream;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
@@ -27,7 +29,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::health::{EndpointHealth, ScrapeTotals, TargetHealth};
+pub use self::health::{EndpointHealth, NotServing, ScrapeTotals, TargetHealth};
 pub use self::http::refuse_link_local;
 use self::plan::Duplicates;
 pub use self::scheduler::SCRAPE_TICK;
@@ -37,6 +39,11 @@ use crate::config::{EndpointSpec, Source, TargetSpec};
 use crate::dialect::{self, Problem, Report};
 use crate::health::{METRICS, supervise};
 use crate::signal::{Millis, Sink, UnixMs};
+
+/// After a discovered change, the next waits this many times as long as planning took. That bounds the share
+/// of a core that a large fleet which changes all the time can take.
+const PAUSE_PER_PLANNING: u32 = 30;
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 type RemoteHealth = dyn Fn(&str) -> Option<EndpointHealth> + Send + Sync;
 
@@ -80,7 +87,8 @@ impl Collector {
             async move {
                 loop {
                     discovery_changed.notified().await;
-                    scheduler.lock().await.reconcile().await;
+                    let planning_time = scheduler.lock().await.reconcile().await;
+                    tokio::time::sleep((planning_time * PAUSE_PER_PLANNING).min(MAX_PAUSE)).await;
                 }
             }
         }));

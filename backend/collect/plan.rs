@@ -27,8 +27,18 @@ pub struct Subscription {
 pub enum Provenance {
     /// Someone wrote it down. `keys` are those of all the targets written down for the endpoint.
     Listed { keys: Arc<[String]> },
-    /// See `DiscoveredTarget::absent_at`.
-    Discovered { absent_at: Option<UnixMs> },
+    Discovered {
+        /// See `DiscoveredTarget::absent_at`.
+        absent_at: Option<UnixMs>,
+        /// An earlier pod at this address, whose scrapes have already counted the new pod's process.
+        predecessor: Option<Predecessor>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Predecessor {
+    pub key: String,
+    pub name: String,
 }
 
 /// A change of `provenance` alone is no reason to restart a job, so it is left out.

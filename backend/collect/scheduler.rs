@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
@@ -11,14 +12,14 @@ use tokio_util::task::AbortOnDropHandle;
 use super::discovered::{DiscoveredTarget, DiscoveryFollower};
 use super::health::{EndpointHealth, SharedState, TargetHealth, TargetState};
 use super::job::Job;
-use super::plan::{Duplicates, JobPlan, JobSpec, Provenance};
+use super::plan::{Duplicates, JobPlan, JobSpec, Predecessor, Provenance};
 use super::probe::ProbeSpec;
 use super::scraper::DEFAULT_INTERVAL;
 use crate::config::{EndpointSpec, Source, TargetSpec};
 use crate::dialect::Selector;
 use crate::health::{METRICS, supervise};
 use crate::input::is_loopback;
-use crate::signal::{Millis, Sink, UnixMs};
+use crate::signal::{Millis, PodStatus, Sink, UnixMs};
 
 /// A large fleet's scrapes start in groups that are this far apart. A group shares one wake-up and
 /// warm CPU caches, which costs much less than starting each scrape at its own moment.
@@ -76,10 +77,12 @@ impl Scheduler {
     }
 
     /// Stops the jobs that are no longer wanted and starts the missing ones. The others run on.
-    pub async fn reconcile(&mut self) {
+    /// Returns how long it took to work out which are wanted.
+    pub async fn reconcile(&mut self) -> Duration {
+        let started = Instant::now();
         let (mut plan, mut live) = (JobPlan::default(), HashMap::new());
         let mut old_followers = std::mem::take(&mut self.followers_by_endpoint);
-        // The config file comes first, and so wins a name that both sources use.
+        // The config file comes first, and so wins a name that several sources use.
         for (source, endpoints) in &self.wanted {
             for endpoint in endpoints {
                 let name = endpoint.name.to_string();
@@ -94,6 +97,7 @@ impl Scheduler {
                 }
             }
         }
+        let planning_time = started.elapsed();
         let new_jobs = self.stop_unwanted(plan).await;
         self.start(new_jobs, &live);
         // A load test runs a collector of its own, so each collector adds only its own change to the gauge.
@@ -102,6 +106,7 @@ impl Scheduler {
         };
         METRICS.targets.inc_by(count(&live) - count(&self.live.read()));
         *self.live.write() = live;
+        planning_time
     }
 
     /// Keeps those of the `old` followers whose settings have not changed, and starts the rest.
@@ -130,23 +135,24 @@ impl Scheduler {
         let name = endpoint.name.as_str();
         let listed = Provenance::Listed { keys: endpoint.targets.iter().map(TargetSpec::key).collect() };
         let mut candidates: Vec<_> =
-            endpoint.targets.iter().map(|target| (target.clone(), listed.clone())).collect();
+            endpoint.targets.iter().map(|target| (target.clone(), listed.clone(), None)).collect();
         let mut found_none = !followers.is_empty();
         for (follower, (_, options)) in followers.iter_mut().zip(&endpoint.discovery) {
-            let found = follower.targets(UnixMs::now());
+            let found = follower.targets(options, UnixMs::now());
             found_none &= found.as_ref().is_some_and(Vec::is_empty);
-            for DiscoveredTarget { url, absent_at } in found.unwrap_or_default() {
-                let target = TargetSpec { options: options.clone(), ..TargetSpec::new(url) };
-                candidates.push((target, Provenance::Discovered { absent_at }));
+            for DiscoveredTarget { spec, pod, absent_at } in found.unwrap_or_default() {
+                candidates.push((spec, Provenance::Discovered { absent_at, predecessor: None }, pod));
             }
         }
 
         let live = self.live.read();
-        let before = live.get(name).into_iter().flat_map(|endpoint| &endpoint.targets);
-        let before: HashMap<_, _> = before.map(|target| (&target.key, &target.state)).collect();
+        let earlier_targets = live.get(name).map_or(&[][..], |endpoint| &endpoint.targets);
+        let before: HashMap<_, _> =
+            earlier_targets.iter().map(|target| (&target.key, &target.state)).collect();
+        let mut restarted_pods = restarted_pods_by_url(earlier_targets);
         let is_ours = self.shard_filter.read();
         let (mut keys, mut duplicates, mut targets) = (HashSet::new(), Duplicates::default(), Vec::new());
-        for (mut target, provenance) in candidates {
+        for (mut target, mut provenance, pod) in candidates {
             let key = target.key();
             let is_discovered = matches!(provenance, Provenance::Discovered { .. });
             let paused = endpoint.paused || target.options.paused;
@@ -158,7 +164,13 @@ impl Scheduler {
             target.options.interval = target.options.interval.or(*self.default_interval.borrow());
             target.options.read.is_tapped = endpoint.inference.tap.is_some();
             let state = before.get(&key).map(|state| Arc::clone(state)).unwrap_or_default();
-            describe(&mut state.lock(), &target, paused, is_discovered);
+            if let Provenance::Discovered { predecessor, .. } = &mut provenance
+                && !restarted_pods.is_empty()
+            {
+                *predecessor =
+                    restarted_pods.remove(&target.url.to_string()).filter(|earlier| earlier.key != key);
+            }
+            describe(&mut state.lock(), &target, paused, is_discovered, pod);
             targets.push(LiveTarget { key, state });
             if !paused {
                 plan.add(name, source, target, provenance, ProbeSpec::of(endpoint));
@@ -227,15 +239,34 @@ impl Scheduler {
     }
 }
 
+/// While the API server is away, a new pod can take an old one's address and be scraped under the old name.
+/// It then looks like a restart, and must go on from those readings or its work would be counted twice.
+fn restarted_pods_by_url(targets: &[LiveTarget]) -> HashMap<String, Predecessor> {
+    let if_restarted = |LiveTarget { key, state }: &LiveTarget| {
+        let state = state.lock();
+        let predecessor = || Predecessor { key: key.clone(), name: state.health.name.clone() };
+        (state.has_restarted && state.health.pod.is_some()).then(|| (state.health.url.clone(), predecessor()))
+    };
+    targets.iter().filter_map(if_restarted).collect()
+}
+
 /// Writes a target's settings into its state. What was known of a paused or moved target is forgotten.
-fn describe(state: &mut TargetState, target: &TargetSpec, paused: bool, discovered: bool) {
-    let url = target.url.to_string();
+fn describe(
+    state: &mut TargetState,
+    target: &TargetSpec,
+    paused: bool,
+    discovered: bool,
+    pod: Option<Arc<PodStatus>>,
+) {
+    let has_address = target.options.pod.as_ref().is_none_or(|pod| pod.no_address.is_none());
+    let url = if has_address { target.url.to_string() } else { String::new() };
     if paused || state.health.url != url {
         let interval = target.options.interval.unwrap_or(DEFAULT_INTERVAL);
         state.health =
             TargetHealth { dialect: state.health.dialect.take(), url, interval, ..TargetHealth::default() };
     }
-    state.on_loopback = is_loopback(target.url.metrics()) && target.url.databricks_endpoint().is_none();
+    state.on_loopback =
+        pod.is_none() && is_loopback(target.url.metrics()) && target.url.databricks_endpoint().is_none();
     state.health.name = target.display_name();
-    (state.health.paused, state.health.discovered) = (paused, discovered);
+    (state.health.paused, state.health.discovered, state.health.pod) = (paused, discovered, pod);
 }

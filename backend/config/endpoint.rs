@@ -8,6 +8,7 @@ use anyhow::{Error, Result, ensure};
 use super::InferenceSpec;
 use crate::dialect::{ReadOptions, Selector};
 use crate::discover::Discovery;
+use crate::discover::kubernetes::PodTarget;
 use crate::input::{Credential, TargetUrl};
 use crate::signal::Millis;
 use crate::usage::{ApiPrices, PriceList};
@@ -54,6 +55,8 @@ pub enum Source {
     Config,
     /// The pages or the API. Its targets may not resolve to link-local addresses.
     Managed,
+    /// `serve --kubernetes` found it. Its pods may not have link-local addresses either.
+    Kubernetes,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,8 +106,10 @@ impl TargetSpec {
     }
 
     /// The target's identity within its endpoint, so a named target keeps its history when it moves.
+    /// A pod is known by its UID, because its name and its address are used again by later pods.
     pub fn key(&self) -> String {
-        self.name.clone().unwrap_or_else(|| self.url.identity())
+        let uid = self.options.pod.as_ref().map(|pod| pod.uid.clone());
+        uid.or_else(|| self.name.clone()).unwrap_or_else(|| self.url.identity())
     }
 
     pub fn display_name(&self) -> String {
@@ -125,4 +130,6 @@ pub struct TargetOptions {
     pub timeout: Option<Millis>,
     pub paused: bool,
     pub read: ReadOptions,
+    /// Discovery sets this for a Kubernetes pod.
+    pub pod: Option<PodTarget>,
 }

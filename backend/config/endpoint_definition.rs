@@ -204,7 +204,7 @@ impl EndpointDefinition {
         let check = |DiscoverTable { source, target }: &DiscoverTable| {
             ensure!(
                 target.url.is_empty() && target.name.is_none(),
-                "a discover table takes no url or name; write dns, srv, file or http"
+                "a discover table takes no url or name; write dns, srv, file, http or kubernetes"
             );
             Ok((Discovery::new(source.clone(), folder)?, target.options(WrittenIn::Config { folder })?))
         };

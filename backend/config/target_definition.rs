@@ -118,6 +118,7 @@ impl TargetDefinition {
             interval: self.interval.map(|interval| check_interval(interval.0)).transpose()?,
             timeout: self.timeout.map(|timeout| timeout.0),
             paused: self.paused,
+            pod: None,
             read: ReadOptions {
                 is_tapped: false,
                 select: self.select.clone(),

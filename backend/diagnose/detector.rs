@@ -1,6 +1,7 @@
 //! Runs all of one endpoint's rules. It finds the same incidents however its input is cut into tables.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use super::minute::Minute;
 use super::reading::Reading;
 use super::replica::{self, ReplicaRules, ReplicaStep};
 use super::rolling::{LastRead, Streak, Tick, median_of_others};
+use super::rollouts::Rollouts;
 use super::rules::gpu::{Gpu, GpuFault, GpuInput, GpuReading};
 use super::rules::imbalance::PeerGroups;
 use super::rules::regression::Regression;
@@ -18,10 +20,13 @@ use super::rules::threshold::Breach;
 use super::series::Series;
 use super::{IncidentKind, Objective, Resolution, ThresholdRule, Thresholds, Topology, topology};
 use crate::query::{Group, Table};
-use crate::signal::{Millis, Signal, TimeRange, UnixMs};
+use crate::signal::{Millis, PodStatus, Signal, TimeRange, UnixMs};
 
 /// Incidents that are judged on requests end when the endpoint has had none for this long.
 const IDLE_AFTER: Millis = Millis::minutes(5);
+
+/// The present state of each of an endpoint's pods, by its name.
+pub type Pods = BTreeMap<String, Arc<PodStatus>>;
 
 /// What an endpoint is judged by.
 pub struct Criteria<'a> {
@@ -32,6 +37,7 @@ pub struct Criteria<'a> {
     pub rules: &'a [ThresholdRule],
     /// In these periods, only outages, restarts, stalls and GPU faults are looked for.
     pub load_tests: &'a [TimeRange],
+    pub pods: &'a Pods,
 }
 
 impl Criteria<'_> {
@@ -113,6 +119,7 @@ pub struct Detector {
     pub(super) burns: BTreeMap<String, SloBurn>,
     /// The key is the rule's text.
     pub(super) breaches: BTreeMap<String, Breach>,
+    pub rollouts: Rollouts,
 }
 
 impl Detector {

@@ -17,6 +17,7 @@ mod reading;
 mod removal;
 mod replica;
 mod rolling;
+mod rollouts;
 mod rules;
 mod series;
 pub mod slowest;
@@ -28,7 +29,7 @@ mod tracked_incident;
 mod warm_up;
 
 pub use alert::{About, Alert, ReceiverKind, Status, Summary};
-pub use detector::{Criteria, Detector, Tables};
+pub use detector::{Criteria, Detector, Pods, Tables};
 pub use evidence::{Evidence, Figure};
 pub use incident::{
     Acknowledgement, Incident, IncidentJson, IncidentKind, Resolution, Severity, Spell, Symptom,

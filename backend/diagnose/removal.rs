@@ -39,6 +39,8 @@ impl Detector {
         let discovery_has_run = listed.values().any(|target| target.is_discovered);
         for (name, before) in std::mem::replace(&mut self.listed, listed.clone()) {
             let resolution = match listed.get(&name) {
+                // A pod that had no address has been scheduled.
+                Some(now) if now.url != before.url && before.url.is_empty() => Resolution::Recovered,
                 Some(now) if now.url != before.url => Resolution::Removed,
                 Some(now) if now.is_paused => Resolution::Paused,
                 None if discovery_has_run || !before.is_discovered => Resolution::Removed,

@@ -18,7 +18,7 @@ use super::rules::restart::Restart;
 use super::rules::saturation::Saturation;
 use super::rules::speculation::Speculation;
 use super::rules::stall::Stall;
-use super::rules::{RuleInput, Verdict};
+use super::rules::{RuleInput, Verdict, pod};
 use super::{Criteria, IncidentKind, Resolution, topology};
 use crate::signal::{TimeRange, UnixMs};
 
@@ -113,13 +113,14 @@ impl ReplicaRules {
         let (step, reading, thresholds) = (seen.step, seen.reading, criteria.thresholds);
         let recorder =
             &mut VerdictRecorder { replica: seen.name, step, criteria, incidents, suspects: Vec::new() };
+        let pod = criteria.pods.get(seen.name).map(|pod| &**pod);
         let (engine, slots) = (seen.replica.engine, seen.replica.slots_at(step.from));
-        let input = |tick| RuleInput { tick, reading, engine, slots, cold: false, thresholds };
+        let input = |tick| RuleInput { tick, reading, engine, slots, pod, cold: false, thresholds };
+        let previous_answer = self.answers.at();
+        let with_pod = |verdict| pod::explain(verdict, pod, previous_answer);
         if reading.scrapes > 0 {
-            let verdict = self.down.observe(
-                &input(self.last_read.tick(step, reading.scrapes, reading.period)),
-                recorder.is_open(Kind::Down),
-            );
+            let input = input(self.last_read.tick(step, reading.scrapes, reading.period));
+            let verdict = with_pod(self.down.observe(&input, recorder.is_open(Kind::Down)));
             if let Some(since) = verdict.critical_since().filter(|_| criteria.reports(Kind::Down)) {
                 recorder.clear(Kind::Stall, since, Resolution::Superseded);
                 self.end_serving_incidents(recorder, since, Resolution::Superseded);
@@ -130,11 +131,10 @@ impl ReplicaRules {
             return;
         }
 
-        let previous_answer = self.answers.at();
         let mut input = input(self.answers.tick(step, reading.answered.max(1), reading.period));
         recorder.record(Kind::MixedReplicas, self.mixed.observe(&input));
         let verdict = self.restart.observe(&input, recorder.is_open(Kind::Restart));
-        recorder.record(Kind::Restart, verdict);
+        recorder.record(Kind::Restart, with_pod(verdict));
         if reading.mixed {
             return;
         }
@@ -150,7 +150,7 @@ impl ReplicaRules {
             recorder.clear(Kind::Saturation, since, Resolution::Superseded);
             self.saturation.interrupt();
         }
-        let is_stalled = recorder.record(Kind::Stall, verdict);
+        let is_stalled = recorder.record(Kind::Stall, with_pod(verdict));
 
         // The rules below see a load test as a gap, so it neither fires them nor enters their baselines.
         let is_load_tested = criteria.is_load_tested(step);

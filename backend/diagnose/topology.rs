@@ -52,6 +52,8 @@ impl Topology {
             for (part, gpu) in &facts.gpus {
                 let replicas = if is_alone || facts.role == Role::ThisHost {
                     topology.replicas.keys().cloned().collect()
+                } else if let Some(holder) = topology.replica_of_pod(&gpu.pod) {
+                    vec![holder.to_owned()]
                 } else {
                     by_host.get(host_of(name)).or(by_host.get(gpu.host.as_str())).cloned().unwrap_or_default()
                 };
@@ -65,6 +67,12 @@ impl Topology {
             topology.replicas.get_mut(name).into_iter().for_each(|replica| replica.has_gpu = true);
         }
         topology
+    }
+
+    /// A LeaderWorkerSet names each worker after its leader, with the worker's index at the end.
+    fn replica_of_pod<'a>(&self, pod: &'a str) -> Option<&'a str> {
+        let leader = pod.rsplit_once('-').map(|(leader, _)| leader);
+        [pod].into_iter().chain(leader).find(|name| self.replicas.contains_key(*name))
     }
 
     /// Returns how many replicas and GPUs it has.

@@ -171,8 +171,11 @@ pub struct Continuity {
 
 #[derive(Clone, Copy)]
 pub enum ExpectedStart {
-    /// The process is new if its start time is after this.
-    Possible(UnixMs),
+    /// The process is new if its start time is after `since`. If it states none, `reported` stands in.
+    Possible {
+        since: UnixMs,
+        reported: Option<UnixMs>,
+    },
     Certain(UnixMs),
 }
 
@@ -211,7 +214,9 @@ impl Continuity {
         let Some(last_good) = self.last_good else {
             let started = match self.expected_start {
                 Some(ExpectedStart::Certain(started)) => Some(started),
-                Some(ExpectedStart::Possible(since)) => began.filter(|began| *began >= since),
+                Some(ExpectedStart::Possible { since, reported }) => {
+                    began.or(reported).filter(|began| *began >= since)
+                }
                 None => None,
             };
             return ScrapeComparison {

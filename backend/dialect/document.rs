@@ -13,7 +13,7 @@ use crate::signal::{Facts, RequestRecord, RoleFacts, UnixMs};
 
 const MERGED_BUCKETS: &str = "a histogram has more than the limit of 256 buckets, so neighbouring ones are \
     merged; counts and means stay exact, and percentiles are coarser";
-const EMPTY_SELECTION: &str =
+pub const EMPTY_SELECTION: &str =
     "the selector matches nothing that this exporter reports; check `select` in the config file";
 
 /// Which of a target's routes a reply came from.

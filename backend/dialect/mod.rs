@@ -21,6 +21,7 @@ mod text;
 mod tracker;
 
 pub use detect::{Detected, Routes, detect};
+pub use document::EMPTY_SELECTION;
 pub use extra::{
     EngineState, ExtraRoute, InfoSeries, Purpose, RenamedSetting, SLOW_METRICS, routes_with_state,
     routes_without_metrics,

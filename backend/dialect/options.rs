@@ -39,6 +39,14 @@ pub struct Selector {
 }
 
 impl Selector {
+    /// Takes the rows of exactly these pods.
+    pub fn of_pods(namespace: &str, pods: &[&str]) -> Self {
+        let exactly = |names: &[&str]| {
+            Patterns(names.iter().filter_map(|name| Pattern::new(&Pattern::escape(name)).ok()).collect())
+        };
+        Self { namespace: exactly(&[namespace]), pod: exactly(pods), ..Self::default() }
+    }
+
     /// Whether this host's GPU of that index and UUID is selected.
     pub fn takes_gpu(&self, index: u32, uuid: &str) -> bool {
         self.takes_gpu_named(&[&index.to_string(), uuid])

@@ -87,9 +87,10 @@ impl Tracker {
     }
 
     /// Says that a discovered replica appeared. It counts from zero if its start time is after `since`, and
-    /// counts as restarted if its address was in use before.
-    pub fn appeared(&mut self, since: UnixMs) {
-        self.state.continuity.expect(ExpectedStart::Possible(since));
+    /// counts as restarted if its address was in use before. `reported` is the start time that its platform
+    /// gives, which is used if the engine gives none.
+    pub fn appeared(&mut self, since: UnixMs, reported: Option<UnixMs>) {
+        self.state.continuity.expect(ExpectedStart::Possible { since, reported });
     }
 
     /// Says that the target started at that moment, so that even its first scrape counts from zero.

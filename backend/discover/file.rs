@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use glob::{MatchOptions, Pattern};
 
-use super::Found;
 use super::groups::{self, UrlDefaults};
+use super::{Found, FoundTarget};
 use crate::input::{TargetUrl, read_text_file};
 
 const MAX_FILES: usize = 1000;
@@ -63,7 +63,8 @@ impl FileSource {
         let error;
         (*self, error) = latest;
         let nothing_known = error.is_some() && self.last_good.is_empty();
-        let targets = (!nothing_known).then(|| self.last_good.values().flatten().cloned().collect());
+        let targets = (!nothing_known)
+            .then(|| self.last_good.values().flatten().cloned().map(FoundTarget::from).collect());
         Ok(Found { targets, error })
     }
 

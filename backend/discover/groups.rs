@@ -15,7 +15,7 @@ const EXAMPLE: &str = r#"[{"targets": ["10.0.0.1:8000"]}]"#;
 const MAX_NESTING: usize = 32;
 
 /// What a bare `host:port` is completed with.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct UrlDefaults {
     scheme: Option<String>,
     path: String,
@@ -23,10 +23,10 @@ pub struct UrlDefaults {
 
 impl UrlDefaults {
     pub fn new(scheme: Option<&str>, path: Option<&str>) -> Result<Self> {
-        Self { scheme: None, path: String::new() }.overridden(scheme, path)
+        Self::default().overridden(scheme, path)
     }
 
-    fn overridden(&self, scheme: Option<&str>, path: Option<&str>) -> Result<Self> {
+    pub fn overridden(&self, scheme: Option<&str>, path: Option<&str>) -> Result<Self> {
         let scheme = scheme.map(|scheme| scheme.trim().to_lowercase()).or_else(|| self.scheme.clone());
         if let Some(scheme) = &scheme {
             ensure!(

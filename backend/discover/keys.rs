@@ -7,13 +7,16 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use super::groups::UrlDefaults;
-use super::{Discovery, Source, dns, file, http};
+use super::kubernetes::{Cluster, Selection};
+use super::{Discovery, Method, Source, dns, file, http};
 use crate::input::TypedDuration;
 use crate::signal::Millis;
 
 const FILE_REFRESH: Millis = Millis::seconds(2);
 const NETWORK_REFRESH: Millis = Millis::seconds(10);
 const MIN_REFRESH: Millis = Millis(100);
+const ONE_SOURCE: &str =
+    "each [[endpoint.discover]] needs exactly one of `dns`, `srv`, `file`, `http` and `kubernetes`";
 
 /// The keys of one `[[endpoint.discover]]` table that say where to look.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -23,11 +26,35 @@ pub struct Keys {
     pub srv: Option<String>,
     pub file: Option<String>,
     pub http: Option<String>,
+    /// A label selector, such as `app=vllm`.
+    pub kubernetes: Option<String>,
+    pub namespace: Option<NamesOrNumber>,
+    pub kubeconfig: Option<String>,
+    pub port: Option<NamesOrNumber>,
     pub http_token_file: Option<String>,
     pub name_server: Option<String>,
     pub scheme: Option<String>,
     pub path: Option<String>,
     pub refresh: Option<TypedDuration>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "a name, a number, or a list of names")]
+pub enum NamesOrNumber {
+    Number(u16),
+    Name(String),
+    Names(Vec<String>),
+}
+
+impl NamesOrNumber {
+    /// Several names are separated by commas.
+    fn text(&self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Name(name) => name.trim().to_owned(),
+            Self::Names(names) => names.join(","),
+        }
+    }
 }
 
 impl Discovery {
@@ -41,7 +68,16 @@ impl Discovery {
         );
         let defaults = UrlDefaults::new(keys.scheme.as_deref(), keys.path.as_deref())?;
         let name_server = keys.name_server.as_deref().map(parse_name_server).transpose()?;
-        let source = match (&keys.dns, &keys.srv, &keys.file, &keys.http) {
+        let polled = (&keys.dns, &keys.srv, &keys.file, &keys.http);
+        if let Some(labels) = &keys.kubernetes {
+            ensure!(matches!(polled, (None, None, None, None)), "{ONE_SOURCE}");
+            return Ok(Self(Method::Pods(keys.cluster(labels, defaults, config_folder)?)));
+        }
+        ensure!(
+            keys.namespace.is_none() && keys.kubeconfig.is_none() && keys.port.is_none(),
+            "`namespace`, `kubeconfig` and `port` need `kubernetes` beside them"
+        );
+        let source = match polled {
             (Some(name), None, None, None) => {
                 Source::Dns(dns::DnsSource::addresses(name, name_server, &defaults)?)
             }
@@ -55,12 +91,27 @@ impl Discovery {
                 let token_file = keys.http_token_file.map(|path| config_folder.join(path.trim()));
                 Source::Http(http::HttpSource::new(url, token_file, defaults)?)
             }
-            _ => bail!("each [[endpoint.discover]] needs exactly one of `dns`, `srv`, `file` and `http`"),
+            _ => bail!("{ONE_SOURCE}"),
         };
         let usual = if keys.file.is_some() { FILE_REFRESH } else { NETWORK_REFRESH };
         let refresh = keys.refresh.map_or(usual, |typed| typed.0);
         ensure!(refresh >= MIN_REFRESH, "`refresh` must be at least {MIN_REFRESH}");
-        Ok(Self { source, refresh })
+        Ok(Self(Method::Poll { source, refresh }))
+    }
+}
+
+impl Keys {
+    fn cluster(&self, labels: &str, defaults: UrlDefaults, config_folder: &Path) -> Result<Cluster> {
+        // An empty selector would match every pod.
+        ensure!(
+            !labels.trim().is_empty(),
+            "`kubernetes` is empty; give a label selector such as \"app=vllm\""
+        );
+        let port = self.port.as_ref().map(NamesOrNumber::text);
+        let selection = Selection { labels: labels.trim().to_owned(), port, defaults };
+        let kubeconfig = self.kubeconfig.as_ref().map(|path| config_folder.join(path.trim()));
+        let namespaces = self.namespace.as_ref().map(NamesOrNumber::text);
+        Cluster::new(kubeconfig, namespaces.as_deref().into_iter(), Some(selection))
     }
 }
 

@@ -96,9 +96,10 @@ impl Service {
         self.apply_taps().await
     }
 
-    /// Whether the config file or the command line defines the endpoint, so that it cannot be changed here.
+    /// Whether the config file, the command line or Kubernetes defines the endpoint, so that it cannot be
+    /// changed here.
     pub fn is_configured(&self, name: &str) -> bool {
-        self.app.collector.health(name).is_some_and(|health| health.source == Source::Config)
+        self.app.collector.health(name).is_some_and(|health| health.source != Source::Managed)
     }
 
     /// Returns a managed endpoint's definition, with its secrets. It is `None` for one that only has
@@ -224,7 +225,10 @@ impl Service {
         history: HistoryChoice,
     ) -> ServiceResult<()> {
         let (store, _lock) = (&self.app.store, self.change_lock.lock().await);
-        self.require_changeable(&endpoint.stored_name)?;
+        if !self.is_empty_workload(&endpoint.stored_name) {
+            self.require_changeable(&endpoint.stored_name)?;
+        }
+        self.forget_workload(endpoint).await?;
         store.forget_managed_endpoint(endpoint.id).await?;
         self.start_managed_endpoints().await?;
         if history == HistoryChoice::Keep {
@@ -276,6 +280,8 @@ impl Service {
         let mut others = self.managed_specs().await?;
         others.retain(|spec| spec.name.as_str() != old_name);
         self.apply(Source::Managed, others).await?;
+        // A workload whose endpoint only has history just now gets a new one if it comes back.
+        store.forget_workload(endpoint.id).await?;
         let renamed = store.flush().and_then(|()| store.rename_endpoint(endpoint.id, name.as_str())).await;
         self.start_managed_endpoints().await?;
         renamed?;
@@ -284,19 +290,19 @@ impl Service {
         Ok(())
     }
 
-    async fn apply(&self, source: Source, endpoints: Vec<EndpointSpec>) -> ServiceResult<()> {
+    pub(super) async fn apply(&self, source: Source, endpoints: Vec<EndpointSpec>) -> ServiceResult<()> {
         self.protect_links_before_scraping(&endpoints).await?;
         self.specs.replace(source, &endpoints);
         Ok(self.app.collector.apply(source, endpoints).await?)
     }
 
     fn require_changeable(&self, name: &str) -> ServiceResult<()> {
-        if self.is_configured(name) {
-            return Err(ServiceError::Conflict(format!(
-                "the endpoint {name:?} is managed in the config file or on the command line; change it there"
-            )));
-        }
-        Ok(())
+        let place = match self.app.collector.health(name).map(|health| health.source) {
+            Some(Source::Config) => "is managed in the config file or on the command line; change it there",
+            Some(Source::Kubernetes) => "was found in Kubernetes; change it with annotations on its pods",
+            Some(Source::Managed) | None => return Ok(()),
+        };
+        Err(ServiceError::Conflict(format!("the endpoint {name:?} {place}")))
     }
 
     /// A damaged definition is logged and left out, so that it does not stop the other endpoints.
@@ -315,7 +321,7 @@ impl CurrentSpecs {
     fn replace(&self, source: Source, endpoints: &[EndpointSpec]) {
         let mut by_source = self.by_source.lock();
         by_source.insert(source, endpoints.iter().cloned().map(Arc::new).collect());
-        // The config file's endpoints are inserted last, so they win a name that both sources use.
+        // The config file's endpoints are inserted last, so they win a name that several sources use.
         let all = by_source.values().rev().flatten().map(|spec| (spec.name.to_string(), spec.clone()));
         self.by_name.send_replace(Arc::new(all.collect()));
     }

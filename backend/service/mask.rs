@@ -141,7 +141,7 @@ impl Mask {
             .collect();
         // An engine's settings can hold paths and addresses.
         facts.settings = Default::default();
-        facts.gpus.values_mut().for_each(|gpu| gpu.host.clear());
+        facts.gpus.values_mut().for_each(|gpu| (gpu.host, gpu.pod) = Default::default());
     }
 
     pub fn hide_in_health(&self, health: &mut EndpointHealth) {
@@ -154,6 +154,7 @@ impl Mask {
         for target in &mut health.targets {
             target.name = self.target(&target.name).to_owned();
             target.url.clear();
+            target.pod = None;
             if let Some(problem) = &mut target.problem {
                 problem.message = self.text(&problem.message);
             }

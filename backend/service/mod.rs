@@ -19,6 +19,7 @@ mod fleet_cache;
 pub mod health;
 pub mod import;
 pub mod incidents;
+mod kubernetes;
 pub mod load_test_runs;
 mod load_tests;
 pub mod locations;
@@ -57,7 +58,7 @@ pub use reader::EndpointReader;
 use crate::app::App;
 use crate::collect::Collector;
 // These are the lower layers' plain data types that this layer's methods return.
-pub use crate::collect::{EndpointHealth, TargetHealth};
+pub use crate::collect::{EndpointHealth, NotServing, TargetHealth};
 pub use crate::store::TargetInfo;
 pub use crate::store::diagnosis::StoredPolicy;
 use crate::store::{Open, Store};
@@ -69,6 +70,7 @@ pub struct Service {
     app: Arc<App>,
     passwords: Arc<passwords::Passwords>,
     specs: Arc<endpoints::CurrentSpecs>,
+    cluster_endpoints: Arc<tokio::sync::Mutex<kubernetes::ClusterEndpoints>>,
     fleet_views: Arc<overview::FleetViews>,
     /// This is false in a command that only opens the data folder, and so knows of no live scrape.
     is_server: bool,
@@ -85,6 +87,7 @@ impl Service {
             app: Arc::new(app),
             passwords: Arc::default(),
             specs: Arc::default(),
+            cluster_endpoints: Arc::default(),
             fleet_views: Arc::default(),
             is_server: true,
             traces: Arc::default(),

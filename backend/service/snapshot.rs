@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::reader::{LAST_SEEN_LAG, was_seen_in};
 use super::recent_activity::{RecentActivity, STATUS_SIGNALS, STATUS_STEPS};
 use super::status::{Status, StatusInputs};
-use super::{EndpointHealth, EndpointReader, Service, ServiceResult, TargetHealth, TargetInfo};
+use super::{EndpointHealth, EndpointReader, NotServing, Service, ServiceResult, TargetHealth, TargetInfo};
 use crate::diagnose::Incident;
 use crate::dialect;
 use crate::signal::{EndpointId, Role, Signal, TimeRange, UnixMs};
@@ -105,7 +105,9 @@ impl EndpointSnapshot {
         let (others, replicas): (Vec<_>, Vec<_>) =
             health.targets.iter().partition(|target| exporters.contains(target.name.as_str()));
         let mut judged = if replicas.is_empty() && !health.scaled_to_zero { others } else { replicas };
-        judged.retain(|target| !target.paused);
+        judged.retain(|target| {
+            !target.paused && target.not_serving.is_none_or(|why| why == NotServing::Starting)
+        });
         judged
     }
 

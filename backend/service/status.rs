@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::recent_activity::RecentActivity;
-use crate::collect::{EndpointHealth, TargetHealth};
+use crate::collect::{EndpointHealth, NotServing, TargetHealth};
 use crate::diagnose::{Incident, IncidentKind, Severity};
 use crate::dialect::SLOW_METRICS;
 use crate::signal::Failure;
@@ -83,7 +83,12 @@ impl Status {
     pub fn of_target(target: &TargetHealth) -> Self {
         let (state, label) = match (target.up, &target.problem) {
             _ if target.paused => (State::Idle, "Paused"),
-            (None, _) => (State::Starting, "Waiting"),
+            (None, _) => match target.not_serving {
+                None => (State::Starting, "Waiting"),
+                Some(NotServing::Starting) => (State::Starting, "Starting"),
+                Some(NotServing::Terminating) => (State::Idle, "Terminating"),
+                Some(NotServing::NoEngine) => (State::Idle, "No engine"),
+            },
             _ if awaits_first_answer(target) => (State::Down, "No answer yet"),
             (Some(false), _) => (State::Down, "Down"),
             (Some(true), Some(_)) => (State::Degraded, "Up"),
@@ -112,9 +117,19 @@ impl Status {
         let mut failing = replicas.iter().filter(|replica| replica.up == Some(false));
         let are_new = failing.all(|replica| awaits_first_answer(replica))
             && open_incidents.iter().all(|incident| incident.kind != IncidentKind::Down);
+        let any_is = |why| health.targets.iter().any(|target| target.not_serving == Some(why));
         match (count(true), count(false), &health.discovery_error) {
             (0, 0, _) if health.scaled_to_zero && replicas.is_empty() => {
                 Some(Self::idle("Scaled to zero", "Scaled to zero: discovery finds no replica"))
+            }
+            (0, 0, _) if any_is(NotServing::Starting) => {
+                Some(Self::new(State::Starting, "Its pods are starting"))
+            }
+            (0, 0, _) if replicas.is_empty() && any_is(NotServing::NoEngine) => {
+                Some(Self::idle("No engine", "None of its pods shows an inference engine's metrics"))
+            }
+            (0, 0, _) if replicas.is_empty() && any_is(NotServing::Terminating) => {
+                Some(Self::idle("Scaled to zero", "Scaled to zero: its last pods are terminating"))
             }
             (0, 0, Some(error)) => Some(Self::new(State::Down, format!("No replica is known: {error}"))),
             (0, 0, None) => Some(Self::new(State::Starting, "Waiting for the first scrape")),

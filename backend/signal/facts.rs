@@ -49,6 +49,9 @@ pub struct GpuFacts {
     pub host: String,
     /// It identifies the board, so all slices of one board have the same value.
     pub board: String,
+    /// The Kubernetes pod that holds it, if its exporter says.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub pod: String,
 }
 
 /// Why a scrape gave nothing.

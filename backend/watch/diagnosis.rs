@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use crate::diagnose::{Criteria, Detector, Tables, ThresholdRule, Thresholds, Topology};
+use crate::diagnose::{Criteria, Detector, Pods, Tables, ThresholdRule, Thresholds, Topology};
 use crate::query::{Query, Table};
 use crate::signal::{EndpointId, Extent, History, Millis, Origin, Signal, Split, TimeRange, UnixMs, Value};
 use crate::store::{EndpointInfo, Store, TargetInfo};
@@ -38,6 +38,7 @@ pub struct DiagnosisInput<'a> {
     /// Scraped and imported targets are judged apart, since only the first send alerts.
     pub targets: &'a [TargetInfo],
     pub thresholds: &'a Thresholds,
+    pub pods: &'a Pods,
 }
 
 pub async fn targets_of(store: &Store, endpoint: EndpointId, origin: Origin) -> Result<Vec<TargetInfo>> {
@@ -94,6 +95,7 @@ impl Diagnosis {
             objectives: &objectives,
             rules: &rules,
             load_tests: &load_tests,
+            pods: input.pods,
         };
         let is_current = |target: &&TargetInfo| {
             target.last_seen.is_none_or(|last| last >= self.judged_until - Millis::HOUR)

@@ -1,6 +1,6 @@
 //! Follows an endpoint's scraped data, across our own restarts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
@@ -19,6 +19,8 @@ pub struct LiveDiagnosis {
     saved_until: UnixMs,
     /// What has been found but not yet stored.
     unsaved: Changes,
+    /// The nodes whose names have been stored, so that a share link hides them in incidents.
+    stored_nodes: BTreeSet<String>,
 }
 
 impl LiveDiagnosis {
@@ -43,7 +45,7 @@ impl LiveDiagnosis {
                 Diagnosis::new(id, Origin::Scraped, at, input.extent)
             }
         };
-        Ok(Self { saved_until: diagnosis.judged_until, diagnosis, unsaved })
+        Ok(Self { saved_until: diagnosis.judged_until, diagnosis, unsaved, stored_nodes: BTreeSet::new() })
     }
 
     pub fn judged_until(&self) -> UnixMs {
@@ -57,6 +59,22 @@ impl LiveDiagnosis {
 
     pub async fn advance(&mut self, input: &DiagnosisInput<'_>, until: UnixMs) -> Result<()> {
         self.diagnosis.advance(input, until).await
+    }
+
+    /// Stores the names of the pods' nodes, and a note for each rollout that has begun.
+    pub async fn note_pods(&mut self, input: &DiagnosisInput<'_>, now: UnixMs) -> Result<()> {
+        let nodes: BTreeSet<&str> = input.pods.values().filter_map(|pod| pod.node.as_deref()).collect();
+        let new_nodes: Vec<&str> =
+            nodes.iter().copied().filter(|node| !self.stored_nodes.contains(*node)).collect();
+        if !new_nodes.is_empty() {
+            input.store.add_target_hosts(&input.endpoint.name, &new_nodes).await?;
+            self.stored_nodes = nodes.into_iter().map(str::to_owned).collect();
+        }
+        for (time, text) in self.diagnosis.detector.rollouts.observe(input.pods, now) {
+            input.store.add_note(input.endpoint.id, time, &text).await?;
+            self.unsaved.state_changed = true;
+        }
+        Ok(())
     }
 
     pub fn end_all(&mut self, resolution: Resolution) {

@@ -80,7 +80,7 @@ pub struct Watcher {
 impl Watcher {
     /// `link_base` is where people reach the pages, without a trailing slash.
     pub async fn start(app: App, settings: Settings, link_base: String) -> Result<Self> {
-        let home = link_base.parse().with_context(|| format!("alerts cannot link to {link_base:?}"))?;
+        let base_url = link_base.parse().with_context(|| format!("alerts cannot link to {link_base:?}"))?;
         settings.store(&app.store).await?;
         let thresholds = app.thresholds.clone();
         thresholds.send_replace(Arc::new(settings.thresholds));
@@ -88,7 +88,7 @@ impl Watcher {
         let (store, stop) = (app.store.clone(), CancellationToken::new());
         let collector = app.collector.clone();
         let delivery =
-            alert::run(store.clone(), collector, home, destinations.subscribe(), thresholds.subscribe());
+            alert::run(store.clone(), collector, base_url, destinations.subscribe(), thresholds.subscribe());
         let _delivery = AbortOnDropHandle::new(tokio::spawn(delivery));
         let (limits, stopped) = (thresholds.subscribe(), stop.clone());
         let rounds = tokio::spawn(supervise("diagnosis", move || {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::diagnosis::{Diagnosis, DiagnosisInput, targets_of, usual_step};
 use super::live::LiveDiagnosis;
-use crate::diagnose::{Incident, Thresholds};
+use crate::diagnose::{Incident, Pods, Thresholds};
 use crate::signal::{EndpointId, History, Millis, Origin};
 use crate::store::{EndpointInfo, Store};
 
@@ -13,7 +13,15 @@ pub async fn catch_up(store: &Store, id: EndpointId) -> Result<()> {
     let Some(extent) = store.extent(id).await? else { return Ok(()) };
     let (endpoint, targets) = (&find(store, id).await?, &targets_of(store, id, Origin::Scraped).await?);
     let thresholds = &Thresholds::default();
-    let input = DiagnosisInput { store, history: store, endpoint, extent: &extent, targets, thresholds };
+    let input = DiagnosisInput {
+        store,
+        history: store,
+        endpoint,
+        extent: &extent,
+        targets,
+        thresholds,
+        pods: &Pods::new(),
+    };
     let mut diagnosis = LiveDiagnosis::resume(&input, extent.oldest, extent.newest).await?;
     diagnosis.advance(&input, extent.newest.floor(usual_step(&extent))).await?;
     diagnosis.save(store, id, false, true).await
@@ -32,7 +40,15 @@ pub async fn diagnose_imports(
     let (Some(extent), Some(first), Some(last)) = (store.extent(id).await?, first, last) else {
         return Ok(Vec::new());
     };
-    let input = DiagnosisInput { store, history: store, endpoint, extent: &extent, targets, thresholds };
+    let input = DiagnosisInput {
+        store,
+        history: store,
+        endpoint,
+        extent: &extent,
+        targets,
+        thresholds,
+        pods: &Pods::new(),
+    };
     let mut diagnosis = Diagnosis::new(id, Origin::Imported, first, &extent);
     let since = diagnosis.judged_until;
     diagnosis.advance(&input, last.floor(Millis::MINUTE) + Millis::MINUTE).await?;

@@ -9,7 +9,7 @@ use super::diagnosis::{DiagnosisInput, targets_of, usual_step};
 use super::live::LiveDiagnosis;
 use crate::app::App;
 use crate::collect::{EndpointHealth, TargetHealth};
-use crate::diagnose::{ListedTarget, Resolution, Thresholds};
+use crate::diagnose::{ListedTarget, Pods, Resolution, Thresholds};
 use crate::dialect::Profile;
 use crate::signal::{EndpointId, Millis, Origin, Sink, UnixMs};
 use crate::store::EndpointInfo;
@@ -34,6 +34,7 @@ pub struct ScrapeStatus {
     pub stopped: Option<Resolution>,
     /// The targets by name, or `None` if they are not known.
     pub targets: Option<BTreeMap<String, ListedTarget>>,
+    pub pods: Pods,
 }
 
 impl ScrapeStatus {
@@ -56,6 +57,11 @@ impl ScrapeStatus {
                 .then_some(Resolution::Paused)
                 .or(health.scaled_to_zero.then_some(Resolution::Removed)),
             targets: Some(health.targets.iter().map(listed).collect()),
+            pods: health
+                .targets
+                .iter()
+                .filter_map(|target| Some((target.name.clone(), target.pod.clone()?)))
+                .collect(),
         }
     }
 }
@@ -69,14 +75,13 @@ impl LiveDiagnoses {
                 Some(health) => ScrapeStatus::of(&health, now),
                 // A remote store that is silent about an endpoint may only be down.
                 None if app.remote || open.iter().all(|(id, _)| *id != endpoint.id) => return None,
-                None => ScrapeStatus { until: now, stopped: Some(Resolution::Removed), targets: None },
+                None => {
+                    ScrapeStatus { until: now, stopped: Some(Resolution::Removed), ..ScrapeStatus::default() }
+                }
             };
             // With a remote store, other collectors may scrape targets that this one does not list.
             let targets = status.targets.filter(|_| !app.remote);
-            Some((
-                endpoint,
-                ScrapeStatus { until: status.until.min(visible), stopped: status.stopped, targets },
-            ))
+            Some((endpoint, ScrapeStatus { until: status.until.min(visible), targets, ..status }))
         };
         let live: Vec<_> = app.store.endpoints().await?.into_iter().filter_map(with_status).collect();
         self.0.retain(|id, _| live.iter().any(|(endpoint, _)| endpoint.id == *id));
@@ -101,8 +106,15 @@ impl LiveDiagnoses {
         let Some(extent) = app.history.extent(endpoint.id).await? else { return Ok(()) };
         let targets = targets_of(&app.store, endpoint.id, Origin::Scraped).await?;
         let (store, history) = (&app.store, &*app.history);
-        let input =
-            DiagnosisInput { store, history, endpoint, extent: &extent, targets: &targets, thresholds };
+        let input = DiagnosisInput {
+            store,
+            history,
+            endpoint,
+            extent: &extent,
+            targets: &targets,
+            thresholds,
+            pods: &status.pods,
+        };
         if let Some(ahead) = self.0.get_mut(&endpoint.id).filter(|diagnosis| diagnosis.is_ahead_of(now)) {
             ahead.save(store, endpoint.id, true, true).await?;
             self.0.remove(&endpoint.id);
@@ -115,6 +127,7 @@ impl LiveDiagnoses {
                 place.insert(LiveDiagnosis::resume(&input, first_seen.max(now - FIRST_LOOK), now).await?)
             }
         };
+        diagnosis.note_pods(&input, now).await?;
         let step = usual_step(&extent);
         let until = status.until.min(extent.newest + step).floor(step);
         if until > diagnosis.judged_until() {

@@ -6,6 +6,7 @@
 mod csv;
 mod fleet;
 mod history;
+mod kubernetes;
 mod load;
 mod model_names;
 mod overload;
@@ -41,6 +42,7 @@ const PARTS: &[&str] = &[
     "sockets",
     "exports",
     "model-names",
+    "kubernetes",
     "soak",
 ];
 
@@ -95,6 +97,9 @@ async fn main() -> Result<()> {
     }
     if wanted("model-names") {
         model_names::run(&mut report).await?;
+    }
+    if wanted("kubernetes") {
+        kubernetes::run(&mut report).await?;
     }
     // The soak takes half an hour, so it runs only when it is named.
     if named.iter().any(|name| name == "soak") {

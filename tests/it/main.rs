@@ -3,6 +3,7 @@
 mod collect;
 mod diagnosis;
 mod health;
+mod kubernetes;
 mod load_tests;
 mod pages;
 mod query;

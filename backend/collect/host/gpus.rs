@@ -124,6 +124,7 @@ fn open(nvml: &Nvml, index: u32) -> Option<(Gpu, Device<'_>)> {
         product: device.name().unwrap_or_default(),
         host: super::TARGET_NAME.to_owned(),
         board: uuid.clone(),
+        ..GpuFacts::default()
     };
     Some((Gpu { index, part: uuid.into(), facts }, device))
 }

@@ -51,6 +51,10 @@ impl Down {
         let limits = &thresholds.down;
         // A new engine can take many minutes to load its model.
         let is_new = tick.at - *self.first_scrape.get_or_insert(tick.at) < limits.first_answer_after;
+        let is_new = is_new
+            && input
+                .pod
+                .is_none_or(|pod| !pod.has_failed() && tick.at - pod.created < limits.first_answer_after);
         let is_awaited = is_new && self.last_answer.is_none() && !is_open;
         let has_lasted =
             self.refusing.lasted(limits.after).or(self.failing.lasted(limits.timeouts_after)).is_some();

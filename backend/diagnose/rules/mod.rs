@@ -10,6 +10,7 @@ pub mod gpu;
 pub mod imbalance;
 pub mod kv_pressure;
 pub mod mixed_replicas;
+pub mod pod;
 mod rank_imbalance;
 pub mod regression;
 pub mod restart;
@@ -27,7 +28,7 @@ use super::rolling::{Streak, Tick};
 use super::summary::Summary;
 use super::{Evidence, Severity, Thresholds};
 use crate::dialect::Profile;
-use crate::signal::{Millis, UnixMs};
+use crate::signal::{Millis, PodStatus, UnixMs};
 
 /// A condition that comes and goes is recovering only once it has been absent for this long.
 const RECOVERING_AFTER: Millis = Millis::MINUTE;
@@ -88,6 +89,8 @@ pub struct RuleInput<'a> {
     pub engine: &'static Profile,
     /// The number of slots that the engine shows in its settings, if it does.
     pub slots: Option<u32>,
+    /// The present state of its pod, if it is one.
+    pub pod: Option<&'a PodStatus>,
     /// The replica is warming up after a restart.
     pub cold: bool,
     pub thresholds: &'a Thresholds,

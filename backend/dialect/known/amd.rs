@@ -42,6 +42,7 @@ fn gpu(labels: &Labels<'_>) -> Option<Gpu> {
         index: index.to_owned(),
         product: labels.get("card_model").to_owned(),
         host: host.to_owned(),
+        ..Gpu::default()
     })
 }
 

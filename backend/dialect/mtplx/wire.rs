@@ -124,7 +124,7 @@ impl Message {
 
     pub fn gpu_facts(&self) -> GpuFacts {
         let board = super::GPU_PART.to_owned();
-        GpuFacts { label: "GPU".to_owned(), product: self.chip.clone(), host: String::new(), board }
+        GpuFacts { label: "GPU".to_owned(), product: self.chip.clone(), board, ..GpuFacts::default() }
     }
 
     /// Says whether the message is from `/metrics`, which has no lifetime totals.

@@ -129,6 +129,7 @@ pub(super) struct Gpu {
     pub index: String,
     pub product: String,
     pub host: String,
+    pub pod: String,
 }
 
 impl Gpu {
@@ -154,6 +155,7 @@ impl Gpu {
             product: self.product.clone(),
             host: self.host.clone(),
             board: self.board.clone(),
+            pod: self.pod.clone(),
         }
     }
 }

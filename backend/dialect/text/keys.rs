@@ -127,6 +127,7 @@ impl<'a> Keys<'a> {
 
     fn gpu_in(&self, labels: &Labels<'_>) -> Option<Gpu> {
         let mut gpu = (self.dialect.gpu)(labels)?;
+        gpu.pod = short_label(labels.first_of(&["pod", "pod_name"])).to_owned();
         for text in [&mut gpu.board, &mut gpu.slice, &mut gpu.index, &mut gpu.product, &mut gpu.host] {
             text.truncate(short_label(text).len());
         }

@@ -150,6 +150,7 @@ impl KnownTarget {
                     product: text("product"),
                     host: text("host"),
                     board: text("board"),
+                    ..GpuFacts::default()
                 };
                 facts.gpus.insert(text("part"), gpu);
             }

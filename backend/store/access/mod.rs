@@ -6,6 +6,7 @@ mod secret;
 mod shares;
 mod tokens;
 mod users;
+mod workloads;
 
 use std::fmt;
 use std::str::FromStr;

@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
-use crate::config::{EndpointDefinition, EndpointName};
+use crate::config::{EndpointDefinition, EndpointName, Source};
 use crate::dialect;
 use crate::service::Service;
 use crate::service::TargetHealth;
@@ -26,6 +26,8 @@ struct SettingsPage {
     header: EndpointHeader,
     endpoint: Endpoint,
     is_configured: bool,
+    is_from_kubernetes: bool,
+    is_removable: bool,
     /// This is `None` if the endpoint is configured elsewhere, or only has history.
     definition: Option<EndpointDefinition>,
     targets: Vec<TargetHealth>,
@@ -47,6 +49,8 @@ impl SettingsPage {
         links.retain(|link| link.endpoint == endpoint.id);
         Ok(Self {
             header: EndpointHeader::load(&layout.viewer, &endpoint, Tab::Settings).await?,
+            is_from_kubernetes: endpoint.health().is_some_and(|health| health.source == Source::Kubernetes),
+            is_removable: !is_configured || service.is_empty_workload(&endpoint.name),
             prices: PricesCard::load(service, &layout, &endpoint).await?,
             // A damaged definition must not hide the page on which the endpoint is removed.
             definition: service.definition(&endpoint.name).await.unwrap_or_default(),

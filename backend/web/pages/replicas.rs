@@ -80,6 +80,8 @@ struct Replicas {
 struct Row {
     name: String,
     href: String,
+    /// The node of its pod.
+    node: Option<String>,
     state: State,
     status: String,
     cells: Vec<Cell>,
@@ -187,7 +189,8 @@ impl Row {
         let replica = Some(group.key.clone());
         let view = View { replica, sort: None, offset: 0, hidden: Vec::new(), ..scope.view.clone() };
         let href = scope.href_in(Tab::Activity, &view);
-        Self { name: group.key.clone(), href, state, status, cells: Vec::new() }
+        let node = live.and_then(|live| live.pod.as_ref()?.node.clone());
+        Self { name: group.key.clone(), href, node, state, status, cells: Vec::new() }
     }
 }
 

@@ -146,7 +146,8 @@ async fn a_replica_that_scales_away_is_no_outage_and_holds_nothing_open() {
     let mut live = Live::new().await;
     live.script.replica("last:1", 2, failing(10, 120, Failure::Connection)).await;
     assert!(live.judge_until(at(120)).await[0].is_open());
-    let scaled_to_zero = ScrapeStatus { until: at(130), stopped: Some(Resolution::Removed), targets: None };
+    let scaled_to_zero =
+        ScrapeStatus { until: at(130), stopped: Some(Resolution::Removed), ..Default::default() };
     assert!(!live.judge(scaled_to_zero).await[0].is_open());
 }
 

@@ -101,11 +101,11 @@ async fn editing_pausing_or_removing_a_target_ends_its_incident_at_once() {
         live.script.replica("main", 3, failing(30, 180, Failure::Connection)).await;
         live.judge(ScrapeStatus {
             until: at(120),
-            stopped: None,
             targets: listing("main", "http://old", false),
+            ..Default::default()
         })
         .await;
-        let incidents = live.judge(ScrapeStatus { until: at(130), stopped: None, targets }).await;
+        let incidents = live.judge(ScrapeStatus { until: at(130), targets, ..Default::default() }).await;
         assert_eq!(only(&incidents, "down").resolution, resolution);
         assert_eq!(incidents[0].end, resolution.map(|_| at(130)));
     }

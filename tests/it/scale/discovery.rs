@@ -29,7 +29,8 @@ fn watch(folder: &Path, keys: &str) -> Receiver<Found> {
 async fn expect(found: &Receiver<Found>, targets: &[&str], error: Option<&str>) {
     eventually(&format!("{targets:?} and {error:?}"), async || {
         let found = found.borrow();
-        let urls: Vec<String> = found.targets.as_ref()?.iter().map(|url| url.metrics().to_string()).collect();
+        let urls: Vec<String> =
+            found.targets.as_ref()?.iter().map(|target| target.url.metrics().to_string()).collect();
         let error_fits = match (error, &found.error) {
             (Some(wanted), Some(error)) => error.contains(wanted),
             (wanted, error) => wanted.is_none() && error.is_none(),

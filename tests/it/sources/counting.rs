@@ -225,7 +225,7 @@ fn a_process_that_was_busy_long_before_we_met_it_is_a_baseline() {
 fn a_discovered_replica_counts_from_zero_only_if_it_is_new() {
     for (started_s, expected) in [(START.0 as u64 / 1000 + 2, Some(7.0)), (LONG_AGO, None)] {
         let mut watch = Watch::new();
-        watch.tracker.appeared(START);
+        watch.tracker.appeared(START, None);
         watch.scrape(&vllm_body(7, started_s));
         assert_eq!(watch.total(RequestsCompleted), expected);
     }
