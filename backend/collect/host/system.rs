@@ -22,13 +22,15 @@ impl Sampler {
         system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
         let cpu_usage = f64::from(system.global_cpu_usage()) / 100.0;
         let used_bytes = system.used_memory() as f64;
-        for (signal, reading) in [
-            (Signal::CpuUsage, cpu_usage),
-            (Signal::CpuCores, cpu_usage * system.cpus().len() as f64),
-            (Signal::MemoryBytes, used_bytes),
-            (Signal::MemoryUsage, used_bytes / system.total_memory() as f64),
+        // sysinfo gives zeros for what it could not read, as where /proc is missing or hidden.
+        let (has_cpus, has_memory) = (!system.cpus().is_empty(), system.used_memory() > 0);
+        for (signal, was_read, reading) in [
+            (Signal::CpuUsage, has_cpus, cpu_usage),
+            (Signal::CpuCores, has_cpus, cpu_usage * system.cpus().len() as f64),
+            (Signal::MemoryBytes, has_memory, used_bytes),
+            (Signal::MemoryUsage, has_memory, used_bytes / system.total_memory() as f64),
         ] {
-            into.add_gauge(SeriesKey::whole(signal), Some(reading));
+            into.add_gauge(SeriesKey::whole(signal), was_read.then_some(reading));
         }
     }
 }

@@ -9,7 +9,7 @@ use axum::routing::get;
 use inferscope::signal::{Millis, UnixMs};
 
 use super::{comes_up, error_of, reaches, serve, serve_config, summary, targets};
-use crate::support::{MockEngine, Process, eventually, free_port, vllm_body};
+use crate::support::{MockEngine, Process, Server, eventually, free_port, inferscope, vllm_body};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn counts_survive_failed_scrapes_and_restarts_of_either_side() {
@@ -116,7 +116,7 @@ async fn one_exporter_serves_two_endpoints_with_one_scrape() {
     assert_eq!(exporter.hits(), 1);
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(any(target_os = "linux", target_os = "macos"))]
 #[tokio::test(flavor = "multi_thread")]
 async fn an_engine_on_loopback_gets_this_hosts_memory() {
     let data = tempfile::tempdir().unwrap();
@@ -132,7 +132,33 @@ async fn an_engine_on_loopback_gets_this_hosts_memory() {
     assert_eq!(targets(&server, "e").await.len(), 1);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Linux's unshare"]
+async fn a_host_that_cannot_be_read_has_no_figures_and_not_zeros() {
+    let (data, engine) = (tempfile::tempdir().unwrap(), MockEngine::start(vllm_body(0, 1)).await);
+    let mut command = std::process::Command::new("unshare");
+    command.args(["-Urm", "sh", "-c", "mount -t tmpfs empty /proc && exec \"$@\"", "sh"]);
+    command.arg(inferscope().get_program()).args([
+        "serve",
+        "--interval",
+        "1s",
+        &format!("e={}", engine.url()),
+    ]);
+    let server = Server::from_command(command.env("INFERSCOPE_DATA", data.path()));
+    // This host is sampled every second, so by now it has been sampled several times.
+    eventually("six scrapes", async || (engine.hits() >= 6).then_some(())).await;
+    let host = summary(&server, "e").await;
+    for column in ["cpu_usage", "cpu_cores", "memory_bytes", "memory_usage"] {
+        assert_eq!(host.get(column), Some(&serde_json::Value::Null), "{column}");
+    }
+}
+
 fn installed_memory_bytes() -> f64 {
+    if cfg!(target_os = "macos") {
+        let output =
+            std::process::Command::new("/usr/sbin/sysctl").args(["-n", "hw.memsize"]).output().unwrap();
+        return String::from_utf8(output.stdout).unwrap().trim().parse().unwrap();
+    }
     let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap();
     meminfo.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0
 }
