@@ -1,7 +1,7 @@
 //! Building HTTP clients, the addresses that they may reach, reading replies, and opening a port.
 
 use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -11,7 +11,7 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::RETRY_AFTER;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, ClientBuilder, Response};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tower::BoxError;
 use url::{Host, Url};
 
@@ -122,7 +122,7 @@ pub fn listen_address(typed: &str, default_port: Option<u16>) -> String {
 
 /// `setting` is the flag or key that an error tells the user to change.
 pub async fn listen(address: &str, setting: &str) -> Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|error| match error.kind() {
+    bind(address).await.map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {
             anyhow!("{address} is already in use; stop what listens there, or choose another port with {setting}")
         }
@@ -131,4 +131,27 @@ pub async fn listen(address: &str, setting: &str) -> Result<TcpListener> {
         }
         _ => anyhow!("cannot listen on {address:?} ({error}); give {setting} an address of this machine, like 127.0.0.1:8790"),
     })
+}
+
+/// macOS lets one program listen on `0.0.0.0` and another on `127.0.0.1` with the same port, and the second
+/// then takes the first's local clients. This refuses such a port, as Linux does.
+async fn bind(address: &str) -> std::io::Result<TcpListener> {
+    if cfg!(target_os = "macos")
+        && let Ok(wanted) = address.parse::<SocketAddrV4>()
+        && [Ipv4Addr::LOCALHOST, Ipv4Addr::UNSPECIFIED].contains(wanted.ip())
+    {
+        let overlapping: [IpAddr; 3] =
+            [Ipv4Addr::LOCALHOST.into(), Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+        if overlapping.into_iter().any(|host| is_taken(SocketAddr::new(host, wanted.port()))) {
+            return Err(ErrorKind::AddrInUse.into());
+        }
+    }
+    TcpListener::bind(address).await
+}
+
+fn is_taken(address: SocketAddr) -> bool {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    // With this option, the closing connections of an earlier server do not count.
+    let bound = socket.and_then(|socket| socket.set_reuseaddr(true).and_then(|()| socket.bind(address)));
+    bound.is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
 }

@@ -237,7 +237,8 @@ impl Job {
         let started = Instant::now();
         let fetched = self.scraper.scrape().await;
         let duration = Millis::from(started.elapsed());
-        if duration > self.scraper.timeout() + SUSPENDED_AFTER {
+        // Only the wall clock runs while the machine sleeps.
+        if duration.max(UnixMs::now() - at) > self.scraper.timeout() + SUSPENDED_AFTER {
             // Our own pause is not the target's failure, and `at` no longer dates its reply.
             return;
         }

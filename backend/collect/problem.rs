@@ -42,6 +42,11 @@ pub fn from_reqwest_error(error: reqwest::Error) -> Problem {
         _ if error.is_connect() && error.is_timeout() => {
             (Failure::Connection, "the connection timed out; check the address and any firewall on the way")
         }
+        _ if cfg!(target_os = "macos") && error.is_connect() && root_cause.contains("certificate") => (
+            Failure::Tls,
+            "the TLS certificate is untrusted, expired or for another name; for a private CA, set ca_file; \
+             macOS also refuses one that lasts over 825 days or lacks the serverAuth usage",
+        ),
         _ if error.is_connect() && root_cause.contains("certificate") => (
             Failure::Tls,
             "the TLS certificate is untrusted, expired or for another name; for a private CA, set ca_file",
@@ -49,6 +54,11 @@ pub fn from_reqwest_error(error: reqwest::Error) -> Problem {
         Some(io::ErrorKind::InvalidData | io::ErrorKind::Other) if error.is_connect() => (
             Failure::Tls,
             "the TLS handshake failed; if the server speaks plain HTTP, write http:// in its URL",
+        ),
+        Some(io::ErrorKind::HostUnreachable) if cfg!(target_os = "macos") => (
+            Failure::Connection,
+            "the host cannot be reached; check the address and the network, and that System Settings gives \
+             Local Network access to the app that started inferscope",
         ),
         _ if error.is_connect() => {
             (Failure::Connection, "the host cannot be reached; check the address and the network")

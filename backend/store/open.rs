@@ -173,6 +173,8 @@ fn write_options(file: &Path, is_current: bool) -> SqliteConnectOptions {
     let options = options(file)
         .journal_mode(SqliteJournalMode::Wal)
         .synchronous(SqliteSynchronous::Normal)
+        // A plain fsync on macOS leaves data in the drive's cache, so a power cut could damage the database.
+        .pragma("checkpoint_fullfsync", "ON")
         .pragma("journal_size_limit", "8388608")
         // Otherwise each statement of many rows spills its undo log to a temporary file.
         .pragma("temp_store", "MEMORY");

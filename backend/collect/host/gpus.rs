@@ -39,6 +39,10 @@ pub struct Gpu {
 
 /// No driver means no GPUs, which is no error.
 pub fn load() -> Option<Nvml> {
+    // macOS has no NVML, and its loader would look for one in the current folder.
+    if cfg!(target_os = "macos") {
+        return None;
+    }
     Nvml::init().inspect_err(|error| tracing::debug!("this host has no NVIDIA GPUs: {error}")).ok()
 }
 

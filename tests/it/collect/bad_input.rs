@@ -115,10 +115,12 @@ fn check_reads_a_saved_reply_or_a_recording() {
 fn a_port_in_use_is_named_with_the_flag_that_changes_it() {
     let data = tempfile::tempdir().unwrap();
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = taken.local_addr().unwrap().to_string();
-    let message = run_err(data.path(), &["serve", "--listen", &address]);
-    assert!(
-        message.contains(&format!("{address} is already in use")) && message.contains("--listen"),
-        "{message}"
-    );
+    for host in ["127.0.0.1", "0.0.0.0"] {
+        let address = format!("{host}:{}", taken.local_addr().unwrap().port());
+        let message = run_err(data.path(), &["serve", "--listen", &address]);
+        assert!(
+            message.contains(&format!("{address} is already in use")) && message.contains("--listen"),
+            "{message}"
+        );
+    }
 }

@@ -72,8 +72,13 @@ async fn a_private_authority_is_trusted_only_when_named() {
     let authority =
         rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
     let key = rcgen::KeyPair::generate().unwrap();
-    let certificate =
-        rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+    // macOS trusts a server's certificate only if it has this usage and lasts at most 825 days.
+    let mut certificate = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    certificate.extended_key_usages.push(rcgen::ExtendedKeyUsagePurpose::ServerAuth);
+    let year = i32::from(jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).year());
+    certificate.not_before = rcgen::date_time_ymd(year - 1, 12, 1);
+    certificate.not_after = rcgen::date_time_ymd(year + 1, 2, 1);
+    let certificate = certificate.signed_by(&key, &authority).unwrap();
     let tls = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
         .unwrap()

@@ -8,8 +8,8 @@ use crate::signal::{Part, Role, Signal};
 use crate::text::sentence;
 use crate::web::pages::scope::Scope;
 
-const NO_GPU: &str =
-    "No GPU is being measured. Add a DCGM, nvidia_gpu_exporter or AMD exporter as a target of this endpoint.";
+const NO_GPU: &str = "No GPU is being measured. Add a DCGM, nvidia_gpu_exporter or AMD exporter as a target of \
+                      this endpoint. On a Mac, only MTPLX gives figures for the GPU.";
 const NO_SUCH_GPU_FIGURE: &str = "The source of this endpoint's GPU figures does not give this.";
 const NO_HOST: &str = "This is not measured. Add node_exporter or cAdvisor as a target of this endpoint.";
 
