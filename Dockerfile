@@ -3,6 +3,10 @@ WORKDIR /source
 COPY . .
 RUN cargo build --release --locked
 
+# The release workflow puts an unpacked archive in this stage's place, so that nothing is compiled twice.
+FROM scratch AS files
+COPY --from=build /source/target/release/inferscope /source/LICENSE /
+
 # Not a static image: NVIDIA's library, which is loaded for this host's GPUs, needs glibc.
 FROM debian:bookworm-slim
 RUN apt-get update \
@@ -10,10 +14,13 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin inferscope \
     && install --directory --owner inferscope --group inferscope --mode 0700 /data
-COPY --from=build /source/target/release/inferscope /usr/local/bin/inferscope
+COPY --from=files /inferscope /usr/local/bin/
+COPY --from=files /*LICENSE* /usr/share/doc/inferscope/
 
 USER 10001:10001
 ENV INFERSCOPE_DATA=/data INFERSCOPE_LISTEN=0.0.0.0:8790
+# With a read-only root, SQLite has nowhere else for the temporary files of a large query.
+ENV SQLITE_TMPDIR=/data
 # Otherwise glibc keeps a heap for each thread, which costs memory.
 ENV MALLOC_ARENA_MAX=1
 VOLUME /data

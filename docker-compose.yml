@@ -8,6 +8,8 @@ x-inferscope: &inferscope
   restart: unless-stopped
   read_only: true
   tmpfs: [/tmp]
+  # A tap's streams get 30 s to finish, and then the last scrapes are stored.
+  stop_grace_period: 45s
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   # Lets a target name an engine that runs on the Docker host.
