@@ -45,6 +45,10 @@ pub fn with_usage_requested(body: &[u8]) -> Option<Vec<u8>> {
         Deserialize::deserialize(input).map(Some)
     }
 
+    // serde would also read a struct from an array.
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return None;
+    }
     let Some(given) = serde_json::from_slice::<Body>(body).ok()?.stream_options else {
         let start = body.trim_ascii_end().strip_suffix(b"}")?;
         return Some([start, br#","stream_options":{"include_usage":true}}"#].concat());

@@ -19,8 +19,17 @@ pub struct Event {
     /// It is the last event of its stream.
     pub is_last: bool,
     /// Anthropic's first event has a placeholder for the output tokens.
-    pub is_message_start: bool,
-    pub output_tokens: Option<u64>,
+    is_message_start: bool,
+    /// No prompt is empty, but Ollama's `/v1/completions` puts a usage of zeros in every event.
+    has_empty_prompt: bool,
+    output_tokens: Option<u64>,
+}
+
+impl Event {
+    /// It is `None` if the event has no count of its output tokens, or only a placeholder.
+    pub fn output_tokens(&self) -> Option<u64> {
+        self.output_tokens.filter(|count| !self.is_message_start && (*count > 0 || !self.has_empty_prompt))
+    }
 }
 
 /// What the server has said about the request.
@@ -89,7 +98,8 @@ impl Reported {
             | b"response.incomplete_details.reason" => self.finish(event, value),
             b"status" | b"response.status" if value.is("completed") => self.finish(event, value),
             b"status" | b"response.status" => self.failed |= value.is("failed"),
-            b"done" => (event.has_successor, event.is_last) = (value.is("false"), value.is("true")),
+            b"done" if value.is("true") => event.is_last = true,
+            b"done" => event.has_successor = value.is("false"),
             b"type" | b"object" => self.read_event_type(event, value),
             b"error" | b"error.message" | b"error.code" | b"error.type" if !value.is("") && !value.is("false") => {
                 (self.failed, event.has_state) = (true, true);
@@ -124,6 +134,7 @@ impl Reported {
         let path = path.strip_prefix(b"response.").or_else(|| path.strip_prefix(b"message.")).unwrap_or(path);
         event.has_usage |= path.starts_with(b"usage.");
         match path {
+            b"usage.prompt_tokens" if value.is("0") => event.has_empty_prompt = true,
             // Some servers repeat the field as a zero in their last event.
             b"usage.input_tokens" if self.prompt_tokens.is_some() && value.is("0") => {}
             b"usage.prompt_tokens" | b"usage.input_tokens" | b"prompt_eval_count" => {

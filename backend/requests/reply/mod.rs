@@ -212,7 +212,9 @@ impl ReplyReader {
             self.end_line();
             return self.unfinished_piece(end + 1);
         }
-        self.last_was_usage_only = self.event.has_usage && !self.is_answer();
+        // Some servers put usage in every event, so one with a choice is a part of the answer until that has finished.
+        let is_after_answer = !self.event.is_stream_part || self.has_finished();
+        self.last_was_usage_only = self.event.has_usage && !self.is_answer() && is_after_answer;
         self.end_event(at);
         if self.last_was_usage_only { Piece::UsageOnly(end + 1) } else { Piece::Answer(end + 1) }
     }
@@ -259,9 +261,7 @@ impl ReplyReader {
         let event = std::mem::take(&mut self.event);
         self.scanner.reset();
         self.is_inside_event = false;
-        if !event.is_message_start {
-            self.reported.output_tokens = event.output_tokens.or(self.reported.output_tokens);
-        }
+        self.reported.output_tokens = event.output_tokens().or(self.reported.output_tokens);
         if self.is_stream && event.has_output {
             self.outputs += 1;
             self.first_output.get_or_insert(at);

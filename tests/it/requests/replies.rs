@@ -9,6 +9,7 @@ use proptest::test_runner::RngSeed;
 
 use super::invariants::{self, read_split};
 use super::ollama;
+use crate::support::repository;
 
 const EVENTS: &str = "text/event-stream; charset=utf-8";
 const LINES: &str = "application/x-ndjson";
@@ -197,6 +198,40 @@ fn only_the_usage_event_is_left_out() {
             CHAT.split_inclusive("\n\n").filter(|event| !event.contains("prompt_tokens")).collect();
         let (_, shown) = read_split(EVENTS, &[CHAT.replace('\n', line_end).as_bytes()]);
         assert_eq!(String::from_utf8(shown).unwrap(), without.replace('\n', line_end));
+    }
+}
+
+/// These events are constructed after the source of Ollama's `/v1/completions`.
+#[test]
+fn a_usage_of_zeros_in_every_event_is_no_count_and_hides_no_event() {
+    let event = |choices: &str, prompt: u64, output: u64| {
+        format!(
+            "data: {{\"choices\":[{choices}],\"usage\":{{\"prompt_tokens\":{prompt},\"completion_tokens\":{output}}}}}\n\n"
+        )
+    };
+    let answer = [
+        event(r#"{"text":"a","index":0,"finish_reason":null}"#, 0, 0),
+        event(r#"{"text":"","index":0,"finish_reason":null}"#, 0, 0),
+        event(r#"{"text":"","index":0,"finish_reason":"length"}"#, 0, 0),
+    ];
+    let cancelled = read_timed(EVENTS, answer.iter().take(2).map(String::as_str), Ending::HungUp);
+    assert_eq!((cancelled.outcome, tokens(&cancelled)), (Outcome::Cancelled, [None; 3]));
+
+    // Some gateways give the last event an empty choice.
+    for choices in ["", r#"{"index":0,"delta":{}}"#] {
+        let body = format!("{}{}", answer.concat(), event(choices, 13, 2));
+        let (record, shown) = read_split(EVENTS, &[body.as_bytes()]);
+        assert_eq!(tokens(&record), [Some(13), None, Some(2)]);
+        assert_eq!(String::from_utf8(shown).unwrap(), answer.concat());
+    }
+}
+
+#[test]
+fn the_fuzzers_seeds_and_earlier_failures_keep_the_invariants() {
+    for folder in ["fuzz/seeds/requests", "fuzz/regressions"] {
+        for file in std::fs::read_dir(repository().join(folder)).unwrap() {
+            invariants::check(&std::fs::read(file.unwrap().path()).unwrap());
+        }
     }
 }
 
