@@ -1,4 +1,4 @@
-//! What the tap needs from a request's body: its model, and whether usage has to be asked for.
+//! What the tap needs from a request's body: its model, whether it has tools, and whether usage has to be asked for.
 
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -13,6 +13,7 @@ use crate::signal::Label;
 pub struct RequestReader {
     scanner: Scanner,
     pub model: Option<Label>,
+    pub has_tools: bool,
     is_stream: bool,
     asks_for_usage: bool,
 }
@@ -23,7 +24,7 @@ impl RequestReader {
             b"model" => self.model = value.text().and_then(|model| short_name(&model)),
             b"stream" => self.is_stream = value.is("true"),
             b"stream_options.include_usage" => self.asks_for_usage = !value.is("false"),
-            _ => {}
+            _ => self.has_tools |= path.starts_with(b"tools."),
         });
     }
 

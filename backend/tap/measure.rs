@@ -105,6 +105,7 @@ impl Measurement {
         }
         self.reply = Some(ReplyReader::new(parts.status.as_u16(), text(header::CONTENT_TYPE)));
         self.is_redirected = parts.status.is_redirection();
+        self.in_flight.has_tools = self.request.lock().reader.has_tools;
         self.hides_usage &= matches!(unpacker, Unpacker::None)
             && parts.status.is_success()
             && !text(header::CONTENT_TYPE).contains("json");

@@ -14,12 +14,14 @@ use crate::signal::{Bucket, CounterDelta, GaugeStats, Histogram, Label, Millis, 
 const MAX_WAITING_REQUESTS: usize = 100_000;
 /// Further series are not started, whatever models and finish reasons a server names.
 const MAX_SERIES: usize = 2000;
-/// Until its first chunk a request shows no progress, although the engine may be loading a model or
-/// writing an unstreamed answer. For this long, it is taken to be working.
+/// An engine sends nothing while it loads a model or writes an unstreamed answer, and Ollama holds
+/// back a tool call until it is whole. For this long, such a silence is taken for work.
 const MAX_UNSEEN_WORK: Millis = Millis::minutes(10);
 
 /// One request's place in the meter, from its arrival to its end.
 pub struct InFlight {
+    /// Whether its stream may pause for a tool call. It must not change after the first output.
+    pub has_tools: bool,
     /// Its key in `State::unseen`, until its first output.
     unseen: Option<(UnixMs, u64)>,
     last_output: Option<Duration>,
@@ -40,6 +42,9 @@ struct State {
     /// The requests that have had no output yet, oldest first.
     unseen: BTreeSet<(UnixMs, u64)>,
     streaming: u64,
+    streaming_with_tools: u64,
+    /// The end of the last reading that held an output or a completed request.
+    last_work: UnixMs,
     ended: Vec<Ended>,
 }
 
@@ -57,7 +62,7 @@ impl Meter {
         let key = (time, state.next_number);
         (state.arrived, state.next_number) = (state.arrived + 1, state.next_number + 1);
         state.unseen.insert(key);
-        InFlight { unseen: Some(key), last_output: None, gaps: Histogram::default() }
+        InFlight { has_tools: false, unseen: Some(key), last_output: None, gaps: Histogram::default() }
     }
 
     /// Events that come in one read are one output, as far as the time between outputs goes.
@@ -70,6 +75,7 @@ impl Meter {
             let mut state = self.state.lock();
             state.unseen.remove(&key);
             state.streaming += 1;
+            state.streaming_with_tools += u64::from(request.has_tools);
         }
         if let Some(previous) = request.last_output.replace(at) {
             // Two digits keep the histogram small, since a busy engine sends thousands of chunks a second.
@@ -81,7 +87,10 @@ impl Meter {
         let mut state = self.state.lock();
         match request.unseen.take() {
             Some(key) => _ = state.unseen.remove(&key),
-            None => state.streaming -= 1,
+            None => {
+                state.streaming -= 1;
+                state.streaming_with_tools -= u64::from(request.has_tools);
+            }
         }
         if let Some(record) = record.filter(|_| state.ended.len() < MAX_WAITING_REQUESTS) {
             state.ended.push(Ended { record, gaps: std::mem::take(&mut request.gaps), at: UnixMs::now() });
@@ -103,13 +112,22 @@ impl Meter {
         let mut state = self.state.lock();
         let later = state.ended.iter().rposition(|ended| ended.at <= until).map_or(0, |last| last + 1);
         let later = state.ended.split_off(later);
-        let may_be_working = state.streaming == 0
-            && state.unseen.first().is_some_and(|(time, _)| until - *time < MAX_UNSEEN_WORK);
+        let ended = std::mem::replace(&mut state.ended, later);
+        let outputs = self.outputs.swap(0, Relaxed);
+        if outputs > 0 || ended.iter().any(|ended| ended.record.outcome == Outcome::Ok) {
+            state.last_work = until;
+        }
+        // A stream without tools has no reason to pause, so its silence is never taken for work.
+        let silent_since = match state.streaming {
+            0 => state.unseen.first().map(|(arrival, _)| state.last_work.max(*arrival)),
+            _ => (state.streaming_with_tools > 0).then_some(state.last_work),
+        };
+        let may_be_working = silent_since.is_some_and(|start| until - start < MAX_UNSEEN_WORK);
         Reading {
             arrived: std::mem::take(&mut state.arrived),
             in_flight: state.streaming + state.unseen.len() as u64,
-            progress: self.outputs.swap(0, Relaxed).max(may_be_working.into()),
-            ended: std::mem::replace(&mut state.ended, later),
+            progress: outputs.max(may_be_working.into()),
+            ended,
         }
     }
 }
@@ -117,7 +135,8 @@ impl Meter {
 pub struct Reading {
     arrived: u64,
     in_flight: u64,
-    progress: u64,
+    /// It is zero only if the engine showed no work and had no reason to be silent.
+    pub progress: u64,
     pub ended: Vec<Ended>,
 }
 

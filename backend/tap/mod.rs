@@ -28,6 +28,7 @@ use url::Url;
 
 use self::feed::Feed;
 use self::forward::Forwarder;
+pub use self::meter::Meter;
 use crate::net;
 use crate::signal::{Label, Sink};
 use crate::store::Store;

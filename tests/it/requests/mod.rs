@@ -2,6 +2,7 @@
 
 mod engine;
 mod invariants;
+mod progress;
 mod replies;
 mod spans;
 mod storage;
