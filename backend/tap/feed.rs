@@ -174,6 +174,7 @@ impl State {
         let reading = tap.meter.take(interval.at);
         let covered = interval.at - std::mem::replace(&mut tap.fed_until, interval.at);
         let known_before = (target.signals.len(), target.models.len());
+        tap.series.resume(&target.signals);
         let mut values = tap.series.interval(&reading, covered, |record| target.model_of(record));
         values.retain(|(key, _)| {
             !stand_ins(key.signal).iter().chain([&key.signal]).any(|signal| given.contains(signal))

@@ -146,6 +146,16 @@ pub struct Reading {
 pub struct Series(BTreeMap<SeriesKey, Value>);
 
 impl Series {
+    /// Starts the token counts that the tap has given before. After a restart they would otherwise be
+    /// missing until the next request, and their rates would leave out the idle time.
+    pub fn resume(&mut self, given_before: &BTreeSet<Signal>) {
+        for signal in [PromptTokens, CachedTokens, PrefillTokens, OutputTokens] {
+            if given_before.contains(&signal) {
+                self.count(SeriesKey::whole(signal), 0);
+            }
+        }
+    }
+
     /// `model_of` gives the label under which a request is counted.
     pub fn interval(
         &mut self,

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::get;
+use inferscope::signal::{Millis, UnixMs};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::engine::{Tapped, assert_has};
+use super::engine::{Tapped, assert_has, serve_with_tap};
 use super::ollama;
 use crate::support::{Scrape, Server, eventually, repository, run_err, run_ok, write_recording};
 
@@ -32,7 +33,7 @@ async fn ollama_is_polled_for_its_models_and_the_tap_gives_the_rest() {
     let routes = Router::new()
         .route("/api/ps", get(async move || reply.lock().clone()))
         .route("/api/version", get(async || text("version.json")));
-    let tapped = Tapped::start(None, routes, &[]).await;
+    let mut tapped = Tapped::start(None, routes, &[]).await;
     assert_has(&first_target(&tapped.server).await, json!({"up": true, "dialect": "ollama"}));
     let report: Value =
         serde_json::from_str(&run_ok(tapped.data.path(), &["check", &tapped.engine.url(), "--json"]))
@@ -49,6 +50,15 @@ async fn ollama_is_polled_for_its_models_and_the_tap_gives_the_rest() {
     let totals = json!({"model_loads": 1, "model_evictions": 1, "requests_completed": 1, "ttft_count": 1, "prompt_tokens": 13, "output_tokens": 12});
     assert_has(&tapped.summary_when("model_evictions", 1).await, totals.clone());
     assert_has(&tapped.server.json("/api/v1/endpoints/chat/summary?model=smollm2").await, totals);
+
+    // After a restart, an idle engine has an output of zero and not an unknown one.
+    tapped.server.process.terminate();
+    let arguments = [&format!("chat={}", tapped.engine.address), "--tap", "0", "--interval", "200ms"];
+    let (server, _) = serve_with_tap(tapped.data.path(), &arguments);
+    let since_restart =
+        format!("/api/v1/endpoints/chat/summary?from={}&to=now%2B1m", UnixMs::now() + Millis::seconds(2));
+    let is_zero = async || (server.json(&since_restart).await["output_tokens"] == 0).then_some(());
+    eventually("a count of zero", is_zero).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
