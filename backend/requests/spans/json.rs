@@ -10,7 +10,7 @@ use super::span::{AttributeValue, CLIENT_KIND, ERROR_STATUS, Resource, Span};
 
 type Result<T = ()> = std::result::Result<T, ExportError>;
 
-/// Every message above a span. Each uses only some of these fields.
+/// An event, and every message above a span. Each uses only some of these fields.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container<'a> {
@@ -34,6 +34,7 @@ struct JsonSpan<'a> {
     start_time_unix_nano: Option<&'a RawValue>,
     end_time_unix_nano: Option<&'a RawValue>,
     attributes: Vec<&'a RawValue>,
+    events: Vec<&'a RawValue>,
     status: Option<Status<'a>>,
 }
 
@@ -98,6 +99,11 @@ fn read_span(json: &JsonSpan<'_>) -> Result<Span> {
     span.has_error_status =
         is(json.status.as_ref().and_then(|status| status.code), ERROR_STATUS, "STATUS_CODE_ERROR");
     read_attributes(&json.attributes, |key, value| span.set(key, value))?;
+    for event in &json.events {
+        read_attributes(&parse::<Container>(event)?.attributes, |key, value| {
+            span.set_from_event(key, value)
+        })?;
+    }
     Ok(span)
 }
 

@@ -40,6 +40,9 @@ fn read_span(message: &[u8]) -> Result<Span> {
             (7, Field::Fixed64(time)) => span.start_ns = time,
             (8, Field::Fixed64(time)) => span.end_ns = time,
             (9, Field::Bytes(pair)) => read_attribute(pair, |key, value| span.set(key, value))?,
+            (11, Field::Bytes(event)) => for_each_message(event, 3, |pair| {
+                read_attribute(pair, |key, value| span.set_from_event(key, value))
+            })?,
             (15, Field::Bytes(status)) => for_each_field(status, |number, field| {
                 span.has_error_status |= matches!((number, field), (3, Field::Varint(ERROR_STATUS)));
                 Ok(())

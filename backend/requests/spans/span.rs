@@ -93,6 +93,7 @@ pub struct Span {
     has_gen_ai_usage: bool,
     has_error_type: bool,
     is_cancelled: bool,
+    is_rejected: bool,
     request_model: Option<Label>,
     response_model: Option<Label>,
     worker: Option<Label>,
@@ -166,7 +167,16 @@ impl Span {
             "decode_worker_id" => self.worker = value.name(),
             "http.response.status_code" => self.status = status().or(self.status),
             "error.type" => (self.has_error_type, self.status) = (true, self.status.or(status())),
-            "cancelled" => self.is_cancelled = matches!(value, AttributeValue::Text("true")),
+            "cancelled" => self.is_cancelled |= matches!(value, AttributeValue::Text("true")),
+            _ => {}
+        }
+    }
+
+    /// Dynamo's span has an error status for a cancel and a 4xx too. Only one of its events tells which it was.
+    pub fn set_from_event(&mut self, key: &str, value: AttributeValue<'_>) {
+        match (key, value) {
+            ("error_type", AttributeValue::Text("cancelled")) => self.is_cancelled = true,
+            ("error_type", AttributeValue::Text("validation" | "not_found")) => self.is_rejected = true,
             _ => {}
         }
     }
@@ -190,6 +200,7 @@ impl Span {
         let reason = self.finish_reason.as_deref();
         match self.status.map(Outcome::of_status) {
             _ if self.is_cancelled || matches!(reason, Some("abort" | "cancelled")) => Outcome::Cancelled,
+            _ if self.is_rejected => Outcome::Rejected,
             Some(Outcome::Ok) | None
                 if self.has_error_status || self.has_error_type || reason == Some("error") =>
             {
@@ -205,6 +216,11 @@ impl Span {
         let length_s = self.end_ns.checked_sub(self.start_ns).and_then(|length| seconds(length as f64 / 1e9));
         // A client's host is not the replica that answered.
         let host = resource.pod.as_ref().or(resource.host.as_ref()).filter(|_| layer != Layer::GenAiClient);
+        let (outcome, e2e_s) = (self.outcome(), self.e2e_s.or(length_s));
+        // Only vLLM and SGLang give a decode time.
+        let after_first_token = || seconds(e2e_s? - self.ttft_s?).filter(|_| outcome == Outcome::Ok);
+        // No prompt is empty, but Dynamo writes zeros for a request that ended before its first token.
+        let has_counts = self.prompt_tokens != Some(0);
         let record = RequestRecord {
             id: RequestId(hash(hash(self.trace_hash, self.span_hash), self.start_ns)),
             model: self.response_model.clone().or_else(|| self.request_model.clone()),
@@ -212,18 +228,14 @@ impl Span {
             status: self.status,
             finish_reason: self.finish_reason.clone(),
             ttft_s: self.ttft_s,
-            e2e_s: self.e2e_s.or(length_s),
+            e2e_s,
             queue_time_s: self.queue_s,
             prefill_time_s: self.prefill_s,
-            decode_time_s: self.decode_s,
-            prompt_tokens: self.prompt_tokens,
+            decode_time_s: self.decode_s.or_else(after_first_token),
+            prompt_tokens: self.prompt_tokens.filter(|_| has_counts),
             cached_tokens: self.cached_tokens,
-            output_tokens: self.output_tokens,
-            ..RequestRecord::new(
-                UnixMs((self.start_ns / 1_000_000).cast_signed()),
-                Source::Trace,
-                self.outcome(),
-            )
+            output_tokens: self.output_tokens.filter(|count| has_counts || *count > 0),
+            ..RequestRecord::new(UnixMs((self.start_ns / 1_000_000).cast_signed()), Source::Trace, outcome)
         };
         // One trace can hold many requests, as an agent's does, and their prompts tell them apart.
         let request_key = hash(self.trace_hash, self.prompt_tokens.unwrap_or_default());

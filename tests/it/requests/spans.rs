@@ -8,6 +8,7 @@ use inferscope::signal::{EndpointId, UnixMs};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue, any_value};
 use opentelemetry_proto::tonic::resource::v1::Resource;
+use opentelemetry_proto::tonic::trace::v1::span::Event;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, Status};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -107,7 +108,11 @@ fn each_engines_request_span_is_read_in_its_own_units() {
     ] {
         let [record] = &records(vec![span(1, name, &values)])[..] else { panic!("{name} gave no record") };
         assert_eq!((record.time, record.outcome), (UnixMs(START_MS as i64), Outcome::Ok), "{name}");
-        assert_eq!((record.ttft_s, record.e2e_s), (Some(0.25), Some(2.0)), "{name}");
+        assert_eq!(
+            [record.ttft_s, record.decode_time_s, record.e2e_s],
+            [0.25, 1.75, 2.0].map(Some),
+            "{name}"
+        );
         assert_eq!(
             [record.prompt_tokens, record.cached_tokens, record.output_tokens],
             [Some(90), cached, Some(7)],
@@ -159,6 +164,27 @@ fn a_spans_error_decides_its_outcome() {
     ]);
     let outcomes: Vec<_> = found.iter().map(|record| record.outcome).collect();
     assert_eq!(outcomes, [Outcome::Error, Outcome::Rejected, Outcome::Cancelled]);
+}
+
+#[test]
+fn dynamos_last_event_tells_a_cancel_and_a_rejection_from_a_failure() {
+    for (kind, outcome) in [
+        ("cancelled", Outcome::Cancelled),
+        ("validation", Outcome::Rejected),
+        ("not_found", Outcome::Rejected),
+        ("overload", Outcome::Error),
+    ] {
+        let last = Event {
+            attributes: attributes(&json!({"status": "error", "error_type": kind})),
+            ..Event::default()
+        };
+        let found = records(vec![Span {
+            events: vec![last],
+            status: Some(Status { code: 2, message: String::new() }),
+            ..span(1, "http-request", &json!({"model": "m", "input_tokens": "0", "output_tokens": "0"}))
+        }]);
+        assert_eq!((found[0].outcome, found[0].prompt_tokens, found[0].output_tokens), (outcome, None, None));
+    }
 }
 
 #[test]
