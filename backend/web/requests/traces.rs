@@ -1,10 +1,12 @@
 //! Receiving OTLP: an endpoint's own route, and the listener of `--otlp-listen` for gRPC and HTTP.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
@@ -13,6 +15,8 @@ use axum::serve::Listener;
 use bytes::{Buf, Bytes};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
+use prost::Message;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tonic::codec::{Codec, CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
@@ -25,10 +29,13 @@ use crate::service::{EndpointReader, Service};
 use crate::web::{Endpoint, ErrorBody, WebError, WebResult, body};
 
 const GRPC_EXPORT: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
+const PROTOBUF: &str = "application/x-protobuf";
 const MAX_CONNECTIONS: usize = 4000;
 /// Each can hold an export of `MAX_EXPORT_BYTES`. Further ones wait, unread.
 const MAX_UPLOADS: usize = 16;
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(30);
+/// A gRPC sender that vanished would otherwise hold its connection for ever.
+const PING_EVERY: Duration = Duration::from_secs(60);
 
 impl From<TraceError> for WebError {
     fn from(error: TraceError) -> Self {
@@ -88,9 +95,15 @@ async fn receive_http(
     let encoding = if is_json { Encoding::Json } else { Encoding::Protobuf };
     service.receive_traces(endpoint, Export { body, encoding, is_gzipped }).await?;
     // Success is an empty `ExportTraceServiceResponse`, in the encoding of the request.
-    let (content_type, reply) =
-        if is_json { ("application/json", "{}") } else { ("application/x-protobuf", "") };
+    let (content_type, reply) = if is_json { ("application/json", "{}") } else { (PROTOBUF, "") };
     Ok(([(header::CONTENT_TYPE, content_type)], reply).into_response())
+}
+
+/// The body of a refusal in OTLP/HTTP is a `google.rpc.Status`, of which senders use only the message.
+#[derive(Message, serde::Serialize)]
+struct HttpRefusal {
+    #[prost(string, tag = "2")]
+    message: String,
 }
 
 #[derive(Clone)]
@@ -98,13 +111,16 @@ struct Receiver {
     service: Service,
     is_on_loopback: bool,
     uploads: Arc<Semaphore>,
+    /// The reasons that have been logged as warnings. None quotes an export, so they are few.
+    warned: Arc<Mutex<HashSet<String>>>,
 }
 
 /// Serves OTLP over gRPC and HTTP on one port, until the server stops.
 pub async fn serve_otlp(mut listener: TcpListener, service: Service) {
     let is_on_loopback = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
     let stop = service.shutdown().clone();
-    let receiver = Receiver { service, is_on_loopback, uploads: Arc::new(Semaphore::new(MAX_UPLOADS)) };
+    let uploads = Arc::new(Semaphore::new(MAX_UPLOADS));
+    let receiver = Receiver { service, is_on_loopback, uploads, warned: Arc::default() };
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Some((stream, peer)) = stop.run_until_cancelled(Listener::accept(&mut listener)).await {
         let Ok(slot) = slots.clone().try_acquire_owned() else { continue };
@@ -117,6 +133,7 @@ pub async fn serve_otlp(mut listener: TcpListener, service: Service) {
         tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
             let mut server = auto::Builder::new(TokioExecutor::new());
             server.http1().timer(TokioTimer::new());
+            server.http2().timer(TokioTimer::new()).keep_alive_interval(PING_EVERY);
             server.serve_connection(TokioIo::new(stream), answer).await.ok();
             drop(slot);
         }));
@@ -125,10 +142,10 @@ pub async fn serve_otlp(mut listener: TcpListener, service: Service) {
 
 impl Receiver {
     async fn answer(&self, request: Request, peer: IpAddr) -> Response {
-        let is_grpc = request
-            .headers()
-            .get(header::CONTENT_TYPE)
-            .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+        let [is_grpc, is_protobuf] = ["application/grpc", PROTOBUF].map(|wanted| {
+            let kind = request.headers().get(header::CONTENT_TYPE);
+            kind.is_some_and(|kind| kind.as_bytes().starts_with(wanted.as_bytes()))
+        });
         let receive = async {
             let path = if is_grpc { GRPC_EXPORT } else { "/v1/traces" };
             if request.method() != Method::POST || request.uri().path() != path {
@@ -141,19 +158,36 @@ impl Receiver {
             self.check_access(request.headers()).await?;
             let _turn = self.uploads.acquire().await;
             if is_grpc {
-                Ok(self.receive_grpc(request).await)
+                Ok(self.receive_grpc(request, peer).await)
             } else {
                 receive_http(&self.service, None, request).await
             }
         };
         let too_slow =
             |_| WebError::new(StatusCode::SERVICE_UNAVAILABLE, "the export took too long; send it again");
-        match tokio::time::timeout(UPLOAD_DEADLINE, receive).await.map_err(too_slow).flatten() {
-            Ok(response) => response,
-            Err(error) => {
-                tracing::debug!("traces from {peer} were refused: {}", error.message);
-                if is_grpc { grpc_status(error).into_http() } else { error.into_response() }
-            }
+        let error = match tokio::time::timeout(UPLOAD_DEADLINE, receive).await.map_err(too_slow).flatten() {
+            Ok(response) => return response,
+            Err(error) => error,
+        };
+        self.log_refusal(peer, &error);
+        if is_grpc {
+            return grpc_status(error).into_http();
+        }
+        let refusal = HttpRefusal { message: error.message };
+        if is_protobuf {
+            (error.status, [(header::CONTENT_TYPE, PROTOBUF)], refusal.encode_to_vec()).into_response()
+        } else {
+            (error.status, Json(refusal)).into_response()
+        }
+    }
+
+    /// Senders often log only a refusal's code, so each reason is a warning here the first time.
+    fn log_refusal(&self, peer: IpAddr, error: &WebError) {
+        let is_new = self.warned.lock().insert(error.message.clone());
+        if is_new {
+            tracing::warn!("an export from {peer} was refused: {}", error.message);
+        } else {
+            tracing::debug!("an export from {peer} was refused: {}", error.message);
         }
     }
 
@@ -188,18 +222,18 @@ impl Receiver {
         }
     }
 
-    async fn receive_grpc(&self, request: Request) -> Response {
-        let service = self.service.clone();
+    async fn receive_grpc(&self, request: Request, peer: IpAddr) -> Response {
+        let receiver = self.clone();
         let export = tower::service_fn(move |request: tonic::Request<Bytes>| {
-            let service = service.clone();
+            let receiver = receiver.clone();
             async move {
                 let export =
                     Export { body: request.into_inner(), encoding: Encoding::Protobuf, is_gzipped: false };
-                service
-                    .receive_traces(None, export)
-                    .await
-                    .map(tonic::Response::new)
-                    .map_err(|error| grpc_status(error.into()))
+                let stored = receiver.service.receive_traces(None, export).await.map_err(WebError::from);
+                stored.map(tonic::Response::new).map_err(|error| {
+                    receiver.log_refusal(peer, &error);
+                    grpc_status(error)
+                })
             }
         });
         let server = tonic::server::Grpc::new(UndecodedMessages).accept_compressed(CompressionEncoding::Gzip);

@@ -135,7 +135,13 @@ async fn the_listener_routes_by_service_and_an_ingest_token_can_do_nothing_else(
             .await,
         200
     );
-    assert_eq!(status(post(listener.clone(), one_request("unknown_service"))).await, 404);
+    assert_eq!(grpc(port, &one_request("unknown_service"), None).await, "5");
+    let refusal = post(listener.clone(), one_request("unknown_service")).send().await.unwrap();
+    assert_eq!(refusal.status(), 404);
+    // The message is field 2 of `google.rpc.Status`, as it is of a span's status.
+    let reason = Status::decode(refusal.bytes().await.unwrap()).unwrap().message;
+    assert!(reason.contains("OTEL_SERVICE_NAME"), "{reason}");
+    assert_eq!(server.process.log().matches(reason.as_str()).count(), 1, "each reason is logged once");
     assert_eq!(status(post(listener.clone(), b"not protobuf".into())).await, 400);
     assert_eq!(
         status(post(listener.clone(), gzipped(&vec![0; 17 << 20])).header("content-encoding", "gzip")).await,
