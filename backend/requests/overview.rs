@@ -53,7 +53,7 @@ impl Percentiles {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Overview {
     pub totals: Totals,
     pub ttft: Option<Percentiles>,
@@ -61,7 +61,9 @@ pub struct Overview {
     pub e2e: Option<Percentiles>,
     /// By the id of the client, the busiest first.
     pub clients: Vec<(String, Totals)>,
-    /// The requests that have a value of the chosen measure.
+    /// The duration that the dots show.
+    pub measure: Field,
+    /// The requests that have a value of that measure.
     pub dots: Vec<Dot>,
 }
 
@@ -78,6 +80,8 @@ impl Overview {
 
 pub struct OverviewBuilder {
     measure: Field,
+    /// No measure was chosen, and no record so far has had a first token.
+    awaits_first_token: bool,
     totals: Totals,
     ttft: Vec<f64>,
     tpot: Vec<f64>,
@@ -87,10 +91,12 @@ pub struct OverviewBuilder {
 }
 
 impl OverviewBuilder {
-    /// `measure` is the duration that the dots show.
-    pub fn new(measure: Field) -> Self {
-        let (ttft, tpot, e2e, dots) = Default::default();
-        Self { measure, totals: Totals::default(), ttft, tpot, e2e, clients: HashMap::default(), dots }
+    /// `measure` is the duration that the dots show. The default is the time to the first token or, if
+    /// no reply was streamed, that of the whole request.
+    pub fn new(measure: Option<Field>) -> Self {
+        let (totals, ttft, tpot, e2e, clients, dots) = Default::default();
+        let (awaits_first_token, measure) = (measure.is_none(), measure.unwrap_or(Field::E2e));
+        Self { measure, awaits_first_token, totals, ttft, tpot, e2e, clients, dots }
     }
 
     pub fn add(&mut self, record: &RequestRecord<&str>) {
@@ -108,6 +114,10 @@ impl OverviewBuilder {
                 None => _ = self.clients.insert(client.to_owned(), totals),
             }
         }
+        if self.awaits_first_token && record.ttft_s.is_some() {
+            (self.measure, self.awaits_first_token) = (Field::Ttft, false);
+            self.dots.clear();
+        }
         self.dots.extend(Dot::of(record, self.measure));
     }
 
@@ -120,6 +130,7 @@ impl OverviewBuilder {
             tpot: Percentiles::of(&mut self.tpot),
             e2e: Percentiles::of(&mut self.e2e),
             clients,
+            measure: self.measure,
             dots: self.dots,
         }
     }

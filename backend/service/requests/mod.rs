@@ -35,6 +35,13 @@ impl RequestQuery {
     }
 }
 
+pub struct RequestList {
+    pub page: Page,
+    /// The share of the requests that the engine counted as completed in the range that have a record
+    /// from a trace. It is `None` if there are no traces, or if the scrapes counted nothing.
+    pub trace_coverage: Option<f64>,
+}
+
 /// What there is to filter by in a range, read from the totals.
 #[derive(Default)]
 pub struct RequestChoices {
@@ -105,29 +112,35 @@ impl EndpointReader {
     /// The first `limit` requests that match.
     pub async fn requests(&self, query: &RequestQuery, limit: usize) -> ServiceResult<Page> {
         let mut page = PageBuilder::new(query.sort, query.after.clone(), limit);
-        self.scan_requests(query.range, &query.filter, |record| page.offer(record)).await?;
+        let offer = |record: &RequestRecord<&str>| {
+            if query.filter.matches(record) {
+                page.offer(record);
+            }
+        };
+        self.scan_requests(query.range, offer).await?;
         Ok(self.masked_page(page))
     }
 
-    /// The same page, and the figures of all that match, from one pass over the records.
+    /// The same page, with the coverage of traces.
+    pub async fn request_list(&self, query: &RequestQuery, limit: usize) -> ServiceResult<RequestList> {
+        self.list_requests(query, limit, |_: &RequestRecord<&str>| {}).await
+    }
+
+    /// The same list, and the figures of all that match, from one pass over the records.
     pub async fn request_overview(
         &self,
         query: &RequestQuery,
-        measure: Field,
+        measure: Option<Field>,
         limit: usize,
-    ) -> ServiceResult<(Page, Overview)> {
-        let mut page = PageBuilder::new(query.sort, query.after.clone(), limit);
+    ) -> ServiceResult<(RequestList, Overview)> {
         let mut overview = OverviewBuilder::new(measure);
-        let visit = |record: &RequestRecord<&str>| {
-            page.offer(record);
-            overview.add(record);
-        };
-        self.scan_requests(query.range, &query.filter, visit).await?;
+        let add = |record: &RequestRecord<&str>| overview.add(record);
+        let list = self.list_requests(query, limit, add).await?;
         let mut overview = overview.finish();
         if self.is_shared() {
             overview.clients.clear();
         }
-        Ok((self.masked_page(page), overview))
+        Ok((list, overview))
     }
 
     /// The request with this `RequestId::short` that arrived at this time.
@@ -136,7 +149,7 @@ impl EndpointReader {
         let keep = |record: &RequestRecord<&str>| {
             found = found.take().or((record.id.short() == short_id).then(|| record.owned()))
         };
-        self.scan_requests(TimeRange::new(time, time + Millis(1)), &Filter::default(), keep).await?;
+        self.scan_requests(TimeRange::new(time, time + Millis(1)), keep).await?;
         Ok(found.map(|record| self.masked_request(record)))
     }
 
@@ -151,7 +164,9 @@ impl EndpointReader {
         for (key, totals) in self.app().store.summed_request_totals(self.id, quarters).await? {
             let TotalsSource::Records(source) = key.source else { continue };
             *choices.sources.entry(source).or_default() += totals.requests;
-            choices.models.extend((!key.model.is_empty()).then(|| self.mask.text(&key.model)));
+            // Ollama's clients name a model with or without its default tag, and the filter takes both.
+            let model = key.model.trim_end_matches(":latest");
+            choices.models.extend((!model.is_empty()).then(|| self.mask.text(model)));
             if !key.client.is_empty() && !self.is_shared() {
                 *clients.entry(key.client).or_default() += totals.requests;
             }
@@ -161,24 +176,40 @@ impl EndpointReader {
         Ok(choices)
     }
 
-    /// The share of the requests that the engine counted as completed in the range that have a record
-    /// from a trace. It is `None` if there are no traces, or if the scrapes counted nothing.
-    pub async fn trace_coverage(&self, range: TimeRange) -> ServiceResult<Option<f64>> {
+    /// Calls `visit` with every record that matches.
+    async fn list_requests(
+        &self,
+        query: &RequestQuery,
+        limit: usize,
+        mut visit: impl FnMut(&RequestRecord<&str>) + Send,
+    ) -> ServiceResult<RequestList> {
+        let mut page = PageBuilder::new(query.sort, query.after.clone(), limit);
+        let (mut has_traces, mut traced) = (false, 0_u64);
+        let offer = |record: &RequestRecord<&str>| {
+            has_traces |= record.source == Source::Trace;
+            traced += u64::from(is_trace_completed_in(query.range, record));
+            if query.filter.matches(record) {
+                page.offer(record);
+                visit(record);
+            }
+        };
+        self.scan_requests(query.range, offer).await?;
+        let trace_coverage = if has_traces { self.trace_coverage(query.range, traced).await? } else { None };
+        Ok(RequestList { page: self.masked_page(page), trace_coverage })
+    }
+
+    /// `traced` counts the traced requests that both arrived and completed in the range.
+    async fn trace_coverage(&self, range: TimeRange, mut traced: u64) -> ServiceResult<Option<f64>> {
         /// A request that ended in the range is looked for among those that arrived up to this much earlier.
         const MAX_DURATION: Millis = Millis::minutes(10);
-        if !self.request_choices(range).await?.sources.contains_key(&Source::Trace) {
-            return Ok(None);
-        }
         let table = self
             .table(&Query::new(range, range.length().max(Millis::DAY)), &[Signal::RequestsCompleted])
             .await?;
         let completed =
             table.groups.first().and_then(|whole| whole.overall(&Column::named("requests_completed").ok()?));
         let Some(completed) = completed.filter(|count| *count > 0.0) else { return Ok(None) };
-        let filter = Filter { source: Some(Source::Trace), outcome: Some(Outcome::Ok), ..Filter::default() };
-        let mut traced = 0_u64;
-        let count = |record: &RequestRecord<&str>| traced += u64::from(range.contains(record.end()));
-        self.scan_requests(TimeRange::new(range.from - MAX_DURATION, range.to), &filter, count).await?;
+        let count = |record: &RequestRecord<&str>| traced += u64::from(is_trace_completed_in(range, record));
+        self.scan_requests(TimeRange::new(range.from - MAX_DURATION, range.from), count).await?;
         Ok(Some((traced as f64 / completed).min(1.0)))
     }
 
@@ -186,12 +217,11 @@ impl EndpointReader {
     async fn scan_requests(
         &self,
         range: TimeRange,
-        filter: &Filter,
         mut visit: impl FnMut(&RequestRecord<&str>) + Send,
     ) -> ServiceResult<()> {
         let limit = self.limit();
         let visit = |record: &RequestRecord<&str>| {
-            if filter.matches(record) && limit.is_none_or(|limit| record.end() < limit.to) {
+            if limit.is_none_or(|limit| record.end() < limit.to) {
                 visit(record);
             }
         };
@@ -214,4 +244,8 @@ impl EndpointReader {
             ..record
         }
     }
+}
+
+fn is_trace_completed_in(range: TimeRange, record: &RequestRecord<&str>) -> bool {
+    record.source == Source::Trace && record.outcome == Outcome::Ok && range.contains(record.end())
 }

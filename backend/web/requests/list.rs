@@ -14,7 +14,7 @@ use url::form_urlencoded;
 
 use crate::query::{Params, format_time};
 use crate::service::Service;
-use crate::service::requests::{RequestExport, RequestFilter, RequestQuery, request_json};
+use crate::service::requests::{RequestExport, RequestFilter, RequestList, RequestQuery, request_json};
 use crate::service::tables::zone_of;
 use crate::web::admission::Purpose;
 use crate::web::{Endpoint, ErrorBody, JsonBody, Viewer, WebError, WebResult};
@@ -117,7 +117,7 @@ impl ListParams {
 pub async fn list_requests(viewer: Viewer, endpoint: Endpoint, params: ListParams) -> WebResult<Json<Value>> {
     let (limit, zone) = (params.limit()?, zone_of(&params.shared())?);
     let query = params.query(&endpoint).await?;
-    let page = endpoint.requests(&query, limit).await?;
+    let RequestList { page, trace_coverage } = endpoint.request_list(&query, limit).await?;
     let [from, to] = [query.range.from, query.range.to].map(|end| format_time(end, &zone));
     // The next page has a fixed range, so that `total` stays the same while new requests arrive.
     let next = page.next.map(|after| {
@@ -128,9 +128,8 @@ pub async fn list_requests(viewer: Viewer, endpoint: Endpoint, params: ListParam
     });
     let requests: Vec<_> =
         page.records.iter().map(|record| request_json(record, &query.client_names, &zone)).collect();
-    let coverage = endpoint.trace_coverage(query.range).await?;
     Ok(Json(
-        json!({"requests": requests, "total": page.total, "next": next, "from": from, "to": to, "trace_coverage": coverage}),
+        json!({"requests": requests, "total": page.total, "next": next, "from": from, "to": to, "trace_coverage": trace_coverage}),
     ))
 }
 

@@ -58,6 +58,9 @@ async fn the_tab_gives_exact_percentiles_of_the_selection_and_opens_one_request(
         &["50 of 200 requests", "p95 1.9 s · p99 1.98 s", "only those from the tap", "search-team", "75%"],
     );
     assert!(!all.contains("<b>batch"));
+    assert_shows(&all, &["First token by arrival"]);
+    // These traces have no first token.
+    assert_shows(&server.text(&format!("{TAB}?source=trace")).await, &["End to end by arrival"]);
     let selected = server.text(&format!("{TAB}?client=search-team&min_ttft_s=1.11&sort=-ttft_s")).await;
     assert_shows(&selected, &["40 of 40 requests", "p95 1.48 s · slowest 1.5 s", "First token ≥ 1.11 s"]);
     let paths =

@@ -19,7 +19,7 @@ use super::scope::{PANEL_STEPS, Scope};
 use super::view::View;
 use super::{Layout, Link, Tab, banners};
 use crate::query::Params;
-use crate::requests::{Field, Source};
+use crate::requests::Source;
 use crate::service::requests::RequestChoices;
 use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::text::percent;
@@ -117,14 +117,10 @@ impl Requests {
                 filters::source_label(source).to_lowercase()
             ));
         }
-        let mut measure = view.requests.measure()?.unwrap_or(Field::Ttft);
-        let (mut page, mut overview) = endpoint.request_overview(&query, measure, ROWS).await?;
-        // Replies that are not streamed have no first token.
-        if view.requests.measure.is_none() && overview.dots.is_empty() && page.total > 0 {
-            measure = Field::E2e;
-            (page, overview) = endpoint.request_overview(&query, measure, ROWS).await?;
-        }
-        if let Some(share) = endpoint.trace_coverage(range).await? {
+        let chosen_measure = view.requests.measure()?;
+        let (list, overview) = endpoint.request_overview(&query, chosen_measure, ROWS).await?;
+        let measure = overview.measure;
+        if let Some(share) = list.trace_coverage {
             remarks.push(format!(
                 "Traces cover {} of the requests that the engine completed in this range. \
                  An engine usually sends no span for a request that was cancelled or refused.",
@@ -146,7 +142,7 @@ impl Requests {
             clients: figures::clients(scope, &overview, &query.client_names),
             more_clients: overview.clients.len().saturating_sub(figures::MAX_CLIENTS),
             naming_href: scope.layout.viewer.is_admin().then(|| scope.layout.link("/api/v1/clients")),
-            table: Table::new(scope, &query, &page),
+            table: Table::new(scope, &query, &list.page),
             unfiltered: (unfiltered != *view).then(|| scope.href(&unfiltered)),
             newest: latest.filter(|latest| latest != view).map(|latest| scope.href(&latest)),
         })
