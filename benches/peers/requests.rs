@@ -47,7 +47,7 @@ async fn start_engine() -> Result<SocketAddr> {
         ([("content-type", "text/event-stream")], Body::from_stream(chunks))
     };
     let routes = Router::new()
-        .route("/metrics", get("llamacpp:requests_processing 0\n"))
+        .route("/metrics", get("vllm:num_requests_running 0\n"))
         .route("/v1/chat/completions", post(streamed))
         .route("/v1/completions", post(async |_: Bytes| ([("content-type", "application/json")], WHOLE)));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
@@ -69,9 +69,8 @@ fn client() -> Result<reqwest::Client> {
 /// The milliseconds to each stream's first token. The first round opens the connections, and is left out.
 async fn first_tokens(address: SocketAddr) -> Result<Vec<f64>> {
     let (client, prompt) = (client()?, "word ".repeat(400));
-    let body = format!(
-        r#"{{"model":"m","stream":true,"stream_options":{{"include_usage":true}},"prompt":"{prompt}"}}"#
-    );
+    // It does not ask for usage, so the tap has the most to do: it edits both the request and the reply.
+    let body = format!(r#"{{"model":"m","stream":true,"prompt":"{prompt}"}}"#);
     let place = async |index: u32| {
         tokio::time::sleep(
             CHUNK_EVERY * CHUNKS * index / STREAMS + Duration::from_millis((index * 7 % 20).into()),
@@ -106,6 +105,10 @@ pub async fn tap(report: &mut Report) -> Result<()> {
     drop(nginx);
     let (server, tap) = start_tap(&data, engine).await?;
     let (times, cpu) = through(&server, tap).await?;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let counted = [("outcome", "ok".to_owned()), ("min_output_tokens", CHUNKS.to_string())];
+    let list: Value = server.get(REQUESTS, &counted).await?.json().await?;
+    ensure!(list["total"] == STREAMS * (ROUNDS + 1), "the tap did not measure every stream");
 
     let added =
         |times: &[f64], fraction| quantile(times.to_vec(), fraction) - quantile(direct.clone(), fraction);
@@ -140,7 +143,10 @@ async fn high_rate(report: &mut Report) -> Result<()> {
         anyhow::Ok(())
     };
     let sent = f64::from(EACH) * try_join_all((0..20).map(sender)).await?.len() as f64;
-    report.note("Records written", "a second", sent / start.elapsed().as_secs_f64());
+    // A sender waits for each reply, so a slow tap would lower the rate without losing a record.
+    let rate = sent / start.elapsed().as_secs_f64();
+    report.note("Records written", "a second", rate);
+    report.limit("Shortfall from 2,000 a second", "%", (100.0 - rate / 20.0).max(0.0), 1.0);
     tokio::time::sleep(Duration::from_secs(1)).await;
     let list: Value = server.get(REQUESTS, &[]).await?.json().await?;
     report.limit("Of those, lost", "", sent - list["total"].as_f64().context("no total")?, 0.0);
