@@ -268,10 +268,16 @@ impl Job {
                 let (endpoint, name) = &subscriber.recorded_as;
                 subscriber.sink.record_requests(*endpoint, name, record.iter().cloned().collect());
             }
+            let gateway = observations.iter_mut().find_map(|observation| observation.gateway.take());
             let mut outcome = subscriber.store(observations);
             outcome.warning = outcome.warning.or_else(|| self.stream.warning().map(str::to_owned));
             failed |= outcome.problem.is_some();
             subscriber.publish_outcome(at, duration, interval, outcome);
+            if let Some(reading) = gateway
+                && let Err(error) = subscriber.sink.count_gateway(subscriber.target, &reading).await
+            {
+                tracing::debug!("a gateway's counts are left for its next scrape: {error:#}");
+            }
         }
         METRICS.scrapes.inc();
         METRICS.scrapes_failed.inc_by(failed.into());

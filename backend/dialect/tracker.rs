@@ -189,8 +189,8 @@ impl Tracker {
             let at = if clashes { response.at + Millis(1) } else { response.at };
             let observation = self.succeed(at, outcome, document.route());
             all.intervals.extend(observation.intervals);
-            all.gateway =
-                dialect.gateway_counters.map(|read| GatewayReading { at, counters: read(response.body) });
+            let read_gateway = dialect.gateway_counters.filter(|_| !self.state.continuity.is_mixed());
+            all.gateway = read_gateway.map(|read| GatewayReading { at, counters: read(response.body) });
             all.warning = observation.warning.or_else(|| document.warning().map(str::to_owned));
         }
         Ok(all)

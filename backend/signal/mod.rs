@@ -18,7 +18,10 @@ pub use catalogue::{Across, Kind, Part, Signal};
 pub use endpoint_roles::EndpointRoles;
 pub use facts::{Facts, Failure, GpuFacts, Role};
 pub use frame::{Extent, Frame, Group, Read, Split};
-pub use gateway::{GatewayCounter, GatewayMeasure, GatewayReading, gateway_client, gateway_team};
+pub use gateway::{
+    GatewayCounter, GatewayMeasure, GatewayReading, gateway_client, gateway_model, gateway_model_names,
+    gateway_team,
+};
 pub use interval::{Interval, Label, SeriesKey};
 pub use period::{is_gap, is_next_scrape};
 pub use ports::{Append, EndpointId, History, Origin, Registration, Sink, TargetId, Unavailable};

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 use crate::dialect::table::Dialect;
 use crate::dialect::{MAX_SERIES, short_label};
 use crate::exposition::{self, Labels, Sample};
-use crate::signal::{GatewayCounter, GatewayMeasure, gateway_client};
+use crate::signal::{GatewayCounter, GatewayMeasure, Label, Millis, UnixMs, gateway_client, gateway_model};
 
 pub static DIALECT: Dialect = Dialect {
     name: "litellm",
@@ -19,29 +19,47 @@ pub static DIALECT: Dialect = Dialect {
 
 /// This much of a key's hash names a key that has no alias.
 const KEY_HASH_CHARACTERS: usize = 8;
+/// No real count or time is this large, and sums of larger ones could overflow.
+const MAX_VALUE: f64 = 1e15;
+/// These labels are on the series of requests and of tokens alike. The first is the more exact.
+const DEPLOYMENT_LABELS: [&str; 2] = ["model_id", "requested_model"];
 
 fn counters(body: &[u8]) -> Vec<GatewayCounter> {
-    let (mut counters, mut created) = (Vec::new(), HashMap::default());
-    let wanted = exposition::sample_lines(body).filter(|line| stem_of(exposition::name_of(line)).is_some());
-    for sample in wanted.filter_map(|line| Sample::parse(line).ok()).take(MAX_SERIES) {
+    let served_models = served_models(body);
+    let mut counters: Vec<GatewayCounter> = Vec::new();
+    let mut created: HashMap<u64, UnixMs> = HashMap::default();
+    for sample in samples_of(body, |name| stem_of(name).is_some()) {
         let Some((stem, is_total)) = stem_of(sample.name.as_bytes()) else { continue };
         let (labels, value) = (&sample.labels, sample.measurement.value);
-        let id = series_id(stem, labels);
-        if !is_total {
-            created.insert(id, value.to_bits());
-        } else if value.is_finite() && value >= 0.0 && names_a_model(labels) {
+        let (id, measure) = (series_id(stem, labels), measure_of(stem, labels));
+        if !(0.0..MAX_VALUE).contains(&value) || is_failure_of_another_route(measure, labels) {
+            continue;
+        }
+        if is_total {
+            let (client, model) =
+                (gateway_client(team_of(labels), &key_of(labels)), model_of(labels, &served_models));
             counters.push(GatewayCounter {
                 id,
                 created: None,
-                client: gateway_client(team_of(labels), &key_of(labels)),
-                model: label(labels, &["requested_model", "model"]).into(),
-                measure: measure_of(stem, labels),
+                client,
+                model,
+                measure,
                 total: value.round() as u64,
             });
+        } else {
+            created.insert(id, UnixMs(Millis::from_seconds_f64(value).0));
         }
     }
-    counters.iter_mut().for_each(|counter| counter.created = created.get(&counter.id).copied());
+    for counter in &mut counters {
+        counter.created = created.get(&counter.id).copied();
+        counter.id ^= counter.created.map_or(0, |created| xxh3_64(&created.0.to_le_bytes()));
+    }
     counters
+}
+
+fn samples_of(body: &[u8], is_wanted: fn(&[u8]) -> bool) -> impl Iterator<Item = Sample<'_>> {
+    let wanted = exposition::sample_lines(body).filter(move |line| is_wanted(exposition::name_of(line)));
+    wanted.filter_map(|line| Sample::parse(line).ok()).take(MAX_SERIES)
 }
 
 const REQUESTS: &str = "litellm_proxy_total_requests_metric";
@@ -51,10 +69,12 @@ const OUTPUT: &str = "litellm_output_tokens_metric";
 
 /// Which counter a name belongs to, and whether it is the total and not the time of its creation.
 fn stem_of(name: &[u8]) -> Option<(&'static str, bool)> {
-    [REQUESTS, INPUT, CACHED, OUTPUT].into_iter().find_map(|stem| match name.strip_prefix(stem.as_bytes())? {
-        b"_total" | b"" => Some((stem, true)),
-        b"_created" => Some((stem, false)),
-        _ => None,
+    [REQUESTS, INPUT, CACHED, OUTPUT].into_iter().find_map(|stem| {
+        match name.strip_prefix(stem.as_bytes())? {
+            b"_total" | b"" => Some((stem, true)),
+            b"_created" => Some((stem, false)),
+            _ => None,
+        }
     })
 }
 
@@ -63,7 +83,11 @@ fn measure_of(stem: &str, labels: &Labels<'_>) -> GatewayMeasure {
         INPUT => GatewayMeasure::PromptTokens,
         CACHED => GatewayMeasure::CachedTokens,
         OUTPUT => GatewayMeasure::OutputTokens,
-        _ => GatewayMeasure::Requests(labels.get("status_code").parse().unwrap_or_default()),
+        _ => GatewayMeasure::Requests(match labels.get("status_code") {
+            // A request failed with an exception that carries no status.
+            "None" => 500,
+            status => status.parse().unwrap_or_default(),
+        }),
     }
 }
 
@@ -77,10 +101,40 @@ fn series_id(stem: &str, labels: &Labels<'_>) -> u64 {
     labels.iter().map(of_label).fold(xxh3_64(stem.as_bytes()), u64::wrapping_add)
 }
 
-/// LiteLLM also counts refused calls to its other routes, such as `/metrics`, under an empty model. An
-/// operator may have removed the label altogether, and then every request counts.
-fn names_a_model(labels: &Labels<'_>) -> bool {
-    labels.iter().all(|(name, _)| name != "requested_model") || !label(labels, &["requested_model"]).is_empty()
+/// LiteLLM also counts failed calls to its other routes, such as `/metrics`, under an empty model. An
+/// operator may have removed the label altogether, and then every failure counts.
+fn is_failure_of_another_route(measure: GatewayMeasure, labels: &Labels<'_>) -> bool {
+    matches!(measure, GatewayMeasure::Requests(400..))
+        && labels.iter().any(|(name, _)| name == "requested_model")
+        && label(labels, &["requested_model"]).is_empty()
+}
+
+/// The engine's name for a model, by the value of each of `DEPLOYMENT_LABELS`. Only the series of tokens
+/// give that name, so those of requests look it up here.
+fn served_models(body: &[u8]) -> HashMap<String, String> {
+    let mut models: HashMap<String, String> = HashMap::default();
+    for sample in samples_of(body, |name| stem_of(name) == Some((INPUT, true))) {
+        let model = label(&sample.labels, &["model"]);
+        for name in DEPLOYMENT_LABELS {
+            let deployment = label(&sample.labels, &[name]);
+            if !model.is_empty() && !deployment.is_empty() && !models.contains_key(deployment) {
+                models.insert(deployment.to_owned(), model.to_owned());
+            }
+        }
+    }
+    models
+}
+
+fn model_of(labels: &Labels<'_>, served_models: &HashMap<String, String>) -> Label {
+    let served = match label(labels, &["model"]) {
+        "" => {
+            let found =
+                DEPLOYMENT_LABELS.into_iter().find_map(|name| served_models.get(label(labels, &[name])));
+            found.map_or("", String::as_str)
+        }
+        stated => stated,
+    };
+    gateway_model(served, label(labels, &["requested_model"]))
 }
 
 /// The first of these labels that has a value. Python's `None` is no value.
@@ -99,7 +153,7 @@ fn team_of<'a>(labels: &'a Labels<'_>) -> &'a str {
 }
 
 fn key_of(labels: &Labels<'_>) -> String {
-    let hash = label(labels, &["hashed_api_key"]);
+    let hash = label(labels, &["hashed_api_key"]).trim_start_matches("hashed-jwt-");
     match alias(labels, "api_key_alias") {
         Some(alias) => alias.to_owned(),
         None if hash.is_empty() => String::new(),

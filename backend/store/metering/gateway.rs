@@ -11,12 +11,15 @@ use crate::store::Store;
 
 /// A series that is missing from a scrape is remembered for this long, in case it comes back unchanged.
 const REMEMBER_FOR: Millis = Millis::HOUR;
+/// A gateway goes on counting while it writes a reply, so a reply can lack a series that is up to this
+/// much older than the newest one in it.
+const MAX_REPLY_TIME: Millis = Millis::MINUTE;
 
 /// This is stored by the position of its fields, so a change to them makes the next scrape a baseline.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct LastRead {
     total: u64,
-    created: Option<u64>,
+    created: Option<UnixMs>,
     missing_since: Option<UnixMs>,
 }
 
@@ -31,6 +34,12 @@ impl Store {
         target: TargetId,
         reading: &GatewayReading,
     ) -> Result<()> {
+        // This has a task of its own, since a scrape that is stopped after the commit would lose its counts.
+        let (store, reading) = (self.clone(), reading.clone());
+        tokio::spawn(async move { store.store_gateway_reading(target, &reading).await }).await?
+    }
+
+    async fn store_gateway_reading(&self, target: TargetId, reading: &GatewayReading) -> Result<()> {
         let mut transaction = self.begin_write().await?;
         let query = sqlx::query_as(
             "SELECT endpoint, data FROM targets LEFT JOIN gateway_readings ON target = id WHERE id = ?",
@@ -48,8 +57,9 @@ impl Store {
         transaction.commit().await?;
 
         let Some(before) = before else { return Ok(()) };
+        let newest = before.values().filter_map(|last| last.created).max();
         for counter in &reading.counters {
-            let increase = increase_of(counter, before.get(&counter.id));
+            let increase = increase_of(counter, before.get(&counter.id), newest);
             if increase > 0 {
                 let (client, model) = (counter.client.clone(), counter.model.clone());
                 let key = TotalsKey {
@@ -67,13 +77,17 @@ impl Store {
 }
 
 /// A gateway drops a series that has been quiet, and creates it again from zero on its next use. That says
-/// nothing about its other series, so each series is judged alone.
-fn increase_of(counter: &GatewayCounter, last: Option<&LastRead>) -> u64 {
-    let continues = |last: &&LastRead| match (last.created, counter.created) {
-        (Some(then), Some(now)) => then == now,
-        _ => last.missing_since.is_none(),
-    };
-    last.filter(continues).and_then(|last| counter.total.checked_sub(last.total)).unwrap_or(counter.total)
+/// nothing about its other series, so each series is judged alone. `newest` is the latest time of creation
+/// that has been read before.
+fn increase_of(counter: &GatewayCounter, last: Option<&LastRead>, newest: Option<UnixMs>) -> u64 {
+    match (last, counter.created.zip(newest)) {
+        (Some(last), _) if last.created.is_some() || last.missing_since.is_none() => {
+            counter.total.checked_sub(last.total).unwrap_or(counter.total)
+        }
+        // The series existed at an earlier scrape and was not in it, so another process has answered.
+        (None, Some((created, newest))) if created + MAX_REPLY_TIME < newest => 0,
+        _ => counter.total,
+    }
 }
 
 fn remembered(before: Option<&LastReads>, reading: &GatewayReading) -> LastReads {
