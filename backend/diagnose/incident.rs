@@ -31,6 +31,24 @@ pub enum IncidentKind {
 }
 
 impl IncidentKind {
+    pub const ALL: &[Self] = &[
+        Self::Down,
+        Self::Restart,
+        Self::Stall,
+        Self::Saturation,
+        Self::KvPressure,
+        Self::CacheCollapse,
+        Self::Speculation,
+        Self::Errors,
+        Self::Imbalance,
+        Self::Gpu,
+        Self::Regression,
+        Self::MixedReplicas,
+        Self::CpuOffload,
+        Self::SloBurn,
+        Self::Threshold,
+    ];
+
     /// Returns the name that the API and alerts use.
     pub const fn name(self) -> &'static str {
         self.words().0

@@ -107,22 +107,3 @@ fn choice<T: Copy>(
         ServiceError::Invalid(format!("there is no {parameter} {typed:?}{advice}"))
     })
 }
-
-impl IncidentKind {
-    pub const ALL: &[Self] = &[
-        Self::Down,
-        Self::Restart,
-        Self::Stall,
-        Self::Saturation,
-        Self::KvPressure,
-        Self::CacheCollapse,
-        Self::Speculation,
-        Self::Errors,
-        Self::Imbalance,
-        Self::Gpu,
-        Self::Regression,
-        Self::MixedReplicas,
-        Self::SloBurn,
-        Self::Threshold,
-    ];
-}

@@ -34,6 +34,7 @@ async fn the_front_page_and_the_list_tell_of_past_incidents() {
         own.iter().filter(|incident| incident["severity"] != "info").count() as u64
     );
     assert_eq!((total("to=2020-01-01").await, total("from=2100-01-01").await), (0, 0));
+    assert_eq!(total("kind=cpu_offload").await, 0);
     assert_eq!(server.get("/api/v1/incidents?state=ajar").await.status(), 400);
 
     let range = "from=2020-01-01&to=2030-01-01";
