@@ -12,13 +12,14 @@ use super::recent_activity::STATUS_SIGNALS;
 use super::snapshot::EndpointSnapshot;
 use super::status::{State, Status};
 use super::tables::zone_of;
+use super::usage::UsageQuestion;
 use super::{EndpointReader, Service, ServiceResult};
 use crate::chart::column;
 use crate::diagnose::attainment::{Attainment, Tally};
 use crate::diagnose::{Incident, Mute, Objective, Severity};
 use crate::query::{Context, Params, Query, Table};
 use crate::signal::{EndpointId, Millis, Signal, TimeRange, UnixMs, Value};
-use crate::usage::{Currency, Figures, UsageParams};
+use crate::usage::{Currency, Figures};
 
 pub const DEFAULT_RANGE: Millis = Millis::DAY;
 /// The range is read in at most this many steps, which is as fine as its strip shows missing data.
@@ -31,7 +32,7 @@ const RECENT_STEPS: usize = 30;
 pub(super) struct FleetViews {
     present: FleetCache<Present>,
     ranges: FleetCache<OverRange>,
-    pub usage: FleetCache<UsageParams>,
+    pub usage: FleetCache<UsageQuestion>,
 }
 
 impl FleetViews {
@@ -285,7 +286,7 @@ async fn read_range(
         (0..table.steps().len()).for_each(|step| figures += Figures::of_step(whole, step));
     }
     Ok(RangeFigures {
-        figures: figures.with_prices(figures.cost.is_some(), None),
+        figures: figures.with_prices(&figures, None),
         objectives: objectives
             .iter()
             .map(|objective| (*objective, Attainment::of(objective, &table, &table)))

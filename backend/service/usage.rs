@@ -1,6 +1,7 @@
 //! Requests, tokens and cost across endpoints, by endpoint, model or client.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -11,28 +12,43 @@ use crate::diagnose::IncidentKind;
 use crate::query::{Query, Table};
 use crate::requests::TotalsSource;
 use crate::signal::{
-    EndpointId, History, Label, Millis, Read, Role, Signal, Split, TimeRange, UnixMs, Value, gateway_team,
+    EndpointId, History, Label, Millis, Read, Role, Signal, Split, TimeRange, UnixMs, Value,
+    gateway_model_names, gateway_team,
 };
+use crate::store::CellTotals;
 use crate::usage::findings::PeakLoad;
 use crate::usage::{
-    ApiPrices, By, Cell, ClientTotals, EndpointUsage, Figures, OMISSIONS, PriceList, RowKey, Slot,
+    ApiPrices, By, Cell, ClientTotals, EndpointUsage, Figures, KeyTotal, OMISSIONS, PriceList, RowKey, Slot,
     UsageParams, UsageQuery, UsageReport,
 };
 
 /// Finding a peak reads every minute, so it is looked for only in a range up to this long.
 const MAX_PEAK_RANGE: Millis = Millis::days(62);
+/// For the same reason, it is looked for in this many endpoints at most.
+const MAX_PEAKS: usize = 3;
 
 const NO_COST: &str = "Part of the range has no cost, because it lies before the first price, or because the \
                        price is for a GPU-hour and no GPU was measured.";
 const REMOTE_HISTORY: &str = "Replica-hours and cost are measured only where the history is kept in SQLite.";
+const UNKNOWN_MODELS: &str = "Some of its clients' use is of models that no one endpoint is known to serve. That use \
+                              divides no cost, and is not added to what the engines counted.";
 
 impl Service {
     pub async fn usage(&self, params: &UsageParams) -> ServiceResult<UsageReport> {
-        let endpoints = match params.endpoint() {
+        self.usage_report(UsageQuestion { params: params.clone(), finds_peaks: false }).await
+    }
+
+    /// Also finds the peak load of the costliest endpoints that have several replicas.
+    pub async fn usage_with_peaks(&self, params: &UsageParams) -> ServiceResult<UsageReport> {
+        self.usage_report(UsageQuestion { params: params.clone(), finds_peaks: true }).await
+    }
+
+    async fn usage_report(&self, question: UsageQuestion) -> ServiceResult<UsageReport> {
+        let endpoints = match question.params.endpoint() {
             Some(name) => vec![self.reader(name).await?],
             None => self.readers().await?,
         };
-        let fleet = self.fleet_views.usage.get(self, params, &endpoints).await?;
+        let fleet = self.fleet_views.usage.get(self, &question, &endpoints).await?;
         let usage_of = |endpoint: &EndpointReader| {
             Some((endpoint.name.as_str().into(), fleet.endpoints.get(&endpoint.id)?.clone()))
         };
@@ -46,22 +62,34 @@ impl Service {
         })
     }
 
-    pub async fn peak_load(&self, endpoint: &str, range: TimeRange) -> ServiceResult<Option<PeakLoad>> {
-        self.reader(endpoint).await?.peak_load(range).await
+    /// A gateway that is an endpoint of its own stands in front of the others, so its use of each model is
+    /// counted under that model's endpoint. A report on gateways alone leaves all of it with them.
+    async fn gateway_totals(&self, asked: &[EndpointReader], cells: &[Cell]) -> ServiceResult<GatewayTotals> {
+        let gateways = self.app.store.gateways_without_replicas().await?;
+        if gateways.is_empty() || asked.iter().all(|endpoint| gateways.contains(&endpoint.id)) {
+            return Ok(GatewayTotals::default());
+        }
+        let servers = self.endpoints_by_model(&gateways).await?;
+        let mut by_endpoint: HashMap<EndpointId, Vec<CellTotals>> = HashMap::new();
+        for &gateway in &gateways {
+            for row in self.app.store.client_totals(gateway, cells).await? {
+                let server = gateway_model_names(&row.model).find_map(|name| servers.get(name).copied());
+                let server = server.filter(|_| row.source == TotalsSource::Gateway);
+                by_endpoint.entry(server.unwrap_or(gateway)).or_default().push(row);
+            }
+        }
+        Ok(GatewayTotals { gateways, by_endpoint })
     }
 
-    /// A gateway that is an endpoint of its own stands in front of the others. Each of its models is counted
-    /// under the endpoint that has the model's name, or else under the only one that serves it.
-    async fn gateway_routes(&self) -> ServiceResult<GatewayRoutes> {
+    /// A model belongs to the endpoint that has its name, or else to the only one that serves it.
+    async fn endpoints_by_model(
+        &self,
+        gateways: &[EndpointId],
+    ) -> ServiceResult<HashMap<String, EndpointId>> {
         let store = &self.app.store;
-        let mut routes =
-            GatewayRoutes { gateways: store.gateways_without_replicas().await?, ..Default::default() };
-        if routes.gateways.is_empty() {
-            return Ok(routes);
-        }
         let mut servers: HashMap<String, Vec<EndpointId>> = HashMap::new();
         let mut endpoints = store.endpoints().await?;
-        endpoints.retain(|endpoint| !routes.gateways.contains(&endpoint.id));
+        endpoints.retain(|endpoint| !gateways.contains(&endpoint.id));
         for endpoint in &endpoints {
             let targets = store.targets(endpoint.id).await?;
             let replicas = targets.iter().filter(|target| target.facts.role == Role::Replica);
@@ -72,19 +100,25 @@ impl Service {
         }
         let only_servers =
             servers.into_iter().filter(|(_, ids)| ids.len() == 1).map(|(model, ids)| (model, ids[0]));
-        routes.by_model =
-            only_servers.chain(endpoints.into_iter().map(|endpoint| (endpoint.name, endpoint.id))).collect();
-        Ok(routes)
+        Ok(only_servers.chain(endpoints.into_iter().map(|endpoint| (endpoint.name, endpoint.id))).collect())
     }
 }
 
+/// The totals of the gateways that are endpoints of their own. They are read once for a whole report.
 #[derive(Default)]
-struct GatewayRoutes {
+struct GatewayTotals {
     gateways: Vec<EndpointId>,
-    by_model: HashMap<String, EndpointId>,
+    /// By the endpoint that they are counted under.
+    by_endpoint: HashMap<EndpointId, Vec<CellTotals>>,
 }
 
-impl FleetQuestion for UsageParams {
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct UsageQuestion {
+    params: UsageParams,
+    finds_peaks: bool,
+}
+
+impl FleetQuestion for UsageQuestion {
     type Shared = UsageQuery;
     type Each = EndpointUsage;
 
@@ -102,25 +136,47 @@ impl FleetQuestion for UsageParams {
                 .values()
                 .copied()
                 .reduce(|one, other| TimeRange::new(one.from.min(other.from), one.to.max(other.to)));
-            let query = UsageQuery::resolve(self, now, stored)?;
-            let routes = if query.by.is_of_clients() {
-                service.gateway_routes().await?
+            let query = UsageQuery::resolve(&self.params, now, stored)?;
+            let cells = query.cells(stored.unwrap_or(TimeRange::new(now, now)));
+            let gateway_totals = if query.by.is_of_clients() {
+                service.gateway_totals(endpoints, &cells).await?
             } else {
-                GatewayRoutes::default()
+                GatewayTotals::default()
             };
             let question = Question {
-                cells: query.cells(stored.unwrap_or(TimeRange::new(now, now))),
+                cells,
                 api_prices: service.app.store.policies_of_all().await?,
                 prices: service.app.store.policies_of_all().await?,
                 by: query.by,
                 now,
                 spans,
-                routes,
+                gateway_totals,
             };
-            let endpoints = read_each(endpoints, |endpoint| question.ask(endpoint)).await?;
-            Ok(Fleet { as_of: now, shared: query, endpoints })
+            let mut usages = read_each(endpoints, |endpoint| question.ask(endpoint)).await?;
+            if self.finds_peaks {
+                for endpoint in costliest_with_replicas(endpoints, &usages) {
+                    let peak = endpoint.peak_load(query.range).await?;
+                    usages.entry(endpoint.id).and_modify(|usage| Arc::make_mut(usage).peak = peak);
+                }
+            }
+            Ok(Fleet { as_of: now, shared: query, endpoints: usages })
         })
     }
+}
+
+fn costliest_with_replicas<'a>(
+    endpoints: &'a [EndpointReader],
+    usages: &HashMap<EndpointId, Arc<EndpointUsage>>,
+) -> Vec<&'a EndpointReader> {
+    let mut found: Vec<(&EndpointReader, Figures)> = endpoints
+        .iter()
+        .filter_map(|endpoint| Some((endpoint, usages.get(&endpoint.id)?.total().current)))
+        .collect();
+    found.retain(|(_, figures)| {
+        figures.replica_hours.zip(figures.watched_hours).is_some_and(|(all, watched)| all > watched * 1.5)
+    });
+    found.sort_by(|(_, one), (_, other)| one.costliest_first(other));
+    found.into_iter().take(MAX_PEAKS).map(|(endpoint, _)| endpoint).collect()
 }
 
 /// What is the same for every endpoint of one report.
@@ -131,7 +187,7 @@ struct Question {
     spans: HashMap<EndpointId, TimeRange>,
     api_prices: BTreeMap<EndpointId, Vec<ApiPrices>>,
     prices: BTreeMap<EndpointId, Vec<PriceList>>,
-    routes: GatewayRoutes,
+    gateway_totals: GatewayTotals,
 }
 
 impl Question {
@@ -140,14 +196,11 @@ impl Question {
         let whole = self.whole(endpoint, &table);
         let slots = || self.cells.iter().enumerate().filter_map(|(index, cell)| Some((index, cell.slot?)));
         let is_previous = |slot: Slot| slot == Slot::PreviousPeriod;
-        let has_cost = |previous| {
-            slots().any(|(index, slot)| is_previous(slot) == previous && whole[index].cost.is_some())
-        };
-        let (range_has_cost, previous_has_cost) = (has_cost(false), has_cost(true));
+        let mut total = KeyTotal::default();
+        slots().for_each(|(index, slot)| total.add(slot, whole[index]));
         let api_prices = self.api_prices.get(&endpoint.id).and_then(|prices| prices.first());
         let priced = |figures: Figures, slot| {
-            figures
-                .with_prices(if is_previous(slot) { previous_has_cost } else { range_has_cost }, api_prices)
+            figures.with_prices(if is_previous(slot) { &total.previous } else { &total.current }, api_prices)
         };
 
         // The history's own sentences about missing cost would also be about the previous period.
@@ -167,6 +220,13 @@ impl Question {
         let models =
             if self.by == By::Model { Some(self.table(endpoint, Some(Split::Model)).await?) } else { None };
         let clients = if self.by.is_of_clients() { self.clients(endpoint).await? } else { Vec::new() };
+        let GatewayTotals { gateways, by_endpoint } = &self.gateway_totals;
+        let in_range = |row: &CellTotals| matches!(self.cells[row.cell].slot, Some(Slot::Step(_)));
+        if gateways.contains(&endpoint.id)
+            && by_endpoint.get(&endpoint.id).is_some_and(|rows| rows.iter().any(in_range))
+        {
+            usage.warnings.push(UNKNOWN_MODELS.to_owned());
+        }
         for (index, slot) in slots() {
             *usage.whole.entry(slot).or_default() += priced(whole[index], slot);
             let of_models = models.iter().flat_map(|models| by_model(models, index, &whole[index]));
@@ -214,21 +274,16 @@ impl Question {
 
     /// The totals of each cell.
     async fn clients(&self, endpoint: &EndpointReader) -> ServiceResult<Vec<ClientTotals>> {
+        let GatewayTotals { gateways, by_endpoint } = &self.gateway_totals;
+        let own = match gateways.contains(&endpoint.id) {
+            true => Vec::new(),
+            false => endpoint.app().store.client_totals(endpoint.id, &self.cells).await?,
+        };
         let mut cells = vec![ClientTotals::default(); self.cells.len()];
-        let mut owners = vec![endpoint.id];
-        if self.routes.by_model.values().any(|server| *server == endpoint.id) {
-            owners.extend(&self.routes.gateways);
-        }
-        for owner in owners {
-            for row in endpoint.app().store.client_totals(owner, &self.cells).await? {
-                let is_routed = row.source == TotalsSource::Gateway && self.routes.gateways.contains(&owner);
-                let server = self.routes.by_model.get(&*row.model).filter(|_| is_routed).unwrap_or(&owner);
-                let is_by_team = self.by == By::Team && row.source == TotalsSource::Gateway;
-                let client = if is_by_team { Label::from(gateway_team(&row.client)) } else { row.client };
-                if *server == endpoint.id {
-                    cells[row.cell].add(row.source, &client, row.totals);
-                }
-            }
+        for row in own.iter().chain(by_endpoint.get(&endpoint.id).into_iter().flatten()) {
+            let is_by_team = self.by == By::Team && row.source == TotalsSource::Gateway;
+            let client = if is_by_team { Label::from(gateway_team(&row.client)) } else { row.client.clone() };
+            cells[row.cell].add(row.source, &client, row.totals);
         }
         Ok(cells)
     }

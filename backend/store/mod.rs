@@ -48,6 +48,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use catalogue::{EndpointInfo, TargetInfo};
+pub use metering::CellTotals;
 pub use open::DATABASE_FILE;
 pub use retention::Retention;
 pub use status::Status;

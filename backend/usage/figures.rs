@@ -1,5 +1,6 @@
 //! The figures of one row of a usage report. All are sums, and every ratio is derived from sums.
 
+use std::cmp::Ordering;
 use std::ops::AddAssign;
 
 use super::{ApiPrices, weighted_tokens};
@@ -48,10 +49,12 @@ figures! {
     unwatched_hours,
     /// What the row's tokens would have cost at the endpoint's API prices.
     api_cost,
-    /// The tokens of the endpoints that have a cost. Those of an endpoint with no price would make a
-    /// total's tokens look cheaper than they are.
-    priced_prompt_tokens,
+    /// The two sides of each cost per million. An endpoint adds to them only if it has both: tokens with no
+    /// price would make a total look cheaper than it is, and a cost whose tokens are not counted dearer.
+    priced_tokens,
+    cost_of_tokens,
     priced_output_tokens,
+    cost_of_output_tokens,
 }
 
 pub(super) fn sum(one: Option<f64>, other: Option<f64>) -> Option<f64> {
@@ -113,16 +116,20 @@ impl Figures {
         }
     }
 
-    /// Fills in what follows from its tokens and from the endpoint's prices.
-    pub fn with_prices(self, is_priced: bool, api_prices: Option<&ApiPrices>) -> Self {
-        let tokens = |tokens: Option<f64>| tokens.unwrap_or(0.0);
-        let api_cost = api_prices.filter(|_| self.tokens().is_some()).map(|prices| {
-            prices.cost_of(tokens(self.prompt_tokens), tokens(self.cached_tokens), tokens(self.output_tokens))
+    /// Fills in what follows from its tokens and from the endpoint's prices. `period` holds the endpoint's
+    /// figures for the whole period that this row is a part of.
+    pub fn with_prices(self, period: &Self, api_prices: Option<&ApiPrices>) -> Self {
+        let api_cost = api_prices.zip(self.prompt_tokens).map(|(prices, prompt)| {
+            prices.cost_of(prompt, self.cached_tokens.unwrap_or(0.0), self.output_tokens.unwrap_or(0.0))
         });
+        let prices_output = period.cost.is_some() && period.output_tokens.is_some();
+        let prices_all = prices_output && period.prompt_tokens.is_some();
         Self {
             api_cost,
-            priced_prompt_tokens: self.prompt_tokens.filter(|_| is_priced),
-            priced_output_tokens: self.output_tokens.filter(|_| is_priced),
+            priced_tokens: self.tokens().filter(|_| prices_all),
+            cost_of_tokens: self.cost.filter(|_| prices_all),
+            priced_output_tokens: self.output_tokens.filter(|_| prices_output),
+            cost_of_output_tokens: self.cost.filter(|_| prices_output),
             ..self
         }
     }
@@ -146,11 +153,18 @@ impl Figures {
     }
 
     pub fn cost_per_million_tokens(&self) -> Option<f64> {
-        ratio(self.cost.map(|cost| cost * 1e6), sum(self.priced_prompt_tokens, self.priced_output_tokens))
+        ratio(self.cost_of_tokens.map(|cost| cost * 1e6), self.priced_tokens)
     }
 
     pub fn cost_per_million_output_tokens(&self) -> Option<f64> {
-        ratio(self.cost.map(|cost| cost * 1e6), self.priced_output_tokens)
+        ratio(self.cost_of_output_tokens.map(|cost| cost * 1e6), self.priced_output_tokens)
+    }
+
+    /// Orders rows by their cost, and those with none by their replica-hours.
+    pub fn costliest_first(&self, other: &Self) -> Ordering {
+        let order =
+            |ours: Option<f64>, theirs: Option<f64>| theirs.unwrap_or(-1.0).total_cmp(&ours.unwrap_or(-1.0));
+        order(self.cost, other.cost).then(order(self.replica_hours, other.replica_hours))
     }
 
     pub fn error_share(&self) -> Option<f64> {

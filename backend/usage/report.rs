@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::{Map, Value as Json, json};
 
+use super::findings::PeakLoad;
 use super::{By, Currency, Figures, OUTPUT_WEIGHT, Slot, UsageQuery};
 use crate::query::{csv_writer, escape_formulas, format_time, json_number};
 use crate::signal::{Label, UnixMs};
@@ -28,6 +29,8 @@ pub struct EndpointUsage {
     /// Empty in a report by endpoint.
     pub parts: BTreeMap<(RowKey, Slot), Figures>,
     pub warnings: Vec<String>,
+    /// It is looked for only where it was asked for, and only for a few endpoints.
+    pub peak: Option<PeakLoad>,
 }
 
 pub struct UsageReport {
@@ -49,7 +52,7 @@ pub struct KeyTotal {
 }
 
 impl KeyTotal {
-    fn add(&mut self, slot: Slot, figures: Figures) {
+    pub fn add(&mut self, slot: Slot, figures: Figures) {
         match slot {
             Slot::PreviousPeriod => self.previous += figures,
             Slot::Step(_) => self.current += figures,
@@ -91,11 +94,15 @@ const COLUMNS: [Column; 16] = [
 const BREAK_EVEN: Column = ("break_even_per_s", Figures::break_even_per_s);
 
 impl UsageReport {
-    /// What the engines of all endpoints counted.
+    /// What the engines of all endpoints counted. Where no engine measured anything, it is the sum of the
+    /// rows, which can then only be a gateway's clients.
     pub fn total(&self) -> KeyTotal {
         let mut total = KeyTotal::default();
         let all = self.endpoints.iter().flat_map(|(_, usage)| &usage.whole);
         all.for_each(|(slot, figures)| total.add(*slot, *figures));
+        if total.current == Figures::default() && total.previous == Figures::default() {
+            self.for_each_part(|_, slot, figures| total.add(slot, *figures));
+        }
         total
     }
 

@@ -12,6 +12,7 @@ mod unmetered;
 use anyhow::Result;
 
 pub(super) use meter::Meter;
+pub use totals::CellTotals;
 
 use super::Store;
 use crate::signal::{Frame, Group, Millis, Read, Signal, Split, TimeRange, UnixMs};
@@ -57,14 +58,20 @@ impl Store {
         };
 
         let cells = tariff.cells(&read.edges, stored);
-        let endpoint = groups(&cells, None, &TIMES).await?.pop().unwrap_or_default();
+        let is_whole = read.by.is_none() && read.replica.is_none() && read.model.is_none();
+        let has_times =
+            is_whole && cells == read.edges && TIMES.iter().all(|time| read.signals.contains(time));
+        let endpoint = match has_times {
+            true => frame.groups.first().map(times_of).unwrap_or_default(),
+            false => groups(&cells, None, &TIMES).await?.pop().unwrap_or_default(),
+        };
         let gpus = match tariff.shared_gpus.is_empty() {
             true => Vec::new(),
             false => groups(&cells, Some(Split::Gpu), &[Signal::GpuMs]).await?,
         };
         let costs = tariff.costs(&cells, Usage(&endpoint), &gpus);
         frame.warnings.extend(omissions(tariff, &cells, stored, Usage(&endpoint), &costs).map(str::to_owned));
-        if read.by.is_none() && read.replica.is_none() && read.model.is_none() {
+        if is_whole {
             if let Some(group) = frame.groups.first_mut() {
                 costs.in_steps(&cells, &read.edges).add_to(group, &read.signals);
             }
@@ -107,6 +114,12 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// A copy of the group that holds only `TIMES`.
+fn times_of(group: &Group) -> Group {
+    let times = group.series.iter().filter(|((signal, _), _)| TIMES.contains(signal));
+    Group { series: times.map(|(key, steps)| (key.clone(), steps.clone())).collect(), ..Group::default() }
 }
 
 /// Adds a group's values to the frame's group of the same key, step by step.

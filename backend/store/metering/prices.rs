@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use crate::signal::{EndpointId, GpuFacts, Millis, TimeRange};
+use crate::signal::{EndpointId, GpuFacts, Millis, Origin, TimeRange};
 use crate::store::diagnosis::Policy;
 use crate::store::{Store, TargetInfo};
 use crate::usage::{ApiPrices, Currency, PriceList, SharedGpu, Tariff};
@@ -124,11 +124,9 @@ fn unique_boards(target: &TargetInfo) -> impl Iterator<Item = &str> {
     target.facts.gpus.values().filter(is_unique).map(|gpu| gpu.board.as_str())
 }
 
-/// A first scrape stands for no time, so it is left out. The ends are whole minutes, which are quick to read.
+/// A first scrape stands for no time, so it is left out. A live target's time runs on to the end of the minute,
+/// because its next scrape may come a little after ours.
 fn time_seen(target: &TargetInfo) -> Option<TimeRange> {
-    let (first, last) = (target.first_seen?, target.last_seen?);
-    Some(TimeRange::new(
-        first.floor(Millis::MINUTE) + Millis::MINUTE,
-        last.floor(Millis::MINUTE) + Millis::MINUTE,
-    ))
+    let (from, to) = (target.first_seen? + Millis(1), target.last_seen? + Millis(1));
+    Some(TimeRange::new(from, if target.origin == Origin::Scraped { to.ceil(Millis::MINUTE) } else { to }))
 }

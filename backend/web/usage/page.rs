@@ -19,8 +19,6 @@ use crate::web::{WebResult, endpoint_path, render};
 /// The table has at most this many rows, and one more for the rest. The CSV file has all.
 const MAX_ROWS: usize = 100;
 const MAX_FINDINGS: usize = 8;
-/// Looking for spare replicas reads a week of minutes, so it is done for this many endpoints at most.
-const MAX_PEAKS: usize = 3;
 /// A longer range is shown by month, unless `step` says otherwise.
 const MAX_RANGE_IN_DAYS: Millis = Millis::days(93);
 /// A change is given only if the period before was watched for at least this share of the time.
@@ -70,7 +68,7 @@ pub async fn show(
         params.step =
             Some(if resolved.range.length() > MAX_RANGE_IN_DAYS { "month" } else { "day" }.to_owned());
     }
-    let report = service.usage(&params).await?;
+    let report = service.usage_with_peaks(&params).await?;
     let mut page = UsagePage {
         total: report.total(),
         findings: Vec::new(),
@@ -96,7 +94,7 @@ pub async fn show(
         page.plot = bars.to_html(&page.chart_title())?;
     }
     (page.rows, page.steps) = (page.key_rows(&totals), page.step_rows());
-    page.findings = page.find(&service).await?;
+    page.findings = page.find();
     render(&page)
 }
 
@@ -166,39 +164,27 @@ impl UsagePage {
     }
 
     /// The endpoints with the most at stake come first.
-    async fn find(&self, service: &Service) -> WebResult<Vec<Finding>> {
+    fn find(&self) -> Vec<Finding> {
         let currency = &self.report.currency;
-        let mut endpoints: Vec<_> =
-            self.report.endpoints.iter().map(|(name, usage)| (name, usage.total().current)).collect();
-        let size = |figures: &Figures| [figures.cost, figures.replica_hours];
-        endpoints.sort_by(|(_, one), (_, other)| {
-            size(other).partial_cmp(&size(one)).unwrap_or(std::cmp::Ordering::Equal)
-        });
-        let (mut found, mut peaks) = (Vec::new(), 0);
-        for (name, figures) in endpoints {
-            let has_replicas = figures
-                .replica_hours
-                .zip(figures.watched_hours)
-                .is_some_and(|(all, watched)| all > watched * 1.5);
-            let mut peak = None;
-            if has_replicas && peaks < MAX_PEAKS {
-                peaks += 1;
-                peak = service.peak_load(name, self.report.query.range).await?;
-            }
+        let mut endpoints: Vec<_> = self
+            .report
+            .endpoints
+            .iter()
+            .map(|(name, usage)| (name, usage.total().current, usage.peak))
+            .collect();
+        endpoints.sort_by(|(_, one, _), (_, other, _)| one.costliest_first(other));
+        let found = endpoints.into_iter().flat_map(|(name, figures, peak)| {
             let sentences = [
                 findings::idle(&figures, "this period", currency),
                 peak.and_then(|peak| findings::spare_replicas(peak, &figures, currency)),
                 findings::against_api(&figures, currency),
             ];
-            found.extend(
-                sentences
-                    .into_iter()
-                    .flatten()
-                    .map(|sentence| Finding { endpoint: name.to_string(), sentence }),
-            );
-        }
-        found.truncate(MAX_FINDINGS);
-        Ok(found)
+            sentences
+                .into_iter()
+                .flatten()
+                .map(move |sentence| Finding { endpoint: name.to_string(), sentence })
+        });
+        found.take(MAX_FINDINGS).collect()
     }
 
     fn address(&self, path: &str, params: &UsageParams) -> String {

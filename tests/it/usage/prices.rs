@@ -150,6 +150,48 @@ async fn models_that_share_a_replica_share_its_cost() {
     assert_figures(&series["rows"][0], &[("cost", 5.0)]);
 }
 
+#[tokio::test]
+async fn a_shared_gpu_is_paid_for_once_from_its_first_scrape() {
+    let (data, start) = (tempfile::tempdir().unwrap(), unix_ms("2026-03-02T00:00:11Z"));
+    let scraped = |seconds: i64| moments(start, start + seconds * 1000, 5000);
+    for (number, name, seconds) in [(1, "chat", 100), (2, "embed", 20)] {
+        let gpus = exporter("a", &["shared"], scraped(seconds));
+        import(data.path(), name, &[replica(name, number, scraped(seconds), |_| true), gpus]);
+    }
+    let server = Server::start(data.path(), &["serve"]);
+    for name in ["chat", "embed"] {
+        put_ok(&server, name, json!({"prices": [{"per_gpu_hour": 3600}]})).await;
+    }
+    // A second costs 1. The two share the first 20 seconds.
+    let rows = usage_rows(&server, "from=2026-03-02&to=2026-03-03").await;
+    assert_figures(row(&rows, "endpoint", "chat"), &[("cost", 90.0)]);
+    assert_figures(row(&rows, "endpoint", "embed"), &[("cost", 10.0)]);
+}
+
+#[tokio::test]
+async fn tokens_that_are_not_counted_give_no_cost_per_million() {
+    let data = tempfile::tempdir().unwrap();
+    import(data.path(), "chat", &[two_hours("llama", 1)]);
+    let mut without_prompts = two_hours("qwen", 2);
+    for scrape in &mut without_prompts {
+        scrape.body = scrape.body.split_inclusive('\n').filter(|line| !line.contains("prompt")).collect();
+    }
+    import(data.path(), "outputs", &[without_prompts]);
+    let server = Server::start(data.path(), &["serve"]);
+    let prices = json!({"prices": [{"per_replica_hour": 1.5}], "api_prices": {"input": 1, "output": 1}});
+    for name in ["chat", "outputs"] {
+        put_ok(&server, name, prices.clone()).await;
+    }
+    // Each costs 3 and has 7,500 output tokens. Only `chat` counts its 30,000 prompt tokens.
+    let report = server.json("/api/v1/usage?from=2026-03-02&to=2026-03-03").await;
+    let outputs = row(report["rows"].as_array().unwrap(), "endpoint", "outputs");
+    assert!(outputs["cost_per_million_tokens"].is_null() && outputs["api_cost"].is_null(), "{outputs}");
+    assert_figures(
+        &report["total"],
+        &[("cost", 6.0), ("cost_per_million_tokens", 80.0), ("cost_per_million_output_tokens", 400.0)],
+    );
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn the_files_prices_stand_and_others_can_be_set_beside_it() {
     let (data, engine) = (tempfile::tempdir().unwrap(), MockEngine::start(vllm_body(1, 1)).await);
