@@ -20,6 +20,7 @@ use crate::text::Unit;
 use crate::usage::Currency;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
+const WATCH_EVERY: Duration = Duration::from_secs(2);
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
 #[derive(clap::Args)]
@@ -34,7 +35,10 @@ pub struct Asking {
     token: Option<String>,
     /// Print JSON
     #[arg(long, env = "INFERSCOPE_JSON", value_parser = clap::builder::BoolishValueParser::new())]
-    pub json: bool,
+    json: bool,
+    /// Print it again every two seconds, until interrupted
+    #[arg(long, env = "INFERSCOPE_WATCH", value_parser = clap::builder::BoolishValueParser::new())]
+    watch: bool,
 }
 
 /// The flags that choose a range.
@@ -52,12 +56,40 @@ pub struct RangeFlags {
 }
 
 impl Asking {
+    /// Prints the answer and returns it. With `--watch`, it goes on until nobody reads any more.
+    ///
     /// `route` lies under `/api/v1/`, and `ask_folder` must give what that route does.
-    pub async fn ask(
+    pub async fn show(
         &self,
         route: &str,
         params: &impl Serialize,
-        ask_folder: impl AsyncFnOnce(&Service) -> ServiceResult<Value>,
+        ask_folder: impl AsyncFn(&Service) -> ServiceResult<Value>,
+        describe: fn(&Value) -> String,
+    ) -> Result<Value> {
+        let mut answer = self.ask(route, params, &ask_folder).await?;
+        loop {
+            if self.watch {
+                clear_terminal()?;
+            }
+            if !self.print(&answer, describe)? || !self.watch {
+                return Ok(answer);
+            }
+            // A server that restarts must not end the watch, and an old table must not pass for a fresh one.
+            answer = loop {
+                tokio::time::sleep(WATCH_EVERY).await;
+                match self.ask(route, params, &ask_folder).await {
+                    Ok(answer) => break answer,
+                    Err(error) => clear_terminal().map(|()| eprintln!("error: {error:#}"))?,
+                }
+            };
+        }
+    }
+
+    async fn ask(
+        &self,
+        route: &str,
+        params: &impl Serialize,
+        ask_folder: &impl AsyncFn(&Service) -> ServiceResult<Value>,
     ) -> Result<Value> {
         match &self.server {
             Some(server) => self.ask_server(&server.parse()?, route, params).await,
@@ -69,9 +101,12 @@ impl Asking {
     }
 
     /// Prints the JSON, or else what `describe` makes of it. It returns false if nobody reads any more.
-    pub fn print(&self, answer: &Value, describe: impl FnOnce(&Value) -> String) -> Result<bool> {
+    fn print(&self, answer: &Value, describe: impl FnOnce(&Value) -> String) -> Result<bool> {
+        let warnings = list(&answer["warnings"]).iter().map(text);
         let text = if self.json { serde_json::to_string_pretty(answer)? } else { describe(answer) };
-        output::write(format!("{}\n", text.trim_end()).as_bytes())
+        let is_read = output::write(format!("{}\n", text.trim_end()).as_bytes())?;
+        warnings.for_each(|warning| eprintln!("warning: {warning}"));
+        Ok(is_read)
     }
 
     async fn ask_server(&self, server: &ServiceUrl, route: &str, params: &impl Serialize) -> Result<Value> {
@@ -101,7 +136,7 @@ impl Asking {
 }
 
 /// Empties a terminal before its content is written again. Other output is only ever added to.
-pub fn clear_terminal() -> Result<()> {
+fn clear_terminal() -> Result<()> {
     if std::io::stdout().is_terminal() {
         output::write(b"\x1b[H\x1b[2J")?;
     }

@@ -8,13 +8,14 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::asking::table;
-use super::check_values::{self, signal_in_words};
+use super::check_values::{self, signals_in_words};
 use super::target_flags::TargetFlags;
 use crate::collect::recording::{self, Scrape};
 use crate::collect::try_target;
 use crate::config::Source;
 use crate::dialect::{self, MAX_BODY_BYTES, ReadOptions, Report};
 use crate::input::decode_text;
+use crate::text::capitalised;
 
 /// Say which engine a URL or a saved reply is, which signals it gives, and how to get the rest
 #[derive(clap::Args)]
@@ -91,24 +92,39 @@ fn describe(report: &Report) -> String {
         report.dialect, report.samples, report.skipped_lines
     );
     if !report.values.is_empty() {
-        out += &format!("\nIt gives:\n{}", table(check_values::describe(&report.values)));
+        let time = if report.is_per_minute { "its latest minute" } else { "the time since it started" };
+        let values = table(check_values::describe(&report.values));
+        out += &format!("\nIt gives these. Counts and averages cover {time}.\n{values}");
+    }
+    if let Some(gateway) = &report.gateway {
+        let values = table(check_values::describe_gateway(gateway));
+        out += &format!("\nIt is a gateway, so it gives only use by client. It has counted:\n{values}");
     }
     // Some signals are differences, and one reply cannot show them.
     let has_no_value =
-        |name: &&String| !report.values.iter().any(|(key, _)| dialect::public_name(key.signal) == Some(name));
-    let in_words =
-        |names: Vec<&String>| names.iter().map(|name| signal_in_words(name)).collect::<Vec<_>>().join(", ");
-    let lists = [
-        ("It also gives", report.signals.iter().filter(has_no_value).collect()),
-        ("It lacks", report.missing.iter().collect()),
-    ];
-    for (title, names) in lists.map(|(title, names)| (title, in_words(names))) {
-        if !names.is_empty() {
-            out += &format!("\n{title}: {names}.\n");
+        |name: &&str| !report.values.iter().any(|(key, _)| dialect::public_name(key.signal) == Some(*name));
+    let others = signals_in_words(report.signals.iter().map(String::as_str).filter(has_no_value));
+    if !others.is_empty() {
+        out += &format!("\nIt also gives: {others}.\n");
+    }
+    if report.dialect == "unknown" {
+        return out.trim_end().to_owned();
+    }
+    // The advice on missing signals begins with their names. Any other advice is about the whole target.
+    let (mut lacking, mut notes) = (String::new(), String::new());
+    let is_missing = |name: &str| report.missing.iter().any(|missing| missing == name);
+    for advice in &report.advice {
+        match advice.split_once(": ").filter(|(names, _)| names.split(", ").all(is_missing)) {
+            Some((names, reason)) => {
+                lacking += &format!("  - {}: {reason}\n", capitalised(&signals_in_words(names.split(", "))));
+            }
+            None => notes += &format!("  - {advice}\n"),
         }
     }
-    if report.dialect != "unknown" {
-        out.extend(report.advice.iter().map(|advice| format!("  - {advice}\n")));
+    for (title, lines) in [("It lacks", lacking), ("Note", notes)] {
+        if !lines.is_empty() {
+            out += &format!("\n{title}:\n{lines}");
+        }
     }
     out.trim_end().to_owned()
 }

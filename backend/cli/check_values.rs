@@ -1,7 +1,9 @@
 //! The values in a target's reply, in words, for `inferscope check`.
 
+use std::collections::BTreeSet;
+
 use crate::query::columns;
-use crate::signal::{Across, Part, SeriesKey, Signal, Value};
+use crate::signal::{Across, GatewayMeasure, GatewayReading, Part, SeriesKey, Signal, Value};
 use crate::text::{self, Unit};
 
 /// What the abbreviations in signals' names stand for.
@@ -23,13 +25,36 @@ const WORDS: [(&str, &str); 15] = [
     ("queued", "requests queued"),
 ];
 
-pub fn signal_in_words(name: &str) -> String {
+fn signal_in_words(name: &str) -> String {
+    if name == Signal::RequestsRefused.name() {
+        return "requests refused as overload".to_owned();
+    }
     let word = |word| WORDS.iter().find(|(short, _)| *short == word).map_or(word, |(_, long)| *long);
-    text::capitalised(&name.split('_').map(word).collect::<Vec<_>>().join(" "))
+    name.split('_').map(word).collect::<Vec<_>>().join(" ")
 }
 
-/// A name and a value for each signal, with its models and GPUs combined. `values` count from the moment
-/// at which the target started.
+pub fn signals_in_words<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    names.map(signal_in_words).collect::<Vec<_>>().join(", ")
+}
+
+/// A name and a value for each of a gateway's totals.
+pub fn describe_gateway(reading: &GatewayReading) -> Vec<Vec<String>> {
+    let clients: BTreeSet<&str> =
+        reading.counters.iter().map(|counter| &*counter.client).filter(|client| !client.is_empty()).collect();
+    let sum = |is_wanted: fn(GatewayMeasure) -> bool| -> u64 {
+        let wanted = reading.counters.iter().filter(|counter| is_wanted(counter.measure));
+        wanted.map(|counter| counter.total).fold(0, u64::saturating_add)
+    };
+    let lines = [
+        ("Clients", clients.len() as u64),
+        ("Requests", sum(|measure| matches!(measure, GatewayMeasure::Requests(_)))),
+        ("Prompt tokens", sum(|measure| measure == GatewayMeasure::PromptTokens)),
+        ("Output tokens", sum(|measure| measure == GatewayMeasure::OutputTokens)),
+    ];
+    lines.into_iter().map(|(name, count)| vec![format!("  {name}"), text::thousands(count)]).collect()
+}
+
+/// A name and a value for each signal, with its models and GPUs combined.
 pub fn describe(values: &[(SeriesKey, Value)]) -> Vec<Vec<String>> {
     let line = |signal: &Signal| {
         let ours: Vec<_> = values.iter().filter(|(key, _)| key.signal == *signal).collect();
@@ -42,7 +67,7 @@ pub fn describe(values: &[(SeriesKey, Value)]) -> Vec<Vec<String>> {
             }
             _ => value_of(*signal, &ours.iter().map(|(_, value)| value).collect::<Vec<_>>()),
         };
-        Some(vec![format!("  {}", signal_in_words(signal.name())), value])
+        Some(vec![format!("  {}", text::capitalised(&signal_in_words(signal.name()))), value])
     };
     Signal::ALL.iter().filter_map(line).collect()
 }
@@ -54,7 +79,10 @@ fn value_of(signal: Signal, values: &[&Value]) -> String {
     let mut total = values[0].clone();
     values[1..].iter().for_each(|value| total.merge(value));
     match total {
-        Value::Counter(counter) => format!("{} so far", text::number(counter.increase)),
+        Value::Counter(counter) => text::number(counter.increase),
+        Value::Gauge(gauge) if signal == Signal::Asleep => {
+            String::from(if gauge.highest > 0.0 { "yes" } else { "no" })
+        }
         Value::Gauge(gauge) => unit.format(match signal.across() {
             Across::Add => gauge.sum,
             Across::Average => gauge.mean(),

@@ -61,6 +61,9 @@ async fn export(service: &Service, name: &str, params: &Params, format: Format) 
     while let Some(text) = export.next().await?
         && super::output::write(&text)?
     {}
+    if matches!(format, Format::Json) {
+        super::output::write(b"\n")?;
+    }
     export.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
     Ok(())
 }

@@ -35,10 +35,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let Arguments { name, kind, severity, state, range: RangeFlags { from, to, tz }, asking } = arguments;
     let params =
         IncidentParams { from, to, tz, endpoint: name, kind, severity, state, limit: None, offset: None };
-    let answer = asking
-        .ask("incidents", &params, async |service: &Service| service.all_incidents_json(&params).await)
-        .await?;
-    asking.print(&answer, describe).map(drop)
+    let ask_folder = async |service: &Service| service.all_incidents_json(&params).await;
+    asking.show("incidents", &params, ask_folder, describe).await.map(drop)
 }
 
 fn describe(answer: &Value) -> String {

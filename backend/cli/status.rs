@@ -1,20 +1,15 @@
 //! `inferscope status`.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
 
-use super::asking::{
-    Asking, RangeFlags, clear_terminal, currency, figure, headings, list, minute, table, text, whole,
-};
+use super::asking::{Asking, RangeFlags, currency, figure, headings, list, minute, table, text, whole};
 use crate::query::Params;
 use crate::service::Service;
 use crate::service::status::State;
-use crate::text::{Unit, percent};
-
-const WATCH_EVERY: Duration = Duration::from_secs(2);
+use crate::text::{Unit, count, percent};
 
 /// Print how every endpoint is, or one in detail. The exit code is 1 if something is down
 #[derive(clap::Args)]
@@ -27,9 +22,6 @@ Examples:
 pub struct Arguments {
     /// Only this endpoint, with its figures and its open incidents
     name: Option<String>,
-    /// Print it again every two seconds, until interrupted
-    #[arg(long, env = "INFERSCOPE_WATCH", value_parser = clap::builder::BoolishValueParser::new())]
-    watch: bool,
     #[command(flatten)]
     range: RangeFlags,
     #[command(flatten)]
@@ -37,7 +29,7 @@ pub struct Arguments {
 }
 
 pub async fn run(
-    Arguments { name, watch, range: RangeFlags { from, to, tz }, asking }: Arguments,
+    Arguments { name, range: RangeFlags { from, to, tz }, asking }: Arguments,
 ) -> Result<ExitCode> {
     let query = [("from", &from), ("to", &to), ("tz", &tz), ("endpoint", &name)];
     let query: Vec<_> = query.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))).collect();
@@ -46,30 +38,9 @@ pub async fn run(
         async |service: &Service| Ok(service.overview(&params, name.as_deref()).await?.to_json());
     let describe = if name.is_some() { describe_one } else { describe_all };
 
-    let mut answer = asking.ask("status", &query, &ask_folder).await?;
-    if !watch {
-        asking.print(&answer, describe)?;
-        let is_down = |endpoint: &Value| endpoint["status"] == State::Down.name();
-        return Ok(if list(&answer["endpoints"]).iter().any(is_down) {
-            ExitCode::FAILURE
-        } else {
-            ExitCode::SUCCESS
-        });
-    }
-    loop {
-        clear_terminal()?;
-        if !asking.print(&answer, describe)? {
-            return Ok(ExitCode::SUCCESS);
-        }
-        // A server that restarts must not end the watch, and an old table must not pass for a fresh one.
-        answer = loop {
-            tokio::time::sleep(WATCH_EVERY).await;
-            match asking.ask("status", &query, &ask_folder).await {
-                Ok(answer) => break answer,
-                Err(error) => clear_terminal().map(|()| eprintln!("error: {error:#}"))?,
-            }
-        };
-    }
+    let answer = asking.show("status", &query, ask_folder, describe).await?;
+    let is_down = |endpoint: &Value| endpoint["status"] == State::Down.name();
+    Ok(if list(&answer["endpoints"]).iter().any(is_down) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn describe_all(answer: &Value) -> String {
@@ -121,12 +92,13 @@ fn describe_all(answer: &Value) -> String {
     if !reasons.is_empty() {
         out += &format!("\n{reasons}");
     }
-    let cost = total["cost"].as_f64().map(|cost| format!(", costing {}", currency.format(cost)));
+    let requests = total["requests"].as_f64().map(|all| format!(" In all: {}.", count(all, "request")));
+    let cost = total["cost"].as_f64().map(|cost| format!(" Cost: {}.", currency.format(cost)));
     out + &format!(
-        "\nRates are those of the last 5 minutes. The rest covers {} to {}: {} requests in all{}.",
+        "\nRates are those of the last 5 minutes. The rest covers {} to {}.{}{}",
         minute(&answer["from"]),
         minute(&answer["to"]),
-        whole(&total["requests"]),
+        requests.unwrap_or_default(),
         cost.unwrap_or_default()
     )
 }

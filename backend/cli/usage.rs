@@ -34,12 +34,8 @@ pub async fn run(
     Arguments { name, by, step, range: RangeFlags { from, to, tz }, asking }: Arguments,
 ) -> Result<()> {
     let params = UsageParams { from, to, tz, by, step, endpoint: name };
-    let answer = asking
-        .ask("usage", &params, async |service: &Service| Ok(service.usage(&params).await?.to_json()))
-        .await?;
-    asking.print(&answer, describe)?;
-    list(&answer["warnings"]).iter().for_each(|warning| eprintln!("warning: {}", text(warning)));
-    Ok(())
+    let ask_folder = async |service: &Service| Ok(service.usage(&params).await?.to_json());
+    asking.show("usage", &params, ask_folder, describe).await.map(drop)
 }
 
 fn describe(answer: &Value) -> String {

@@ -11,7 +11,7 @@ use super::text::fullest_of;
 use super::{ReadOptions, Response, Tracker, extra, known};
 use crate::exposition;
 use crate::signal::Signal::{self, *};
-use crate::signal::{Facts, Millis, Part, Role, SeriesKey, Value};
+use crate::signal::{Facts, GatewayReading, Millis, Part, Role, SeriesKey, Value};
 
 /// The signals of a replica that the Activity view draws, and that are therefore worth reporting as
 /// missing.
@@ -52,6 +52,12 @@ pub struct Report {
     /// The values in the replies, counted from the target's start.
     #[serde(skip)]
     pub values: Vec<(SeriesKey, Value)>,
+    /// Whether `values` cover only the target's latest minute.
+    #[serde(skip)]
+    pub is_per_minute: bool,
+    /// What a gateway has counted. It gives no signals.
+    #[serde(skip)]
+    pub gateway: Option<GatewayReading>,
 }
 
 /// Looks at the replies of one scrape.
@@ -61,8 +67,10 @@ pub fn inspect(responses: &[Response<'_>], options: &ReadOptions) -> Report {
     tracker.born_at(responses.first().map(|first| first.at).unwrap_or_default() - Millis::SECOND);
     let (mut samples, mut skipped_lines, mut advice) = (0, 0, Vec::new());
     let mut values: Vec<(SeriesKey, Value)> = Vec::new();
+    let mut gateway = None;
     for response in responses {
         let observation = tracker.observe(response);
+        gateway = observation.gateway.or(gateway);
         // Two routes of one scrape can give the same gauge, and it must not be added up.
         let known: BTreeSet<Signal> = values.iter().map(|(key, _)| key.signal).collect();
         let is_new =
@@ -105,6 +113,8 @@ pub fn inspect(responses: &[Response<'_>], options: &ReadOptions) -> Report {
         signals,
         advice,
         values,
+        is_per_minute: facts.dialect.as_deref().and_then(known::named).is_some_and(|known| known.per_minute),
+        gateway,
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::fixture::*;
-use crate::support::{MockEngine, Server, eventually, recording_path, run_ok, truth};
+use crate::support::{MockEngine, Server, eventually, recording_path, run_ok, scrapes, truth};
 
 fn rows_by(data: &std::path::Path, by: &str) -> Vec<Value> {
     let report: Value = serde_json::from_str(&run_ok(data, &["usage", "--by", by, "--json"])).unwrap();
@@ -37,6 +37,13 @@ fn a_real_gateways_clients_get_what_they_sent() {
         }
     }
     assert!(rows_by(data.path(), "endpoint")[0]["requests"].is_null());
+    let table = run_ok(data.path(), &["usage", "--by", "client"]);
+    let words = run_ok(data.path(), &["check", &recording_path("litellm")]);
+    for (text, expected) in
+        [(&table, ["Total", "31"]), (&words, ["Clients", "3"]), (&words, ["Requests", "31"])]
+    {
+        assert!(text.lines().any(|line| line.split_whitespace().take(2).eq(expected)), "{text}");
+    }
     for file in std::fs::read_dir(data.path()).unwrap() {
         let bytes = std::fs::read(file.unwrap().path()).unwrap();
         assert!(
@@ -45,6 +52,66 @@ fn a_real_gateways_clients_get_what_they_sent() {
                 .all(|text| memchr::memmem::find(&bytes, text.as_bytes()).is_none())
         );
     }
+}
+
+/// In the recording, clients ask for `chat`, and the gateway asks the engine for `test-model`.
+#[test]
+fn a_model_is_counted_under_the_engine_that_serves_it_by_another_name() {
+    let (data, start) = (tempfile::tempdir().unwrap(), scrapes("litellm")[0].t_ms);
+    run_ok(data.path(), &["import", "gateway", &recording_path("litellm")]);
+    let engine = replica("test-model", 1, moments(start, start + 10 * MINUTE, MINUTE), |_| true);
+    import(data.path(), "engine", &[engine]);
+    let report = |name: &[&str]| -> Value {
+        let question = ["usage", "--by", "client", "--json"];
+        serde_json::from_str(&run_ok(data.path(), &[&question[..], name].concat())).unwrap()
+    };
+    // Two of this key's 17 requests were for a model that only ever failed, and that no engine serves.
+    for (name, requests) in [("engine", 15), ("gateway", 17)] {
+        let report = report(&[name]);
+        let web = row(report["rows"].as_array().unwrap(), "client", "search / web");
+        assert_eq!((&web["requests"], &web["output_tokens"]), (&json!(requests), &json!(225)), "{name}");
+    }
+    let all = report(&[]);
+    assert_eq!(sum(all["rows"].as_array().unwrap(), "output_tokens"), 2500.0);
+    assert_eq!(all["total"]["output_tokens"], 2500);
+    assert!(all["warnings"].to_string().contains("no one endpoint is known to serve"), "{all}");
+}
+
+/// Imports a scrape for each body, a minute apart, and gives the rows by client.
+fn clients_of(bodies: impl IntoIterator<Item = String>) -> Vec<Value> {
+    let (data, start) = (tempfile::tempdir().unwrap(), unix_ms("2026-03-02T12:00:00Z"));
+    let recording = (0..).zip(bodies).map(|(minute, body)| answer(start + minute * MINUTE, body));
+    import(data.path(), "gateway", &[recording.collect()]);
+    rows_by(data.path(), "client")
+}
+
+/// The labels are constructed from `integrations/prometheus.py` of LiteLLM 1.115.
+#[test]
+fn unusual_labels_mean_what_litellm_means_by_them() {
+    let requests = "litellm_proxy_total_requests_metric_total";
+    let series = [
+        (requests, r#"api_key_alias="failing",requested_model="llama",status_code="None""#),
+        (requests, r#"api_key_alias="direct",requested_model="",status_code="200""#),
+        ("litellm_output_tokens_metric_total", r#"api_key_alias="direct",requested_model="",model="llama""#),
+        (requests, r#"api_key_alias="direct",requested_model="",route="/key/info",status_code="403""#),
+        (requests, r#"api_key_alias="other",team_alias="other",requested_model="other",status_code="other""#),
+        (requests, r#"api_key_alias="None",hashed_api_key="hashed-jwt-0123456789",requested_model="llama""#),
+    ];
+    let body = |total: u64| series.map(|(name, labels)| format!("{name}{{{labels}}} {total}\n")).concat();
+    let clients = clients_of([body(1), body(4)]);
+    assert_figures(row(&clients, "client", "failing"), &[("requests", 3.0), ("errors", 3.0)]);
+    assert_figures(row(&clients, "client", "direct"), &[("requests", 3.0), ("output_tokens", 3.0)]);
+    for client in ["other", "key-01234567"] {
+        assert_figures(row(&clients, "client", client), &[("requests", 3.0), ("errors", 0.0)]);
+    }
+}
+
+#[test]
+fn workers_that_answer_in_turn_are_not_counted_again_at_each_turn() {
+    let (older, newer) = (Some(1_700_000_000), Some(1_700_009_000));
+    let turns = [(1000, newer), (5000, older), (1010, newer), (5007, older), (1011, newer)];
+    let clients = clients_of(turns.map(|(total, created)| output_tokens("web", "llama", total, created)));
+    assert_eq!(row(&clients, "client", "web")["output_tokens"], 11 + 7);
 }
 
 fn output_tokens(key: &str, model: &str, total: u64, created: Option<u64>) -> String {
@@ -59,7 +126,6 @@ fn output_tokens(key: &str, model: &str, total: u64, created: Option<u64>) -> St
 
 #[test]
 fn each_series_expires_and_returns_by_itself() {
-    let (data, start) = (tempfile::tempdir().unwrap(), unix_ms("2026-03-02T12:00:00Z"));
     let series = |key, total, created| output_tokens(key, "llama", total, created);
     let bodies = [
         series("steady", 100, None) + &series("expiring", 50, None) + &series("skipped", 70, Some(1)),
@@ -68,12 +134,7 @@ fn each_series_expires_and_returns_by_itself() {
         series("steady", 130, None) + &series("expiring", 60, None) + &series("skipped", 80, Some(2)),
         series("steady", 3, None),
     ];
-    import(
-        data.path(),
-        "gateway",
-        &[(0..).zip(bodies).map(|(minute, body)| answer(start + minute * MINUTE, body)).collect()],
-    );
-    let clients = rows_by(data.path(), "client");
+    let clients = clients_of(bodies);
     for (client, tokens) in
         [("steady", 30 + 3), ("expiring", 5 + 60), ("skipped", 2 + 80), ("key-01234567", 4)]
     {

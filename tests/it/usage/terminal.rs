@@ -44,6 +44,11 @@ async fn status_reads_a_folder_or_a_server_and_fails_when_something_is_down() {
     );
     let mut lines = BufReader::new(watching.child.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.contains("Healthy")));
+    let mut usage = Process::spawn(
+        inferscope().args(["usage", "--watch", "--server", &server.url]).stdout(Stdio::piped()),
+    );
+    let usage_lines = BufReader::new(usage.child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(usage_lines.filter(|line| line.starts_with("Total")).nth(1).is_some());
     engine.set(500, "");
     assert!(lines.any(|line| line.contains("Down")));
     becomes("down", 1).await;
@@ -94,7 +99,10 @@ fn export_writes_json_and_check_says_values_in_words() {
         words.lines().any(|line| line.trim_start().starts_with(name) && line.ends_with(value))
     };
     assert!(has("Time to first token", "200 ms on average, of 1,200 measured"), "{words}");
-    assert!(has("Output tokens", "12,000 so far") && has("Requests running", " 1"), "{words}");
+    assert!(has("Output tokens", " 12,000") && has("Requests running", " 1"), "{words}");
+    let words = run_ok(data.path(), &["check", &recording]);
+    assert!(words.contains("It lacks:\n  - Time to first token, time between tokens,"), "{words}");
+    assert!(!words.contains("kv_cache"), "{words}");
 }
 
 #[test]
