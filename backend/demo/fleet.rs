@@ -4,6 +4,7 @@ use super::clients::Client;
 use super::simulation::{Daily, Engine, Fault, Scenario, Server, Traffic};
 use crate::diagnose::{Measure, Objective};
 use crate::signal::{Millis, TimeRange, UnixMs};
+use crate::usage::{ApiPrices, Rate};
 
 const CHAT_OBJECTIVES: [Objective; 2] = [
     Objective { measure: Measure::Ttft, within: Some(Millis::SECOND), target: 0.95 },
@@ -32,6 +33,9 @@ pub struct Story {
     /// An endpoint with none has no tap.
     pub clients: &'static [Client],
     pub has_load_tests: bool,
+    /// Like the traffic, the prices are made up.
+    pub rate: Rate,
+    pub api_prices: Option<ApiPrices>,
 }
 
 /// Every day peaks near `now`, so that a newcomer finds the fleet at work whatever the hour.
@@ -96,6 +100,8 @@ fn chat(now: UnixMs) -> Story {
         has_load_tests: true,
         objectives: &CHAT_OBJECTIVES,
         clients: &CHAT_CLIENTS,
+        rate: Rate::PerGpuHour(2.49),
+        api_prices: Some(ApiPrices { input: 0.88, cached: 0.44, output: 0.88 }),
         scenario,
         notes,
     }
@@ -141,6 +147,8 @@ fn coder(now: UnixMs) -> Story {
         has_load_tests: false,
         objectives: &[],
         clients: &CODER_CLIENTS,
+        rate: Rate::PerGpuHour(2.49),
+        api_prices: Some(ApiPrices { input: 0.45, cached: 0.09, output: 2.25 }),
         scenario,
         notes,
     }
@@ -173,6 +181,8 @@ fn laptop(now: UnixMs) -> Story {
         has_load_tests: false,
         objectives: &[],
         clients: &[],
+        rate: Rate::PerReplicaHour(0.25),
+        api_prices: None,
         scenario,
         notes: Vec::new(),
     }
@@ -197,5 +207,14 @@ fn classifier(now: UnixMs) -> Story {
     let broken = ago(now, 1, 50, 540);
     scenario.inject(Fault::ServerErrors(0.22), broken);
     let notes = vec![(broken.from, "Model version 12 served"), (broken.to, "Back to version 11")];
-    Story { endpoint: "ticket-triage", has_load_tests: false, objectives: &[], clients: &[], scenario, notes }
+    Story {
+        endpoint: "ticket-triage",
+        has_load_tests: false,
+        objectives: &[],
+        clients: &[],
+        rate: Rate::PerReplicaHour(5.6),
+        api_prices: None,
+        scenario,
+        notes,
+    }
 }

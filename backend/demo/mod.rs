@@ -24,6 +24,7 @@ use crate::collect::DEFAULT_INTERVAL;
 use crate::config::EndpointSpec;
 use crate::signal::{History, Millis, Origin, Sink, TimeRange, UnixMs};
 use crate::store::Store;
+use crate::usage::{Price, PriceList};
 use crate::watch;
 
 /// Simulated before the first scrape, so that it finds the queues filled and the GPUs warm.
@@ -63,7 +64,8 @@ async fn refuse_real_data(store: &Store, now: UnixMs) -> Result<()> {
 }
 
 async fn store_past(store: &Store, story: Story, now: UnixMs) -> Result<(&'static str, Feed)> {
-    let Story { endpoint: name, mut scenario, notes, objectives, clients, has_load_tests } = story;
+    let Story { endpoint: name, mut scenario, notes, objectives, clients, has_load_tests, rate, api_prices } =
+        story;
     let endpoint = store.ensure_endpoint(name).await?;
     let stored_until = store.extent(endpoint.id).await?.map(|extent| extent.newest + Millis::SECOND);
     let missing = TimeRange::new(stored_until.unwrap_or_default().clamp(now - past::LENGTH, now), now);
@@ -75,6 +77,11 @@ async fn store_past(store: &Store, story: Story, now: UnixMs) -> Result<(&'stati
     }
     for objective in objectives.iter().filter(|_| stored_until.is_none()) {
         store.add_policy(endpoint.id, objective).await?;
+    }
+    if store.single_policy::<PriceList>(endpoint.id).await?.is_none() {
+        let prices = PriceList::try_from(vec![Price { from: None, rate }])?;
+        store.set_single_policy(endpoint.id, Some(&prices)).await?;
+        store.set_single_policy(endpoint.id, api_prices.as_ref()).await?;
     }
     if has_load_tests && stored_until.is_none() {
         load_tests::store(store, endpoint.id, &scenario, now).await?;

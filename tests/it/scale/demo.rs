@@ -144,6 +144,11 @@ async fn the_demo_has_a_past_goes_on_live_and_starts_again() {
             kinds.push(incident_kinds(&server, name).await);
         }
         seen.push(kinds);
+        for by in ["endpoint", "client"] {
+            let usage = server.json(&format!("/api/v1/usage?by={by}")).await;
+            let rows = usage["rows"].as_array().unwrap();
+            assert!(rows.len() >= 4 && rows.iter().all(|row| row["cost"].is_number()), "{usage:#}");
+        }
         let tests = server.json("/api/v1/endpoints/llama-3.3-70b/load-tests").await;
         let [later, earlier] = &tests["load_tests"].as_array().unwrap()[..] else { panic!("{tests:#}") };
         assert_eq!(earlier["limit"], "slots", "{earlier:#}");
