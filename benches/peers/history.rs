@@ -20,6 +20,8 @@ const BATCH: usize = 5_000;
 pub enum History {
     /// Seven days of one replica.
     Week,
+    /// Thirty days of one replica, scraped every ten minutes until its last day.
+    Month,
     /// Two years of one replica, each age scraped as finely as it is kept by default.
     Years,
     /// An hour and a half of 200 replicas.
@@ -35,6 +37,11 @@ impl History {
     fn spacings(self) -> Vec<(Millis, Millis)> {
         match self {
             Self::Week => vec![(Millis::days(7), INTERVAL)],
+            Self::Month => vec![
+                (Millis::days(30), Millis::minutes(10)),
+                (Millis::DAY, Millis::MINUTE),
+                (Millis::minutes(20), INTERVAL),
+            ],
             Self::Years => {
                 vec![
                     (Millis::days(730), Millis::HOUR),
@@ -50,7 +57,7 @@ impl History {
 
     fn replicas(self) -> u64 {
         match self {
-            Self::Week | Self::Years => 1,
+            Self::Week | Self::Month | Self::Years => 1,
             Self::Fleet => 200,
             Self::Endpoints => 500,
             Self::Replicas(count) => count,

@@ -17,6 +17,7 @@ mod requests;
 mod scrape;
 mod soak;
 mod traffic;
+mod usage;
 mod viewers;
 mod week;
 
@@ -31,6 +32,7 @@ const PARTS: &[&str] = &[
     "disk",
     "view",
     "pages",
+    "usage",
     "viewers",
     "csv",
     "tap",
@@ -65,6 +67,9 @@ async fn main() -> Result<()> {
     }
     if wanted("pages") {
         pages::run(&mut report, &histories).await?;
+    }
+    if wanted("usage") {
+        usage::run(&mut report).await?;
     }
     if wanted("viewers") {
         viewers::run(&mut report).await?;

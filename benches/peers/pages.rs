@@ -47,13 +47,6 @@ pub async fn run(report: &mut Report, histories: &Histories) -> Result<()> {
         Ok(())
     });
     report.note("The exact `summary` of such a range", "ms", took.await?);
-    drop(fleet);
-
-    // The tab shows the last quarter of an hour, so this history must end now.
-    let fresh = Histories::new()?;
-    let many = Program::inferscope(&fresh.folder(History::Endpoints).await?, &[]).await?;
-    let took = median_ms(async |_| Ok(many.get("/", &[]).await?.bytes().await.map(drop)?)).await?;
-    report.note("The Endpoints tab with 500 endpoints", "ms", took);
     Ok(())
 }
 
