@@ -18,6 +18,7 @@ mod requests;
 mod scrape;
 mod soak;
 mod traffic;
+mod usage;
 mod viewers;
 mod week;
 
@@ -32,6 +33,7 @@ const PARTS: &[&str] = &[
     "disk",
     "view",
     "pages",
+    "usage",
     "viewers",
     "csv",
     "tap",
@@ -67,6 +69,9 @@ async fn main() -> Result<()> {
     }
     if wanted("pages") {
         pages::run(&mut report, &histories).await?;
+    }
+    if wanted("usage") {
+        usage::run(&mut report).await?;
     }
     if wanted("viewers") {
         viewers::run(&mut report).await?;
