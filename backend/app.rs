@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::collect::Collector;
 use crate::diagnose::Thresholds;
+use crate::oidc;
 use crate::signal::History;
 use crate::store::Store;
 
@@ -29,6 +30,8 @@ pub struct App {
     pub remote: bool,
     /// Why the config file could not be reloaded, while the old settings keep running.
     pub config_error: Arc<Mutex<Option<String>>>,
+    /// The OpenID Connect provider through which people sign in.
+    pub oidc: Option<Arc<oidc::Provider>>,
 }
 
 impl App {
@@ -43,6 +46,7 @@ impl App {
             shutdown: CancellationToken::new(),
             remote: false,
             config_error: Arc::default(),
+            oidc: None,
         }
     }
 }

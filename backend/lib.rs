@@ -19,6 +19,7 @@ pub mod health;
 pub mod input;
 pub mod load_test;
 pub mod net;
+pub mod oidc;
 pub mod query;
 pub mod remote;
 pub mod requests;

@@ -10,7 +10,7 @@ use super::target_flags::TargetFlags;
 use crate::config::{EndpointDefinition, EndpointSpec, add_arguments, add_endpoint, read_toml};
 use crate::input::{TypedDuration, check_interval, parse_interval};
 use crate::signal::Millis;
-use crate::{alert, diagnose, remote, store, web};
+use crate::{alert, diagnose, oidc, remote, store, web};
 
 #[derive(Clone, clap::Args)]
 pub struct ScrapeArguments {
@@ -49,6 +49,7 @@ pub struct ConfigFile {
     pub otlp_listen: Option<String>,
     pub retention: store::Retention,
     pub web: web::Settings,
+    pub oidc: oidc::Settings,
     pub incidents: diagnose::Thresholds,
     pub objectives: Vec<diagnose::ConfiguredObjective>,
     pub alerts: alert::Settings,

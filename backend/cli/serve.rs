@@ -17,7 +17,7 @@ use crate::remote::Remote;
 use crate::service::locations::note_configuration;
 use crate::store::{Open, Store};
 use crate::tap::Taps;
-use crate::{watch, web};
+use crate::{oidc, watch, web};
 
 /// Scrape endpoints, keep their history and serve their Activity pages
 #[derive(clap::Args)]
@@ -36,14 +36,17 @@ pub struct Arguments {
     requests: RequestFlags,
     #[command(flatten)]
     web: web::Settings,
+    #[command(flatten)]
+    oidc: oidc::Settings,
 }
 
 pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     let mut settings = arguments.scraping.load()?;
     let first = reloadable(&mut settings, &arguments.requests)?;
-    let Settings { interval, data, remote, file, .. } = settings;
+    let Settings { interval, data, remote, folder, file, .. } = settings;
     let web = arguments.web.or(file.web);
     web.check()?;
+    let oidc = arguments.oidc.provider(file.oidc, &folder)?.map(Arc::new);
     let listener = arguments.listen.bind(file.listen.as_deref()).await?;
     let otlp_listener = arguments.requests.bind_otlp(file.otlp_listen.as_deref()).await?;
 
@@ -62,6 +65,7 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
             App { history: remote.history(), remote: true, shutdown, ..App::local(store, collector) }
         }
     };
+    let app = App { oidc, ..app };
 
     let requests = RequestSources { taps, otlp_listener };
     let reload = || reloadable(&mut arguments.scraping.load()?, &arguments.requests);

@@ -64,7 +64,7 @@ impl Service {
         Ok(self.app.store.remove_user(name).await?)
     }
 
-    /// Refuses to take away the only admin, unless a proxy also signs admins in.
+    /// Refuses to take away the only admin, unless a proxy or a provider also signs admins in.
     pub async fn change_user(&self, change: UserChange, has_proxy_admins: bool) -> ServiceResult<()> {
         let (store, UserChange { name, action, password }) = (&self.app.store, change);
         let _lock = self.change_lock.lock().await;
@@ -72,7 +72,8 @@ impl Service {
         let user = user.ok_or_else(|| ServiceError::NotFound(format!("there is no user named {name:?}")))?;
         let users = store.users().await?;
         let has_other = users.iter().any(|other| other.role == UserRole::Admin && other.id != user.id);
-        let is_only_admin = user.role == UserRole::Admin && !has_other && !has_proxy_admins;
+        let has_outside_admins = has_proxy_admins || self.has_oidc_admins();
+        let is_only_admin = user.role == UserRole::Admin && !has_other && !has_outside_admins;
         if is_only_admin && matches!(action, UserAction::MakeViewer | UserAction::Remove) {
             return Err(ServiceError::Conflict(format!(
                 "the user {name:?} is the only admin; make another one first"
@@ -123,11 +124,18 @@ impl Service {
     }
 
     pub async fn session(&self, secret: &Secret, now: UnixMs) -> ServiceResult<Option<Session>> {
-        Ok(self.app.store.session(secret, now).await?)
+        let session = self.app.store.session(secret, now).await?;
+        match &self.app.oidc {
+            Some(provider) if session.is_none() => {
+                Ok(self.app.store.oidc_session(secret, &provider.settings_hash, now).await?)
+            }
+            _ => Ok(session),
+        }
     }
 
     pub async fn end_session(&self, secret: &Secret) -> ServiceResult<()> {
-        Ok(self.app.store.end_session(secret).await?)
+        self.app.store.end_session(secret).await?;
+        Ok(self.app.store.end_oidc_session(secret).await?)
     }
 
     pub async fn tokens(&self) -> ServiceResult<Vec<Token>> {

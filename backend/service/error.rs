@@ -24,7 +24,7 @@ pub enum ServiceError {
     /// A limit on the rate or the number of requests is reached. The same request may succeed later.
     #[error("{0}")]
     Busy(String),
-    /// The history cannot be read just now.
+    /// The history or the sign-in provider cannot be used just now.
     #[error("{0}")]
     Unavailable(String),
     /// A fault of ours. Its text may name files and addresses, so it is only for the log and the terminal.

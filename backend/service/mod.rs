@@ -25,6 +25,7 @@ pub mod locations;
 mod mask;
 pub mod notes;
 pub mod objectives;
+pub mod oidc;
 pub mod overview;
 mod overview_json;
 mod passwords;

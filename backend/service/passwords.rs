@@ -46,19 +46,22 @@ impl Passwords {
         user: Option<&User>,
         password: String,
     ) -> ServiceResult<bool> {
-        self.count_try(network_of(client), name)?;
+        self.count_try(client, name)?;
         let stored = user.map(|user| user.password.clone());
         self.off_thread(move || PasswordHash::verify(stored.as_ref(), &password)).await
     }
 
-    fn count_try(&self, client: IpAddr, name: &str) -> ServiceResult<()> {
+    /// A sign-in through a provider counts too, since each one costs a request to the provider.
+    pub fn count_client_try(&self, client: IpAddr) -> ServiceResult<()> {
         self.by_client.retain_recent();
+        self.by_client.check_key(&network_of(client)).map_err(|_| too_many_tries())
+    }
+
+    fn count_try(&self, client: IpAddr, name: &str) -> ServiceResult<()> {
+        self.count_client_try(client)?;
         self.by_client_and_name.retain_recent();
         let name = xxhash_rust::xxh3::xxh3_64(name.trim().to_ascii_lowercase().as_bytes());
-        self.by_client
-            .check_key(&client)
-            .and_then(|()| self.by_client_and_name.check_key(&(client, name)))
-            .map_err(|_| ServiceError::Busy("too many tries; wait a minute and try again".to_owned()))
+        self.by_client_and_name.check_key(&(network_of(client), name)).map_err(|_| too_many_tries())
     }
 
     async fn off_thread<T: Send + 'static>(
@@ -71,6 +74,10 @@ impl Passwords {
             tokio::task::spawn_blocking(|| (work(), permit)).await.context("hashing failed")?;
         Ok(outcome)
     }
+}
+
+fn too_many_tries() -> ServiceError {
+    ServiceError::Busy("too many tries; wait a minute and try again".to_owned())
 }
 
 /// One IPv6 subscriber has a whole /64.

@@ -49,6 +49,7 @@ impl Server {
         settings.check()?;
         let address = listener.local_addr()?;
         let site = Arc::new(Site::new(service, settings, address));
+        access::prepare_oidc(&site, address)?;
         access::offer_setup(&site, address).await?;
         Ok(Self { listener, router: front::router(&site)?, site })
     }

@@ -31,9 +31,11 @@ pub struct Site {
 impl Site {
     pub fn new(service: Service, settings: Settings, address: SocketAddr) -> Self {
         let on_loopback = address.ip().to_canonical().is_loopback();
+        let is_for_others =
+            settings.is_behind_proxy() || settings.is_public() || service.oidc_issuer().is_some();
         Self {
             service,
-            is_private: on_loopback && !settings.is_behind_proxy() && !settings.is_public(),
+            is_private: on_loopback && !is_for_others,
             settings,
             access_changes: watch::Sender::new(0),
             setup_key_hash: Mutex::new(None),

@@ -1,6 +1,7 @@
 //! Users, sessions, tokens, share links and the endpoints that admins manage.
 
 mod managed;
+mod oidc_users;
 mod password;
 mod secret;
 mod shares;
@@ -13,6 +14,7 @@ use std::str::FromStr;
 use anyhow::{Error, Result, ensure};
 use serde::Deserialize;
 
+pub use oidc_users::{NewOidcSession, OidcUser};
 pub use password::{MIN_PASSWORD_CHARACTERS, PasswordHash};
 pub use secret::Secret;
 pub use shares::ShareLink;

@@ -28,6 +28,8 @@ pub struct Session {
     pub user_name: String,
     pub role: UserRole,
     pub expires: UnixMs,
+    /// This is set for someone who signed in through a provider. They are not the `User` of the same name.
+    pub oidc_user_id: Option<i64>,
 }
 
 impl Store {
@@ -120,7 +122,12 @@ impl Store {
         .bind(now.0)
         .fetch_optional(self.sign_in_lookups())
         .await?;
-        Ok(row.map(|(user_name, role, expires_ms)| Session { user_name, role, expires: UnixMs(expires_ms) }))
+        Ok(row.map(|(user_name, role, expires_ms)| Session {
+            user_name,
+            role,
+            expires: UnixMs(expires_ms),
+            oidc_user_id: None,
+        }))
     }
 
     pub async fn end_session(&self, secret: &Secret) -> Result<()> {

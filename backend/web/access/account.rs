@@ -17,7 +17,7 @@ use crate::web::{Viewer, WebError, WebResult, render};
 #[template(path = "team/account.html")]
 struct AccountPage {
     layout: Layout,
-    /// This is `None` for someone who has no password here.
+    /// This is `None` for someone who has no session here.
     session: Option<Session>,
     changed: bool,
     problem: Option<String>,
@@ -52,8 +52,8 @@ pub async fn change_password(
     Form(form): Form<PasswordChange>,
 ) -> WebResult<Response> {
     let viewer = &layout.viewer;
-    let session =
-        session_of(viewer).ok_or_else(|| WebError::bad_request("you have no password here to change"))?;
+    let session = session_of(viewer).filter(|session| session.oidc_user_id.is_none());
+    let session = session.ok_or_else(|| WebError::bad_request("you have no password here to change"))?;
     let changing = async {
         let (client, name) = (viewer.origin().client, &session.user_name);
         service.change_password(client, name, form.current, form.password).await?;

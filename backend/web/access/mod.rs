@@ -3,6 +3,7 @@
 mod account;
 mod guard;
 mod identity;
+mod oidc;
 mod people;
 mod request_origin;
 mod session_cookie;
@@ -14,6 +15,7 @@ mod viewer;
 use std::time::Duration;
 
 pub use guard::{Access, guard};
+pub use oidc::prepare_oidc;
 pub use request_origin::foreign_origin;
 pub use setup::offer_setup;
 pub use viewer::{SHARE_PREFIX, Viewer};
@@ -30,12 +32,15 @@ pub fn routes() -> Routes {
         .post_once("/setup", Access::Anyone, setup::create_admin)
         .get("/sign-in", Access::Anyone, sign_in::show)
         .post("/sign-in", Access::Anyone, sign_in::sign_in)
+        .get(oidc::BEGIN, Access::Anyone, oidc::begin)
+        .get(oidc::CALLBACK, Access::Anyone, oidc::finish)
         .post("/sign-out", Access::Anyone, sign_in::sign_out)
         .get("/account", Access::Viewer, account::show)
         .post("/account", Access::Viewer, account::change_password)
         .get("/settings/access", Access::Admin, people::show)
         .post_once("/settings/access/users", Access::Admin, people::add_user)
         .post("/settings/access/users/change", Access::Admin, people::change_user)
+        .post("/settings/access/oidc-users/remove", Access::Admin, people::remove_oidc_user)
         .post_once("/settings/access/tokens", Access::Admin, people::add_token)
         .post("/settings/access/tokens/remove", Access::Admin, people::remove_token)
         .post("/settings/access/links/remove", Access::Admin, share::revoke)

@@ -1,4 +1,4 @@
-//! The Access page: users, tokens and share links.
+//! The Access page: users, the provider's people, tokens and share links.
 
 use anyhow::Context;
 use askama::Template;
@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::identity::Identity;
 use super::sign_in::signed_in;
 use crate::service::accounts::{Secret, Token, User, UserAction, UserChange, UserRole};
+use crate::service::oidc::OidcUser;
 use crate::service::share_links::ShareLink;
 use crate::web::pages::Layout;
 use crate::web::{WebError, WebResult, render};
@@ -21,6 +22,7 @@ pub const PAGE: &str = "/settings/access";
 struct AccessPage {
     layout: Layout,
     users: Vec<User>,
+    oidc_users: Vec<OidcUser>,
     tokens: Vec<Token>,
     links: Vec<ShareLink>,
     /// A token that was just made. It is shown only this once.
@@ -43,10 +45,11 @@ impl AccessPage {
     async fn load(layout: Layout) -> WebResult<Self> {
         let service = &layout.viewer.site().service;
         let (users, tokens) = (service.users().await?, service.tokens().await?);
-        let links = service.share_links().await?;
+        let (oidc_users, links) = (service.oidc_users().await?, service.share_links().await?);
         Ok(Self {
             layout,
             users,
+            oidc_users,
             tokens,
             links,
             new_token: None,
@@ -59,6 +62,19 @@ impl AccessPage {
 
     fn needs_no_sign_in(&self) -> bool {
         *self.layout.viewer.identity() == Identity::Owner
+    }
+
+    fn is_own_account(&self, user: &User) -> bool {
+        let Identity::User(session) = self.layout.viewer.identity() else { return false };
+        session.oidc_user_id.is_none() && session.user_name == user.name
+    }
+
+    fn is_own_oidc_account(&self, user: &OidcUser) -> bool {
+        matches!(self.layout.viewer.identity(), Identity::User(session) if session.oidc_user_id == Some(user.id))
+    }
+
+    fn has_provider(&self) -> bool {
+        self.layout.viewer.site().service.oidc_issuer().is_some()
     }
 
     fn is_public(&self) -> bool {
@@ -120,6 +136,16 @@ pub async fn change_user(layout: Layout, Form(change): Form<UserChange>) -> WebR
         Ok(()) => Ok(layout.viewer.redirect(&format!("{PAGE}?{done}")).into_response()),
         Err(error) => refuse(AccessPage::load(layout).await?, error),
     }
+}
+
+#[derive(Deserialize)]
+pub struct OidcUserId {
+    id: i64,
+}
+
+pub async fn remove_oidc_user(layout: Layout, Form(form): Form<OidcUserId>) -> WebResult<Response> {
+    layout.viewer.site().service.remove_oidc_user(form.id).await?;
+    Ok(layout.viewer.redirect(PAGE).into_response())
 }
 
 #[derive(Deserialize)]

@@ -41,7 +41,8 @@ pub struct FirstAdmin {
 pub async fn offer_setup(site: &Site, address: SocketAddr) -> Result<()> {
     let service = &site.service;
     let is_open = site.is_private && !service.has_users().await?;
-    if is_open || site.settings.has_proxy_admins() || service.has_admin().await? {
+    if is_open || site.settings.has_proxy_admins() || service.has_oidc_admins() || service.has_admin().await?
+    {
         return Ok(());
     }
     let key = Secret::generate("");

@@ -7,10 +7,11 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum_extra::extract::CookieJar;
 use serde::Deserialize;
+use url::form_urlencoded::byte_serialize;
 
-use super::Viewer;
 use super::identity::Identity;
 use super::session_cookie::{presented_sessions, session_cookie};
+use super::{Viewer, oidc};
 use crate::service::Service;
 use crate::service::accounts::SESSION_LIFETIME;
 use crate::web::pages::Layout;
@@ -18,12 +19,41 @@ use crate::web::{WebError, WebResult, render};
 
 #[derive(Template)]
 #[template(path = "team/sign_in.html")]
-struct SignInPage {
+pub struct SignInPage {
     layout: Layout,
     has_users: bool,
+    /// The provider knows the person, who was refused, and would send them back as the same person.
+    offers_other_account: bool,
     name: String,
     next: String,
     problem: Option<String>,
+}
+
+impl SignInPage {
+    pub async fn load(layout: Layout, next: String) -> WebResult<Self> {
+        let has_users = layout.viewer.site().service.has_users().await?;
+        Ok(Self { layout, has_users, offers_other_account: false, name: String::new(), next, problem: None })
+    }
+
+    pub fn offering_other_account(self) -> Self {
+        Self { offers_other_account: true, ..self }
+    }
+
+    /// Shows the page with the error above it.
+    pub fn refuse(self, error: WebError) -> WebResult<Response> {
+        Ok((error.status, render(&Self { problem: Some(error.message), ..self })?).into_response())
+    }
+
+    fn has_provider(&self) -> bool {
+        self.layout.viewer.site().service.oidc_issuer().is_some()
+    }
+
+    /// The link is absolute, so that the sign-in's cookie is set on the host that the provider returns to.
+    fn provider_link(&self, other_account: bool) -> String {
+        let next: String = byte_serialize(destination(&self.next).as_bytes()).collect();
+        let option = if other_account { "&other_account=true" } else { "" };
+        self.layout.viewer.absolute_link(&format!("{}?next={next}{option}", oidc::BEGIN))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -34,29 +64,22 @@ pub struct SignIn {
     next: String,
 }
 
-impl SignIn {
-    /// Returns `next` only if it is a page of this site. Browsers read `//host` and `/\host` as another site.
-    fn destination(&self) -> &str {
-        let is_ours = self.next.starts_with('/')
-            && !self.next.starts_with("//")
-            && self.next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-        if is_ours { &self.next } else { "/" }
-    }
+/// Returns `next` only if it is a page of this site. Browsers read `//host` and `/\host` as another site.
+pub fn destination(next: &str) -> &str {
+    let is_ours = next.starts_with('/')
+        && !next.starts_with("//")
+        && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    if is_ours { next } else { "/" }
 }
 
-pub async fn show(
-    State(service): State<Service>,
-    layout: Layout,
-    Query(form): Query<SignIn>,
-) -> WebResult<Response> {
+pub async fn show(layout: Layout, Query(form): Query<SignIn>) -> WebResult<Response> {
     if let Identity::Refused(error) = layout.viewer.identity() {
         return Err(error.clone());
     }
     if !layout.viewer.can_sign_in() {
-        return Ok(layout.viewer.redirect(form.destination()).into_response());
+        return Ok(layout.viewer.redirect(destination(&form.next)).into_response());
     }
-    let has_users = service.has_users().await?;
-    let page = SignInPage { layout, has_users, name: String::new(), next: form.next, problem: None };
+    let page = SignInPage::load(layout, form.next).await?;
     Ok(render(&page)?.into_response())
 }
 
@@ -68,7 +91,7 @@ pub async fn sign_in(
     let viewer = &layout.viewer;
     let client = viewer.origin().client;
     let error = match service.check_password(client, &form.name, form.password.clone()).await {
-        Ok(Some(user)) => return signed_in(viewer, &user.name, form.destination()).await,
+        Ok(Some(user)) => return signed_in(viewer, &user.name, destination(&form.next)).await,
         Ok(None) => {
             // The name is not logged, because people sometimes type their password into that field.
             tracing::warn!("a sign-in from {client} failed");
@@ -76,14 +99,8 @@ pub async fn sign_in(
         }
         Err(error) => error.into(),
     };
-    let page = SignInPage {
-        layout,
-        has_users: true,
-        name: form.name,
-        next: form.next,
-        problem: Some(error.message),
-    };
-    Ok((error.status, render(&page)?).into_response())
+    let page = SignInPage::load(layout, form.next).await?;
+    SignInPage { has_users: true, name: form.name, ..page }.refuse(error)
 }
 
 /// Starts a session of that user, and sends the browser on with its cookie.

@@ -157,7 +157,7 @@ impl Receiver {
         }
     }
 
-    /// As with the pages, a token is needed unless the port is on loopback and there are no users.
+    /// As with the pages, a token is needed unless the port is on loopback and nobody can sign in.
     async fn check_access(&self, headers: &HeaderMap) -> WebResult<()> {
         let value = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         // In `OTEL_EXPORTER_OTLP_HEADERS` the space is written as `%20`, which not every SDK decodes.
@@ -178,6 +178,7 @@ impl Receiver {
             // Only a browser sends an origin, and any web site can make it post to loopback.
             None if self.is_on_loopback
                 && !headers.contains_key(header::ORIGIN)
+                && self.service.oidc_issuer().is_none()
                 && !self.service.has_users().await? =>
             {
                 Ok(())

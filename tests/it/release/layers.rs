@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use crate::support::repository;
 
 /// The modules that do I/O below `service`. The web code must go through `service` to reach them.
-const CLOSED_TO_WEB: [&str; 9] =
-    ["app", "alert", "collect", "demo", "discover", "net", "remote", "store", "watch"];
+const CLOSED_TO_WEB: [&str; 10] =
+    ["app", "alert", "collect", "demo", "discover", "net", "oidc", "remote", "store", "watch"];
 
 /// The web code may use the plain types of `query` and `signal`, but not these, which read the history.
 const READS_OF_THE_HISTORY: [&str; 4] = ["dyn History", "Table::read", "Export::start", "query::summary"];
