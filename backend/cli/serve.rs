@@ -18,7 +18,7 @@ use crate::remote::Remote;
 use crate::service::locations::note_configuration;
 use crate::store::{Open, Store};
 use crate::tap::Taps;
-use crate::{watch, web};
+use crate::{oidc, watch, web};
 
 /// Scrape endpoints, keep their history and serve their Activity pages
 #[derive(clap::Args)]
@@ -40,6 +40,8 @@ pub struct Arguments {
     kubernetes: kubernetes::Settings,
     #[command(flatten)]
     web: web::Settings,
+    #[command(flatten)]
+    oidc: oidc::Settings,
 }
 
 pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
@@ -52,6 +54,7 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     }
     let web = arguments.web.or(file.web);
     web.check()?;
+    let oidc = arguments.oidc.provider(file.oidc, &folder)?.map(Arc::new);
     let listener = arguments.listen.bind(file.listen.as_deref()).await?;
     let otlp_listener = arguments.requests.bind_otlp(file.otlp_listen.as_deref()).await?;
 
@@ -70,6 +73,7 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
             App { history: remote.history(), remote: true, shutdown, ..App::local(store, collector) }
         }
     };
+    let app = App { oidc, ..app };
 
     let sources = Sources { taps, otlp_listener, cluster };
     let reload = || reloadable(&mut arguments.scraping.load()?, &arguments.requests);

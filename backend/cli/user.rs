@@ -67,7 +67,9 @@ async fn remove(service: &Service, name: &str) -> Result<()> {
     ensure!(service.remove_user(name).await?, "there is no user named {name:?}; see `inferscope user list`");
     eprintln!("Removed {name:?}.");
     if !service.has_users().await? {
-        eprintln!("No user is left, so a server that listens on loopback asks for no sign-in.");
+        eprintln!(
+            "No user is left, so a server that listens on loopback asks for no sign-in, unless it has an OpenID Connect provider."
+        );
     }
     Ok(())
 }

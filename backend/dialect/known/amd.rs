@@ -12,7 +12,10 @@ pub static DIALECT: Dialect = Dialect {
     recognises: Some(|sample| {
         let described = sample.labels.has("card_model") || sample.labels.has("serial_number");
         // A virtual function has no model or serial number, so these names must be enough.
-        let has_amd_name = matches!(&*sample.name, "gpu_gfx_activity" | "gpu_used_vram" | "gpu_package_power" | "gpu_junction_temperature");
+        let has_amd_name = matches!(
+            &*sample.name,
+            "gpu_gfx_activity" | "gpu_used_vram" | "gpu_package_power" | "gpu_junction_temperature"
+        );
         sample.name.starts_with("amd_gpu_")
             || (sample.name.starts_with("gpu_") && sample.labels.has("gpu_id") && (described || has_amd_name))
     }),

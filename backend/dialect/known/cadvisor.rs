@@ -1,8 +1,8 @@
 //! cAdvisor, alone or inside a kubelet. The selected containers are added up.
 
+use crate::dialect::Profile;
 use crate::dialect::table::{Combine, Dialect, Expr, Rule, Term, first, formula, gauge, rate, rule, signal};
 use crate::exposition::Labels;
-use crate::dialect::Profile;
 use crate::signal::Signal::*;
 
 pub static DIALECT: Dialect = Dialect {
@@ -17,7 +17,8 @@ pub static DIALECT: Dialect = Dialect {
     // This is how cgroup v1 spells "no limit".
     is_blank: |value| value > 9e18,
     profile: Profile { has_own_timestamps: true, ..Profile::GENERIC },
-..Dialect::EXPORTER};
+    ..Dialect::EXPORTER
+};
 
 /// Every level of cgroup is listed, and so is each pod's pause container. A kubelet's pause row
 /// may have a name, but never a pod without a container.

@@ -1,9 +1,9 @@
 //! Databricks Model Serving. Whatever its name suggests, each value belongs to one minute.
 
 use super::common::{MILLI, PERCENT};
+use crate::dialect::Profile;
 use crate::dialect::table::{Dialect, Gpu, Rule, counter, gauge, histogram, rule, signal, zero_with};
 use crate::exposition::Labels;
-use crate::dialect::Profile;
 use crate::signal::Millis;
 use crate::signal::Signal::*;
 
@@ -26,12 +26,18 @@ pub static DIALECT: Dialect = Dialect {
     hints: &[(&[GpuUtilization, GpuMemoryUsage], "Databricks reports GPUs only for a GPU workload type")],
     gpu,
     per_minute: true,
-    if_not_found: Some("check the serving endpoint's name, and note that Foundation Model endpoints have no metrics route"),
-    profile: Profile { publication_delay: Some(Millis::minutes(3)), has_own_timestamps: true,
-// Two scrapes a minute make sure that no minute is skipped.
-scrape_interval: Some(Millis::seconds(30)),
- ..Profile::GENERIC },
-..Dialect::ENGINE};
+    if_not_found: Some(
+        "check the serving endpoint's name, and note that Foundation Model endpoints have no metrics route",
+    ),
+    profile: Profile {
+        publication_delay: Some(Millis::minutes(3)),
+        has_own_timestamps: true,
+        // Two scrapes a minute make sure that no minute is skipped.
+        scrape_interval: Some(Millis::seconds(30)),
+        ..Profile::GENERIC
+    },
+    ..Dialect::ENGINE
+};
 
 fn rules() -> Vec<Rule> {
     let share = |name| gauge(name).scaled(PERCENT).averaged();

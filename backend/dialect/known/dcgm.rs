@@ -2,7 +2,8 @@
 
 use super::common::{MEBIBYTE, MICRO, PERCENT, throttle_reasons};
 use crate::dialect::table::{
-    Code, Dialect, Expr, Gpu, Rule, Scope, Term, change, changes, counter, first, formula, gauge, rule, signal, sum, zero_with,
+    Code, Dialect, Expr, Gpu, Rule, Scope, Term, change, changes, counter, first, formula, gauge, rule,
+    signal, sum, zero_with,
 };
 use crate::exposition::Labels;
 use crate::signal::Signal::*;

@@ -1,23 +1,35 @@
 //! NVIDIA Dynamo's frontend. Its workers describe the same requests in their own engine's dialect.
 
 use super::common::{uncached_prompt_tokens, zero_until_used};
+use crate::dialect::Profile;
+use crate::dialect::table::{
+    Dialect, RowOrigin, Rule, counter, first, formula, gauge, histogram, rule, zero_with,
+};
 use crate::exposition::Labels;
 use crate::signal::ServingRole;
-use crate::dialect::table::{Dialect, RowOrigin, Rule, counter, first, formula, gauge, histogram, rule, zero_with};
-use crate::dialect::Profile;
 use crate::signal::Signal::{self, *};
 
 const CLIENT_ERRORS: &[&str] = &["validation", "not_found"];
 
-pub static DIALECT: Dialect =
-    Dialect { name: "dynamo", title: "Dynamo", prefixes: &["dynamo_frontend_"], rules, origin: |_| RowOrigin { role: Some(ServingRole::Frontend), ..RowOrigin::default() }, profile: Profile { counts_tokens_live: true, ..Profile::GENERIC },
-..Dialect::ENGINE};
+pub static DIALECT: Dialect = Dialect {
+    name: "dynamo",
+    title: "Dynamo",
+    prefixes: &["dynamo_frontend_"],
+    rules,
+    origin: |_| RowOrigin { role: Some(ServingRole::Frontend), ..RowOrigin::default() },
+    profile: Profile { counts_tokens_live: true, ..Profile::GENERIC },
+    ..Dialect::ENGINE
+};
 
 /// Dynamo adds `dynamo_component` to the series of a worker's engine. Its usual value, `backend`,
 /// covers both decode and unified workers.
 pub fn worker_origin<'a>(labels: &'a Labels<'_>) -> RowOrigin<'a> {
     let component = labels.get("dynamo_component");
-    RowOrigin { role: ServingRole::of_worker(component), is_worker: !component.is_empty(), ..RowOrigin::default() }
+    RowOrigin {
+        role: ServingRole::of_worker(component),
+        is_worker: !component.is_empty(),
+        ..RowOrigin::default()
+    }
 }
 
 fn rules() -> Vec<Rule> {

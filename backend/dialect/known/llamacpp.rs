@@ -3,7 +3,9 @@
 use serde_json::Value as Json;
 
 use super::common::speculation;
-use crate::dialect::table::{Dialect, Expr, Rule, change, counter, first, formula, gauge, mean_of, rule, signal};
+use crate::dialect::table::{
+    Dialect, Expr, Rule, change, counter, first, formula, gauge, mean_of, rule, signal,
+};
 use crate::dialect::{EngineState, ExtraRoute, Profile, Purpose, Remedies, RenamedSetting};
 use crate::signal::SeriesKey;
 use crate::signal::Signal::*;
@@ -14,14 +16,24 @@ pub static DIALECT: Dialect = Dialect {
     prefixes: &["llamacpp:"],
     rules,
     hints: &[
-        (&[Ttft, Itl, ItlPerToken, E2e, QueueTime], "llama.cpp does not export latency. The tap measures it: start inferscope with --tap PORT"),
+        (
+            &[Ttft, Itl, ItlPerToken, E2e, QueueTime],
+            "llama.cpp does not export latency. The tap measures it: start inferscope with --tap PORT",
+        ),
         (
             &[PromptTokens, CachedTokens],
             "This llama.cpp build has no cached-token counter; newer builds have",
         ),
     ],
-    profile: Profile { remedies: REMEDIES, streams_counts_unasked: true, extra_routes: &[PROPS, HEALTH], slots_setting: Some("total_slots"), ..Profile::GENERIC },
-..Dialect::ENGINE};
+    profile: Profile {
+        remedies: REMEDIES,
+        streams_counts_unasked: true,
+        extra_routes: &[PROPS, HEALTH],
+        slots_setting: Some("total_slots"),
+        ..Profile::GENERIC
+    },
+    ..Dialect::ENGINE
+};
 
 const REMEDIES: Remedies = Remedies {
     slots_full: "Raise `--parallel`, and `--ctx-size` with it.",
@@ -45,7 +57,8 @@ const PROPS: ExtraRoute = ExtraRoute {
 };
 
 /// This route is answered at once, while `/metrics` can wait for the batch that is being decoded.
-const HEALTH: ExtraRoute = ExtraRoute { paths: &["/health"], purpose: Purpose::Liveness, ..ExtraRoute::SETTINGS };
+const HEALTH: ExtraRoute =
+    ExtraRoute { paths: &["/health"], purpose: Purpose::Liveness, ..ExtraRoute::SETTINGS };
 
 fn read_props(props: &Json) -> Option<EngineState> {
     let is_sleeping = props["is_sleeping"].as_bool();
@@ -76,18 +89,28 @@ fn tokens_generated() -> Expr {
     const SETTLED_SLOT_STEPS: f64 = 10_000.0;
     let (steps, busy) = ("n_decode_total", "n_busy_slots_per_decode");
     // The engine gives the mean of busy slots over its lifetime. Times the steps, that is a running total.
-    let slot_steps = || first([
-        formula([counter(steps), gauge(steps), gauge(busy), change(busy)], |[new_steps, steps, busy, busy_change]| {
-            Some(new_steps * busy + (steps - new_steps) * busy_change)
-        }),
-        formula([counter(steps), gauge("requests_processing")], |[new_steps, running]| Some(new_steps * running.max(1.0))),
-    ]);
+    let slot_steps = || {
+        first([
+            formula(
+                [counter(steps), gauge(steps), gauge(busy), change(busy)],
+                |[new_steps, steps, busy, busy_change]| {
+                    Some(new_steps * busy + (steps - new_steps) * busy_change)
+                },
+            ),
+            formula([counter(steps), gauge("requests_processing")], |[new_steps, running]| {
+                Some(new_steps * running.max(1.0))
+            }),
+        ])
+    };
     // Speculation gives more than one token for a step, and a step that only reads a prompt gives none.
-    let tokens_per_slot_step = formula([gauge("tokens_predicted_total"), gauge(steps), gauge(busy)], |[tokens, steps, busy]| {
-        let ratio = tokens / (steps * busy).max(1.0);
-        Some(if steps * busy < SETTLED_SLOT_STEPS { ratio.max(1.0) } else { ratio })
+    let tokens_per_slot_step =
+        formula([gauge("tokens_predicted_total"), gauge(steps), gauge(busy)], |[tokens, steps, busy]| {
+            let ratio = tokens / (steps * busy).max(1.0);
+            Some(if steps * busy < SETTLED_SLOT_STEPS { ratio.max(1.0) } else { ratio })
+        });
+    let counts_no_steps = formula([gauge(steps), gauge("tokens_predicted_total")], |[steps, tokens]| {
+        (steps == 0.0 && tokens > 0.0).then_some(0.0)
     });
-    let counts_no_steps = formula([gauge(steps), gauge("tokens_predicted_total")], |[steps, tokens]| (steps == 0.0 && tokens > 0.0).then_some(0.0));
     first([slot_steps() * tokens_per_slot_step, slot_steps()]).unless(counts_no_steps)
 }
 
@@ -99,7 +122,10 @@ fn rules() -> Vec<Rule> {
         rule(PromptTokens, signal(PrefillTokens) + signal(CachedTokens)),
         rule(OutputTokens, counter("tokens_predicted_total")),
         rule(OutputTokensLive, tokens_generated()),
-        rule(OutputTokensLate, formula([signal(OutputTokens), signal(OutputTokensLive)], |[counted, _]| Some(counted))),
+        rule(
+            OutputTokensLate,
+            formula([signal(OutputTokens), signal(OutputTokensLive)], |[counted, _]| Some(counted)),
+        ),
         rule(Progress, counter("n_decode_total")),
         rule(Tpot, mean_of(counter("tokens_predicted_seconds_total"), counter("tokens_predicted_total"))),
         rule(Running, gauge("requests_processing")),

@@ -5,9 +5,14 @@ use crate::dialect::table::{Dialect, Rule, counter, gauge, histogram, or_zero, r
 use crate::dialect::{Profile, Remedies};
 use crate::signal::Signal::*;
 
-pub static DIALECT: Dialect =
-    Dialect { name: "lmdeploy", title: "LMDeploy", prefixes: &["lmdeploy:"], rules, profile: Profile { remedies: REMEDIES, counts_tokens_live: true, ..Profile::GENERIC },
-..Dialect::ENGINE};
+pub static DIALECT: Dialect = Dialect {
+    name: "lmdeploy",
+    title: "LMDeploy",
+    prefixes: &["lmdeploy:"],
+    rules,
+    profile: Profile { remedies: REMEDIES, counts_tokens_live: true, ..Profile::GENERIC },
+    ..Dialect::ENGINE
+};
 
 const REMEDIES: Remedies = Remedies {
     false_errors: "LMDeploy also counts a client that hangs up as a failure, so check the clients' timeouts too.",

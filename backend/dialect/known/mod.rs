@@ -1,8 +1,28 @@
 //! A file per engine or exporter. `docs/add-an-engine.md` says how to write one.
 
+mod amd;
+mod cadvisor;
 mod common;
 mod custom;
+mod databricks;
+mod dcgm;
+mod dynamo;
+mod litellm;
+mod llamacpp;
+mod lmdeploy;
+mod mtplx;
+mod nim;
+mod node;
+mod nvidia_smi;
+mod ollama;
+mod openai;
 mod router;
+mod sglang;
+mod tgi;
+mod triton;
+mod trtllm;
+mod trtllm_unprefixed;
+mod vllm;
 
 use super::table::Dialect;
 use crate::exposition::{self, Sample};
@@ -13,43 +33,34 @@ pub(super) use ollama::route_of_saved_reply;
 pub use openai::ANSWERED_WITHOUT_METRICS;
 pub(super) use router::is_router;
 
-macro_rules! register {
-    ($($file:ident),* $(,)?) => {
-        $(mod $file;)*
-        pub(super) static ALL: &[&Dialect] = &[
-            // This router has vLLM's prefix, so it must come before vLLM.
-            &router::PRODUCTION_STACK,
-            $(&$file::DIALECT,)*
-            &router::SGLANG_GATEWAY,
-            &router::LLM_D,
-            &router::ENVOY_AI_GATEWAY,
-        ];
-    };
-}
-
-// Where several claim a body, the earliest wins.
-register! {
-    triton,
-    vllm,
-    sglang,
-    llamacpp,
-    tgi,
-    trtllm,
-    trtllm_unprefixed,
-    nim,
-    dynamo,
-    lmdeploy,
-    mtplx,
-    ollama,
-    openai,
-    databricks,
-    litellm,
-    dcgm,
-    nvidia_smi,
-    amd,
-    cadvisor,
-    node,
-}
+/// Where several claim a body, the earliest wins.
+pub(super) static ALL: &[&Dialect] = &[
+    // This router has vLLM's prefix, so it must come before vLLM.
+    &router::PRODUCTION_STACK,
+    &triton::DIALECT,
+    &vllm::DIALECT,
+    &sglang::DIALECT,
+    &llamacpp::DIALECT,
+    &tgi::DIALECT,
+    &trtllm::DIALECT,
+    &trtllm_unprefixed::DIALECT,
+    &nim::DIALECT,
+    &dynamo::DIALECT,
+    &lmdeploy::DIALECT,
+    &mtplx::DIALECT,
+    &ollama::DIALECT,
+    &openai::DIALECT,
+    &databricks::DIALECT,
+    &litellm::DIALECT,
+    &dcgm::DIALECT,
+    &nvidia_smi::DIALECT,
+    &amd::DIALECT,
+    &cadvisor::DIALECT,
+    &node::DIALECT,
+    &router::SGLANG_GATEWAY,
+    &router::LLM_D,
+    &router::ENVOY_AI_GATEWAY,
+];
 
 pub(super) fn detect(body: &[u8]) -> Option<&'static Dialect> {
     let mut best = ALL.len();

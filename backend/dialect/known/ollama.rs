@@ -46,11 +46,15 @@ const REMEDIES: Remedies = Remedies {
 
 const LOADED_MODELS: ExtraRoute = ExtraRoute {
     paths: &["/api/ps"],
-    purpose: Purpose::State { needs: &["/models/*/name", "/models/*/size", "/models/*/size_vram"], read: read_loaded_models },
+    purpose: Purpose::State {
+        needs: &["/models/*/name", "/models/*/size", "/models/*/size_vram"],
+        read: read_loaded_models,
+    },
     ..ExtraRoute::SETTINGS
 };
 
-const VERSION: ExtraRoute = ExtraRoute { paths: &["/api/version"], settings: &["version"], ..ExtraRoute::SETTINGS };
+const VERSION: ExtraRoute =
+    ExtraRoute { paths: &["/api/version"], settings: &["version"], ..ExtraRoute::SETTINGS };
 
 fn read_loaded_models(reply: &Json) -> Option<EngineState> {
     let read = |model: &Json| {
@@ -71,5 +75,6 @@ fn read_loaded_models(reply: &Json) -> Option<EngineState> {
 /// A saved reply does not say which route it came from, so that of `/api/ps` is known by its content.
 pub(in crate::dialect) fn route_of_saved_reply(body: &[u8]) -> Option<&'static str> {
     let list = body.strip_prefix(b"{")?.trim_ascii_start().strip_prefix(b"\"models\":")?.trim_ascii_start();
-    (list.starts_with(b"[]") || memchr::memmem::find(list, b"\"size_vram\"").is_some()).then_some(LOADED_MODELS.paths[0])
+    (list.starts_with(b"[]") || memchr::memmem::find(list, b"\"size_vram\"").is_some())
+        .then_some(LOADED_MODELS.paths[0])
 }

@@ -13,13 +13,19 @@ pub static DIALECT: Dialect = Dialect {
     name: "openai",
     title: "OpenAI-compatible",
     prefixes: &[],
-    hints: &[(MEASURED_BY_TAP, "This server exports no metrics. The tap measures this once requests pass through it")],
+    hints: &[(
+        MEASURED_BY_TAP,
+        "This server exports no metrics. The tap measures this once requests pass through it",
+    )],
     profile: Profile { extra_routes: &[IS_UP], ..Profile::GENERIC },
     ..Dialect::ENGINE
 };
 
 const IS_UP: ExtraRoute = ExtraRoute {
     paths: &[ANSWERED_WITHOUT_METRICS],
-    purpose: Purpose::State { needs: &["/object"], read: |_| Some(EngineState { replaces_metrics: true, ..EngineState::default() }) },
+    purpose: Purpose::State {
+        needs: &["/object"],
+        read: |_| Some(EngineState { replaces_metrics: true, ..EngineState::default() }),
+    },
     ..ExtraRoute::SETTINGS
 };

@@ -1,18 +1,18 @@
 //! SGLang. The tokenizer's rows add up; the scheduler's repeat on each rank of a data-parallel group.
 
 use super::common::{
-    MEBIBYTE, MILLI, accepted_per_step, arrivals_from, estimated_work, is_4xx, is_5xx, is_inference_call, per_rank,
-    uncached_prompt_tokens, zero_until_used,
+    MEBIBYTE, MILLI, accepted_per_step, arrivals_from, estimated_work, is_4xx, is_5xx, is_inference_call,
+    per_rank, uncached_prompt_tokens, zero_until_used,
 };
 use super::dynamo;
 use crate::dialect::table::{
     Dialect, Expr, RowOrigin, Rule, Scope, Term, change, counter, first, formula, gauge, highest, histogram,
     rate, rule, signal, sum, zero_with,
 };
-use crate::exposition::Labels;
 use crate::dialect::{ExtraRoute, Profile, Remedies};
-use crate::signal::{Millis, ServingRole};
+use crate::exposition::Labels;
 use crate::signal::Signal::{self, *};
+use crate::signal::{Millis, ServingRole};
 
 const GIBIBYTE: f64 = (1 << 30) as f64;
 
@@ -32,7 +32,16 @@ pub static DIALECT: Dialect = Dialect {
     name: "sglang",
     title: "SGLang",
     prefixes: &["sglang:"],
-    rules: || latency().into_iter().chain(requests()).chain(tokens()).chain(load()).chain(kv_transfers()).chain(estimated_work()).collect(),
+    rules: || {
+        latency()
+            .into_iter()
+            .chain(requests())
+            .chain(tokens())
+            .chain(load())
+            .chain(kv_transfers())
+            .chain(estimated_work())
+            .collect()
+    },
     origin,
     hints: &[
         (&[Ttft], "SGLang's time to first token is read from streamed requests only"),
@@ -44,20 +53,53 @@ pub static DIALECT: Dialect = Dialect {
             "SGLang reports speculation when it is started with --speculative-algorithm",
         ),
     ],
-    profile: Profile { remedies: REMEDIES, extra_routes: &[SERVER_INFO], slots_setting: Some("max_running_requests"), gauge_lag: Millis::seconds(30), ..Profile::GENERIC },
-..Dialect::ENGINE};
+    profile: Profile {
+        remedies: REMEDIES,
+        extra_routes: &[SERVER_INFO],
+        slots_setting: Some("max_running_requests"),
+        gauge_lag: Millis::seconds(30),
+        ..Profile::GENERIC
+    },
+    ..Dialect::ENGINE
+};
 
 /// The reply holds every flag, `api_key` among them. `/health` is never requested, as it generates a token.
 const SERVER_INFO: ExtraRoute = ExtraRoute {
     paths: &["/server_info", "/get_server_info"],
     settings: &[
-        "attention_backend", "chunked_prefill_size", "context_length", "cuda_graph_max_bs", "disable_cuda_graph",
-        "disable_overlap_schedule", "disable_radix_cache", "disaggregation_mode", "dp_size", "dtype",
-        "enable_dp_attention", "enable_hierarchical_cache", "enable_torch_compile", "ep_size", "kv_cache_dtype",
-        "max_prefill_tokens", "max_queued_requests", "max_running_requests", "max_total_num_tokens",
-        "max_total_tokens", "mem_fraction_static", "model_path", "page_size", "pp_size", "quantization",
-        "schedule_conservativeness", "schedule_policy", "served_model_name", "speculative_algorithm",
-        "speculative_num_draft_tokens", "speculative_num_steps", "tp_size", "version",
+        "attention_backend",
+        "chunked_prefill_size",
+        "context_length",
+        "cuda_graph_max_bs",
+        "disable_cuda_graph",
+        "disable_overlap_schedule",
+        "disable_radix_cache",
+        "disaggregation_mode",
+        "dp_size",
+        "dtype",
+        "enable_dp_attention",
+        "enable_hierarchical_cache",
+        "enable_torch_compile",
+        "ep_size",
+        "kv_cache_dtype",
+        "max_prefill_tokens",
+        "max_queued_requests",
+        "max_running_requests",
+        "max_total_num_tokens",
+        "max_total_tokens",
+        "mem_fraction_static",
+        "model_path",
+        "page_size",
+        "pp_size",
+        "quantization",
+        "schedule_conservativeness",
+        "schedule_policy",
+        "served_model_name",
+        "speculative_algorithm",
+        "speculative_num_draft_tokens",
+        "speculative_num_steps",
+        "tp_size",
+        "version",
     ],
     ..ExtraRoute::SETTINGS
 };
@@ -135,7 +177,8 @@ fn since_0_5_22() -> Term {
 }
 
 fn zero_before_first_request(witness: Term) -> Expr {
-    let signs = ["num_running_reqs", "realtime_tokens_total", "generation_tokens_total", "num_requests_total"];
+    let signs =
+        ["num_running_reqs", "realtime_tokens_total", "generation_tokens_total", "num_requests_total"];
     zero_until_used(witness, signs.map(gauge))
 }
 
@@ -164,7 +207,10 @@ fn requests() -> Vec<Rule> {
     let http_errors = |is_class: fn(&Labels<'_>) -> bool| {
         let replies = || counter("http_responses_total").matching(is_inference_call).matching(is_class);
         let behind_gateway = replies().only_on(ServingRole::Prefill).except("worker_addr", &[""]);
-        first([highest([at_decode(replies()), behind_gateway]), zero_with(at_decode(gauge("http_requests_total")))])
+        first([
+            highest([at_decode(replies()), behind_gateway]),
+            zero_with(at_decode(gauge("http_requests_total"))),
+        ])
     };
     // A stream that fails has already sent status 200, so only the scheduler's counters show it.
     let aborted = at_decode(scheduler(counter("num_retraction_aborted_requests_total")));
@@ -176,8 +222,9 @@ fn requests() -> Vec<Rule> {
         rule(RequestsCancelled, at_decode(counter("num_aborted_requests_total"))),
         rule(Requests4xx, http_errors(is_4xx)),
         rule(Requests5xx, highest([http_errors(is_5xx), failed_streams])),
-        rule(RequestsArrived, at_decode(counter("http_requests_total").matching(is_inference_call)))
-            .or(arrivals_from(running_change, all_queues(|name| at_decode(change(name))), signal(Requests5xx))),
+        rule(RequestsArrived, at_decode(counter("http_requests_total").matching(is_inference_call))).or(
+            arrivals_from(running_change, all_queues(|name| at_decode(change(name))), signal(Requests5xx)),
+        ),
     ]
 }
 
@@ -231,7 +278,8 @@ fn kv_transfers() -> Vec<Rule> {
 }
 
 fn failed_transfers() -> Expr {
-    sum(["num_bootstrap_failed_reqs_total", "num_transfer_failed_reqs_total"].map(|name| at_decode(scheduler(counter(name)))))
+    sum(["num_bootstrap_failed_reqs_total", "num_transfer_failed_reqs_total"]
+        .map(|name| at_decode(scheduler(counter(name)))))
 }
 
 fn load() -> Vec<Rule> {

@@ -14,7 +14,8 @@ fn rules() -> Vec<Rule> {
     let on_use = |signal: Signal, source| rule(signal, source).or(zero_with(running()));
     let failures = |kinds: &[&str]| counter("request_failure").only("err", kinds);
     let signs_of_use = ["batch_current_size", "batch_inference_success", "request_success"];
-    let after_use = |signal: Signal, source| rule(signal, source).or(zero_until_used(running(), signs_of_use.map(gauge)));
+    let after_use =
+        |signal: Signal, source| rule(signal, source).or(zero_until_used(running(), signs_of_use.map(gauge)));
     // TGI answers an overload with status 429.
     let client_errors = ["validation", "template", "overloaded"];
     // The summary counts every step, even with speculation off.

@@ -2,8 +2,8 @@
 
 use super::common::{MICRO, MILLI};
 use crate::dialect::table::{
-    Dialect, Expr, Gpu, Rule, Scope, Term, counter, first, formula, gauge, has_prefix, histogram, if_positive, mean_of, or_zero,
-    rule, sum,
+    Dialect, Expr, Gpu, Rule, Scope, Term, counter, first, formula, gauge, has_prefix, histogram,
+    if_positive, mean_of, or_zero, rule, sum,
 };
 use crate::exposition::{Labels, Sample};
 use crate::signal::Signal::*;
@@ -59,7 +59,8 @@ fn in_all_steps(term: Term) -> Expr {
 fn time_in_queues() -> Expr {
     let waited = || counter("inference_queue_duration_us").scaled(MICRO);
     let successes = || counter("inference_request_success");
-    let operands = [successes().matching(is_pipeline).into(), in_all_pipelines(successes()), in_all_steps(waited())];
+    let operands =
+        [successes().matching(is_pipeline).into(), in_all_pipelines(successes()), in_all_steps(waited())];
     once(waited()) + or_zero(formula(operands, |[own, all, in_steps]| Some(in_steps * own / all)))
 }
 
@@ -71,14 +72,19 @@ fn failures() -> Term {
 /// always as `OTHER`. So the steps' count is used, plus what the pipelines count beyond twice that.
 fn server_errors() -> Expr {
     let errors = || failures().except("reason", &["CANCELED"]);
-    let operands =
-        [errors().matching(is_pipeline).into(), in_all_pipelines(errors()), in_all_steps(errors()), in_all_steps(failures())];
+    let operands = [
+        errors().matching(is_pipeline).into(),
+        in_all_pipelines(errors()),
+        in_all_steps(errors()),
+        in_all_steps(failures()),
+    ];
     let of_pipeline = formula(operands, |[own, all, step_errors, step_failures]| {
         let distinct = step_errors + (all - 2.0 * step_failures).max(0.0);
         Some(if own > 0.0 { own * distinct / all } else { 0.0 })
     });
-    let of_other_model =
-        formula([errors().into(), in_all_pipelines(errors())], |[own, in_pipelines]| Some(if in_pipelines > 0.0 { 0.0 } else { own }));
+    let of_other_model = formula([errors().into(), in_all_pipelines(errors())], |[own, in_pipelines]| {
+        Some(if in_pipelines > 0.0 { 0.0 } else { own })
+    });
     first([of_pipeline, of_other_model])
 }
 

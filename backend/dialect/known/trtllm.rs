@@ -1,8 +1,14 @@
 //! TensorRT-LLM's own server, trtllm-serve.
 
-use super::common::{accepted_per_step, finish_reasons, is_4xx, is_5xx, per_rank, speculation, uncached_prompt_tokens, zero_until_used};
+use super::common::{
+    accepted_per_step, finish_reasons, is_4xx, is_5xx, per_rank, speculation, uncached_prompt_tokens,
+    zero_until_used,
+};
 use super::dynamo;
-use crate::dialect::table::{Combine, Dialect, Expr, Rule, counter, first, formula, gauge, histogram, if_positive, or_zero, rule, signal, zero_with};
+use crate::dialect::table::{
+    Combine, Dialect, Expr, Rule, counter, first, formula, gauge, histogram, if_positive, or_zero, rule,
+    signal, zero_with,
+};
 use crate::signal::Signal::*;
 
 pub static DIALECT: Dialect = Dialect {
@@ -22,8 +28,10 @@ fn rules() -> Vec<Rule> {
     // The first releases count neither tokens nor errors.
     let since_recent_releases = || ["prompt_tokens_total", "request_error_total"].map(gauge);
     // Under Dynamo, only the frontend sees errors.
-    let no_errors = || zero_with(first(since_recent_releases().map(|series| series.only("dynamo_component", &[""]))));
-    let signs_of_use = ["num_requests_running", "generation_tokens_total", "e2e_request_latency_seconds_count"];
+    let no_errors =
+        || zero_with(first(since_recent_releases().map(|series| series.only("dynamo_component", &[""]))));
+    let signs_of_use =
+        ["num_requests_running", "generation_tokens_total", "e2e_request_latency_seconds_count"];
     let mut rules = vec![
         rule(Ttft, histogram("time_to_first_token_seconds")),
         // One mean per request here, unlike the same name in vLLM and SGLang.
@@ -38,7 +46,8 @@ fn rules() -> Vec<Rule> {
         rule(Requests4xx, counter("request_error_total").matching(is_4xx)).or(no_errors()),
         rule(Requests5xx, counter("request_error_total").matching(is_5xx)).or(no_errors()),
         rule(PromptTokens, counter("prompt_tokens_total")),
-        rule(CachedTokens, counter("prompt_cached_tokens_total")).or(zero_with(first(since_recent_releases()))),
+        rule(CachedTokens, counter("prompt_cached_tokens_total"))
+            .or(zero_with(first(since_recent_releases()))),
         rule(PrefillTokens, uncached_prompt_tokens()),
         rule(OutputTokens, counter("generation_tokens_total")),
         rule(Running, running_unless_stale()),
@@ -69,7 +78,12 @@ fn rules() -> Vec<Rule> {
 fn running_unless_stale() -> Expr {
     let running = || gauge("num_requests_running");
     let work = or_zero(signal(RequestsCompleted)) + or_zero(signal(OutputTokens));
-    let operands = [running().into(), running().combined(Combine::Highest).into(), or_zero(gauge("num_requests_waiting")), work];
+    let operands = [
+        running().into(),
+        running().combined(Combine::Highest).into(),
+        or_zero(gauge("num_requests_waiting")),
+        work,
+    ];
     formula(operands, |[running, on_fullest_rank, queued, work]| {
         (on_fullest_rank != 1.0 || queued > 0.0 || work > 0.0).then_some(running)
     })

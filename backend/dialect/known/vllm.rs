@@ -1,16 +1,16 @@
 //! vLLM, V0 and V1, alone or on Ray Serve. Rows are summed over data-parallel engines.
 
 use super::common::{
-    Rows,     arrivals_from, estimated_work, finish_reasons, is_2xx, is_4xx, is_5xx, is_inference_call, once_above_zero, per_rank, process,
-    route, speculation, uncached_prompt_tokens,
+    Rows, arrivals_from, estimated_work, finish_reasons, is_2xx, is_4xx, is_5xx, is_inference_call,
+    once_above_zero, per_rank, process, route, speculation, uncached_prompt_tokens,
 };
 use super::dynamo;
 use crate::dialect::table::{
-    Dialect, Expr, Rule, Scope, Term, change, counter, first, formula, gauge, highest, histogram, or_zero, rule,
-    signal, sum, zero_with,
+    Dialect, Expr, Rule, Scope, Term, change, counter, first, formula, gauge, highest, histogram, or_zero,
+    rule, signal, sum, zero_with,
 };
+use crate::dialect::{ExtraRoute, InfoSeries, Profile, Remedies, RenamedSetting};
 use crate::exposition::Labels;
-use crate::dialect::{ExtraRoute, InfoSeries, RenamedSetting, Profile, Remedies};
 use crate::signal::Signal::*;
 
 pub static DIALECT: Dialect = Dialect {
@@ -25,14 +25,25 @@ pub static DIALECT: Dialect = Dialect {
             "vLLM reports speculation when it is started with --speculative-config",
         ),
         (&[CachedTokens, PrefillTokens], "vLLM's V0 engine has no cached-token counter; V1 has"),
-        (&[Requests4xx, Requests5xx], "vLLM counts errors only when it serves HTTP itself, not under Ray Serve or Dynamo"),
+        (
+            &[Requests4xx, Requests5xx],
+            "vLLM counts errors only when it serves HTTP itself, not under Ray Serve or Dynamo",
+        ),
         (&[Tpot], "vLLM exports time per output token from release 0.11.2"),
         (&[KvCacheBytes], "vLLM reports its KV cache's size when it is started with --kv-cache-memory-bytes"),
     ],
-    profile: Profile { remedies: REMEDIES, extra_routes: &[VERSION, MODELS], info_series: &[CACHE_CONFIG], counts_tokens_live: true, ..Profile::GENERIC },
-..Dialect::ENGINE};
+    profile: Profile {
+        remedies: REMEDIES,
+        extra_routes: &[VERSION, MODELS],
+        info_series: &[CACHE_CONFIG],
+        counts_tokens_live: true,
+        ..Profile::GENERIC
+    },
+    ..Dialect::ENGINE
+};
 
-const VERSION: ExtraRoute = ExtraRoute { paths: &["/version"], settings: &["version"], ..ExtraRoute::SETTINGS };
+const VERSION: ExtraRoute =
+    ExtraRoute { paths: &["/version"], settings: &["version"], ..ExtraRoute::SETTINGS };
 
 /// The base model is listed first, and any LoRA adapters after it.
 const MODELS: ExtraRoute = ExtraRoute {
@@ -48,10 +59,22 @@ const MODELS: ExtraRoute = ExtraRoute {
 const CACHE_CONFIG: InfoSeries = InfoSeries {
     name: "cache_config_info",
     settings: &[
-        "block_size", "cache_dtype", "calculate_kv_scales", "cpu_offload_gb", "enable_prefix_caching",
-        "gpu_memory_utilization", "kv_cache_memory_bytes", "kv_cache_size_tokens", "kv_offloading_backend",
-        "kv_offloading_size", "mamba_cache_mode", "num_gpu_blocks", "num_gpu_blocks_override",
-        "prefix_caching_hash_algo", "sliding_window", "swap_space",
+        "block_size",
+        "cache_dtype",
+        "calculate_kv_scales",
+        "cpu_offload_gb",
+        "enable_prefix_caching",
+        "gpu_memory_utilization",
+        "kv_cache_memory_bytes",
+        "kv_cache_size_tokens",
+        "kv_offloading_backend",
+        "kv_offloading_size",
+        "mamba_cache_mode",
+        "num_gpu_blocks",
+        "num_gpu_blocks_override",
+        "prefix_caching_hash_algo",
+        "sliding_window",
+        "swap_space",
     ],
 };
 
@@ -107,7 +130,10 @@ fn requests() -> Vec<Rule> {
     // Ray and Dynamo serve HTTP themselves, and early V0 releases do not count it.
     let counts_http = || {
         let since_v1 = gauge("num_requests_running").except("engine", &[""]);
-        first([gauge("http_requests_total").bare(), since_v1.only("WorkerId", &[""]).only("dynamo_component", &[""])])
+        first([
+            gauge("http_requests_total").bare(),
+            since_v1.only("WorkerId", &[""]).only("dynamo_component", &[""]),
+        ])
     };
     let http_errors = || first([replies().matching(is_5xx).into(), zero_with(counts_http())]);
     // A stream that fails has already sent status 200, so only the engine's own counters show it.
@@ -115,19 +141,31 @@ fn requests() -> Vec<Rule> {
     // NIM has the reasons under the first name, and repeats the count under the second.
     let [finished, succeeded] = ["request_finish_total", "request_success_total"];
     // A request that is refused inside its stream has been rendered, and has status 200.
-    let refused_with_5xx = formula([signal(RequestsRefused), or_zero(replies().matching(is_5xx))], |[refused, http]| Some(refused.min(http)));
-    let refused_unrendered = first([refused_with_5xx.provided(gauge("http_requests_total").bare()), signal(RequestsRefused)]);
+    let refused_with_5xx =
+        formula([signal(RequestsRefused), or_zero(replies().matching(is_5xx))], |[refused, http]| {
+            Some(refused.min(http))
+        });
+    let refused_unrendered =
+        first([refused_with_5xx.provided(gauge("http_requests_total").bare()), signal(RequestsRefused)]);
     let never_completed = signal(Requests5xx) - or_zero(failed_in_engine(counter));
     vec![
         rule(RequestsCompleted, counter(finished)).or(counter(succeeded)),
         rule(FinishReasons, finish_reasons(counter(finished))).or(finish_reasons(counter(succeeded))),
         rule(Requests4xx, replies().matching(is_4xx)).or(zero_with(counts_http())),
-        rule(Requests5xx, formula([http_errors(), or_zero(seen_by_engine(counter))], |[http, engine]| Some(http.max(engine))))
-            .or(highest([counter("request_failure_total").into(), once_above_zero(seen_by_engine)])),
+        rule(
+            Requests5xx,
+            formula([http_errors(), or_zero(seen_by_engine(counter))], |[http, engine]| {
+                Some(http.max(engine))
+            }),
+        )
+        .or(highest([counter("request_failure_total").into(), once_above_zero(seen_by_engine)])),
         rule(RequestsRefused, counter("admission_rejections_total")),
         rule(RepliesEnded, replies().matching(is_2xx)),
-        rule(RequestsArrived, rendered_requests() + or_zero(refused_unrendered))
-            .or(arrivals_from(change("num_requests_running"), change("num_requests_waiting"), never_completed)),
+        rule(RequestsArrived, rendered_requests() + or_zero(refused_unrendered)).or(arrivals_from(
+            change("num_requests_running"),
+            change("num_requests_waiting"),
+            never_completed,
+        )),
     ]
 }
 
@@ -147,7 +185,9 @@ fn rendered_requests() -> Expr {
         is_inference_call(labels) && !rendering.iter().any(|end| route(labels).ends_with(end))
     });
     let renders_without_running = answered(|labels| {
-        ["/count_tokens", "/completions/render", "/messages/render", "/chat/render"].iter().any(|end| route(labels).ends_with(end))
+        ["/count_tokens", "/completions/render", "/messages/render", "/chat/render"]
+            .iter()
+            .any(|end| route(labels).ends_with(end))
     });
     counter("request_render_duration_seconds_count") + runs_without_rendering - renders_without_running
 }
@@ -208,9 +248,13 @@ fn hits_within_prompts(hits: Rows, queries: Rows) -> Expr {
 
 /// Transfers by the NIXL and Mooncake connectors, between prefill and decode servers.
 fn kv_transfers() -> Vec<Rule> {
-    let of_connectors =
-        |read: fn(&str) -> Term, name: &str| sum(["nixl", "mooncake"].map(|connector| read(&format!("{connector}_{name}"))));
-    let failed = [of_connectors(counter, "num_failed_transfers_total"), counter("mooncake_num_failed_recvs_total").into()];
+    let of_connectors = |read: fn(&str) -> Term, name: &str| {
+        sum(["nixl", "mooncake"].map(|connector| read(&format!("{connector}_{name}"))))
+    };
+    let failed = [
+        of_connectors(counter, "num_failed_transfers_total"),
+        counter("mooncake_num_failed_recvs_total").into(),
+    ];
     vec![
         rule(KvTransferTime, of_connectors(histogram, "xfer_time_seconds")),
         rule(KvTransferBytes, of_connectors(counter, "bytes_transferred_sum")),

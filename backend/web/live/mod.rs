@@ -31,6 +31,7 @@ pub fn routes() -> Routes {
 #[utoipa::path(
     get,
     path = "/api/v1/endpoints/{name}/live",
+    operation_id = "follow_endpoint",
     tag = "Data",
     params(("name" = String, Path, description = "The endpoint's name"), Params),
     responses(

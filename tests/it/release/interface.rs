@@ -80,6 +80,7 @@ fn config_keys() {
     tables.extend(
         ["[retention]", "[web]", "[store]", "[[objectives]]", "[alerts]", "[incidents]"].map(str::to_owned),
     );
+    tables.extend(["[kubernetes]", "[oidc]"].map(str::to_owned));
     tables.extend(keys_of("[alerts]").iter().map(|key| format!("[[alerts.{key}]]")));
     tables.extend(keys_of("[incidents]").iter().map(|key| format!("[incidents.{key}]")));
 

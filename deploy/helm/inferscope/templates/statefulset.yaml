@@ -24,7 +24,7 @@ spec:
       serviceAccountName: {{ $name }}
       # Kubernetes would otherwise set INFERSCOPE_* variables for the Service.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: 45
       securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
       {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
       {{- with index $.Values $key }}
@@ -110,19 +110,15 @@ spec:
           resources: {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
             - {name: data, mountPath: /data}
-            - {name: tmp, mountPath: /tmp}
             {{- if .Values.config }}
             - {name: config, mountPath: /etc/inferscope, readOnly: true}
             {{- end }}
+      {{- if .Values.config }}
       volumes:
-        # SQLite sorts large results in temporary files.
-        - name: tmp
-          emptyDir: {}
-        {{- if .Values.config }}
         - name: config
           configMap:
             name: {{ $name }}
-        {{- end }}
+      {{- end }}
   volumeClaimTemplates:
     - metadata:
         name: data
