@@ -32,6 +32,8 @@ pub async fn configuration(kubeconfig: Option<&Path>) -> Result<Config> {
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
     let mut config = configuration(kubeconfig).await?;
     (config.connect_timeout, config.read_timeout) = (Some(CONNECT_TIMEOUT), Some(READ_TIMEOUT));
+    // The client would otherwise retry a 503 by itself, for minutes and without a word.
+    config.default_retry = false;
     // Making the client runs the kubeconfig's credential plug-in, and waits for it.
     let client = tokio::task::spawn_blocking(|| Client::try_from(config)).await?;
     client.map_err(|error| anyhow!(describe_error(&error, "list", "")))
