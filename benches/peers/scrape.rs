@@ -1,4 +1,4 @@
-//! CPU and memory while scraping 200 replicas each second.
+//! CPU and memory while scraping 200 replicas each second, and while scraping one at the default interval.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -13,32 +13,33 @@ const REPLICAS: usize = 200;
 #[derive(Clone, Copy)]
 enum Scraper {
     Inferscope,
-    /// As the image and the systemd unit run it.
-    InferscopeOnOneHeap,
     Prometheus,
     VictoriaMetrics,
 }
 
 struct Cost {
     cpu_us_per_scrape: f64,
+    cores: f64,
     peak_mib: f64,
 }
 
 pub async fn run(report: &mut Report) -> Result<()> {
     // Together they take about half of two cores, and whatever else the machine does affects all alike.
-    let (ours, one_heap, tenth, prometheus, victoria) = tokio::try_join!(
+    let (ours, tenth, one, prometheus, victoria) = tokio::try_join!(
         measure(Scraper::Inferscope, REPLICAS),
-        measure(Scraper::InferscopeOnOneHeap, REPLICAS),
         measure(Scraper::Inferscope, REPLICAS / 10),
+        measure_one_engine(),
         measure(Scraper::Prometheus, REPLICAS),
         measure(Scraper::VictoriaMetrics, REPLICAS),
     )?;
     let peers = [("Prometheus", prometheus), ("VictoriaMetrics", victoria)];
     let cpu = peers.each_ref().map(|(name, cost)| (*name, cost.cpu_us_per_scrape));
-    report.ratio("CPU per scrape, 200 replicas each second", "µs", ours.cpu_us_per_scrape, &cpu, 5.0);
+    report.ratio("CPU per scrape, 200 replicas each second", "µs", ours.cpu_us_per_scrape, &cpu, 6.0);
     let memory = peers.each_ref().map(|(name, cost)| (*name, cost.peak_mib));
-    report.ratio("Peak memory, the same run", "MiB", ours.peak_mib, &memory, 4.0);
-    report.ratio("The same with `MALLOC_ARENA_MAX=1`", "MiB", one_heap.peak_mib, &memory, 4.0);
+    report.ratio("Peak memory, the same run", "MiB", ours.peak_mib, &memory, 5.0);
+    let work = "One engine at the default interval, nobody watching";
+    report.limit(&format!("{work}: CPU"), "% of a core", one.cores * 100.0, 0.2);
+    report.limit(&format!("{work}: peak memory"), "MiB", one.peak_mib, 40.0);
 
     let (work, base) = ("Ten times the replicas", "20 replicas");
     report.growth(
@@ -60,23 +61,29 @@ async fn measure(scraper: Scraper, replicas: usize) -> Result<Cost> {
     std::fs::write(&config, serde_norway::to_string(&json!({"scrape_configs": [job]}))?)?;
     let program = match scraper {
         Scraper::Inferscope => Program::inferscope(&data, &fleet.arguments(replicas, "1s")).await?,
-        Scraper::InferscopeOnOneHeap => {
-            Program::inferscope_with(&data, &fleet.arguments(replicas, "1s"), &[("MALLOC_ARENA_MAX", "1")])
-                .await?
-        }
         Scraper::Prometheus => Program::prometheus(&data, &config).await?,
         Scraper::VictoriaMetrics => Program::victoria_metrics(&data, Some(&config)).await?,
     };
 
+    cost_of(&program, scraper, &fleet).await
+}
+
+async fn measure_one_engine() -> Result<Cost> {
+    let (fleet, data) = (Fleet::start(1).await?, TempDir::new()?);
+    let program = Program::inferscope(data.path(), &[format!("0={}", fleet.replicas[0].address)]).await?;
+    cost_of(&program, Scraper::Inferscope, &fleet).await
+}
+
+async fn cost_of(program: &Program, scraper: Scraper, fleet: &Fleet) -> Result<Cost> {
     tokio::time::sleep(WARM_UP).await;
     let (cpu_before, scrapes_before) = (program.cpu_seconds()?, fleet.scrapes());
     tokio::time::sleep(MEASURED).await;
     let (cpu, scrapes) = (program.cpu_seconds()? - cpu_before, fleet.scrapes() - scrapes_before);
-    let cost = Cost { cpu_us_per_scrape: cpu * 1e6 / scrapes as f64, peak_mib: program.peak_mib()? };
+    let cost = Cost { cpu_us_per_scrape: cpu * 1e6 / scrapes as f64, cores: cpu / MEASURED.as_secs_f64(), peak_mib: program.peak_mib()? };
 
     // A scrape that was not understood would be cheap.
     let (path, query, pointer) = match scraper {
-        Scraper::Inferscope | Scraper::InferscopeOnOneHeap => {
+        Scraper::Inferscope => {
             ("/api/v1/endpoints/0/summary", "", "/output_tokens")
         }
         _ => ("/api/v1/query", "sum(vllm:generation_tokens_total)", "/data/result/0/value/1"),

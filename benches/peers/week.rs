@@ -17,9 +17,9 @@ const DAYS: f64 = 7.0;
 
 /// Each range, its default step, and how many times faster we aim to be.
 const VIEWS: [(Millis, Millis, f64); 3] = [
-    (Millis::HOUR, Millis::seconds(10), 5.0),
-    (Millis::DAY, Millis::minutes(5), 10.0),
-    (Millis::days(7), Millis::minutes(30), 20.0),
+    (Millis::HOUR, Millis::seconds(10), 8.0),
+    (Millis::DAY, Millis::minutes(5), 15.0),
+    (Millis::days(7), Millis::minutes(30), 30.0),
 ];
 
 /// Each gives p50, p95 and p99.
