@@ -153,13 +153,11 @@ impl Detector {
                 .filter_map(|((uuid, gpu), read)| Some(GpuStep { uuid, gpu, reading: read(index)? }))
                 .collect();
             self.judge_gpus(step, &gpus, criteria);
-            let some_replica_has_room =
-                self.replicas.len() > 1 && self.replicas.values().any(ReplicaRules::has_room);
+            let without_queue = self.replicas.values().filter_map(ReplicaRules::in_flight_without_queue);
+            let least_in_flight = without_queue.reduce(f64::min).filter(|_| self.replicas.len() > 1);
             for ((name, replica), read) in &replicas {
                 if let Some(reading) = &read(index) {
-                    let some_replica_has_room =
-                        some_replica_has_room || reading.ranks.iter().any(|rank| rank.queued <= 0.0);
-                    let seen = ReplicaStep { name, replica, step, reading, some_replica_has_room };
+                    let seen = ReplicaStep { name, replica, step, reading, least_in_flight };
                     entry(&mut self.replicas, name).observe(&seen, criteria, &mut self.incidents);
                 }
             }

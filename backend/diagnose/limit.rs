@@ -10,18 +10,22 @@ use crate::text;
 const FULL_KV_USAGE: f64 = 0.9;
 /// Below this mean usage, the KV cache has room for more slots.
 const FREE_KV_USAGE: f64 = 0.8;
-/// A step with this many tokens keeps any current GPU busy computing, so a larger one is no more efficient.
-const FULL_STEP_TOKENS: f64 = 512.0;
+/// Steps with this many tokens on average are near an engine's usual budget of 2,048 or above it, and a
+/// larger step is no more efficient. At a few hundred tokens, a fast GPU still gains much from more slots.
+const FULL_STEP_TOKENS: f64 = 1500.0;
 /// If steps take this many times as long as in a small batch, twice the slots add at most a quarter
 /// to the throughput.
 pub(super) const COMPUTE_BOUND_SLOWDOWN: f64 = 2.5;
 /// In a smaller batch than this, slow steps show the prompts of new requests and not the batch's size.
-const MIN_LARGE_BATCH: f64 = 8.0;
+pub(super) const MIN_LARGE_BATCH: f64 = 8.0;
 /// A large batch whose steps take longer than this may be limited by compute, whatever the hardware.
 const SLOW_STEP_S: f64 = 0.2;
 /// The slots are the limit if this share of them is in use on average.
 const BUSY_SLOTS_SHARE: f64 = 0.8;
-/// They are also the limit if this share of the readings finds all of them in use.
+/// This many running requests vary little whatever limits them, so their ceiling needs a higher share.
+const MANY_SLOTS: f64 = 32.0;
+const BUSY_SHARE_OF_MANY_SLOTS: f64 = 0.95;
+/// The slots are also the limit if this share of the readings finds all of them in use.
 const READINGS_AT_MAX_SHARE: f64 = 0.4;
 
 /// One replica's figures over a span in which requests queued. `None` means "not measured".
@@ -37,7 +41,7 @@ pub struct SpanFigures {
     /// The mean usage.
     pub kv_cache_usage: Option<f64>,
     pub preemptions: Option<f64>,
-    /// Computed prompt tokens and output tokens together.
+    /// Computed prompt tokens and output tokens together, on each data-parallel rank.
     pub tokens_per_s: Option<f64>,
     /// The mean time between two tokens of one request, which is the length of an engine step.
     pub time_per_token_s: Option<f64>,
@@ -50,7 +54,8 @@ impl SpanFigures {
     pub fn slots(&self) -> Option<f64> {
         let in_service = self.in_service.unwrap_or(0.0);
         let ceiling = self.running_max?.max(in_service.round());
-        let is_reached = self.running_mean?.max(in_service) >= BUSY_SLOTS_SHARE * ceiling
+        let busy_share = if ceiling >= MANY_SLOTS { BUSY_SHARE_OF_MANY_SLOTS } else { BUSY_SLOTS_SHARE };
+        let is_reached = self.running_mean?.max(in_service) >= busy_share * ceiling
             || self.share_at_max >= Some(READINGS_AT_MAX_SHARE);
         (ceiling >= 1.0 && is_reached).then_some(ceiling)
     }
@@ -66,10 +71,10 @@ impl SpanFigures {
         self.running_mean >= Some(MIN_LARGE_BATCH)
     }
 
-    /// Returns the time per token now and under light load, if the batch has made it much longer.
-    fn slowdown(&self) -> Option<(f64, f64)> {
-        let (now, light) = self.time_per_token_s.zip(self.light_load_time_per_token_s)?;
-        (self.has_large_batch() && now >= COMPUTE_BOUND_SLOWDOWN * light).then_some((now, light))
+    /// Says whether the batch has made a token take much longer than under light load.
+    fn is_slowed_by_batch(&self) -> bool {
+        let times = self.time_per_token_s.zip(self.light_load_time_per_token_s);
+        self.has_large_batch() && times.is_some_and(|(now, light)| now >= COMPUTE_BOUND_SLOWDOWN * light)
     }
 
     fn has_full_steps(&self) -> bool {
@@ -103,7 +108,7 @@ impl Limit {
         let has_free_memory = figures.kv_cache_usage.is_none_or(|usage| usage < FREE_KV_USAGE);
         if figures.lacks_memory() {
             Self::Memory
-        } else if figures.slowdown().is_some() || figures.has_full_steps() {
+        } else if figures.is_slowed_by_batch() || figures.has_full_steps() {
             Self::Compute
         } else if figures.slots().is_some() && has_free_memory && !figures.may_lack_compute() {
             Self::Slots
@@ -143,6 +148,9 @@ impl Limit {
             (Self::Slots, Some(1.0)) => format!("the only slot {is} busy{and_cache}"),
             (Self::Slots, Some(slots)) => format!("all {} slots {are} busy{and_cache}", text::number(slots)),
             (Self::Memory, _) => match cache {
+                Some(cache) if figures.preemptions > Some(0.0) => {
+                    format!("requests {are} preempted for lack of room, and {cache} on average{with_running}")
+                }
                 Some(cache) => {
                     format!("{cache}{with_running}, which {} no room for more", tense.pick("leaves", "left"))
                 }
@@ -151,9 +159,9 @@ impl Limit {
             (Self::Compute, _) => {
                 let takes = tense.pick("takes", "took");
                 let step = text::seconds(figures.time_per_token_s.unwrap_or_default());
-                let reason = match figures.slowdown() {
-                    Some((_, light)) => format!("against {} under light load", text::seconds(light)),
-                    None => format!("because every step {is} full of tokens to compute"),
+                let reason = match figures.is_slowed_by_batch() {
+                    true => "much longer than under light load".to_owned(),
+                    false => format!("because every step {is} full of tokens to compute"),
                 };
                 format!("the hardware {is} at its limit{with_running}: each token {takes} {step}, {reason}")
             }
@@ -175,7 +183,7 @@ impl Limit {
             Self::Slots => remedies.slots_full,
             Self::Memory => remedies.kv_cache_full,
             Self::Compute => {
-                "Add replicas, or use faster hardware. More slots would only make each request slower."
+                "Add replicas, or use faster hardware. More slots would add little, and slow each request."
             }
             Self::Unknown => {
                 "Add replicas, which helps whatever the limit is. To find the limit, run a load test with \

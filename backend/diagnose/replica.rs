@@ -19,8 +19,8 @@ use super::rules::saturation::Saturation;
 use super::rules::speculation::Speculation;
 use super::rules::stall::Stall;
 use super::rules::{RuleInput, Verdict, pod};
-use super::{Criteria, IncidentKind, Resolution, topology};
-use crate::signal::{TimeRange, UnixMs};
+use super::{Criteria, IncidentKind, Resolution, Thresholds, topology};
+use crate::signal::{GaugeStats, TimeRange, UnixMs};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -63,8 +63,17 @@ pub struct ReplicaStep<'a> {
     pub replica: &'a topology::Replica,
     pub step: TimeRange,
     pub reading: &'a Reading<'a>,
-    /// Some replica of the endpoint had no queue when it was last read.
-    pub some_replica_has_room: bool,
+    /// The fewest requests in flight on a replica that had no queue when it was last read.
+    pub least_in_flight: Option<f64>,
+}
+
+impl ReplicaStep<'_> {
+    /// Says whether another replica or rank has so much room that a queue here may be an imbalance.
+    fn may_be_uneven(&self, thresholds: &Thresholds) -> bool {
+        let loads = self.reading.in_flight(GaugeStats::mean).zip(self.least_in_flight);
+        loads.is_some_and(|(own, least)| own >= thresholds.imbalance.times * least)
+            || self.reading.ranks.iter().any(|rank| rank.queued <= 0.0)
+    }
 }
 
 /// Passes one replica's verdicts of one step to the incident tracker.
@@ -142,6 +151,8 @@ impl ReplicaRules {
             let since = previous_answer.map_or(step.from, |previous| step.from.min(previous + step.length()));
             recorder.clear(Kind::Stall, since, Resolution::Restarted);
             self.end_serving_incidents(recorder, since, Resolution::Restarted);
+            // The new process may run another model, so the old one's speed is no evidence about it.
+            self.saturation = Saturation::default();
         }
         input.cold = self.restart.is_cold(step.from, thresholds);
         recorder.record(Kind::CpuOffload, self.cpu_offload.observe(&input, seen.replica.has_gpu));
@@ -157,7 +168,7 @@ impl ReplicaRules {
         let after_load_test = std::mem::replace(&mut self.was_load_tested, is_load_tested);
         if !is_load_tested {
             input.tick = Tick { after_gap: input.tick.after_gap || after_load_test, ..input.tick };
-            self.observe_serving(&input, recorder, is_stalled, seen.some_replica_has_room);
+            self.observe_serving(&input, recorder, is_stalled, seen.may_be_uneven(thresholds));
         }
     }
 
@@ -166,7 +177,7 @@ impl ReplicaRules {
         input: &RuleInput<'_>,
         recorder: &mut VerdictRecorder<'_>,
         is_stalled: bool,
-        some_replica_has_room: bool,
+        may_be_uneven: bool,
     ) {
         use IncidentKind as Kind;
         let saturation = match input.reading.asleep || recorder.criteria.is_batch {
@@ -181,7 +192,7 @@ impl ReplicaRules {
         let is_starting = self.restart.is_starting(input.tick.at, input.thresholds);
         self.imbalance.observe(input, is_starting, is_saturated && self.saturation.has_long_waits());
         // Imbalance is judged once a minute, so it may not have seen a young queue yet.
-        let may_be_uneven = some_replica_has_room && self.saturation.is_early(input.thresholds);
+        let may_be_uneven = may_be_uneven && self.saturation.is_early(input.thresholds);
         if (self.imbalance.is_suspected() || may_be_uneven) && recorder.criteria.reports(Kind::Imbalance) {
             recorder.suspects.push(Kind::Imbalance);
         }
@@ -225,7 +236,7 @@ impl ReplicaRules {
         self.mixed = MixedReplicas::default();
     }
 
-    pub fn has_room(&self) -> bool {
-        self.saturation.has_no_queue()
+    pub fn in_flight_without_queue(&self) -> Option<f64> {
+        self.saturation.in_flight_without_queue()
     }
 }

@@ -201,9 +201,11 @@ impl Imbalance {
     ) -> Verdict {
         let (limits, load) = (&thresholds.imbalance, &own.means);
         let compared = peers.and_then(|peers| compare(own, peers));
+        // A queue with long waits can straddle two minutes, and fill half of neither.
+        let queues = load.queueing >= QUEUEING_SHARE || load.urgent_steps > 0.0;
         let is_overloaded = compared.is_some_and(|Compared { others_in_flight: others, .. }| {
             load.in_flight >= (limits.times * others).max(others + limits.more_requests)
-                && load.queueing >= QUEUEING_SHARE
+                && queues
                 && peers.is_some_and(|peers| peers.one_has_room || peers.one_is_starved)
         });
         self.overloaded.track(minute, is_overloaded);

@@ -44,7 +44,9 @@ impl KvPressure {
         // If another rank has room to spare, the cache is not too small. The load is uneven.
         let has_spare_rank =
             reading.ranks.iter().any(|rank| rank.queued <= 0.0 && rank.kv_usage < Some(SPARE_RANK_USAGE));
-        self.full.track(tick, usage >= limits.usage && !has_spare_rank && reading.waiting() > Some(0.0));
+        // Usage dips whenever a request ends, so a cache that was full stays so down to the lower level.
+        let is_full = usage >= limits.usage || (self.full.since().is_some() && usage >= limits.clear_usage);
+        self.full.track(tick, is_full && !has_spare_rank && reading.waiting() > Some(0.0));
         self.relieved.track(tick, preemptions <= 0.0 && usage < limits.clear_usage);
         if tick.after_gap {
             return Verdict::Quiet;

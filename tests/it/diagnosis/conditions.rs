@@ -190,6 +190,7 @@ async fn a_limit_is_named_only_on_evidence_for_it() {
     assert_eq!(limit(&running(&[3.0, 3.0, 2.0, 3.0, 1.0])).await, "slots");
     assert_eq!(limit(&running(&[256.0, 251.0, 255.0, 248.0])).await, "slots");
     assert_eq!(limit(&running(&[12.0, 31.0, 7.0, 22.0, 40.0, 16.0])).await, "unknown");
+    assert_eq!(limit(&running(&[80.0, 76.0, 86.0, 78.0, 82.0, 77.0])).await, "unknown");
 
     // Before the queue, four requests run and a token takes 20 ms.
     let batch =
@@ -198,6 +199,13 @@ async fn a_limit_is_named_only_on_evidence_for_it() {
     assert_eq!(limit(&batch(0.09)).await, "compute");
     let long_prompts = |scrape: &mut Scrape| _ = scrape.serve(2.0, 20_000.0).observe(Tpot, &[(2.0, 0.1)]);
     assert_eq!(limit(&long_prompts).await, "compute");
+    // Steps hold 620 and 780 tokens, and take only half as long again as under light load.
+    let longer_prompts = |scrape: &mut Scrape| batch(0.03)(scrape.set(PrefillTokens, 20_500.0));
+    assert_eq!(limit(&longer_prompts).await, "slots");
+    let many_slots = |scrape: &mut Scrape| {
+        _ = scrape.set(Running, 768.0).set(OutputTokens, 25_200.0).observe(Tpot, &[(2.0, 0.03)])
+    };
+    assert_eq!(limit(&many_slots).await, "slots");
     // Requests take 1.5 s at two a second, so three are in service, although the gauge never shows one.
     let one_token = |scrape: &mut Scrape| {
         scrape.set(Running, 0.0).observe(PrefillTime, &[(2.0, 1.5)]).observe(DecodeTime, &[(2.0, 0.0)]);
@@ -205,9 +213,23 @@ async fn a_limit_is_named_only_on_evidence_for_it() {
     assert_eq!(limit(&one_token).await, "slots");
 }
 
+#[tokio::test]
+async fn only_this_process_under_light_load_shows_how_fast_it_can_be() {
+    let full = |scrape: &mut Scrape| {
+        scrape.set(Running, 16.0).set(Queued, 80.0).observe(Tpot, &[(2.0, 0.09)]);
+    };
+    let odd_step = during(20, 30, |scrape| _ = scrape.observe(Tpot, &[(1.0, 0.005), (1.0, 0.175)]));
+    let never_light = found(5, both(full, odd_step)).await;
+    let slower_model = found(8, both(during(120, 480, full), restarts(&[120]))).await;
+    for incidents in [never_light, slower_model] {
+        let queue = incidents.iter().find(|incident| incident.kind.name() == "saturation").unwrap();
+        assert_eq!(queue.evidence.to_json()["limit"], "slots", "{queue:#?}");
+    }
+}
+
 #[test]
 fn slots_are_not_blamed_while_most_of_the_configured_ones_are_free() {
-    let figures = SpanFigures { running_mean: Some(39.0), running_max: Some(42.0), ..SpanFigures::default() };
+    let figures = SpanFigures { running_mean: Some(41.0), running_max: Some(42.0), ..SpanFigures::default() };
     let limits = [None, Some(42), Some(4096)].map(|slots| Limit::with_configured_slots(&figures, slots));
     assert_eq!(limits, [Limit::Slots, Limit::Slots, Limit::Unknown]);
 }
@@ -221,6 +243,25 @@ async fn long_waits_open_an_incident_after_45_seconds() {
     let measured = during(60, 120, |scrape| _ = scrape.set(Queued, 3.0).observe(QueueTime, &[(2.0, 38.0)]));
     assert!(only(&found(6, measured).await, "saturation").summary.contains("about 38 s each"));
     none(&found(6, setting(60, 160, &[(Queued, 16.0)])).await, "waits of 8 s for 100 s");
+}
+
+#[tokio::test]
+async fn long_waits_open_an_incident_beside_a_replica_without_a_queue() {
+    // The queue stands for 60 s, of which 20 are in the minute in which it has lasted long enough.
+    for (running_on_other, kind) in [(60.0, "saturation"), (4.0, "imbalance")] {
+        let script = Script::new().await;
+        script.replica("a:1", 6, setting(80, 140, &[(Running, 64.0), (Queued, 30.0)])).await;
+        script.replica("b:1", 6, setting(0, 360, &[(Running, running_on_other)])).await;
+        only(&script.incidents().await, kind);
+    }
+}
+
+#[tokio::test]
+async fn a_wait_that_the_queue_contradicts_is_not_quoted() {
+    let lagging = during(60, 180, |scrape| _ = scrape.set(Queued, 80.0).observe(QueueTime, &[(2.0, 0.001)]));
+    let incidents = found(7, lagging).await;
+    assert!(!only(&incidents, "saturation").summary.contains("waited"), "{incidents:#?}");
+    assert_eq!(incidents[0].evidence.to_json()["wait_s"], 40.0);
 }
 
 #[tokio::test]
@@ -244,6 +285,13 @@ async fn kv_pressure() {
     let incidents = found(12, setting(60, 360, &[(KvCacheUsage, 0.99), (Queued, 15.0)])).await;
     assert_span(only(&incidents, "kv_pressure"), 60, Some(360), 0);
     assert_eq!(incidents[0].symptoms[0].kind.name(), "saturation");
+
+    for usage in [[0.99, 0.97, 0.92, 0.9], [0.99, 0.93, 0.93, 0.93]] {
+        let flickering = during(80, 360, |scrape| {
+            scrape.set(KvCacheUsage, usage[scrape.second as usize / 10 % 4]).set(Queued, 15.0);
+        });
+        assert_span(only(&found(12, flickering).await, "kv_pressure"), 80, Some(360), 0);
+    }
 
     none(&found(8, setting(0, 480, &[(KvCacheUsage, 0.99)])).await, "high usage alone");
     none(&found(8, setting(60, 80, &[(Preemptions, 0.1)])).await, "two preemptions");

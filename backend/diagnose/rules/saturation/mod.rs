@@ -10,7 +10,7 @@ use crate::diagnose::limit::Limit;
 use crate::diagnose::rolling::{Fraction, SpellTotals, Streak, Window, ratio, sums};
 use crate::diagnose::summary::Summary;
 use crate::diagnose::{Evidence, Severity, Tense, Thresholds, thresholds};
-use crate::signal::{Millis, UnixMs};
+use crate::signal::{GaugeStats, Millis, UnixMs};
 use crate::text;
 use step_times::StepTimes;
 use totals::Totals;
@@ -26,6 +26,9 @@ const DEEP_QUEUE_AFTER: Millis = Millis::MINUTE;
 const DEEP_QUEUE_TIMES: f64 = 2.0;
 /// After this long without waits, the spell is over and another queue has to last by itself.
 const SPELL_ENDS_AFTER: Millis = Millis::seconds(30);
+/// The engine times only the requests that got through, and those may have come before the queue did. Their
+/// wait is not quoted if the queue's length implies one that is this many times as long.
+const MAX_WAIT_LAG_TIMES: f64 = 10.0;
 
 sums! {
     /// Gauges are multiplied by the seconds that they stand for.
@@ -82,7 +85,8 @@ pub struct Saturation {
     last_end: Option<UnixMs>,
     since_last_end: Streak,
     step_times: StepTimes,
-    has_no_queue: bool,
+    /// The requests in flight at the last reading, if none of them waited.
+    in_flight_without_queue: Option<f64>,
 }
 
 impl Saturation {
@@ -90,7 +94,7 @@ impl Saturation {
         let (tick, limits) = (&input.tick, &input.thresholds.saturation);
         let Some(waiting) = input.reading.waiting() else { return Verdict::Quiet };
         let load = Load::of(input, waiting);
-        self.has_no_queue = waiting <= 0.0;
+        self.in_flight_without_queue = input.reading.in_flight(GaugeStats::mean).filter(|_| waiting <= 0.0);
         self.step_times.observe(input);
         // An incident that release 0.1.0 opened has no spell here yet.
         self.has_fired |= is_open && self.last_end.is_none();
@@ -139,8 +143,8 @@ impl Saturation {
         self.queueing.length() < thresholds.saturation.after.unwrap_or(USUAL_AFTER)
     }
 
-    pub fn has_no_queue(&self) -> bool {
-        self.has_no_queue
+    pub fn in_flight_without_queue(&self) -> Option<f64> {
+        self.in_flight_without_queue
     }
 
     fn track_calm(&mut self, input: &RuleInput<'_>, load: &Load) -> bool {
@@ -206,8 +210,10 @@ impl Saturation {
         figures.light_load_time_per_token_s =
             batch.and_then(|(size, time_s)| self.step_times.at_light_load(size, time_s));
         let limit = Limit::with_configured_slots(&figures, input.slots);
-        let (queued, wait) = (totals.queued.value().unwrap_or(waiting_now), totals.queue_time.value());
+        let queued = totals.queued.value().unwrap_or(waiting_now);
         let (arrived, completed) = (totals.arrived.value(), totals.completed.value());
+        let implied_wait = completed.and_then(|completed| ratio(queued, completed));
+        let wait = totals.queue_time.value().filter(|wait| implied_wait <= Some(wait * MAX_WAIT_LAG_TIMES));
 
         let write = |tense: Tense| {
             let queue = match tense {
@@ -220,7 +226,7 @@ impl Saturation {
             let wait = wait.map(|wait| {
                 format!(
                     "{} waited about {} each.",
-                    tense.pick("So far they have", "They"),
+                    tense.pick("Those served so far", "They"),
                     text::seconds(wait)
                 )
             });
@@ -241,8 +247,7 @@ impl Saturation {
                 rates.as_deref().unwrap_or_default(),
             ])
         };
-        let estimated_wait =
-            completed.and_then(|completed| ratio(queued, completed)).filter(|_| wait.is_none());
+        let estimated_wait = implied_wait.filter(|_| wait.is_none());
         let remedies = &input.engine.remedies;
         Finding {
             since: spell.since,

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnose::limit::COMPUTE_BOUND_SLOWDOWN;
+use crate::diagnose::limit::{COMPUTE_BOUND_SLOWDOWN, MIN_LARGE_BATCH};
 use crate::diagnose::minute::mean_of;
 use crate::diagnose::rolling::{Fraction, fading};
 use crate::diagnose::rules::RuleInput;
@@ -22,7 +22,8 @@ pub struct StepTimes {
     /// Entry `n` is the mean time per token in batches of up to `2 << n` requests, over about a day.
     by_batch: [Fraction; 8],
     previous_in_flight: f64,
-    /// The upper edge of the fastest bucket that was seen in the last day, and when it was seen.
+    /// The upper edge of the fastest bucket of the last day, and when it was seen. Only a scrape that began
+    /// or ended under light load counts, since one odd step of a large batch can fill any bucket.
     fastest_s: Option<f64>,
     fastest_seen: UnixMs,
 }
@@ -36,6 +37,7 @@ impl StepTimes {
         self.fastest_s.take_if(|_| tick.at - self.fastest_seen > Millis::DAY);
         let mut buckets = reading.token_times.iter().flat_map(|times| &times.buckets);
         if let Some(bucket) = buckets.find(|bucket| bucket.count >= MIN_TOKENS_IN_BUCKET)
+            && in_flight.min(previous) < MIN_LARGE_BATCH
             && self.fastest_s.is_none_or(|fastest| bucket.high <= fastest)
         {
             (self.fastest_s, self.fastest_seen) = (Some(bucket.high), tick.at);

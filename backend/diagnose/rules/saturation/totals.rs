@@ -28,7 +28,7 @@ pub struct Totals {
     readings_at_max: f64,
     kv_usage: Fraction,
     preemptions: Fraction,
-    /// Computed prompt tokens and output tokens.
+    /// Computed prompt tokens and output tokens, on each data-parallel rank.
     tokens: Fraction,
     /// Seconds of prefill and decode.
     service_time: Fraction,
@@ -53,6 +53,7 @@ impl Totals {
         let sum = |histogram: Option<&Histogram>| histogram?.sum;
         let readings_at_max =
             |running: GaugeStats| if running.lowest == running.highest { running.readings } else { 1 };
+        let ranks = reading.ranks.len().max(1) as f64;
         Self {
             queued: gauge(reading.queued),
             queue_time: mean(reading.queue_times),
@@ -64,7 +65,7 @@ impl Totals {
             kv_usage: gauge(reading.kv_usage),
             preemptions: counter(reading.preemptions),
             tokens: counter(
-                reading.output_tokens.map(|output| output + reading.prefill_tokens.unwrap_or(0.0)),
+                reading.output_tokens.map(|output| (output + reading.prefill_tokens.unwrap_or(0.0)) / ranks),
             ),
             service_time: counter(
                 sum(reading.prefill_times).zip(sum(reading.decode_times)).map(|(a, b)| a + b),
