@@ -127,7 +127,7 @@ fn finding(input: &RuleInput<'_>, spell: &SpellTotals<Outcomes>) -> Finding {
         let failures = format!(
             "{} of requests {} with a server error: {} {}.",
             text::percent(totals.failed_share()),
-            tense.pick("are failing", "failed"),
+            tense.pick("have failed", "failed"),
             text::number(totals.failed()),
             tense.pick("so far", "in all")
         );

@@ -85,7 +85,8 @@ impl Regression {
         let measured: Vec<Slowdown> =
             (0..JUDGED.len()).filter_map(|index| matched.slowdown(index, limits)).collect();
         if let Some(slowdown) = measured.iter().find(|slowdown| matched.proves(slowdown, limits)) {
-            let finding = finding(slowdown, now, &matched.traffic(), engine);
+            let minutes = self.recent.iter().filter(|(at, ..)| *at >= slowdown.since).count();
+            let finding = finding(slowdown, now, &matched.traffic(), minutes > matched.0.len(), engine);
             // Slow minutes that another incident explains do not freeze the baseline.
             if !disturbed {
                 self.fired.get_or_insert(now);
@@ -244,7 +245,14 @@ fn least_rise(index: usize, limits: &thresholds::Regression) -> f64 {
     if JUDGED[index] == Latency::Ttft { limits.ttft_rise } else { limits.per_token_rise }.as_seconds()
 }
 
-fn finding(slowdown: &Slowdown, now: UnixMs, traffic: &Traffic, engine: &Profile) -> Finding {
+/// `is_partial` means that some minutes of the span had no baseline, and so are not in the figures.
+fn finding(
+    slowdown: &Slowdown,
+    now: UnixMs,
+    traffic: &Traffic,
+    is_partial: bool,
+    engine: &Profile,
+) -> Finding {
     let (which, times) = (JUDGED[slowdown.index], slowdown.mean_s / slowdown.usual_s);
     Finding {
         since: slowdown.since,
@@ -252,13 +260,14 @@ fn finding(slowdown: &Slowdown, now: UnixMs, traffic: &Traffic, engine: &Profile
         weight: times,
         summary: Summary::new(|tense: Tense| {
             format!(
-                "Over {} {}, the mean {} {} {}, against {} earlier at the same load and prompt length.",
+                "Over {} {}, the mean {} {} {}, against {} earlier at the same load and prompt length.{}",
                 tense.pick("the last", "the worst"),
                 text::span(now - slowdown.since),
                 which.title(),
                 tense.pick("is", "was"),
                 text::seconds(slowdown.mean_s),
-                text::seconds(slowdown.usual_s)
+                text::seconds(slowdown.usual_s),
+                if is_partial { " Minutes with a new kind of traffic are left out." } else { "" }
             )
         }),
         evidence: Evidence::default()

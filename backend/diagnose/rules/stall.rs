@@ -20,6 +20,8 @@ const RESTART_IT: &str = "Take the replica out of rotation, save its log and res
 pub struct Stall {
     /// This starts at the last scrape that showed work, if requests were in flight then.
     frozen: Streak,
+    /// The most requests that were in flight during `frozen`.
+    most_in_flight: f64,
     working: Streak,
     /// This starts at the first scrape that shows a failed probe.
     failing_probes: Streak,
@@ -53,6 +55,8 @@ impl Stall {
         // Where a step holds several scrapes, the work may have been seen by the last of them.
         let ambiguous = worked && tick.scrapes > 1;
         self.frozen.track(tick, busy && !ambiguous);
+        let earlier = if self.frozen.length() > Millis::ZERO { self.most_in_flight } else { 0.0 };
+        self.most_in_flight = reading.in_flight(|gauge| gauge.highest).unwrap_or(in_flight).max(earlier);
         if worked || self.frozen.length() >= SUSPECT_AFTER {
             self.working.track(&Tick { after_gap: false, ..*tick }, worked);
         }
@@ -70,6 +74,8 @@ impl Stall {
             Verdict::Fires(self.probe_finding(input, failed_probes))
         } else if !busy || self.working.scrapes() >= WORKING_SCRAPES_TO_CLEAR && open {
             Verdict::Clears(self.working.since().unwrap_or(tick.at))
+        } else if let Some(since) = self.working.since().filter(|_| open && worked) {
+            Verdict::Recovering(since)
         } else if steps_show && self.frozen.length() >= SUSPECT_AFTER {
             Verdict::Suspect
         } else {
@@ -113,9 +119,10 @@ impl Stall {
             weight: length.as_seconds(),
             summary: Summary::new(|tense: Tense| {
                 let frozen = format!(
-                    "No token for {} with {} in flight, although the engine still {} scrapes.",
+                    "No token for {} with {}{} in flight, although the engine still {} scrapes.",
                     text::span(length),
-                    text::count(in_flight, "request"),
+                    if self.most_in_flight > in_flight { "up to " } else { "" },
+                    text::count(self.most_in_flight, "request"),
                     tense.pick("answers", "answered")
                 );
                 sentences([frozen.as_str(), caveat])

@@ -57,6 +57,15 @@ async fn the_words_follow_the_present() {
 }
 
 #[tokio::test]
+async fn a_stall_is_recovering_from_its_first_token() {
+    let frozen = during(120, 230, |scrape| _ = scrape.freeze());
+    let incidents = found(4, both(frozen, setting(150, 170, &[(Queued, 5.0)]))).await;
+    assert_says(only(&incidents, "stall"), "Recovering. No token for");
+    assert!(incidents[0].summary.contains("with up to 9 requests"), "{incidents:#?}");
+    assert_eq!(spells(&incidents[0]), [(110, Some(230))]);
+}
+
+#[tokio::test]
 async fn a_fleets_incident_says_which_time_its_figures_are_for() {
     let mut live = Live::new().await;
     live.script.replica("a:1", 10, setting(60, 360, &[(Queued, 10.0)])).await;

@@ -1,6 +1,8 @@
 //! Checks that the numbers in an incident's sentences are those that the API gives for the same span.
 
+use inferscope::signal::Millis;
 use inferscope::text;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Server;
@@ -36,6 +38,7 @@ fn expected_figures(incident: &Value, span: &Value) -> Option<Vec<String>> {
             number("running").zip(number("queued")).map(|(a, b)| text::number(a + b)),
             written("qps", text::number),
         ],
+        "stall" => vec![Some(text::number(number("running_max")? + number("queued_max").unwrap_or(0.0)))],
         "restart" => vec![written("restarts", text::number)],
         _ => return None,
     };
@@ -49,7 +52,8 @@ fn numbers_in(sentences: &str) -> impl Iterator<Item = f64> {
 }
 
 /// These phrases introduce a number that is about another time, or is the span's own length.
-const NOT_OF_THE_SPAN: [&str; 7] = [
+const NOT_OF_THE_SPAN: [&str; 8] = [
+    "No token for ",
     " against ",
     " a usual ",
     " typically h",
@@ -59,12 +63,27 @@ const NOT_OF_THE_SPAN: [&str; 7] = [
     " restarted, with ",
 ];
 
+/// The length that an outage or a stall states must be that of its spell, to within two scrapes.
+fn assert_length_is_the_spells(incident: &Value, spell: &Value) {
+    let figure = |names: [&str; 2]| names.iter().find_map(|name| incident["evidence"][*name].as_f64());
+    let second = |key: &str| Some(spell[key].as_str()?.parse::<Timestamp>().unwrap().as_second() as f64);
+    if let Some(stated_s) = figure(["unavailable_s", "time_without_progress_s"])
+        && let Some(scrapes) = figure(["failed_scrapes", "scrapes_answered"])
+        && let Some((start, end)) = second("start").zip(second("end"))
+    {
+        let stated = text::span(Millis::from_seconds_f64(stated_s));
+        assert!(spell["summary"].as_str().unwrap().contains(&stated), "{incident:#}");
+        assert!((end - start - stated_s).abs() <= 2.0 * (end - start) / scrapes + 2.0, "{incident:#}");
+    }
+}
+
 /// Returns how many numbers it checked. A number may differ from the API's by its last digit.
 pub async fn assert_figures_match_the_api(server: &Server, endpoint: &str) -> usize {
     let route = format!("/api/v1/endpoints/{endpoint}");
     let mut checked = 0;
     for incident in server.json(&format!("{route}/incidents")).await["incidents"].as_array().unwrap() {
         let spell = incident["spells"].as_array().unwrap().last().unwrap();
+        assert_length_is_the_spells(incident, spell);
         // A spell that goes on has the figures up to the last scrape that showed its condition. For a mean
         // or a share, that is not the same as up to the end of the data.
         let is_mean = ["saturation", "errors", "imbalance"].contains(&incident["kind"].as_str().unwrap());
