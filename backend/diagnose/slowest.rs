@@ -20,6 +20,8 @@ const MIN_FASTEST_REQUESTS: f64 = 5.0;
 const MIN_CONTRAST: f64 = 3.0;
 /// Fewer slow requests than this are chance, such as one very long prompt.
 const MIN_REQUESTS: f64 = 10.0;
+/// An incident's queue makes a slow stretch by itself if first tokens took this long on average.
+const SLOW_IN_QUEUE_S: f64 = 1.0;
 /// Queueing or prefill is named as the cause if it took this share of the time to first token.
 const MAIN_SHARE: f64 = 0.5;
 
@@ -102,31 +104,62 @@ impl Baseline {
         let waited = Millis::from_seconds_f64(histogram(&whole.raw(Signal::Ttft)[slow.start])?.mean()?);
         let began = table.edges[slow.start + 1] - waited;
         let mut first = table.edges.partition_point(|edge| *edge < began).min(slow.start);
-        let end = table.edges[slow.end].min(now);
 
         // A spell that covers less than a quarter of the stretch is not its cause.
-        let measured = TimeRange::new(table.edges[first], end);
+        let measured = TimeRange::new(table.edges[first], table.edges[slow.end].min(now));
         let spell = explaining_spells(incidents, now)
             .find(|spell| overlap(spell.span, measured) * 4 >= measured.length());
-        // If the incident began shortly before the first slow request, the stretch begins with it.
-        if let Some(spell) =
-            spell.as_ref().filter(|spell| measured.from - spell.span.from <= measured.length())
+        // The stretch begins with an incident that began shortly before it. It also begins with a stall,
+        // whose first requests may have got their first tokens before it.
+        if let Some(spell) = &spell
+            && (spell.kind == IncidentKind::Stall || measured.from - spell.span.from <= measured.length())
         {
-            first = first.min(table.edges.partition_point(|edge| *edge <= spell.span.from).saturating_sub(1));
+            first = first.min(step_holding(table, spell.span.from));
         }
-        let during = whole.slice(first..slow.end);
-        let ttft_s = figure(&during, "ttft_mean_s")?;
-        let cause = match spell {
-            Some(spell) => format!("It matches the incident “{}”: {}", spell.title, spell.summary),
-            None => measured_cause(&during, ttft_s),
-        };
-        let summary = format!(
-            "First tokens took {} on average, against {} when it was not slow. {cause}",
-            text::seconds(ttft_s),
-            text::seconds(self.usual_s)
-        );
-        Some(SlowStretch { range: TimeRange::new(table.edges[first], end), summary })
+        describe(table, first..slow.end, spell.as_ref(), now)
     }
+}
+
+/// Where the whole range is slow, no step stands out. The stretch is then the incident's queue that cost
+/// the most time.
+fn slowest_queue(table: &Table, incidents: &[Incident], now: UnixMs) -> Option<SlowStretch> {
+    use IncidentKind::{Imbalance, KvPressure, Saturation};
+    let all = first_tokens(table.groups.first()?);
+    let queues = explaining_spells(incidents, now)
+        .filter(|spell| matches!(spell.kind, KvPressure | Imbalance | Saturation));
+    let slow = queues.filter_map(|spell| {
+        let end = table.edges.partition_point(|edge| *edge < spell.span.to);
+        let steps = step_holding(table, spell.span.from)..end.min(table.edges.len().saturating_sub(1));
+        let during: Vec<FirstTokens> = all.iter().copied().filter(|one| steps.contains(&one.step)).collect();
+        let is_slow = count(&during) >= MIN_REQUESTS && mean(&during) >= mean(&all).max(SLOW_IN_QUEUE_S);
+        is_slow.then_some((mean(&during) * count(&during), steps, spell))
+    });
+    let (_, steps, spell) = slow.max_by(|one, other| one.0.total_cmp(&other.0))?;
+    describe(table, steps, Some(&spell), now)
+}
+
+fn describe(
+    table: &Table,
+    steps: Range<usize>,
+    spell: Option<&ExplainingSpell<'_>>,
+    now: UnixMs,
+) -> Option<SlowStretch> {
+    let range = TimeRange::new(table.edges[steps.start], table.edges[steps.end].min(now));
+    let during = table.groups.first()?.slice(steps);
+    let ttft_s = figure(&during, "ttft_mean_s")?;
+    let cause = match spell {
+        Some(spell) => format!("It matches the incident “{}”: {}", spell.title, spell.summary),
+        None => measured_cause(&during, ttft_s),
+    };
+    Some(SlowStretch {
+        range,
+        summary: format!("First tokens took {} on average. {cause}", text::seconds(ttft_s)),
+    })
+}
+
+/// A moment before the table gives its first step.
+fn step_holding(table: &Table, moment: UnixMs) -> usize {
+    table.edges.partition_point(|edge| *edge <= moment).saturating_sub(1)
 }
 
 /// Returns the part of a table in long steps that should be read again in finer ones. That is around
@@ -157,11 +190,14 @@ pub fn slowest_stretch(
         let by_whole_range = baseline.slowest_stretch(finer, incidents, now);
         by_whole_range.or_else(|| Baseline::of(finer)?.slowest_stretch(finer, incidents, now))
     });
-    in_finer.or_else(|| baseline.slowest_stretch(table, incidents, now))
+    in_finer
+        .or_else(|| baseline.slowest_stretch(table, incidents, now))
+        .or_else(|| slowest_queue(finer.unwrap_or(table), incidents, now))
 }
 
 struct ExplainingSpell<'a> {
     span: TimeRange,
+    kind: IncidentKind,
     title: &'static str,
     summary: &'a str,
 }
@@ -175,6 +211,7 @@ fn explaining_spells(incidents: &[Incident], now: UnixMs) -> impl Iterator<Item 
         let spells = incident.spells.iter().zip(incident.spans(now));
         spells.map(move |(spell, span)| ExplainingSpell {
             span,
+            kind: incident.kind,
             title: incident.title(),
             summary: &spell.summary,
         })

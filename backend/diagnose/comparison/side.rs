@@ -13,10 +13,11 @@ use crate::query::{Column, Group, format_time, signals_of};
 use crate::signal::{Signal, TimeRange};
 
 /// The columns that a side gives under their own names.
-const COLUMNS: [&str; 24] = [
+const COLUMNS: [&str; 25] = [
     "completed_per_s",
     "output_tokens_per_s",
     "running",
+    "running_max",
     "queued",
     "queued_max",
     "kv_cache_usage_max",

@@ -82,8 +82,9 @@ pub(super) fn judge(sides: &Sides<'_>, matched: &Matched) -> Verdict {
     };
     let facts = [errors.map(|errors| errors.words), listed(&latencies)];
     let sentences = facts.into_iter().flatten().map(|fact| text::sentence(&fact));
-    let sentences =
-        sentences.chain([latency.explanation]).chain(changed_settings(sides)).chain(errors_between(sides));
+    let concurrency = changed_concurrency(sides).filter(|_| server_speed_changed);
+    let sentences = sentences.chain([latency.explanation]).chain(concurrency);
+    let sentences = sentences.chain(changed_settings(sides)).chain(errors_between(sides));
     let summary = sentences.filter(|sentence| !sentence.is_empty()).collect::<Vec<_>>().join(" ");
     Verdict { cause: latency.cause, direction, summary, server_speed_changed }
 }
@@ -271,6 +272,21 @@ fn errors_between(sides: &Sides<'_>) -> Option<String> {
             format!(
                 "While the change was under way, {} of requests failed with server errors.",
                 text::percent(share)
+            )
+        },
+    )
+}
+
+/// Most engines do not show their number of slots. A change of it shows as a queue on the side that ran far fewer.
+fn changed_concurrency(Sides { before, after, .. }: &Sides<'_>) -> Option<String> {
+    let (old, new) = before.column("running_max").zip(after.column("running_max"))?;
+    let (limited, fewer, more) = if old < new { (before, old, new) } else { (after, new, old) };
+    (fewer >= 1.0 && more >= UNMISTAKABLE_FACTOR * fewer && limited.column("queued") >= Some(1.0)).then(
+        || {
+            format!(
+                "The most requests that ran at once went from {} to {}.",
+                text::number(old),
+                text::number(new)
             )
         },
     )

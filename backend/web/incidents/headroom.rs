@@ -84,7 +84,12 @@ fn chart(headroom: &Headroom, shows_present: bool) -> Chart {
             .then(|| Mark::new(headroom.current_per_s, current_label(shows_present))),
     );
     if let Some(fails) = headroom.fails_per_s {
-        chart.spans.push(Span::new(headroom.holds_per_s.unwrap_or(0.0), fails, Tone::Warn, "Slows down"));
+        chart.spans.push(Span::new(
+            headroom.holds_per_s.unwrap_or(0.0),
+            fails,
+            Tone::Warn,
+            "May be too slow",
+        ));
     }
     chart
 }

@@ -80,6 +80,7 @@ async fn the_recording_with_too_few_slots_tells_its_story() {
     let changed =
         serde_json::json!([{"setting": "enable_prefix_caching", "before": "True", "after": "False"}]);
     assert_eq!(comparison["changes"], changed);
+    assert!(comparison["summary"].as_str().unwrap().contains("at once went from 2 to 16"), "{comparison:#}");
     assert_sides_equal_the_charts(&server, &comparison).await;
     let completed = ["before", "after"].map(|side| comparison[side]["requests"].as_f64().unwrap());
     assert_eq!(completed.iter().sum::<f64>(), truth("vllm-slots")["requests_completed"].as_f64().unwrap());
@@ -121,6 +122,12 @@ async fn the_slowest_stretch_of_a_frozen_engine_is_its_stall() {
     let start_s = truth("vllm-stall")["first_ms"].as_i64().unwrap() / 1000;
     let stretch = slowest_stretch(&server, start_s, start_s + 230).await;
     assert!(stretch.contains("Stall") && !stretch.to_lowercase().contains("prefill"), "{stretch}");
+
+    // This engine froze at 06:44:28 UTC, after the requests that it held had got their first tokens.
+    let (_data, server) =
+        serve(repository().join("tests/recordings/lab/frozen/0.jsonl.gz").to_str().unwrap());
+    let stretch = slowest_stretch(&server, 1_798_526_640, 1_798_526_760).await;
+    assert!(stretch.contains("06:44:"), "{stretch}");
 }
 
 #[tokio::test]
@@ -128,6 +135,8 @@ async fn the_slowest_stretch_is_found_in_a_mostly_slow_range_and_in_a_month() {
     // The phase "two-slots" lasts from 04:57:58 to 05:02:18 UTC.
     let (_data, server) = serve(&recording_path("vllm-slots"));
     assert!(slowest_stretch(&server, 1_798_520_238, 1_798_520_538).await.contains("04:5"));
+    let wholly_slow = slowest_stretch(&server, 1_798_520_340, 1_798_520_530).await;
+    assert!(wholly_slow.contains("All 2 slots"), "{wholly_slow}");
     let month = slowest_stretch(&server, 1_798_520_800 - 30 * 86_400, 1_798_520_800).await;
     assert!(month.contains("04:5") && month.contains("05:0"), "{month}");
 }
