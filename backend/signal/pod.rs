@@ -14,7 +14,8 @@ pub struct PodStatus {
     pub is_terminating: bool,
     pub trouble: Option<PodTrouble>,
     pub last_exit: Option<ContainerExit>,
-    /// The name of the Deployment or other controller that made the pod. It is empty for a bare pod.
+    /// The Deployment or other component that the pod belongs to. The name stays the same through a
+    /// rollout, and is empty for a bare pod.
     pub owner: String,
     /// It is `None` for the pod of a GPU exporter.
     pub revision: Option<Revision>,

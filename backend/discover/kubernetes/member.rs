@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::platforms::{self, Recognised};
 use super::pod::{Container, Pod};
-use super::{FoundPod, PodKind, PodTarget, Selection};
+use super::{FoundPod, PodKind, PodTarget, Selection, containers, multi_node};
 use crate::dialect::Problem;
 use crate::discover::FoundTarget;
 use crate::discover::groups::UrlDefaults;
@@ -26,7 +26,7 @@ pub struct Member {
     pub namespace: String,
     pub name: String,
     pub workload: String,
-    /// See `platforms::group`.
+    /// The group of pods with which it runs one replica on several nodes.
     pub group: Option<String>,
     pub status: Arc<PodStatus>,
     /// It is `None` for a group's worker, which only holds GPUs.
@@ -36,13 +36,19 @@ pub struct Member {
 impl Member {
     /// With a `selection`, the API server has already left out the pods that do not match it.
     pub fn of(pod: &Pod, selection: Option<&Selection>, watched_since: UnixMs) -> Option<Self> {
-        let container = platforms::main_container(pod).filter(|container| !pod.has_ended(container))?;
+        let container = containers::main_container(pod).filter(|container| !pod.has_ended(container))?;
         let is_opted_in = match pod.annotation(SCRAPE).map(str::to_lowercase).as_deref() {
             Some("false" | "no" | "off" | "0") => return None,
             given => matches!(given, Some("true" | "yes" | "on" | "1")),
         };
+        let membership = multi_node::membership(pod);
+        let is_worker = membership.as_ref().is_some_and(|membership| !membership.is_leader) && !is_opted_in;
         let recognised = match platforms::recognise(pod) {
-            _ if platforms::is_group_worker(pod) && !is_opted_in => None,
+            // With data parallelism, a worker serves requests too. With tensor parallelism, it does not.
+            Some(known) if is_worker && known.is_routed_to => {
+                Some(Recognised { kind: PodKind::PossibleEngine, ..known })
+            }
+            _ if is_worker => None,
             None if is_opted_in || selection.is_some() => Some(Recognised::ENGINE),
             recognised => Some(recognised?),
         };
@@ -55,7 +61,7 @@ impl Member {
             None => pod
                 .annotation(ENDPOINT)
                 .or(recognised.as_ref().and_then(|known| known.workload))
-                .or(pod.owner().map(|(_, name)| name))
+                .or(pod.owner().map(|owner| owner.name))
                 .or(pod.label("app.kubernetes.io/name").or(pod.label("app")))
                 .unwrap_or(pod.name()),
         };
@@ -81,7 +87,7 @@ impl Member {
             namespace: pod.metadata.namespace.clone()?,
             name: pod.name().to_owned(),
             workload: workload.chars().take(MAX_WORKLOAD_CHARACTERS).collect(),
-            group: platforms::group(pod),
+            group: membership.map(|membership| membership.group),
             status,
             target,
         })
@@ -102,10 +108,11 @@ fn url_of(
         || Problem { failure: Failure::Connection, message: "the pod has no address yet".to_owned() };
     let address = pod.address().ok_or_else(no_address)?;
     let port = port_of(pod, container, known, selection.and_then(|selection| selection.port.as_deref()))?;
-    let path = pod.annotation("prometheus.kserve.io/path").or(pod.annotation("prometheus.io/path"));
-    // Istio rewrites the `prometheus.io` annotations to its own port, so the path belongs to their port.
-    let path =
-        path.filter(|_| pod.annotation(PORT).is_none() || pod.annotation("prometheus.io/port").is_none());
+    // Istio rewrites the `prometheus.io` annotations for its own port, so their path is for their port alone.
+    let is_annotated_port =
+        pod.annotation("prometheus.io/port").is_none_or(|stated| pod.port(stated) == Some(port));
+    let annotated_path = pod.annotation("prometheus.io/path").filter(|_| is_annotated_port);
+    let path = pod.annotation("prometheus.kserve.io/path").or(annotated_path);
     let defaults = selection.map_or_else(UrlDefaults::default, |selection| selection.defaults.clone());
     let url = defaults
         .overridden(pod.annotation("prometheus.io/scheme"), path)
@@ -123,14 +130,11 @@ fn port_of(
         pod.annotation(PORT).or(configured).or(known.stated_port).or(pod.annotation("prometheus.io/port"));
     let Some(stated) = stated else {
         let first = container.tcp_ports().next().map(|port| port.number);
-        return platforms::usual_port(container, known.usual_ports).or(first).or(known.default_port).ok_or_else(|| {
+        return container.first_port_of(known.usual_ports).or(first).or(known.default_port).ok_or_else(|| {
             setup(format!("the pod declares no port; give its container a `containerPort`, or annotate it with `{PORT}`"))
         });
     };
-    let by_name =
-        || pod.containers().iter().find_map(|container| platforms::usual_port(container, &[stated]));
-    let number = stated.parse().ok().filter(|number| *number > 0).or_else(by_name);
-    number.ok_or_else(|| {
+    pod.port(stated).ok_or_else(|| {
         setup(format!("the pod has no port {stated:.20}; give a port's number, or one of its ports' names"))
     })
 }

@@ -1,10 +1,12 @@
 //! Finds inference servers and their GPU exporters among the pods of a Kubernetes cluster.
 //!
-//! `watch` follows the API server, `pod` decodes what it sends, `platforms` and `member` say what each pod
-//! is, and `workloads` groups the pods into the targets of endpoints.
+//! `watch` follows the API server, and `pod` decodes what it sends. `member` says what each pod is, with the
+//! help of `platforms`, `containers` and `multi_node`. `workloads` groups the pods into the targets of endpoints.
 
 mod client;
+mod containers;
 mod member;
+mod multi_node;
 mod platforms;
 mod pod;
 mod watch;

@@ -1,45 +1,15 @@
-//! The labels, images and ports by which each serving platform marks its pods.
+//! The labels and ports by which each serving platform marks its pods.
 
 use super::PodKind;
-use super::pod::{Container, Pod};
+use super::containers::{is_dcgm_exporter, is_engine, main_container};
+use super::pod::Pod;
 use crate::signal::ServingRole;
 
-const GROUP_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
-const GROUP_INDEX: &str = "leaderworkerset.sigs.k8s.io/group-index";
-const INDEX_IN_GROUP: &str = "leaderworkerset.sigs.k8s.io/worker-index";
-
 /// The usual names and numbers of an engine's port, with the likeliest first.
-const ENGINE_PORTS: &[&str] = &["metrics", "http", "8000", "8080", "30000"];
+const ENGINE_PORTS: &[&str] = &["metrics", "modelserver", "http", "8000", "8080", "30000"];
 
-/// An engine's image has one of these in the last part of its name.
-const ENGINE_IMAGES: [&str; 11] = [
-    "vllm",
-    "sglang",
-    "text-generation-inference",
-    "tritonserver",
-    "tensorrtllm",
-    "llama.cpp",
-    "ollama",
-    "lmdeploy",
-    "llm-d-cuda",
-    "llm-d-rocm",
-    "llm-d-inference-sim",
-];
-/// NVIDIA's images for TensorRT-LLM and NIM are told by their folder.
-const ENGINE_IMAGE_FOLDERS: [&str; 2] = ["/tensorrt-llm/", "/nim/"];
-/// Images with one of these words are named after an engine, but run something beside it.
-const OTHER_IMAGES: [&str; 10] = [
-    "router",
-    "gateway",
-    "proxy",
-    "sidecar",
-    "operator",
-    "controller",
-    "exporter",
-    "bench",
-    "benchmark",
-    "webui",
-];
+/// Kubernetes makes the random ending of a name from five of these characters.
+const RANDOM_CHARACTERS: &str = "bcdfghjklmnpqrstvwxz2456789";
 
 /// What a pod's platform says about it.
 pub struct Recognised<'a> {
@@ -52,6 +22,8 @@ pub struct Recognised<'a> {
     pub usual_ports: &'static [&'static str],
     /// The port that the platform uses, for a pod that declares none.
     pub default_port: Option<u16>,
+    /// The platform routes requests to any pod with these labels, so even a group's worker may serve.
+    pub is_routed_to: bool,
 }
 
 impl<'a> Recognised<'a> {
@@ -61,6 +33,7 @@ impl<'a> Recognised<'a> {
         stated_port: None,
         usual_ports: ENGINE_PORTS,
         default_port: None,
+        is_routed_to: false,
     };
 
     fn named(workload: Option<&'a str>, default_port: u16) -> Self {
@@ -70,28 +43,38 @@ impl<'a> Recognised<'a> {
 
 /// Returns `None` for a pod that is neither an inference server nor a GPU exporter.
 pub fn recognise(pod: &Pod) -> Option<Recognised<'_>> {
-    // These platforms also run other parts from their engines' images, so their word is final.
-    if pod.label("nvidia.com/dynamo-graph-deployment-name").is_some() {
-        return dynamo(pod);
+    // A Job that runs an engine's image is a benchmark or a download.
+    if pod.owner().is_some_and(|owner| owner.kind == "Job") {
+        return None;
     }
-    let platforms = [dcgm_exporter, kserve, llm_d, aibrix, kube_ai, production_stack, kube_ray];
-    platforms
-        .iter()
-        .find_map(|platform| platform(pod))
-        .or_else(|| leader_worker_set(pod))
-        .or_else(|| plain(pod))
+    // Dynamo, KServe and Ray also run other parts from engines' images, so only their labels decide.
+    if let Some(deployment) = pod.label("nvidia.com/dynamo-graph-deployment-name") {
+        return dynamo(pod, deployment);
+    }
+    if pod.label("app.kubernetes.io/part-of") == Some("llminferenceservice") {
+        return kserve_llm_service(pod);
+    }
+    if let Some(service) = pod.label("serving.kserve.io/inferenceservice") {
+        return kserve_service(pod, service);
+    }
+    let platforms = [dcgm_exporter, llm_d, aibrix, kube_ai, production_stack];
+    let ray_cluster = pod.label("ray.io/cluster").filter(|_| pod.label("ray.io/node-type").is_some());
+    platforms.iter().find_map(|platform| platform(pod)).or_else(|| match ray_cluster {
+        Some(cluster) => kube_ray(pod, cluster),
+        None => leader_worker_set(pod).or_else(|| plain(pod)),
+    })
 }
 
 fn dcgm_exporter(pod: &Pod) -> Option<Recognised<'_>> {
-    pod.containers().iter().any(is_dcgm_exporter).then_some(Recognised {
+    main_container(pod).is_some_and(is_dcgm_exporter).then_some(Recognised {
         kind: PodKind::GpuExporter,
         usual_ports: &["metrics", "9400"],
         ..Recognised::named(None, 9400)
     })
 }
 
-fn dynamo(pod: &Pod) -> Option<Recognised<'_>> {
-    let workload = pod.label("nvidia.com/dynamo-graph-deployment-name");
+fn dynamo<'a>(pod: &Pod, deployment: &'a str) -> Option<Recognised<'a>> {
+    let workload = Some(deployment);
     match pod.label("nvidia.com/dynamo-component-type") {
         _ if pod.label("nvidia.com/metrics-enabled") == Some("false") => None,
         Some("frontend") => {
@@ -104,23 +87,28 @@ fn dynamo(pod: &Pod) -> Option<Recognised<'_>> {
     }
 }
 
-fn kserve(pod: &Pod) -> Option<Recognised<'_>> {
-    if pod.label("app.kubernetes.io/part-of") == Some("llminferenceservice") {
-        let is_engine = pod.label("kserve.io/component") == Some("workload");
-        return is_engine.then(|| Recognised::named(pod.label("app.kubernetes.io/name"), 8000));
-    }
-    let service = pod.label("serving.kserve.io/inferenceservice")?;
+fn kserve_llm_service(pod: &Pod) -> Option<Recognised<'_>> {
+    let named = Recognised::named(pod.label("app.kubernetes.io/name"), 8000);
+    (pod.label("kserve.io/component") == Some("workload"))
+        .then_some(Recognised { is_routed_to: true, ..named })
+}
+
+fn kserve_service<'a>(pod: &'a Pod, service: &'a str) -> Option<Recognised<'a>> {
+    let has_engine = pod.containers().iter().any(is_engine);
     pod.label("component").is_none_or(|component| component == "predictor").then(|| Recognised {
-        kind: kind_by_image(pod),
+        kind: if has_engine { PodKind::Engine } else { PodKind::PossibleEngine },
         stated_port: pod.annotation("prometheus.kserve.io/port"),
         ..Recognised::named(Some(service), 8080)
     })
 }
 
+/// Newer releases of llm-d mark a model server only by its role and its model or guide.
 fn llm_d(pod: &Pod) -> Option<Recognised<'_>> {
     let marks = ["llm-d.ai/inference-serving", "llm-d.ai/inferenceServing"];
     let workload = pod.label("llm-d.ai/model").or(pod.label("llm-d.ai/guide"));
-    marks.iter().any(|mark| pod.label(mark) == Some("true")).then(|| Recognised::named(workload, 8000))
+    let is_server = marks.iter().any(|mark| pod.label(mark) == Some("true"))
+        || (workload.is_some() && pod.label("llm-d.ai/role").is_some());
+    is_server.then(|| Recognised { is_routed_to: true, ..Recognised::named(workload, 8000) })
 }
 
 fn aibrix(pod: &Pod) -> Option<Recognised<'_>> {
@@ -140,57 +128,39 @@ fn production_stack(pod: &Pod) -> Option<Recognised<'_>> {
     Some(Recognised { usual_ports: &["container-port", "8000"], ..Recognised::named(Some(model), 8000) })
 }
 
-fn kube_ray(pod: &Pod) -> Option<Recognised<'_>> {
-    let cluster = pod.label("ray.io/cluster").filter(|_| pod.label("ray.io/node-type").is_some())?;
-    // A RayService makes a new cluster, with a random suffix, for each upgrade.
-    let service = cluster.rsplit_once("-raycluster-").map_or(cluster, |(service, _)| service);
-    (pod.label("ray.io/originated-from-crd") != Some("RayJob")).then(|| Recognised {
+/// A RayService or a RayJob names each cluster that it makes after itself, with a random ending. Their pods
+/// do not name them, and differ only in that a RayService's have the label `ray.io/serve`.
+fn kube_ray<'a>(pod: &Pod, cluster: &'a str) -> Option<Recognised<'a>> {
+    let is_random =
+        |ending: &str| ending.len() == 5 && ending.chars().all(|letter| RANDOM_CHARACTERS.contains(letter));
+    let workload = match cluster.rsplit_once('-').filter(|(_, ending)| is_random(ending)) {
+        Some(_) if pod.label("ray.io/serve").is_none() => return None,
+        // Older releases of KubeRay put this word before the ending.
+        Some((service, _)) => service.strip_suffix("-raycluster").unwrap_or(service),
+        None => cluster,
+    };
+    Some(Recognised {
         kind: PodKind::PossibleEngine,
         usual_ports: &["metrics", "8080"],
-        ..Recognised::named(Some(service), 8080)
+        ..Recognised::named(Some(workload), 8080)
     })
 }
 
 /// Training jobs use a LeaderWorkerSet too, so the pod must have an engine's image or port.
 fn leader_worker_set(pod: &Pod) -> Option<Recognised<'_>> {
-    let name = pod.label(GROUP_NAME)?;
+    let name = pod.label("leaderworkerset.sigs.k8s.io/name")?;
     let workload = pod.label("disaggregatedset.x-k8s.io/name").or(Some(name));
-    let has_port = pod.containers().iter().any(|container| usual_port(container, ENGINE_PORTS).is_some());
+    let has_port = pod.containers().iter().any(|container| container.first_port_of(ENGINE_PORTS).is_some());
     let possible = || has_port.then_some(Recognised { kind: PodKind::PossibleEngine, ..Recognised::ENGINE });
     Some(Recognised { workload, ..plain(pod).or_else(possible)? })
 }
 
-/// A Job that runs an engine's image is a benchmark or a download.
 fn plain(pod: &Pod) -> Option<Recognised<'_>> {
     let engine = pod.containers().iter().find(|container| is_engine(container))?;
     let usual_ports = if engine.image.contains("tritonserver") { &["8002", "metrics"] } else { ENGINE_PORTS };
-    pod.owner()
-        .is_none_or(|(kind, _)| kind != "Job")
-        .then_some(Recognised { usual_ports, ..Recognised::ENGINE })
-}
-
-fn kind_by_image(pod: &Pod) -> PodKind {
-    if pod.containers().iter().any(is_engine) { PodKind::Engine } else { PodKind::PossibleEngine }
-}
-
-/// Returns the container that serves, and not a proxy beside it.
-pub fn main_container(pod: &Pod) -> Option<&Container> {
-    let rank = |container: &&Container| {
-        let is_sidecar = has_other_word(&container.name) || has_other_word(image_name(container));
-        (
-            !is_engine(container) && !is_dcgm_exporter(container),
-            is_sidecar,
-            container.tcp_ports().next().is_none(),
-        )
-    };
-    pod.containers().iter().min_by_key(rank)
-}
-
-pub fn usual_port(container: &Container, usual: &[&str]) -> Option<u16> {
-    usual.iter().find_map(|wanted| {
-        let mut ports = container.tcp_ports();
-        ports.find(|port| port.name == *wanted || wanted.parse() == Ok(port.number)).map(|port| port.number)
-    })
+    // Knative makes a new Deployment for each revision, so the owner's name would change with each.
+    let workload = pod.label("serving.knative.dev/service");
+    Some(Recognised { workload, usual_ports, ..Recognised::ENGINE })
 }
 
 pub fn role(pod: &Pod) -> Option<ServingRole> {
@@ -199,6 +169,8 @@ pub fn role(pod: &Pod) -> Option<ServingRole> {
         "nvidia.com/dynamo-sub-component-type",
         "nvidia.com/dynamo-component-type",
         "disaggregatedset.x-k8s.io/role",
+        // This one is AIBrix's.
+        "role-name",
     ];
     labels.iter().find_map(|label| match pod.label(label)? {
         // An encoder sees each request before the server that answers it, as a prefill server does.
@@ -207,35 +179,4 @@ pub fn role(pod: &Pod) -> Option<ServingRole> {
         "both" | "prefill-decode" | "encode-prefill-decode" => Some(ServingRole::Unified),
         _ => None,
     })
-}
-
-/// Names the pod's group in a LeaderWorkerSet. A group runs one replica on several nodes.
-pub fn group(pod: &Pod) -> Option<String> {
-    Some(format!("{}-{}", pod.label(GROUP_NAME)?, pod.label(GROUP_INDEX)?))
-}
-
-/// Says whether the pod works for its group's leader, which serves the requests and the metrics.
-pub fn is_group_worker(pod: &Pod) -> bool {
-    pod.label(INDEX_IN_GROUP).is_some_and(|index| index != "0")
-}
-
-fn is_dcgm_exporter(container: &Container) -> bool {
-    image_name(container).contains("dcgm-exporter")
-}
-
-fn is_engine(container: &Container) -> bool {
-    let name = image_name(container);
-    let is_named = ENGINE_IMAGES.iter().any(|engine| name.contains(engine))
-        || ENGINE_IMAGE_FOLDERS.iter().any(|folder| container.image.contains(folder));
-    is_named && !has_other_word(name)
-}
-
-fn has_other_word(name: &str) -> bool {
-    name.split(['-', '_']).any(|word| OTHER_IMAGES.contains(&word))
-}
-
-/// Returns the last part of the image's name, without its tag or digest.
-fn image_name(container: &Container) -> &str {
-    let last_part = container.image.rsplit('/').next().unwrap_or_default();
-    last_part.split([':', '@']).next().unwrap_or_default()
 }

@@ -15,11 +15,21 @@ use crate::signal::{ContainerExit, PodStatus, PodTrouble, Revision, UnixMs};
 
 /// The scheduler's explanation lists every kind of node, and is cut to this length.
 const MAX_MESSAGE_CHARACTERS: usize = 200;
-const TEMPLATE_HASH_LABELS: [&str; 4] = [
+const TEMPLATE_HASH_LABELS: [&str; 5] = [
     "leaderworkerset.sigs.k8s.io/template-revision-hash",
     "pod-template-hash",
     "controller-revision-hash",
     "pod-hash",
+    "role-template-hash",
+];
+/// These platforms give each revision a controller of its own, so these labels name the lasting owner.
+const COMPONENT_LABELS: [&str; 6] = [
+    "nvidia.com/dynamo-component",
+    "serving.knative.dev/service",
+    "ray.io/group",
+    "role-name",
+    "disaggregatedset.x-k8s.io/role",
+    "leaderworkerset.sigs.k8s.io/name",
 ];
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -101,7 +111,24 @@ struct StateDetail {
     finished_at: Option<Timestamp>,
 }
 
+/// The controller that made a pod.
+pub struct Owner<'a> {
+    pub kind: &'a str,
+    /// For a Deployment's ReplicaSet, this is the Deployment's name.
+    pub name: &'a str,
+}
+
 impl Container {
+    /// Returns the first of these names or numbers that is one of the container's ports.
+    pub fn first_port_of(&self, wanted: &[&str]) -> Option<u16> {
+        wanted.iter().find_map(|wanted| {
+            let mut ports = self.tcp_ports();
+            ports
+                .find(|port| port.name == *wanted || wanted.parse() == Ok(port.number))
+                .map(|port| port.number)
+        })
+    }
+
     pub fn tcp_ports(&self) -> impl Iterator<Item = &Port> + Clone {
         self.ports.iter().filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
     }
@@ -140,12 +167,18 @@ impl Pod {
             || (self.metadata.deletion_timestamp.is_some() && has_stopped)
     }
 
-    /// Returns the kind and the name of the controller that made the pod.
-    pub fn owner(&self) -> Option<(&str, &str)> {
+    /// Reads a port's number, or the name of one of the pod's ports.
+    pub fn port(&self, stated: &str) -> Option<u16> {
+        let by_name = || self.containers().iter().find_map(|container| container.first_port_of(&[stated]));
+        stated.parse::<u16>().ok().filter(|number| *number > 0).or_else(by_name)
+    }
+
+    pub fn owner(&self) -> Option<Owner<'_>> {
         let owner = self.metadata.owner_references.as_ref()?.first()?;
         // A Deployment names each of its ReplicaSets after itself and the hash of the template.
         let deployment = self.label("pod-template-hash").and_then(|hash| owner.name.strip_suffix(hash));
-        Some((&owner.kind, deployment.map_or(&owner.name, |name| name.trim_end_matches('-'))))
+        let name = deployment.map_or(owner.name.as_str(), |name| name.trim_end_matches('-'));
+        Some(Owner { kind: &owner.kind, name })
     }
 
     /// Describes the pod, with `container` as the one that matters.
@@ -156,6 +189,7 @@ impl Pod {
         let mut blocking = self.status.init_container_statuses.iter().chain(own);
         let exit = own.and_then(|own| own.state.terminated.as_ref().or(own.last_state.terminated.as_ref()));
         let template = TEMPLATE_HASH_LABELS.iter().find_map(|name| self.label(name)).unwrap_or_default();
+        let component = COMPONENT_LABELS.iter().find_map(|name| self.label(name));
         PodStatus {
             node: self.spec.node_name.clone(),
             created: UnixMs(
@@ -172,7 +206,7 @@ impl Pod {
                 code: exit.exit_code,
                 at: exit.finished_at.map(UnixMs::from),
             }),
-            owner: self.owner().map(|(_, name)| name.to_owned()).unwrap_or_default(),
+            owner: component.or(self.owner().map(|owner| owner.name)).unwrap_or_default().to_owned(),
             revision: Some(Revision { image: container.image.clone(), template: template.to_owned() }),
         }
     }

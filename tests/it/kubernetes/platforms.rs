@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use inferscope::discover::kubernetes::{Settings, Snapshot};
+use inferscope::discover::kubernetes::{PodKind, Settings, Snapshot};
 use serde_json::json;
 
 use super::mock_api::MockApi;
@@ -12,8 +12,7 @@ use super::pods::{Pod, SECRET, VLLM};
 
 const OWN_IMAGE: &str = "registry.example.com/team/server:1";
 
-/// Gives a line like `endpoint pod URL role` for each target.
-async fn discover(pods: impl IntoIterator<Item = Pod>) -> Vec<String> {
+async fn snapshot_of(pods: impl IntoIterator<Item = Pod>) -> Snapshot {
     let api = MockApi::start().await;
     for (index, pod) in (1..).zip(pods) {
         let has_status = pod.0["status"]["phase"] != "Pending";
@@ -27,6 +26,12 @@ async fn discover(pods: impl IntoIterator<Item = Pod>) -> Vec<String> {
         snapshot = snapshots.recv() => snapshot.unwrap(),
     };
     assert!(!format!("{snapshot:?}").contains(SECRET));
+    snapshot
+}
+
+/// Gives a line like `endpoint pod URL role` for each target.
+async fn discover(pods: impl IntoIterator<Item = Pod>) -> Vec<String> {
+    let snapshot = snapshot_of(pods).await;
     let lines = snapshot.workloads.iter().flat_map(|(workload, targets)| {
         targets.iter().map(|target| {
             let pod = target.pod.as_ref().unwrap();
@@ -85,7 +90,7 @@ async fn each_platforms_pods_get_their_endpoint_port_and_role() {
         Pod::new("head", "rayproject/ray-llm:2.50")
             .port("serve", 8000)
             .port("metrics", 8080)
-            .labelled("ray.io/cluster=f-ray-raycluster-x7k2p ray.io/node-type=head"),
+            .labelled("ray.io/cluster=f-ray-raycluster-x7k2p ray.io/node-type=head ray.io/serve=true"),
         Pod::new("aibrix", OWN_IMAGE).labelled(
             "model.aibrix.ai/name=g-aibrix model.aibrix.ai/port=8000 model.aibrix.ai/metric-port=8001",
         ),
@@ -165,4 +170,141 @@ async fn the_newest_pod_takes_an_address_that_two_are_listed_with() {
     };
     let pods = [pod("old", "2026-01-01T00:00:00Z"), pod("young", "2026-01-02T00:00:00Z")];
     assert_eq!(discover(pods).await, ["young young http://127.0.0.2:8000/metrics"]);
+}
+
+#[tokio::test]
+async fn a_ray_service_keeps_its_name_through_an_upgrade_and_a_ray_job_is_left_alone() {
+    let node = |name: &str, labels: &str| {
+        Pod::new(name, VLLM).port("metrics", 8080).labelled("ray.io/node-type=head").labelled(labels)
+    };
+    let pods = [
+        node("new", "ray.io/cluster=chat-9bq4z ray.io/serve=false"),
+        node("old", "ray.io/cluster=chat-raycluster-x7k2p ray.io/serve=true"),
+        node("by-hand", "ray.io/cluster=team-llama"),
+        node("batch", "ray.io/cluster=nightly-w8f2d"),
+    ];
+    assert_eq!(
+        discover(pods).await,
+        [
+            "chat new http://127.0.0.1:8080/metrics",
+            "chat old http://127.0.0.2:8080/metrics",
+            "team-llama by-hand http://127.0.0.3:8080/metrics",
+        ]
+    );
+}
+
+#[tokio::test]
+async fn other_parts_that_have_an_engines_image_are_left_alone() {
+    let engine = |name: &str| Pod::new(name, VLLM).port("http", 8000);
+    let container = |name: &str, image: &str| {
+        let containers = json!([{"name": name, "image": image, "ports": [{"containerPort": 8000}]}]);
+        Pod::new(name, "").with("spec/containers", containers)
+    };
+    let pods = [
+        engine("tokenizer")
+            .labelled("app.kubernetes.io/part-of=llminferenceservice app.kubernetes.io/name=a"),
+        engine("transformer").labelled("serving.kserve.io/inferenceservice=b component=transformer"),
+        engine("download").labelled("model.aibrix.ai/name=c").owned_by("Job", "download"),
+        container("vllm-render", "vllm/vllm-openai-cpu:v0.23.0"),
+        container("lmcache-server", "lmcache/vllm-openai:latest"),
+        container("sglang-router", "lmsysorg/sglang:v0.5.8"),
+    ];
+    assert_eq!(discover(pods).await, Vec::<String>::new());
+}
+
+#[tokio::test]
+async fn sidecars_and_newer_labels_do_not_hide_an_engine() {
+    let llm_d = |role: &str| {
+        Pod::new(role, OWN_IMAGE).port("nixl", 5600).port("modelserver", 8200).labelled(&format!(
+            "llm-d.ai/guide=pd-disaggregation llm-d.ai/model=a-llm-d llm-d.ai/role={role}"
+        ))
+    };
+    let exporter_first = json!([
+        {"name": "gpus", "image": "nvcr.io/nvidia/k8s/dcgm-exporter:4.4.1", "ports": [{"containerPort": 9400}]},
+        {"name": "engine", "image": VLLM, "ports": [{"containerPort": 8000}]},
+    ]);
+    let pods = [
+        llm_d("decode"),
+        llm_d("prefill"),
+        Pod::new("meshed", VLLM)
+            .labelled("model.aibrix.ai/name=b-aibrix model.aibrix.ai/port=8000")
+            .annotated("prometheus.io/port=15020 prometheus.io/path=/stats/prometheus"),
+        Pod::new("c-with-exporter", "").with("spec/containers", exporter_first),
+        Pod::new("revision", VLLM)
+            .port("user-port", 8000)
+            .of_deployment("d-knative-00002-deployment", "aaa")
+            .labelled("serving.knative.dev/service=d-knative"),
+    ];
+    assert_eq!(
+        discover(pods).await,
+        [
+            "a-llm-d decode http://127.0.0.1:8200/metrics decode",
+            "a-llm-d prefill http://127.0.0.2:8200/metrics prefill",
+            "b-aibrix meshed http://127.0.0.3:8000/metrics",
+            "c-with-exporter c-with-exporter http://127.0.0.4:8000/metrics",
+            "d-knative revision http://127.0.0.5:8000/metrics",
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_groups_workers_are_not_scraped_but_their_gpus_are() {
+    let dynamo = "nvidia.com/dynamo-graph-deployment-name=a-dynamo nvidia.com/dynamo-component-type=worker \
+                  grove.io/podclique=a-dynamo-0-engine-0-engine-";
+    let aibrix = "model.aibrix.ai/name=b-aibrix role-name=decode \
+                  stormservice.orchestration.aibrix.ai/podset-name=b-decode-0 \
+                  stormservice.orchestration.aibrix.ai/pod-group-index=";
+    let stack =
+        "model=c-stack helm-release-name=vllm ray.io/cluster=vllm-c-stack-raycluster ray.io/node-type=";
+    let mut pods = Vec::new();
+    for (labels, leader, worker) in [(dynamo, "ldr", "wkr"), (aibrix, "0", "1"), (stack, "head", "worker")] {
+        for (ending, node) in [(leader, "first"), (worker, "second")] {
+            let pod = Pod::new(&format!("pod-{ending}"), VLLM).port("http", 8000).on_node(node);
+            pods.push(pod.labelled(&format!("{labels}{ending}")));
+        }
+    }
+    pods.push(Pod::new("dcgm", "nvcr.io/nvidia/k8s/dcgm-exporter:4.4.1").on_node("second"));
+    assert_eq!(
+        discover(pods).await,
+        [
+            "a-dynamo pod-ldr http://127.0.0.1:8000/metrics",
+            "a-dynamo dcgm http://127.0.0.7:9400/metrics",
+            "b-aibrix pod-0 http://127.0.0.3:8000/metrics decode",
+            "b-aibrix dcgm http://127.0.0.7:9400/metrics",
+            "c-stack pod-head http://127.0.0.5:8000/metrics",
+            "c-stack dcgm http://127.0.0.7:9400/metrics",
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_worker_that_llm_d_routes_to_is_scraped_but_need_not_answer() {
+    let pod = |index: u8| {
+        Pod::new(&format!("wide-{index}"), VLLM).port("metrics", 8000).labelled(&format!(
+            "llm-d.ai/model=wide llm-d.ai/role=decode leaderworkerset.sigs.k8s.io/name=wide \
+             leaderworkerset.sigs.k8s.io/group-index=0 leaderworkerset.sigs.k8s.io/worker-index={index}"
+        ))
+    };
+    let snapshot = snapshot_of([pod(0), pod(1)]).await;
+    let targets = snapshot.workloads.values().flatten();
+    let kinds: Vec<PodKind> = targets.map(|target| target.pod.as_ref().unwrap().target.kind).collect();
+    assert_eq!(kinds, [PodKind::Engine, PodKind::PossibleEngine]);
+}
+
+/// A rollout is noticed by comparing the pods of one owner.
+#[tokio::test]
+async fn revisions_with_controllers_of_their_own_have_one_owner() {
+    let platforms = [
+        "nvidia.com/dynamo-graph-deployment-name=a nvidia.com/dynamo-component-type=worker nvidia.com/dynamo-component=one",
+        "serving.kserve.io/inferenceservice=b serving.knative.dev/service=one",
+        "ray.io/cluster=c-9bq4z ray.io/node-type=worker ray.io/serve=true ray.io/group=one",
+    ];
+    let pods = platforms.into_iter().enumerate().map(|(index, labels)| {
+        Pod::new(&format!("pod-{index}"), VLLM).of_deployment("revision-7", "aaa").labelled(labels)
+    });
+    let snapshot = snapshot_of(pods).await;
+    let targets = snapshot.workloads.values().flatten();
+    let owners: Vec<&str> =
+        targets.map(|target| target.pod.as_ref().unwrap().status.owner.as_str()).collect();
+    assert_eq!(owners, ["one"; 3]);
 }
