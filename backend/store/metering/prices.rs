@@ -82,11 +82,9 @@ impl Store {
         if boards.is_empty() {
             return Ok(Vec::new());
         }
-        // Searching the text of the facts finds the few candidates without decoding every target's.
         let others: Vec<i64> = sqlx::query_scalar(
-            "SELECT DISTINCT endpoint FROM targets WHERE endpoint != ? AND facts IN (
-                 SELECT hash FROM facts WHERE instr(json, '\"board\"')
-                     AND EXISTS (SELECT 1 FROM json_each(?) WHERE instr(facts.json, value)))",
+            "SELECT DISTINCT endpoint FROM gpu_boards CROSS JOIN targets USING (facts)
+             WHERE endpoint != ? AND board IN (SELECT value FROM json_each(?)) ORDER BY endpoint",
         )
         .bind(endpoint.0)
         .bind(serde_json::to_string(&boards)?)
