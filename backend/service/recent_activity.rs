@@ -62,10 +62,10 @@ impl RecentActivity {
         self.recent("asleep").next() == Some(1.0)
     }
 
-    /// An endpoint is idle only if its load was measured and was zero.
-    pub fn is_idle(&self) -> bool {
+    /// Returns `None` if the load was not measured, as at a gateway, which reports only its clients' totals.
+    pub fn has_work(&self) -> Option<bool> {
         let measured = WORK.iter().flat_map(|name| self.latest(name, STATUS_STEPS).take(RECENT_STEPS));
-        measured.reduce(f64::max) == Some(0.0)
+        measured.reduce(f64::max).map(|highest| highest > 0.0)
     }
 
     fn recent(&self, name: &str) -> impl Iterator<Item = f64> {

@@ -171,10 +171,12 @@ impl Status {
             Self::new(State::Starting, "Warming up after a restart")
         } else if recent.is_asleep() {
             Self::idle("Asleep", "The engine has been put to sleep")
-        } else if recent.is_idle() {
-            Self::new(State::Idle, "No requests just now")
         } else {
-            Self::new(State::Healthy, "Serving requests")
+            match recent.has_work() {
+                Some(true) => Self::new(State::Healthy, "Serving requests"),
+                Some(false) => Self::new(State::Idle, "No requests just now"),
+                None => Self::new(State::Healthy, "It answers, but its load is not measured"),
+            }
         }
     }
 }

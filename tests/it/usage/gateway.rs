@@ -166,3 +166,16 @@ async fn a_gateway_of_its_own_divides_the_cost_of_the_engine_behind_it() {
     assert!(rows[0]["cost"].as_f64() > Some(0.0), "{report}");
     assert_figures(&report["total"], &[("cost", sum(rows, "cost"))]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gateway_alone_is_not_said_to_be_serving_requests() {
+    let data = tempfile::tempdir().unwrap();
+    let gateway = MockEngine::start(output_tokens("web", "llama", 0, None)).await;
+    let server = Server::start(data.path(), &["serve", "--interval", "200ms", &gateway.url()]);
+    let reason = eventually("a healthy status", async || {
+        let all = server.json("/api/v1/endpoints").await;
+        let endpoint = &all["endpoints"][0];
+        (endpoint["status"] == "healthy").then(|| endpoint["reason"].clone())
+    });
+    assert_eq!(reason.await, "It answers, but its load is not measured");
+}
