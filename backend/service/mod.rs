@@ -28,7 +28,6 @@ pub mod notes;
 pub mod objectives;
 pub mod oidc;
 pub mod overview;
-mod overview_json;
 mod passwords;
 mod pins;
 mod policies;
@@ -39,8 +38,10 @@ mod recent_requests;
 pub mod requests;
 pub mod share_links;
 pub mod snapshot;
+mod specs;
 pub mod status;
 mod stored_health;
+mod stored_spans;
 pub mod tables;
 pub mod taps;
 pub mod traces;
@@ -70,7 +71,7 @@ use crate::tap::Taps;
 pub struct Service {
     app: Arc<App>,
     passwords: Arc<passwords::Passwords>,
-    specs: Arc<endpoints::CurrentSpecs>,
+    specs: Arc<specs::CurrentSpecs>,
     cluster_endpoints: Arc<tokio::sync::Mutex<kubernetes::ClusterEndpoints>>,
     fleet_views: Arc<overview::FleetViews>,
     /// This is false in a command that only opens the data folder, and so knows of no live scrape.

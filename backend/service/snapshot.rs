@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::fleet_cache::MAX_CONCURRENT_READS;
 use super::reader::{LAST_SEEN_LAG, was_seen_in};
 use super::recent_activity::{RecentActivity, STATUS_SIGNALS, STATUS_STEPS};
 use super::status::{Status, StatusInputs};
@@ -15,9 +16,6 @@ use crate::signal::{EndpointId, Role, Signal, TimeRange, UnixMs};
 use crate::text::counted;
 
 const MAX_NAMED_MODELS: usize = 2;
-
-/// Listing all endpoints reads this many at a time, which leaves database connections for other pages.
-const MAX_CONCURRENT_READS: usize = 2;
 
 #[derive(Clone)]
 pub struct EndpointSnapshot {
@@ -66,15 +64,22 @@ impl Service {
         steps: usize,
         signals: &[Signal],
     ) -> ServiceResult<Vec<EndpointSnapshot>> {
-        let mut open: HashMap<EndpointId, Vec<Incident>> = HashMap::new();
-        for (endpoint, incident) in self.app.store.open_incidents().await? {
-            open.entry(endpoint).or_default().push(incident);
-        }
+        let mut open = self.open_incidents_by_endpoint().await?;
         let snapshot = |reader: EndpointReader| {
             let incidents = open.remove(&reader.id).unwrap_or_default();
             async move { reader.snapshot_with(incidents, now, steps, signals).await }
         };
         stream::iter(self.readers().await?).map(snapshot).buffered(MAX_CONCURRENT_READS).try_collect().await
+    }
+
+    pub(super) async fn open_incidents_by_endpoint(
+        &self,
+    ) -> ServiceResult<HashMap<EndpointId, Vec<Incident>>> {
+        let mut open: HashMap<EndpointId, Vec<Incident>> = HashMap::new();
+        for (endpoint, incident) in self.app.store.open_incidents().await? {
+            open.entry(endpoint).or_default().push(incident);
+        }
+        Ok(open)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::strip::Strip;
 use crate::chart::{Tone, column, observations_needed, sparkline};
 use crate::diagnose::attainment::{Attainment, Standing};
-use crate::service::overview::{EndpointOverview, Overview};
+use crate::service::overview::{EndpointOverview, Overview, ReplicaCount};
 use crate::service::recent_activity;
 use crate::text::{self, Unit};
 use crate::web::pages::{Layout, View};
@@ -21,7 +21,7 @@ pub const MEASURES: [Measure; 9] = [
     Measure {
         key: "replicas",
         label: "Up",
-        value: |_, endpoint| endpoint.replicas_up().map(|(up, _)| up as f64),
+        value: |_, endpoint| endpoint.replicas().map(|replicas| replicas.up as f64),
     },
     Measure { key: "qps", label: "Requests/s", value: |_, endpoint| endpoint.present.requests_per_s },
     Measure {
@@ -112,7 +112,9 @@ impl<'a> Row<'a> {
             endpoint,
             href: layout.link(&format!("{}{range}", endpoint_path(name))),
             incidents_href: layout.link(&format!("{}/incidents{range}", endpoint_path(name))),
-            replicas: endpoint.replicas_up().map_or("–".to_owned(), |(up, all)| format!("{up} / {all}")),
+            replicas: endpoint
+                .replicas()
+                .map_or("–".to_owned(), |ReplicaCount { up, all }| format!("{up} / {all}")),
             present: cells.into_iter().map(cell).collect::<WebResult<_>>()?,
             strip: Strip::new(layout, overview, endpoint),
             errors: figures.error_share().map_or("–".to_owned(), text::percent),

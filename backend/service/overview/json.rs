@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::overview::{EndpointOverview, Overview};
+use super::{EndpointOverview, Overview};
 use crate::query::{format_time, json_number};
 use crate::usage::Figures;
 
@@ -28,7 +28,7 @@ impl Overview {
                 "attained": attainment.as_ref().map(|attainment| attainment.attained),
             })
         });
-        let replicas = endpoint.replicas_up();
+        let replicas = endpoint.replicas();
         json!({
             "name": snapshot.name,
             "status": status.state,
@@ -36,8 +36,8 @@ impl Overview {
             "reason": status.reason,
             "description": snapshot.description(),
             "muted_until": muted_until.map(|until| format_time(until, &self.zone)),
-            "replicas_up": replicas.map(|(up, _)| up),
-            "replicas": replicas.map(|(_, all)| all),
+            "replicas_up": replicas.map(|replicas| replicas.up),
+            "replicas": replicas.map(|replicas| replicas.all),
             "qps": json_number(present.requests_per_s),
             "output_tokens_per_s": json_number(present.output_tokens_per_s),
             "ttft_p95_s": json_number(present.ttft_p95_s),
