@@ -1,11 +1,13 @@
 //! The routes of single requests, of clients, and for traces.
 
+mod grpc_codec;
 mod list;
+mod otlp_listener;
 mod traces;
 
 use utoipa_axum::routes;
 
-pub use self::traces::serve_otlp;
+pub use self::otlp_listener::serve_otlp;
 use super::{Access, Routes};
 
 pub fn routes() -> Routes {
