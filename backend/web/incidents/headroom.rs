@@ -10,7 +10,7 @@ use crate::diagnose::headroom::{Headroom, LoadBin, share_text};
 use crate::service::analyses::HeadroomBody;
 use crate::signal::UnixMs;
 use crate::text::{self, Unit};
-use crate::web::pages::{EndpointHeader, Layout};
+use crate::web::pages::{EndpointHeader, Layout, Stat};
 use crate::web::{Endpoint, ErrorBody, WebResult, render};
 
 /// Past this spread, a linear axis would flatten every load that holds.
@@ -89,48 +89,32 @@ fn chart(headroom: &Headroom, shows_present: bool) -> Chart {
     chart
 }
 
-/// One of the figures above the chart.
-struct Stat {
-    label: &'static str,
-    value: String,
-    unit: &'static str,
-    note: String,
+fn load_stat(label: &str, per_second: Option<f64>, concurrency: Option<f64>, note: &str) -> Stat {
+    let at_once = concurrency.map(|running| format!("{} at once", text::number(running)));
+    let parts: Vec<&str> =
+        at_once.as_deref().into_iter().chain([note]).filter(|part| !part.is_empty()).collect();
+    let unit = if per_second.is_some() { "req/s" } else { "" };
+    Stat::new(label, per_second.map_or("–".to_owned(), text::number), parts.join(", ")).with_unit(unit)
 }
 
-impl Stat {
-    fn of_load(label: &'static str, per_second: Option<f64>, concurrency: Option<f64>, note: &str) -> Self {
-        let at_once = concurrency.map(|running| format!("{} at once", text::number(running)));
-        let parts: Vec<&str> =
-            at_once.as_deref().into_iter().chain([note]).filter(|part| !part.is_empty()).collect();
-        Self {
-            label,
-            value: per_second.map_or("–".to_owned(), text::number),
-            unit: if per_second.is_some() { "req/s" } else { "" },
-            note: parts.join(", "),
+fn headroom_stat(headroom: &Headroom) -> Stat {
+    let (value, note) = match (headroom.headroom_low, headroom.headroom_high) {
+        _ if headroom.current_per_s <= 0.0 => ("–".to_owned(), "no requests just now"),
+        (_, Some(high)) if headroom.limit_is_measured && high > 0.0 => {
+            (share_text(high), "more load until it is overloaded")
         }
-    }
-
-    fn of_headroom(headroom: &Headroom) -> Self {
-        let (value, note) = match (headroom.headroom_low, headroom.headroom_high) {
-            _ if headroom.current_per_s <= 0.0 => ("–".to_owned(), "no requests just now"),
-            (_, Some(high)) if headroom.limit_is_measured && high > 0.0 => {
-                (share_text(high), "more load until it is overloaded")
-            }
-            (Some(low), Some(high)) if high > 0.0 => (
-                format!("{}–{}", share_text(low).trim_end_matches('%'), share_text(high)),
-                "more load until it is too slow",
-            ),
-            (Some(low), None) if low > 0.0 => {
-                (format!("≥ {}", share_text(low)), "its limit has not been seen")
-            }
-            (None, None) if headroom.holds_per_s.is_some() => {
-                ("Unknown".to_owned(), "the test's requests were different")
-            }
-            (_, None) => ("Unknown".to_owned(), "it has never had more load"),
-            (_, Some(_)) => ("None".to_owned(), "it cannot take more load"),
-        };
-        Self { label: "Headroom", value, unit: "", note: note.to_owned() }
-    }
+        (Some(low), Some(high)) if high > 0.0 => (
+            format!("{}–{}", share_text(low).trim_end_matches('%'), share_text(high)),
+            "more load until it is too slow",
+        ),
+        (Some(low), None) if low > 0.0 => (format!("≥ {}", share_text(low)), "its limit has not been seen"),
+        (None, None) if headroom.holds_per_s.is_some() => {
+            ("Unknown".to_owned(), "the test's requests were different")
+        }
+        (_, None) => ("Unknown".to_owned(), "it has never had more load"),
+        (_, Some(_)) => ("None".to_owned(), "it cannot take more load"),
+    };
+    Stat::new("Headroom", value, note)
 }
 
 impl HeadroomPage {
@@ -143,15 +127,10 @@ impl HeadroomPage {
         let handles_note = if headroom.holds_per_s.is_some() { "" } else { "no steady load was fast enough" };
         let now = current_label(self.shows_present);
         [
-            Stat::of_headroom(headroom),
-            Stat::of_load(now, Some(headroom.current_per_s), headroom.current_concurrency, "over 15 minutes"),
-            Stat::of_load(
-                "Fast enough up to",
-                headroom.holds_per_s,
-                headroom.holds_concurrency,
-                handles_note,
-            ),
-            Stat::of_load("Limit", headroom.fails_per_s, headroom.fails_concurrency, limit_note),
+            headroom_stat(headroom),
+            load_stat(now, Some(headroom.current_per_s), headroom.current_concurrency, "over 15 minutes"),
+            load_stat("Fast enough up to", headroom.holds_per_s, headroom.holds_concurrency, handles_note),
+            load_stat("Limit", headroom.fails_per_s, headroom.fails_concurrency, limit_note),
         ]
     }
 }

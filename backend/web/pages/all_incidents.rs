@@ -2,8 +2,9 @@
 
 use askama::Template;
 
-use super::fleet_range::{Pager, RangeChoice};
+use super::fleet_range::RangeChoice;
 use super::live_page::Content;
+use super::pager::Pager;
 use super::{Layout, View};
 use crate::chart::Tone;
 use crate::diagnose::change::Timeline;
@@ -114,7 +115,9 @@ pub async fn render(layout: &Layout, view: &View) -> WebResult<Content> {
         count: crate::text::counted(found.total as u64, "incident"),
         open,
         earlier,
-        pager: Pager::new(layout, PATH, view, INCIDENTS_PER_PAGE, found.total),
+        pager: Pager::new(found.total, INCIDENTS_PER_PAGE, view, |view| {
+            layout.link(&format!("{PATH}{view}"))
+        }),
     };
     Ok(Content { html: page.render()?, newest: None })
 }

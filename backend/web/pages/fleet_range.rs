@@ -56,28 +56,3 @@ impl RangeChoice {
         }
     }
 }
-
-/// The links to the pages before and after this one of a long list.
-#[derive(Template)]
-#[template(path = "fleet/pager.html")]
-pub struct Pager {
-    first: usize,
-    last: usize,
-    total: usize,
-    previous: Option<String>,
-    next: Option<String>,
-}
-
-impl Pager {
-    pub fn new(layout: &Layout, path: &str, view: &View, per_page: usize, total: usize) -> Self {
-        let at = |offset| layout.link(&format!("{path}{}", View { offset, ..view.clone() }));
-        let last = view.offset.saturating_add(per_page).min(total);
-        Self {
-            first: view.offset.saturating_add(1).min(last),
-            last,
-            total,
-            previous: (view.offset > 0).then(|| at(view.offset.min(total).saturating_sub(per_page))),
-            next: (last < total).then(|| at(last)),
-        }
-    }
-}

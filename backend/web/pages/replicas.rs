@@ -10,8 +10,9 @@ use self::settings::ReplicaSettings;
 use super::activity::{Card, CardBuilder, Events, Nothing, Tables, find_panel, render_large};
 use super::frame::framed;
 use super::live_page::Content;
+use super::pager::Pager;
 use super::scope::Scope;
-use super::sorting::{Heading, Pager, Sorting, natural_order};
+use super::sorting::{Heading, Sorting, natural_order};
 use super::view::View;
 use super::{Layout, Tab};
 use crate::chart::{AvailableSignals, column, has_column, overall_text};
@@ -73,7 +74,7 @@ struct Replicas {
     rows: Vec<Row>,
     /// The number of replicas on all pages of the table.
     total: usize,
-    pager: Option<Pager>,
+    pager: Pager,
     cards: Vec<Card>,
 }
 

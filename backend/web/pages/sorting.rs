@@ -1,9 +1,8 @@
-//! A table's order and its pages. The view holds both, as `sort=name` or `sort=-name`, and `offset=100`.
+//! A table's order. The view holds it, as `sort=name` or `sort=-name`.
 
 use std::cmp::Ordering;
 
 use super::view::View;
-use crate::text::thousands;
 
 #[derive(Clone, Copy)]
 pub struct Sorting<'a> {
@@ -58,41 +57,6 @@ impl<'a> Sorting<'a> {
             (Some(one), Some(other)) => self.directed(one.total_cmp(&other)),
             _ => other.is_some().cmp(&one.is_some()),
         }
-    }
-}
-
-/// The links between the pages of a table that does not fit on one.
-pub struct Pager {
-    /// Says which rows are shown, as in "101–200 of 2,000".
-    pub label: String,
-    pub previous: Option<String>,
-    pub next: Option<String>,
-}
-
-impl Pager {
-    /// Keeps only the rows of the page that the view asks for. Returns `None` if they all fit on one page.
-    pub fn keep_page<T>(
-        rows: &mut Vec<T>,
-        per_page: usize,
-        view: &View,
-        href: impl Fn(&View) -> String,
-    ) -> Option<Self> {
-        let total = rows.len();
-        if total <= per_page {
-            return None;
-        }
-        // Rows may have gone since the link was made, so an offset past the end shows the last page.
-        let first = if view.offset < total { view.offset } else { (total - 1) / per_page * per_page };
-        let end = total.min(first + per_page);
-        rows.truncate(end);
-        rows.drain(..first);
-        let page_from = |offset| href(&View { offset, ..view.clone() });
-        let [from, to, of] = [first + 1, end, total].map(|number| thousands(number as u64));
-        Some(Self {
-            label: format!("{from}–{to} of {of}"),
-            previous: (first > 0).then(|| page_from(first.saturating_sub(per_page))),
-            next: (end < total).then(|| page_from(end)),
-        })
     }
 }
 

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::Html;
 
-use super::Layout;
+use super::{Layout, Stat};
 use crate::service::Service;
 use crate::service::TargetHealth;
 use crate::service::health::DatabaseStatus;
@@ -21,8 +21,7 @@ const MAX_TARGETS: usize = 2_000;
 #[template(path = "service.html")]
 struct ServicePage {
     layout: Layout,
-    /// Each with its label, its value and a note.
-    figures: [(&'static str, String, String); 4],
+    stats: [Stat; 4],
     retention: [(&'static str, String); 4],
     deletion_paused_until: Option<UnixMs>,
     is_remote: bool,
@@ -55,7 +54,7 @@ pub async fn page(State(service): State<Service>, layout: Layout) -> WebResult<H
     targets.truncate(MAX_TARGETS);
     let kept = &status.retention;
     render(&ServicePage {
-        figures: figures(&service, &layout, &status, now),
+        stats: stats(&service, &layout, &status, now),
         retention: [
             ("Every scrape", span(kept.scrapes.0)),
             ("Minutes", span(kept.minutes.0)),
@@ -70,12 +69,7 @@ pub async fn page(State(service): State<Service>, layout: Layout) -> WebResult<H
     })
 }
 
-fn figures(
-    service: &Service,
-    layout: &Layout,
-    status: &DatabaseStatus,
-    now: UnixMs,
-) -> [(&'static str, String, String); 4] {
+fn stats(service: &Service, layout: &Layout, status: &DatabaseStatus, now: UnixMs) -> [Stat; 4] {
     let totals = service.scrape_totals();
     let growth =
         if status.growth_bytes_per_day.is_some() { "a day, lately" } else { "known after a few hours" };
@@ -92,14 +86,10 @@ fn figures(
         counted(totals.targets, "target")
     );
     [
-        (
-            "Database size",
-            Unit::Bytes.format(status.size_bytes as f64),
-            "with its write-ahead log".to_owned(),
-        ),
-        ("Growth", Unit::Bytes.format_or_dash(status.growth_bytes_per_day), growth.to_owned()),
-        ("Oldest data", age, oldest),
-        ("Scrapes since start", thousands(totals.scrapes), scrapes),
+        Stat::new("Database size", Unit::Bytes.format(status.size_bytes as f64), "with its write-ahead log"),
+        Stat::new("Growth", Unit::Bytes.format_or_dash(status.growth_bytes_per_day), growth),
+        Stat::new("Oldest data", age, oldest),
+        Stat::new("Scrapes since start", thousands(totals.scrapes), scrapes),
     ]
 }
 

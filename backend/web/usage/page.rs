@@ -1,5 +1,8 @@
 //! The Usage page.
 
+mod figures;
+mod links;
+
 use std::collections::BTreeMap;
 
 use askama::Template;
@@ -9,20 +12,18 @@ use axum::response::Html;
 use super::chart;
 use crate::service::Service;
 use crate::signal::{Millis, TimeRange, UnixMs};
-use crate::text::{self, Unit};
+use crate::text;
 use crate::usage::{
     By, Figures, KeyTotal, OUTPUT_WEIGHT, RowKey, Slot, Step, UsageParams, UsageQuery, UsageReport, findings,
 };
-use crate::web::pages::{Layout, Link};
-use crate::web::{WebResult, endpoint_path, render};
+use crate::web::pages::Layout;
+use crate::web::{WebResult, render};
 
 /// The table has at most this many rows, and one more for the rest. The CSV file has all.
 const MAX_ROWS: usize = 100;
 const MAX_FINDINGS: usize = 8;
 /// A longer range is shown by month, unless `step` says otherwise.
 const MAX_RANGE_IN_DAYS: Millis = Millis::days(93);
-/// A change is given only if the period before was watched for at least this share of the time.
-const MIN_COMPARABLE_SHARE: f64 = 0.8;
 
 #[derive(Template)]
 #[template(path = "usage/page.html")]
@@ -49,12 +50,6 @@ struct Row {
     /// Idle time, unattributed use and the rest of a long list are set apart from the named rows.
     is_remainder: bool,
     total: KeyTotal,
-}
-
-struct Stat {
-    label: &'static str,
-    value: String,
-    note: String,
 }
 
 pub async fn show(
@@ -94,7 +89,7 @@ pub async fn show(
         page.plot = bars.to_html(&page.chart_title())?;
     }
     (page.rows, page.steps) = (page.key_rows(&totals), page.step_rows());
-    page.findings = page.find();
+    page.findings = page.make_findings();
     render(&page)
 }
 
@@ -163,8 +158,8 @@ impl UsagePage {
         steps.into_iter().filter(|(_, figures)| *figures != Figures::default()).map(row).collect()
     }
 
-    /// The endpoints with the most at stake come first.
-    fn find(&self) -> Vec<Finding> {
+    /// The costliest endpoints come first.
+    fn make_findings(&self) -> Vec<Finding> {
         let currency = &self.report.currency;
         let mut endpoints: Vec<_> = self
             .report
@@ -187,98 +182,6 @@ impl UsagePage {
         found.take(MAX_FINDINGS).collect()
     }
 
-    fn address(&self, path: &str, params: &UsageParams) -> String {
-        let query = serde_urlencoded::to_string(params).unwrap_or_default().replace("%2F", "/");
-        self.layout.link(&format!("{path}{}{query}", if query.is_empty() { "" } else { "?" }))
-    }
-
-    fn with(&self, change: impl FnOnce(&mut UsageParams)) -> String {
-        let mut params = self.asked.clone();
-        change(&mut params);
-        self.address("/usage", &params)
-    }
-
-    fn clients_of(&self, endpoint: &str) -> String {
-        self.with(|params| {
-            (params.endpoint, params.by) = (Some(endpoint.to_owned()), Some(By::Client.name().to_owned()))
-        })
-    }
-
-    fn all_endpoints(&self) -> String {
-        self.with(|params| params.endpoint = None)
-    }
-
-    /// It is fixed on the page's range, and has steps only if the address asks for them.
-    fn csv(&self) -> String {
-        let TimeRange { from, to } = self.report.query.range;
-        let (from, to, tz) =
-            (Some(from.to_string()), Some(to.to_string()), Some(self.layout.zone_name().to_owned()));
-        self.address("/api/v1/usage.csv", &UsageParams { from, to, tz, ..self.asked.clone() })
-    }
-
-    fn settings(&self) -> Option<String> {
-        let (name, _) = self.report.endpoints.first().filter(|_| self.layout.viewer.is_admin())?;
-        Some(self.layout.link(&format!("{}/settings#prices", endpoint_path(name))))
-    }
-
-    fn ranges(&self) -> Vec<Link> {
-        let (calendar, now) = (&self.report.query.calendar, UnixMs::now());
-        let date = |moment: Option<UnixMs>| moment.map(|moment| calendar.date_of(moment).to_string());
-        let link = |(label, from, to): (&str, Option<UnixMs>, Option<UnixMs>)| {
-            let (from, to) = (date(from), date(to));
-            let is_current = (&self.asked.from, &self.asked.to) == (&from, &to);
-            Link::new(
-                label,
-                self.with(|params| (params.from, params.to, params.step) = (from, to, None)),
-                is_current,
-            )
-        };
-        let presets = [
-            ("Last week", Some(calendar.week_start(now, -1)), Some(calendar.week_start(now, 0))),
-            ("30 days", None, None),
-            ("This month", Some(calendar.month_start(now, 0)), None),
-            ("Last month", Some(calendar.month_start(now, -1)), Some(calendar.month_start(now, 0))),
-            ("12 months", Some(calendar.month_start(now, -11)), None),
-        ];
-        presets.map(link).into()
-    }
-
-    fn is_custom(&self) -> bool {
-        !self.ranges().iter().any(|range| range.current)
-    }
-
-    fn splits(&self) -> Vec<Link> {
-        let link = |by: By| {
-            let href = self.with(|params| params.by = (by != By::Endpoint).then(|| by.name().to_owned()));
-            Link::new(text::capitalised(by.name()), href, by == self.report.query.by)
-        };
-        By::ALL.map(link).into()
-    }
-
-    fn step_choices(&self) -> Vec<Link> {
-        let link = |step: &str| {
-            Link::new(
-                text::capitalised(step),
-                self.with(|params| params.step = Some(step.to_owned())),
-                self.step_name() == step,
-            )
-        };
-        ["day", "month"].map(link).into()
-    }
-
-    /// The parameters that the form for a custom range must carry along.
-    fn carried(&self) -> Vec<(&'static str, &str)> {
-        let all = [("by", &self.asked.by), ("endpoint", &self.asked.endpoint)];
-        all.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))).collect()
-    }
-
-    /// The range's first day, and the day after its last.
-    fn typed_range(&self) -> [String; 2] {
-        let UsageQuery { calendar, range, .. } = &self.report.query;
-        [range.from, calendar.day_start(range.to - Millis(1), 1)]
-            .map(|moment| calendar.date_of(moment).to_string())
-    }
-
     /// Whole days are named by the first and the last of them.
     fn period(&self, range: &TimeRange) -> String {
         if range.from != self.report.query.calendar.day_start(range.from, 0) {
@@ -287,87 +190,6 @@ impl UsagePage {
         let [first, last] =
             [range.from, range.to - Millis(1)].map(|moment| self.layout.format(moment, "%b %-d %Y"));
         if first == last { first } else { format!("{first} – {last}") }
-    }
-
-    fn stats(&self) -> Vec<Stat> {
-        let stat = |label, value: fn(&Figures) -> Option<f64>, write: &dyn Fn(f64) -> String| {
-            let before = value(&self.total.previous).map(write);
-            let note = match (self.change(&self.total, value), before) {
-                (Some(change), Some(before)) => format!("{change} from {before}"),
-                (None, Some(before)) => format!("{before} in the period before"),
-                (_, None) => String::new(),
-            };
-            Stat { label, value: value(&self.total.current).map_or("–".to_owned(), write), note }
-        };
-        let (brief, money) =
-            (|value: f64| Unit::Number.format(value), |amount: f64| self.report.currency.format(amount));
-        vec![
-            stat("Cost", |figures| figures.cost, &money),
-            stat("A million tokens", Figures::cost_per_million_tokens, &money),
-            stat("A million output tokens", Figures::cost_per_million_output_tokens, &money),
-            stat("Idle cost", |figures| figures.idle_cost, &money),
-            stat("Requests", |figures| figures.requests, &brief),
-            stat("Tokens", Figures::tokens, &brief),
-        ]
-    }
-
-    /// `None` unless both periods were watched for about as long, since otherwise it would only show that.
-    fn change(&self, total: &KeyTotal, value: fn(&Figures) -> Option<f64>) -> Option<String> {
-        let (watched, watched_before) =
-            (self.total.current.watched_hours?, self.total.previous.watched_hours?);
-        let before = value(&total.previous)
-            .filter(|before| *before > 0.0 && watched_before >= watched * MIN_COMPARABLE_SHARE)?;
-        let percent = ((value(&total.current)? / before - 1.0) * 100.0).round();
-        Some(if percent == 0.0 {
-            "No change".to_owned()
-        } else {
-            format!("{}{}%", if percent > 0.0 { "+" } else { "−" }, text::number(percent.abs()))
-        })
-    }
-
-    /// The figures of a row, in the order of `headings`.
-    fn cells(&self, total: &KeyTotal) -> Vec<String> {
-        let (figures, money) = (&total.current, |amount| self.report.currency.format_or_dash(amount));
-        let whole =
-            |count: Option<f64>| count.map_or("–".to_owned(), |count| text::thousands(count.round() as u64));
-        let mut cells = vec![whole(figures.requests), whole(figures.errors)];
-        cells.extend(
-            [figures.prompt_tokens, figures.output_tokens].map(|tokens| Unit::Number.format_or_dash(tokens)),
-        );
-        if !self.report.query.by.is_of_clients() {
-            cells.extend(
-                [figures.replica_hours, figures.gpu_hours, figures.energy_kwh]
-                    .map(|amount| amount.map_or("–".to_owned(), text::number)),
-            );
-            cells.push(money(figures.idle_cost));
-        }
-        cells.extend([figures.cost_per_million_tokens(), figures.cost].map(money));
-        cells
-    }
-
-    fn headings(&self) -> Vec<&'static str> {
-        let of_machines: &[&str] = if self.report.query.by.is_of_clients() {
-            &[]
-        } else {
-            &["Replica-hours", "GPU-hours", "kWh", "Idle cost"]
-        };
-        [
-            &["Requests", "Errors", "Prompt tokens", "Output tokens"][..],
-            of_machines,
-            &["A million tokens", "Cost"],
-        ]
-        .concat()
-    }
-
-    fn row_change(&self, total: &KeyTotal) -> String {
-        self.change(total, self.measure()).unwrap_or_else(|| "–".to_owned())
-    }
-
-    fn share(&self, total: &KeyTotal) -> String {
-        let whole = self.measure()(&self.total.current).filter(|whole| *whole > 0.0);
-        self.measure()(&total.current)
-            .zip(whole)
-            .map_or("–".to_owned(), |(part, whole)| text::percent(part / whole))
     }
 
     fn has_clients(&self) -> bool {

@@ -5,8 +5,9 @@ mod strip;
 
 use askama::Template;
 
-use super::fleet_range::{Pager, RangeChoice};
+use super::fleet_range::RangeChoice;
 use super::live_page::Content;
+use super::pager::Pager;
 use super::sorting::{Heading, Sorting, natural_order};
 use super::{Layout, View};
 use crate::service::overview::{DEFAULT_RANGE, EndpointOverview, Overview};
@@ -58,9 +59,9 @@ pub async fn render(layout: &Layout, view: &View) -> WebResult<Content> {
         overview.endpoints.iter().filter(|endpoint| matches(endpoint, &words)).collect();
     let sorting = Sorting::of(view);
     sort(&overview, &mut shown, sorting);
+    let pager = Pager::keep_page(&mut shown, ROWS_PER_PAGE, view, |view| layout.link(&format!("/{view}")));
 
     let range = View { from: view.from.clone(), to: view.to.clone(), tz: view.tz.clone(), ..View::default() };
-    let page = shown.iter().skip(view.offset).take(ROWS_PER_PAGE);
     let href = |sort: &str| layout.link(&format!("/{}", view.sorted_by(sort)));
     let named = [("Endpoint", "name", false), ("Status", "status", false)];
     let columns = named.into_iter().chain(MEASURES.iter().map(|measure| (measure.label, measure.key, true)));
@@ -89,8 +90,11 @@ pub async fn render(layout: &Layout, view: &View) -> WebResult<Content> {
         headings: columns
             .map(|(label, key, is_numeric)| sorting.heading(label, key, is_numeric, href))
             .collect(),
-        rows: page.map(|endpoint| Row::new(layout, &range, &overview, endpoint)).collect::<WebResult<_>>()?,
-        pager: Pager::new(layout, "/", view, ROWS_PER_PAGE, shown.len()),
+        rows: shown
+            .iter()
+            .map(|endpoint| Row::new(layout, &range, &overview, endpoint))
+            .collect::<WebResult<_>>()?,
+        pager,
         read_at: (overview.now - overview.as_of > MAX_UNSTATED_AGE).then_some(overview.as_of),
     };
     Ok(Content { html: page.render()?, newest: None })

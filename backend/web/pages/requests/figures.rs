@@ -9,6 +9,7 @@ use crate::requests::{Dot, Field, Outcome, Overview, Percentiles, RequestRecord,
 use crate::service::requests::ClientNames;
 use crate::text::{Unit, counted, percent, thousands};
 use crate::web::WebResult;
+use crate::web::pages::Stat;
 use crate::web::pages::scope::Scope;
 
 pub const MAX_CLIENTS: usize = 8;
@@ -19,13 +20,6 @@ const OUTCOMES: [(Outcome, Colour); 4] = [
     (Outcome::Rejected, Colour::Amber),
     (Outcome::Error, Colour::Red),
 ];
-
-pub struct Figure {
-    pub label: String,
-    pub number: String,
-    pub unit: String,
-    pub note: String,
-}
 
 pub struct Panel {
     pub id: &'static str,
@@ -61,45 +55,35 @@ fn count_of(totals: &Totals, outcome: Outcome) -> u64 {
     }
 }
 
-pub fn headline(overview: &Overview) -> Vec<Figure> {
+pub fn headline(overview: &Overview) -> Vec<Stat> {
     let totals = &overview.totals;
     let others = [Outcome::Error, Outcome::Rejected, Outcome::Cancelled].into_iter().filter_map(|outcome| {
         let count = Some(count_of(totals, outcome)).filter(|count| *count > 0)?;
         Some(format!("{} {}", thousands(count), outcome_label(outcome).to_lowercase()))
     });
     let others = others.collect::<Vec<_>>().join(" · ");
-    let mut figures = vec![Figure {
-        label: "Requests".to_owned(),
-        number: thousands(totals.requests),
-        unit: String::new(),
-        note: if others.is_empty() { "All completed".to_owned() } else { others },
-    }];
-    figures.extend(
+    let outcomes = if others.is_empty() { "All completed".to_owned() } else { others };
+    let mut stats = vec![Stat::new("Requests", thousands(totals.requests), outcomes)];
+    stats.extend(
         [Field::Ttft, Field::Tpot, Field::E2e].map(|field| latency(field, overview.percentiles(field))),
     );
     let tokens = |count: u64| {
         (totals.prompt_tokens + totals.output_tokens > 0).then(|| Unit::Count.format(count as f64))
     };
-    figures.push(Figure {
-        label: "Output tokens".to_owned(),
-        number: tokens(totals.output_tokens).unwrap_or_else(|| "–".to_owned()),
-        unit: String::new(),
-        note: tokens(totals.prompt_tokens)
+    stats.push(Stat::new(
+        "Output tokens",
+        tokens(totals.output_tokens).unwrap_or_else(|| "–".to_owned()),
+        tokens(totals.prompt_tokens)
             .map_or_else(|| "Not reported".to_owned(), |prompt| format!("for {prompt} prompt tokens")),
-    });
-    figures
+    ));
+    stats
 }
 
 /// With too few requests for a percentile, the slowest is named instead.
-fn latency(field: Field, percentiles: Option<Percentiles>) -> Figure {
+fn latency(field: Field, percentiles: Option<Percentiles>) -> Stat {
     let label = format!("{}, median", field_label(field));
     let Some(Percentiles { count, p50, p95, p99, highest }) = percentiles else {
-        return Figure {
-            label,
-            number: "–".to_owned(),
-            unit: String::new(),
-            note: "Not measured".to_owned(),
-        };
+        return Stat::new(label, "–", "Not measured");
     };
     let [p95, p99, highest] = [p95, p99, highest].map(|seconds| Unit::Seconds.format(seconds));
     let note = match count {
@@ -108,7 +92,7 @@ fn latency(field: Field, percentiles: Option<Percentiles>) -> Figure {
         _ => format!("p95 {p95} · p99 {p99}"),
     };
     let (number, unit) = Unit::Seconds.format_apart(p50);
-    Figure { label, number, unit, note }
+    Stat::new(label, number, note).with_unit(&unit)
 }
 
 pub fn panels(

@@ -8,7 +8,7 @@ mod table;
 use askama::Template;
 
 use self::detail::Detail;
-use self::figures::{ClientRow, Figure, Panel};
+use self::figures::{ClientRow, Panel};
 use self::filters::Chip;
 pub use self::filters::RequestsView;
 use self::table::Table;
@@ -17,7 +17,7 @@ use super::frame::framed_with_controls;
 use super::live_page::Content;
 use super::scope::{PANEL_STEPS, Scope};
 use super::view::View;
-use super::{Layout, Link, Tab, banners};
+use super::{Layout, Link, Stat, Tab, banners};
 use crate::query::Params;
 use crate::requests::Source;
 use crate::service::requests::RequestChoices;
@@ -30,7 +30,7 @@ const ROWS: usize = 50;
 #[derive(Template)]
 #[template(path = "requests/tab.html")]
 struct Requests {
-    figures: Vec<Figure>,
+    stats: Vec<Stat>,
     measures: Vec<Link>,
     chips: Vec<Chip>,
     /// Sentences about which requests have records.
@@ -132,7 +132,7 @@ impl Requests {
             View { model: None, replica: None, requests: RequestsView::default(), ..view.clone() };
         let latest = newest.filter(|newest| !range.contains(*newest)).map(|_| view.with_default_range());
         Ok(Self {
-            figures: figures::headline(&overview),
+            stats: figures::headline(&overview),
             measures: filters::measures(scope, measure),
             chips: filters::chips(scope, measure, &overview)?,
             remarks,
