@@ -8,8 +8,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use url::{Origin, Url};
 
-use super::{EndpointDefinition, WrittenIn, non_blank};
-use crate::input::{TargetUrl, bare_token, parse_duration};
+use super::{EndpointDefinition, WrittenIn};
+use crate::input::{TargetUrl, bare_token, non_blank, parse_duration};
 use crate::net::listen_address;
 use crate::signal::Millis;
 

@@ -55,8 +55,3 @@ impl WrittenIn<'_> {
         Ok(())
     }
 }
-
-/// Trims the text, and returns `None` if nothing is left.
-pub fn non_blank(text: &str) -> Option<&str> {
-    Some(text.trim()).filter(|text| !text.is_empty())
-}

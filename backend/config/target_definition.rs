@@ -9,11 +9,11 @@ use anyhow::{Context, Result, ensure};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
-use super::{TargetOptions, TargetSpec, WrittenIn, non_blank};
+use super::{TargetOptions, TargetSpec, WrittenIn};
 use crate::dialect::{CustomSeries, Mapping, ReadOptions, Selector};
 use crate::input::{
-    Credential, Credentials, SecretSource, TargetUrl, TypedDuration, check_interval, parse_headers,
-    read_text_file,
+    Credential, Credentials, SecretSource, TargetUrl, TypedDuration, check_interval, non_blank,
+    parse_headers, read_text_file,
 };
 use crate::signal::ServingRole;
 

@@ -1,5 +1,6 @@
 //! URLs, durations, secrets and files, as people type and save them.
 
+mod blank;
 mod credential;
 mod duration;
 mod secret;
@@ -8,6 +9,7 @@ mod target_url;
 mod text_file;
 mod token_file;
 
+pub use blank::{given, non_blank};
 pub use credential::{Credential, Credentials, bare_token, parse_headers};
 pub use duration::{TypedDuration, check_interval, parse_duration, parse_interval};
 pub use secret::{SecretSource, read_secret_file};

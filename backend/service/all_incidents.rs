@@ -1,14 +1,13 @@
 //! The incidents of all endpoints in one list.
 
-use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::tables::zone_of;
+use super::tables::{unbounded_range, zone_of};
 use super::{Service, ServiceError, ServiceResult};
 use crate::diagnose::{IncidentKind, Severity};
-use crate::query::{Params, parse_time};
-use crate::signal::{TimeRange, UnixMs};
+use crate::input::given;
+use crate::query::Params;
 use crate::store::diagnosis::IncidentFilter;
 pub use crate::store::diagnosis::{FoundIncident, FoundIncidents};
 use crate::text::suggestion;
@@ -43,13 +42,7 @@ pub struct IncidentParams {
 impl Service {
     /// Open incidents come first, and then the newest.
     pub async fn all_incidents(&self, params: &IncidentParams) -> ServiceResult<FoundIncidents> {
-        let (zone, now) = (params.zone()?, UnixMs::now());
-        let time = |typed, otherwise| given(typed).map_or(Ok(otherwise), |text| parse_time(text, &zone, now));
-        let range =
-            TimeRange::new(time(&params.from, UnixMs(i64::MIN))?, time(&params.to, UnixMs(i64::MAX))?);
-        if range.from >= range.to {
-            return Err(ServiceError::invalid("the range is backwards or empty: from must be before to"));
-        }
+        let range = unbounded_range(&params.times())?;
         let endpoint = match given(&params.endpoint) {
             Some(name) => Some(self.reader(name).await?.id),
             None => None,
@@ -70,7 +63,7 @@ impl Service {
 
     /// As the API gives them: oldest first, like one endpoint's, and each with its `endpoint`.
     pub async fn all_incidents_json(&self, params: &IncidentParams) -> ServiceResult<Json> {
-        let (zone, mut found) = (params.zone()?, self.all_incidents(params).await?);
+        let (zone, mut found) = (zone_of(&params.times())?, self.all_incidents(params).await?);
         found.incidents.sort_by_key(|found| found.incident.start);
         let with_endpoint = |found: &FoundIncident| {
             let mut json = json!(found.incident.to_json(&zone));
@@ -84,13 +77,9 @@ impl Service {
 }
 
 impl IncidentParams {
-    fn zone(&self) -> ServiceResult<TimeZone> {
-        zone_of(&Params { tz: self.tz.clone(), ..Params::default() })
+    fn times(&self) -> Params {
+        Params { from: self.from.clone(), to: self.to.clone(), tz: self.tz.clone(), ..Params::default() }
     }
-}
-
-fn given(parameter: &Option<String>) -> Option<&str> {
-    parameter.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
 /// Reads a parameter that must be one of a few names.

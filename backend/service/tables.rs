@@ -6,7 +6,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
-use super::{EndpointReader, ServiceResult};
+use super::{EndpointReader, ServiceError, ServiceResult};
+use crate::input::given;
 use crate::query::{self, Context, Export, Format, Params, Query, Table};
 use crate::signal::{EndpointId, Extent, Frame, History, Millis, Read, Signal, Split, TimeRange, UnixMs};
 
@@ -37,20 +38,9 @@ impl EndpointReader {
         Ok((query, context))
     }
 
-    /// Returns the range that `from` and `to` ask of a list. An end that is left out has no bound.
+    /// Returns the part of `unbounded_range` that the caller may see.
     pub fn listed_range(&self, params: &Params) -> ServiceResult<TimeRange> {
-        let (zone, now) = (zone_of(params)?, UnixMs::now());
-        let read = |typed: &Option<String>, otherwise| match typed.as_deref().filter(|text| !is_blank(text)) {
-            Some(text) => query::parse_time(text, &zone, now),
-            None => Ok(otherwise),
-        };
-        let (from, to) = (read(&params.from, UnixMs(i64::MIN))?, read(&params.to, UnixMs(i64::MAX))?);
-        if from >= to {
-            return Err(super::ServiceError::invalid(
-                "the range is backwards or empty: from must be before to",
-            ));
-        }
-        Ok(self.clamp(TimeRange::new(from, to)))
+        Ok(self.clamp(unbounded_range(params)?))
     }
 
     /// Reads every step at once, so the caller must bound `Query::step_count`.
@@ -78,11 +68,21 @@ impl EndpointReader {
 
 /// Returns the time zone that `tz` names, or UTC.
 pub fn zone_of(params: &Params) -> ServiceResult<jiff::tz::TimeZone> {
-    Ok(query::parse_zone(params.tz.as_deref().filter(|name| !is_blank(name)).unwrap_or("UTC"))?)
+    Ok(query::parse_zone(given(&params.tz).unwrap_or("UTC"))?)
 }
 
-fn is_blank(text: &str) -> bool {
-    text.trim().is_empty()
+/// Returns the range that `from` and `to` ask of a list. An end that is left out has no bound.
+pub(super) fn unbounded_range(params: &Params) -> ServiceResult<TimeRange> {
+    let (zone, now) = (zone_of(params)?, UnixMs::now());
+    let read = |typed: &Option<String>, otherwise| match given(typed) {
+        Some(text) => query::parse_time(text, &zone, now),
+        None => Ok(otherwise),
+    };
+    let (from, to) = (read(&params.from, UnixMs(i64::MIN))?, read(&params.to, UnixMs(i64::MAX))?);
+    if from >= to {
+        return Err(ServiceError::invalid("the range is backwards or empty: from must be before to"));
+    }
+    Ok(TimeRange::new(from, to))
 }
 
 /// The history as one caller may see it. Steps outside the caller's range are empty, whatever is asked,

@@ -5,7 +5,7 @@ use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use crate::input::parse_duration;
+use crate::input::{given, parse_duration};
 use crate::query::{BadQuery, Query, format_time, parse_time, parse_zone};
 use crate::requests::QUARTER_HOUR;
 use crate::signal::{Millis, TimeRange, UnixMs};
@@ -174,10 +174,6 @@ impl Step {
             ))
         })
     }
-}
-
-fn given(parameter: &Option<String>) -> Option<&str> {
-    parameter.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
 impl UsageParams {

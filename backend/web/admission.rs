@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Viewer, WebError, WebResult};
-use crate::config::non_blank;
+use crate::input::non_blank;
 use crate::query::Params;
 
 /// As many reads run at once as there are cores, within these bounds.

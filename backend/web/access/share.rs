@@ -8,8 +8,7 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::{SHARE_PREFIX, Viewer, people};
-use crate::config::non_blank;
-use crate::input::parse_duration;
+use crate::input::{non_blank, parse_duration};
 use crate::query::parse_time;
 use crate::service::Service;
 use crate::service::share_links::NewShareLink;

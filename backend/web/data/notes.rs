@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::config::non_blank;
+use crate::input::non_blank;
 use crate::query::{Params, format_time, parse_time};
 use crate::service::Service;
 use crate::service::notes::Note;

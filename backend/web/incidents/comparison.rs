@@ -11,11 +11,11 @@ use utoipa::{IntoParams, ToSchema};
 
 use self::figures::{FigureGroup, figure_groups};
 use super::section::{Section, SectionLinks};
-use crate::config::non_blank;
 use crate::diagnose::attainment::Bounds;
 use crate::diagnose::change::Change;
 use crate::diagnose::comparison::{Cause, Comparison, Direction, Side};
 use crate::diagnose::{Incident, Severity};
+use crate::input::non_blank;
 use crate::query::{format_time, parse_time};
 use crate::service::analyses::comparison::{Compared, ComparisonRequest};
 use crate::signal::{Millis, TimeRange, UnixMs};

@@ -10,9 +10,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::section::{Chosen, Section, SectionLinks, refused};
-use crate::config::non_blank;
 use crate::diagnose::{Mute, ThresholdRule};
-use crate::input::parse_duration;
+use crate::input::{non_blank, parse_duration};
 use crate::query::{Column, parse_time};
 use crate::service::Service;
 use crate::service::StoredPolicy;

@@ -3,8 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::config::{TargetDefinition, WrittenIn, non_blank, parse_header_lines};
-use crate::input::{Credential, SecretSource, TargetUrl, TypedDuration, parse_duration, parse_interval};
+use crate::config::{TargetDefinition, WrittenIn, parse_header_lines};
+use crate::input::{
+    Credential, SecretSource, TargetUrl, TypedDuration, non_blank, parse_duration, parse_interval,
+};
 use crate::signal::Millis;
 
 /// A refused form does not show the value of a query parameter whose name holds one of these.
