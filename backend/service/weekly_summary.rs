@@ -23,7 +23,7 @@ const MAX_LISTED: usize = 3;
 impl Service {
     /// The ids of the receivers that get the summary.
     pub async fn summary_receivers(&self) -> ServiceResult<Vec<i64>> {
-        Ok(self.app.store.summary_receivers().await?.into_iter().map(|(receiver, _)| receiver).collect())
+        Ok(self.app.store.summary_receivers().await?.into_iter().map(|receiver| receiver.id).collect())
     }
 
     pub async fn choose_weekly_summary(&self, receiver: i64, is_wanted: bool) -> ServiceResult<()> {
@@ -53,7 +53,7 @@ impl Service {
     pub async fn queue_weekly_summary(&self, now: UnixMs) -> ServiceResult<()> {
         let calendar = Calendar(TimeZone::UTC);
         let week = TimeRange::new(calendar.week_start(now - DELAY, -1), calendar.week_start(now - DELAY, 0));
-        if self.app.store.summary_receivers().await?.iter().all(|(_, until)| *until >= week.to) {
+        if self.app.store.summary_receivers().await?.iter().all(|receiver| receiver.queued_until >= week.to) {
             return Ok(());
         }
         let [from, to, last] =

@@ -126,9 +126,9 @@ impl Feed {
             let last = Interval::new(UnixMs::now(), Vec::new());
             let mut append = Append { target, intervals: vec![last], checkpoint: None, facts: None };
             self.state.lock().add_to(&mut append);
-            let has_news =
+            let has_increase =
                 |(_, value): &(_, Value)| value.as_counter().is_some_and(|counter| counter.increase > 0.0);
-            if append.intervals[0].values.iter().any(has_news) {
+            if append.intervals[0].values.iter().any(has_increase) {
                 self.store.append(append);
             }
         }
@@ -137,19 +137,18 @@ impl Feed {
 }
 
 impl State {
-    fn add_to(&mut self, append: &mut Append) -> Option<()> {
-        let target = self.targets.get_mut(&append.target)?;
+    fn add_to(&mut self, append: &mut Append) {
+        let Some(target) = self.targets.get_mut(&append.target) else { return };
         if let Some(facts) = &append.facts {
             target.scraped = facts.clone();
         }
-        let added = match append.intervals.iter_mut().rfind(|interval| !interval.replaces) {
-            Some(interval) => self.add_to_interval(append.target, interval),
-            None => None,
+        let has_new_facts = match append.intervals.iter_mut().rfind(|interval| !interval.replaces) {
+            Some(interval) => self.add_to_interval(append.target, interval) == Some(true),
+            None => false,
         };
-        if added == Some(true) || append.facts.is_some() {
-            append.facts = Some(self.targets.get(&append.target)?.facts());
+        if has_new_facts || append.facts.is_some() {
+            append.facts = self.targets.get(&append.target).map(Target::facts);
         }
-        Some(())
     }
 
     /// Returns whether the target's facts have changed, or `None` if the tap does not feed this target.
@@ -177,7 +176,7 @@ impl State {
         tap.series.resume(&target.signals);
         let mut values = tap.series.interval(&reading, covered, |record| target.model_of(record));
         values.retain(|(key, _)| {
-            !stand_ins(key.signal).iter().chain([&key.signal]).any(|signal| given.contains(signal))
+            !superseding_signals(key.signal).iter().chain([&key.signal]).any(|signal| given.contains(signal))
         });
         target.signals.extend(values.iter().map(|(key, _)| key.signal));
         interval.values.append(&mut values);
@@ -185,8 +184,8 @@ impl State {
     }
 }
 
-/// The other signals that, if the engine gives them, also keep the tap from giving this one.
-fn stand_ins(signal: Signal) -> &'static [Signal] {
+/// The tap does not give a signal if the engine gives that signal itself, or any of these.
+fn superseding_signals(signal: Signal) -> &'static [Signal] {
     match signal {
         Signal::Itl => &[Signal::ItlPerToken],
         // These only make sense beside the same source's count, since requests can bypass the tap.

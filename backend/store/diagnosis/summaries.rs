@@ -6,12 +6,18 @@ use crate::diagnose::Alert;
 use crate::signal::UnixMs;
 use crate::store::Store;
 
+/// A receiver that gets the weekly summary.
+pub struct SummaryReceiver {
+    pub id: i64,
+    /// It needs no summary of a week that ends by this time.
+    pub queued_until: UnixMs,
+}
+
 impl Store {
-    /// The ids of the receivers that get it, each with the moment up to which it needs no summary.
-    pub async fn summary_receivers(&self) -> Result<Vec<(i64, UnixMs)>> {
+    pub async fn summary_receivers(&self) -> Result<Vec<SummaryReceiver>> {
         let query = sqlx::query_as("SELECT receiver_id, queued_until_ms FROM summary_receivers");
         let rows: Vec<(i64, i64)> = query.fetch_all(self.readers()).await?;
-        Ok(rows.into_iter().map(|(receiver, until)| (receiver, UnixMs(until))).collect())
+        Ok(rows.into_iter().map(|(id, until)| SummaryReceiver { id, queued_until: UnixMs(until) }).collect())
     }
 
     /// A receiver's first summary is that of the first week that ends after `now`.

@@ -23,10 +23,17 @@ const TIMES: [Signal; 3] = [Signal::ReplicaMs, Signal::IdleMs, Signal::GpuMs];
 const COARSE_IDLE: &str = "Part of this range was stored before idle time was measured. There, the idle cost \
                            covers only the whole minutes or hours in which nothing happened.";
 
+/// A frame that also holds the times that were not stored with the scrapes.
+struct FrameWithTimes {
+    frame: Frame,
+    /// Some of the idle time comes from coarse rows.
+    idle_is_coarse: bool,
+}
+
 impl Store {
     /// Answers any read, including one for times that were not stored and for costs.
     pub(super) async fn read_with_usage(&self, read: &Read) -> Result<Frame> {
-        let (mut frame, idle_is_coarse) = self.read_with_times(read).await?;
+        let FrameWithTimes { mut frame, idle_is_coarse } = self.read_with_times(read).await?;
         if read.signals.iter().any(|signal| signal.is_cost())
             && let Some(tariff) = self.tariff(read.endpoint).await?
         {
@@ -36,16 +43,15 @@ impl Store {
         Ok(frame)
     }
 
-    /// Also says whether some of the idle time comes from coarse rows.
-    async fn read_with_times(&self, read: &Read) -> Result<(Frame, bool)> {
+    async fn read_with_times(&self, read: &Read) -> Result<FrameWithTimes> {
         let mut frame = self.read_frame(read).await?;
         if read.signals.iter().any(|signal| signal.is_metered())
             && let Some(unmetered) = self.read_unmetered(read).await?
         {
             unmetered.frame.groups.into_iter().for_each(|group| merge_group(&mut frame, group));
-            return Ok((frame, unmetered.is_coarse));
+            return Ok(FrameWithTimes { frame, idle_is_coarse: unmetered.is_coarse });
         }
-        Ok((frame, false))
+        Ok(FrameWithTimes { frame, idle_is_coarse: false })
     }
 
     async fn add_costs(&self, frame: &mut Frame, read: &Read, tariff: &Tariff) -> Result<()> {
@@ -54,7 +60,7 @@ impl Store {
         let groups = async |edges: &[UnixMs], by, signals: &[Signal]| {
             let (edges, signals) = (edges.to_vec(), signals.to_vec());
             let whole = Read { endpoint: read.endpoint, edges, signals, by, replica: None, model: None };
-            self.read_with_times(&whole).await.map(|(frame, _)| frame.groups)
+            self.read_with_times(&whole).await.map(|read| read.frame.groups)
         };
 
         let cells = tariff.cells(&read.edges, stored);
@@ -90,7 +96,7 @@ impl Store {
             groups(&edges, None, &TIMES).await?.pop().unwrap_or_default()
         };
         let parts = Read { edges: edges.clone(), signals: TIMES.to_vec(), ..read.clone() };
-        let (parts, _) = self.read_with_times(&parts).await?;
+        let parts = self.read_with_times(&parts).await?.frame;
         let is_by_gpu = read.by == Some(Split::Gpu);
         let models = match !is_by_gpu && (read.by == Some(Split::Model) || read.model.is_some()) {
             true => {

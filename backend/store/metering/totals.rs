@@ -24,13 +24,8 @@ struct StoredTotals {
     source: String,
     client: String,
     model: String,
-    requests: u64,
-    errors: u64,
-    rejected: u64,
-    cancelled: u64,
-    prompt_tokens: u64,
-    cached_tokens: u64,
-    output_tokens: u64,
+    #[sqlx(flatten)]
+    totals: Totals,
 }
 
 impl Store {
@@ -54,30 +49,12 @@ impl Store {
         .fetch_all(self.readers())
         .await?;
         let read = |row: StoredTotals| {
-            let StoredTotals {
-                requests,
-                errors,
-                rejected,
-                cancelled,
-                prompt_tokens,
-                cached_tokens,
-                output_tokens,
-                ..
-            } = row;
             Some(CellTotals {
                 cell: usize::try_from(row.cell).ok()?,
                 source: TotalsSource::from_name(&row.source)?,
                 client: row.client.into(),
                 model: row.model.into(),
-                totals: Totals {
-                    requests,
-                    errors,
-                    rejected,
-                    cancelled,
-                    prompt_tokens,
-                    cached_tokens,
-                    output_tokens,
-                },
+                totals: row.totals,
             })
         };
         Ok(rows.into_iter().filter_map(read).collect())

@@ -56,6 +56,13 @@ pub struct Row<'a> {
     pub cost: String,
 }
 
+/// A column that shows the last few minutes.
+struct PresentColumn<'a> {
+    measure: &'a Measure,
+    unit: Unit,
+    has_sparkline: bool,
+}
+
 pub struct PresentCell {
     pub label: &'static str,
     pub text: String,
@@ -80,14 +87,14 @@ impl<'a> Row<'a> {
     ) -> WebResult<Self> {
         let (name, figures) = (&endpoint.snapshot.name, &endpoint.past.figures);
         let timed = endpoint.present.ttft_count.unwrap_or(0.0) as u64;
-        let cell = |(measure, unit, has_line): (&Measure, Unit, bool)| {
+        let cell = |PresentColumn { measure, unit, has_sparkline }: PresentColumn<'_>| {
             let value = (measure.value)(overview, endpoint);
             let line = || {
                 sparkline(&endpoint.snapshot.recent.group, &column(measure.key), recent_activity::STEP, unit)
             };
             Ok(PresentCell {
                 label: measure.label,
-                // A mean below a tenth of a request is no queue.
+                // A mean queue is rounded to a tenth of a request, so that a tiny one reads as zero.
                 text: unit.format_or_dash(
                     value.map(
                         |value| {
@@ -96,15 +103,15 @@ impl<'a> Row<'a> {
                     ),
                 ),
                 is_thin: unit == Unit::Seconds && value.is_some() && timed < observations_needed(0.95),
-                sparkline: if has_line && value.is_some() { line()? } else { String::new() },
+                sparkline: if has_sparkline && value.is_some() { line()? } else { String::new() },
             })
         };
         let [_, requests, tokens, ttft, queued, ..] = &MEASURES;
         let cells = [
-            (requests, Unit::Number, true),
-            (tokens, Unit::Number, false),
-            (ttft, Unit::Seconds, true),
-            (queued, Unit::Count, false),
+            PresentColumn { measure: requests, unit: Unit::Number, has_sparkline: true },
+            PresentColumn { measure: tokens, unit: Unit::Number, has_sparkline: false },
+            PresentColumn { measure: ttft, unit: Unit::Seconds, has_sparkline: true },
+            PresentColumn { measure: queued, unit: Unit::Count, has_sparkline: false },
         ];
         let failed = figures.errors.zip(figures.requests);
         Ok(Self {
