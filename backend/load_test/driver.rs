@@ -68,7 +68,7 @@ pub struct Driver {
     failures_in_a_row: AtomicU32,
 }
 
-/// How many of a step's requests have got how far.
+/// The number of a step's requests in each state.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
     pub sent: u32,
@@ -148,7 +148,7 @@ impl Driver {
             {
                 return;
             }
-            // One of the tasks is this one.
+            // The count includes the task that runs this loop.
             if self.tasks.len() > MAX_CONCURRENCY as usize {
                 self.record(Sample { planned_s, failure: Some(Failure::NotSent), ..Sample::default() });
                 continue;

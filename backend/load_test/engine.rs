@@ -63,7 +63,7 @@ impl EngineFigures {
         self.limit = (limit != Limit::Unknown).then(|| limit.name().to_owned());
         self.queue_evidence = Some(limit.explain(while_queued, Tense::Present));
         self.remedy = Some(match limit {
-            // An incident's advice in this case is to run a load test.
+            // The usual remedy for an unknown limit is to run a load test, which makes no sense in one.
             Limit::Unknown => "Add replicas, which helps whatever the limit is.".to_owned(),
             _ => limit.remedy(&Profile::of(dialect).remedies).to_owned(),
         });

@@ -16,7 +16,7 @@ use crate::text::significant;
 pub const MAX_SEARCH_STEPS: usize = 16;
 /// Throughput has stopped rising when more clients raise it by less than this factor.
 const MIN_THROUGHPUT_GAIN: f64 = 1.1;
-/// While each client gets this share of what it got in the step before, the limit is still far.
+/// While each client's throughput is at least this share of that in the step before, the limit is not near.
 const FAR_FROM_LIMIT: f64 = 0.75;
 /// Until a rate holds, each is this share of the lowest that failed. The last share is repeated.
 const DESCENT: [f64; 4] = [0.95, 0.9, 0.75, 0.5];
@@ -51,7 +51,7 @@ fn next_concurrency(steps: &[Step]) -> Option<u32> {
         Some(before) if per_client(last) < per_client(before) * FAR_FROM_LIMIT => 2,
         _ => 4,
     };
-    // Half of the steps are left for the rates.
+    // About half of the steps go to raising the concurrency, so that the rest can try rates.
     Some(clients * factor).filter(|next| *next <= MAX_CONCURRENCY && steps.len() < MAX_SEARCH_STEPS / 2 + 2)
 }
 

@@ -45,7 +45,7 @@ pub fn conclude(run: &mut Run) {
     (run.holds_per_s, run.holds_in_flight, run.summary) = (holds_per_s, holds_in_flight, sentences.join(" "));
 }
 
-/// The steps that asked for more than the best one and did not get it, the lightest first.
+/// The steps with more load than the best one that the server did not carry, the lightest first.
 fn steps_beyond<'a>(run: &'a Run, best: Option<&Step>) -> Vec<&'a Step> {
     let is_heavier = |step: &Step| match best {
         None => true,

@@ -8,7 +8,7 @@ pub enum Api {
     Completions,
     Embeddings,
     Responses,
-    /// Anthropic's.
+    /// This is Anthropic's API.
     Messages,
     OllamaChat,
     OllamaGenerate,
@@ -18,7 +18,7 @@ pub enum Api {
 }
 
 impl Api {
-    /// Goes by the end of the path, since servers and proxies put many prefixes before it.
+    /// Only the end of the path is compared, since servers and proxies put many prefixes before it.
     pub fn of_path(path: &str) -> Option<Self> {
         const ENDINGS: [(&str, Api); 9] = [
             ("/api/chat", Api::OllamaChat),

@@ -75,7 +75,8 @@ impl<Q: FleetQuestion> Default for FleetCache<Q> {
 }
 
 impl<Q: FleetQuestion> FleetCache<Q> {
-    /// The answer holds every one of `endpoints`, which must be either all that exist or only a few.
+    /// Returns an answer for each of `endpoints`. A list longer than `MAX_ENDPOINTS_READ_AFRESH` must hold
+    /// every endpoint, because the kept answers are shared.
     pub async fn get(
         &self,
         service: &Service,

@@ -109,7 +109,7 @@ impl Forwarder {
         let client_upgrade = hyper::upgrade::on(&mut request);
         let mut request = request.map(Body::new);
         headers::remove_hop_by_hop(request.headers_mut());
-        // Our own server has answered it already.
+        // hyper has already answered `Expect: 100-continue` for the tap.
         request.headers_mut().remove(header::EXPECT);
         if let Some(protocol) = protocol {
             request.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("upgrade"));

@@ -255,7 +255,7 @@ impl HttpBody for MeasuredBody {
             {
                 Some(Ok(Ok(data))) => {
                     let shown = body.read(data);
-                    // The server does not ask again once it has sent a body's stated length.
+                    // hyper does not poll the body again once it has sent the stated length, so the end is noted now.
                     if body.inner.is_end_stream() {
                         body.measurement.ending = Ending::Complete;
                     }

@@ -12,7 +12,7 @@ use crate::signal::{Bucket, CounterDelta, GaugeStats, Histogram, Label, Millis, 
 
 /// While nothing is scraped, as when the endpoint is paused, later requests are left out of the signals.
 const MAX_WAITING_REQUESTS: usize = 100_000;
-/// Further series are not started, whatever models and finish reasons a server names.
+/// A tap has at most this many series, however many models and finish reasons a server names.
 const MAX_SERIES: usize = 2000;
 /// An engine sends nothing while it loads a model or writes an unstreamed answer, and Ollama holds
 /// back a tool call until it is whole. For this long, such a silence is taken for work.

@@ -194,7 +194,7 @@ fn scaled(counter: CounterDelta, factor: f64) -> CounterDelta {
     CounterDelta { increase: counter.increase * factor, ..counter }
 }
 
-/// Nothing of nothing is a share of zero, so that a part of no idle time has an idle cost of zero.
+/// Zero divided by zero counts as zero here, so that a replica's idle cost is zero when nothing was idle.
 fn share(part: Option<f64>, whole: Option<f64>) -> Option<f64> {
     let (part, whole) = (part?, whole?);
     Some(if whole > 0.0 { (part / whole).min(1.0) } else { 0.0 })

@@ -49,8 +49,9 @@ figures! {
     unwatched_hours,
     /// What the row's tokens would have cost at the endpoint's API prices.
     api_cost,
-    /// The two sides of each cost per million. An endpoint adds to them only if it has both: tokens with no
-    /// price would make a total look cheaper than it is, and a cost whose tokens are not counted dearer.
+    /// The costs and the tokens from which each cost per million is worked out. An endpoint adds to them only
+    /// if it has both. Tokens with no price would make the result too low, and a cost with no tokens would
+    /// make it too high.
     priced_tokens,
     cost_of_tokens,
     priced_output_tokens,

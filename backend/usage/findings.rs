@@ -3,7 +3,7 @@
 use super::{Currency, Figures};
 use crate::text;
 
-/// Less idle time than this is the ordinary quiet of a night, and not worth a remark.
+/// Most endpoints are idle this much, at night for example, so less than this is not reported.
 const MIN_IDLE_SHARE: f64 = 0.25;
 /// Less time than this says nothing about how an endpoint is used.
 const MIN_WATCHED_HOURS: f64 = 1.0;

@@ -3,7 +3,7 @@
 use super::{Costs, Rate, Tariff, Usage};
 use crate::signal::{Millis, Signal, TimeRange, UnixMs};
 
-/// Less unwatched time than this is only the ragged ends of a range.
+/// This much unwatched time is normal, because scrapes do not fall exactly on the ends of a range.
 const MIN_UNWATCHED: Millis = Millis::minutes(2);
 
 const NOT_WATCHED: &str = "For part of this range no replica was watched, so its cost leaves that time out.";

@@ -54,7 +54,8 @@ pub enum Slot {
     Step(usize),
 }
 
-/// A day or less. Cost is divided among clients within each cell, so days add up to their month.
+/// A part of a report's time, at most a day long. Cost is divided among clients within each cell, so days add
+/// up to their month.
 #[derive(Clone, Copy, Debug)]
 pub struct Cell {
     pub range: TimeRange,
@@ -188,7 +189,8 @@ impl UsageQuery {
         let calendar = Calendar(given(&params.tz).map_or(Ok(TimeZone::UTC), parse_zone)?);
         let read = |typed| given(typed).map(|text| parse_time(text, &calendar.0, now)).transpose();
         let default_start = |to: UnixMs| calendar.day_start(to - Millis(1), 1 - DEFAULT_DAYS);
-        // A whole minute is much quicker to read for a large fleet, and holds all that now does.
+        // The range ends at the next whole minute. That holds the same data as ending now, and is much
+        // quicker to read for a large fleet.
         let soon = (now + Millis(1)).ceil(Millis::MINUTE);
         let range = match (read(&params.from)?, read(&params.to)?) {
             (Some(from), to) => TimeRange::new(from, to.unwrap_or(soon)),

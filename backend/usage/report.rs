@@ -121,7 +121,8 @@ impl UsageReport {
         totals
     }
 
-    /// Shows each endpoint's figures for each key and slot. A model or client can come once for each endpoint.
+    /// Visits each endpoint's figures for each key and slot. A model or a client is visited once for each
+    /// endpoint that it used.
     pub fn for_each_part(&self, mut visit: impl FnMut(&RowKey, Slot, &Figures)) {
         for (name, usage) in &self.endpoints {
             if self.query.by == By::Endpoint {
@@ -144,7 +145,7 @@ impl UsageReport {
         }
     }
 
-    /// Each sentence once, with the endpoints that it is true of.
+    /// Returns each warning once, with the names of the endpoints that it applies to.
     pub fn warnings(&self) -> Vec<String> {
         const MAX_NAMED: usize = 3;
         let mut endpoints: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();

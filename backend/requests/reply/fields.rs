@@ -110,7 +110,8 @@ impl Reported {
 
     fn finish(&mut self, event: &mut Event, value: Scalar<'_>) {
         let Some(reason) = value.text().and_then(|reason| finish_reason(&reason)) else { return };
-        // An `abort` that reaches a client was the server's decision, as the client is still there.
+        // A client that receives the reason `abort` has not hung up, so it was the server that ended the
+        // request.
         self.failed |= matches!(&*reason, "error" | "abort");
         (self.finish_reason, event.has_state) = (Some(reason), true);
     }

@@ -45,7 +45,7 @@ impl Piece {
     }
 }
 
-/// What a reply came to.
+/// The result of reading a whole reply.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reply {
     /// The caller still has to set the client, replica and route.
@@ -56,7 +56,7 @@ pub struct Reply {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Framing {
-    /// No byte has come yet that tells.
+    /// No byte has come yet that shows the format.
     Unknown,
     Events,
     Json,
@@ -158,7 +158,7 @@ impl ReplyReader {
         let reported = &self.reported;
         let outcome = self.outcome(ending);
         let measured_decode = self.last_output.zip(self.first_output).map(|(last, first)| last - first);
-        // With one chunk the decoding was not seen, and a stream that was cut short has only a part of it.
+        // The time per token is known only for a complete stream that came in more than one chunk.
         let measured_decode = measured_decode.filter(|_| self.outputs > 1 && outcome == Outcome::Ok);
         let record = RequestRecord {
             model: reported.model.clone(),

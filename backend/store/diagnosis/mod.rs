@@ -10,3 +10,4 @@ pub use alerts::{Announcement, DueIncident, Queued, StoredReceiver};
 pub use incidents::Progress;
 pub use policies::{Policy, StoredPolicy};
 pub use search::{FoundIncident, FoundIncidents, IncidentFilter};
+pub use summaries::SummaryReceiver;

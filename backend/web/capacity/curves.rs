@@ -53,7 +53,7 @@ pub fn chart(runs: &[&Run], latency: &Latency) -> Chart {
                 true => (format!("{}, fixed clients", title_of(run)), Stroke::Dashed),
                 false => (title_of(run), Stroke::Dotted),
             };
-            // The other lines' points are no gaps in this one.
+            // The line passes over the positions that belong to other lines' points, so that it has no gaps.
             let line = Line {
                 stroke,
                 skipped: vec![true; points.len()],

@@ -14,8 +14,8 @@ use crate::service::Service;
 use crate::web::pages::{Layout, Tab};
 use crate::web::{Endpoint, Viewer, WebError, WebResult, render};
 
-/// A hidden field. A form that is sent twice has one effect, and this makes the same options, typed
-/// again later, a new form.
+/// This hidden field holds the time at which the form was shown. A form that is sent twice starts one test,
+/// so without it the same options could not be sent again later.
 const SHOWN_AT: &str = "shown_at";
 
 /// What was typed, by the name of the API's key.

@@ -117,7 +117,8 @@ impl Detail {
     }
 }
 
-/// What the server timed has its own name. The rest is named only by its place before or after the first token.
+/// A phase that the server timed gets its name. Other time is labelled only as before or after the first
+/// token.
 fn phases(record: &RequestRecord) -> Vec<Phase> {
     let mut parts = vec![
         ("Loading the model", Colour::Plum, record.load_time_s),
