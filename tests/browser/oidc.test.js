@@ -4,13 +4,10 @@
  */
 
 import assert from "node:assert/strict";
-import { execFileSync, spawn } from "node:child_process";
-import { once } from "node:events";
-import { readFileSync, writeFileSync } from "node:fs";
-import { connect, createServer } from "node:net";
+import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { after, test } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
+import { freePort, startNginx } from "./nginx.js";
 import { CLIENT_ID, CLIENT_SECRET, startProvider } from "./oidc-provider.js";
 import { assertAccessible, launchBrowser, openPage, run, startServer, temporaryFolder } from "./support.js";
 
@@ -30,48 +27,6 @@ function makeCertificates() {
     execFileSync("openssl", `${request} ${rest}`.split(" "), { cwd, stdio: "pipe" });
   }
   return { authority: join(cwd, "ca.pem"), certificate: join(cwd, "server.pem"), key: join(cwd, "server.key") };
-}
-
-async function freePort() {
-  const placeholder = createServer();
-  await once(placeholder.listen(0, "127.0.0.1"), "listening");
-  const { port } = /** @type {import("node:net").AddressInfo} */ (placeholder.address());
-  await once(placeholder.close(), "close");
-  return port;
-}
-
-/** @param {number} port */
-async function isListening(port) {
-  const socket = connect(port, "127.0.0.1");
-  const connected = await once(socket, "connect").catch(() => null);
-  socket.destroy();
-  return connected !== null;
-}
-
-/**
- * @param {number} port
- * @param {string} upstream
- * @param {{ certificate: string, key: string }} files
- */
-async function startNginx(port, upstream, files) {
-  const folder = temporaryFolder();
-  const location = readFileSync("deploy/nginx.conf", "utf8").replace("http://127.0.0.1:8790", upstream);
-  const temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path ${kind};`);
-  writeFileSync(
-    join(folder, "nginx.conf"),
-    `daemon off; master_process off; pid nginx.pid; events {}
-     http { access_log off; ${temporary.join(" ")} server {
-       listen 127.0.0.1:${port} ssl; ssl_certificate ${files.certificate}; ssl_certificate_key ${files.key};
-       ${location} } }`,
-  );
-  const env = { PATH: `${process.env.PATH}:/usr/sbin` };
-  const nginx = spawn("nginx", ["-p", folder, "-c", "nginx.conf", "-e", "stderr"], { env, stdio: "inherit" });
-  after(() => nginx.kill());
-  await once(nginx, "spawn");
-  while (!(await isListening(port))) {
-    assert.equal(nginx.exitCode, null, "nginx did not start");
-    await sleep(100);
-  }
 }
 
 const files = makeCertificates();

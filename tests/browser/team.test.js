@@ -1,25 +1,17 @@
 /** A team's first day, behind real nginx with the example configuration, under a path prefix. */
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync, writeFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { join } from "node:path";
 import { after, test } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
+import { freePort, startNginx } from "./nginx.js";
 import { assertAccessible, launchBrowser, openPage, startServer, temporaryFolder } from "./support.js";
 
 /** @typedef {import("playwright-core").Page} Page */
 
 const PASSWORD = "correct horse";
 const NAME = `org/<b>"model"</b> 模型`;
-
-/** @param {import("node:http").Server} server */
-async function listen(server) {
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  return /** @type {import("node:net").AddressInfo} */ (server.address()).port;
-}
 
 /** A constructed vLLM that asks for a token, and whose queue the test sets. */
 async function startEngine() {
@@ -35,30 +27,9 @@ async function startEngine() {
     return response.end(lines.join(""));
   });
   after(() => server.close().closeAllConnections());
-  return { state, address: `127.0.0.1:${await listen(server)}` };
-}
-
-/**
- * @param {number} port
- * @param {string} upstream
- */
-async function startNginx(port, upstream) {
-  const folder = temporaryFolder();
-  const location = readFileSync("deploy/nginx.conf", "utf8").replace("http://127.0.0.1:8790", upstream);
-  const temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path ${kind};`);
-  writeFileSync(
-    join(folder, "nginx.conf"),
-    `daemon off; master_process off; pid nginx.pid; events {}
-     http { access_log off; ${temporary.join(" ")} server { listen 127.0.0.1:${port}; ${location} } }`,
-  );
-  const env = { PATH: `${process.env.PATH}:/usr/sbin` };
-  const nginx = spawn("nginx", ["-p", folder, "-c", "nginx.conf", "-e", "stderr"], { env, stdio: "inherit" });
-  after(() => nginx.kill());
-  await once(nginx, "spawn");
-  while (!(await fetch(`http://127.0.0.1:${port}/inferscope/healthz`).catch(() => null))) {
-    assert.equal(nginx.exitCode, null, "nginx did not start");
-    await sleep(100);
-  }
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
+  return { state, address: `127.0.0.1:${port}` };
 }
 
 /**
@@ -89,9 +60,7 @@ async function arriveAt(page, heading) {
   await page.setViewportSize({ width: 1440, height: 900 });
 }
 
-const placeholder = createServer();
-const port = await listen(placeholder);
-await once(placeholder.close(), "close");
+const port = await freePort();
 const root = `http://127.0.0.1:${port}/inferscope`;
 const flags = ["--public-url", root, "--trusted-proxy", "127.0.0.1", "--interval", "500ms"];
 const server = await startServer(temporaryFolder(), ["serve", ...flags]);

@@ -65,14 +65,9 @@ impl MockApi {
     pub async fn start() -> Self {
         let (cluster, folder) = (Arc::<Mutex<Cluster>>::default(), TempDir::new().unwrap());
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let config = json!({
-            "clusters": [{"name": "test", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
-            "users": [{"name": "test", "user": {"token": TOKEN}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "current-context": "test",
-        });
         let kubeconfig = folder.path().join("kubeconfig");
-        std::fs::write(&kubeconfig, config.to_string()).unwrap();
+        let server = format!("http://{}", listener.local_addr().unwrap());
+        super::write_kubeconfig(&kubeconfig, json!({"server": server}), json!({"token": TOKEN}));
         let routes = Router::new().fallback(answer).with_state(cluster.clone());
         let task = tokio::spawn(async { axum::serve(listener, routes).await.unwrap() });
         Self { kubeconfig, cluster, _folder: folder, _task: AbortOnDropHandle::new(task) }

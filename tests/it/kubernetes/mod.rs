@@ -6,9 +6,24 @@ mod pods;
 mod real_api;
 mod serving;
 
-use serde_json::Value;
+use std::path::Path;
+
+use serde_json::{Value, json};
 
 use crate::support::{Server, eventually};
+
+/// The start time of an engine that was running before the test began.
+const LONG_AGO_S: u64 = 1_700_000_000;
+
+fn write_kubeconfig(file: &Path, cluster: Value, user: Value) {
+    let config = json!({
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": user}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    });
+    std::fs::write(file, config.to_string()).unwrap();
+}
 
 /// The endpoint's entry in `/api/v1/endpoints`, once it passes the test.
 async fn endpoint_where(server: &Server, name: &str, test: impl Fn(&Value) -> bool) -> Value {

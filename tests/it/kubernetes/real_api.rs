@@ -7,10 +7,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::pods::{Pod, VLLM};
-use super::{endpoint_where, listed, now_s, wait_for_completed, wait_for_targets};
+use super::{LONG_AGO_S, endpoint_where, listed, now_s, wait_for_completed, wait_for_targets};
 use crate::support::{MockEngine, Process, Server, eventually, free_port, inferscope, repository, vllm_body};
-
-const LONG_AGO_S: u64 = 1_700_000_000;
 
 struct RealApi {
     server: Option<Process>,
@@ -50,14 +48,8 @@ impl RealApi {
 
     fn write_kubeconfig(&self, name: &str, user: Value) -> std::path::PathBuf {
         let cluster = json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": "certs/apiserver.crt"});
-        let config = json!({
-            "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": name, "user": user}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": name}}],
-            "current-context": "test",
-        });
         let file = self.folder.path().join(name);
-        std::fs::write(&file, config.to_string()).unwrap();
+        super::write_kubeconfig(&file, cluster, user);
         file
     }
 

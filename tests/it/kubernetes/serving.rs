@@ -11,10 +11,8 @@ use tempfile::TempDir;
 
 use super::mock_api::{MockApi, TOKEN};
 use super::pods::{Pod, SECRET, VLLM};
-use super::{endpoint_where, listed, now_s, summary, wait_for_completed, wait_for_targets};
+use super::{LONG_AGO_S, endpoint_where, listed, now_s, summary, wait_for_completed, wait_for_targets};
 use crate::support::{MockEngine, Server, eventually, free_port, inferscope, run_err, vllm_body};
-
-const LONG_AGO_S: u64 = 1_700_000_000;
 
 fn serve(data: &Path, api: &MockApi, more: &[&str]) -> Server {
     let config = data.join("inferscope.toml");

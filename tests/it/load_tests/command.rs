@@ -5,15 +5,11 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use super::mock::{Behaviour, Fault, Mock};
+use super::mock::{Behaviour, Fault, Mock, two_slots};
 use super::{bench, has_warning, json_of, number, run_against, stderr_of};
 use crate::support::{Process, eventually, free_port, inferscope};
 
 const SMALL: &str = "--prompt-tokens 50 --output-tokens 5";
-
-fn two_slots() -> Behaviour {
-    Behaviour { slots: 2, content_at_ms: 200, ..Behaviour::default() }
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_search_names_the_slots_and_their_flag_and_needs_no_data_folder() {

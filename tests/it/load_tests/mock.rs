@@ -54,6 +54,10 @@ pub struct Behaviour {
     pub fault: fn(usize) -> Option<Fault>,
 }
 
+pub fn two_slots() -> Behaviour {
+    Behaviour { slots: 2, content_at_ms: 200, ..Behaviour::default() }
+}
+
 impl Default for Behaviour {
     fn default() -> Self {
         Self {

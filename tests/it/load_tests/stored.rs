@@ -5,15 +5,11 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::mock::{Behaviour, Mock};
+use super::mock::{Behaviour, Mock, two_slots};
 use super::{bench, json_of, number, serve_with_config, stderr_of};
 use crate::support::{Server, eventually, recording_path, run_ok, truth};
 
 const RUNS: &str = "/api/v1/endpoints/chat/load-tests";
-
-fn two_slots() -> Behaviour {
-    Behaviour { slots: 2, content_at_ms: 200, ..Behaviour::default() }
-}
 
 fn serve(data: &Path, mock: &Mock) -> Server {
     Server::start(data, &["serve", &format!("chat={}", mock.url), "--interval", "200ms"])
