@@ -3,7 +3,7 @@
 use super::strip::Strip;
 use crate::chart::{Tone, column, observations_needed, sparkline};
 use crate::diagnose::attainment::{Attainment, Standing};
-use crate::service::overview::{EndpointOverview, Overview};
+use crate::service::overview::{EndpointOverview, Overview, ReplicaCount};
 use crate::service::recent_activity;
 use crate::text::{self, Unit};
 use crate::web::pages::{Layout, View};
@@ -21,7 +21,7 @@ pub const MEASURES: [Measure; 9] = [
     Measure {
         key: "replicas",
         label: "Up",
-        value: |_, endpoint| endpoint.replicas_up().map(|(up, _)| up as f64),
+        value: |_, endpoint| endpoint.replicas().map(|replicas| replicas.up as f64),
     },
     Measure { key: "qps", label: "Requests/s", value: |_, endpoint| endpoint.present.requests_per_s },
     Measure {
@@ -56,6 +56,13 @@ pub struct Row<'a> {
     pub cost: String,
 }
 
+/// A column that shows the last few minutes.
+struct PresentColumn<'a> {
+    measure: &'a Measure,
+    unit: Unit,
+    has_sparkline: bool,
+}
+
 pub struct PresentCell {
     pub label: &'static str,
     pub text: String,
@@ -80,14 +87,14 @@ impl<'a> Row<'a> {
     ) -> WebResult<Self> {
         let (name, figures) = (&endpoint.snapshot.name, &endpoint.past.figures);
         let timed = endpoint.present.ttft_count.unwrap_or(0.0) as u64;
-        let cell = |(measure, unit, has_line): (&Measure, Unit, bool)| {
+        let cell = |PresentColumn { measure, unit, has_sparkline }: PresentColumn<'_>| {
             let value = (measure.value)(overview, endpoint);
             let line = || {
                 sparkline(&endpoint.snapshot.recent.group, &column(measure.key), recent_activity::STEP, unit)
             };
             Ok(PresentCell {
                 label: measure.label,
-                // A mean below a tenth of a request is no queue.
+                // A mean queue is rounded to a tenth of a request, so that a tiny one reads as zero.
                 text: unit.format_or_dash(
                     value.map(
                         |value| {
@@ -96,15 +103,15 @@ impl<'a> Row<'a> {
                     ),
                 ),
                 is_thin: unit == Unit::Seconds && value.is_some() && timed < observations_needed(0.95),
-                sparkline: if has_line && value.is_some() { line()? } else { String::new() },
+                sparkline: if has_sparkline && value.is_some() { line()? } else { String::new() },
             })
         };
         let [_, requests, tokens, ttft, queued, ..] = &MEASURES;
         let cells = [
-            (requests, Unit::Number, true),
-            (tokens, Unit::Number, false),
-            (ttft, Unit::Seconds, true),
-            (queued, Unit::Count, false),
+            PresentColumn { measure: requests, unit: Unit::Number, has_sparkline: true },
+            PresentColumn { measure: tokens, unit: Unit::Number, has_sparkline: false },
+            PresentColumn { measure: ttft, unit: Unit::Seconds, has_sparkline: true },
+            PresentColumn { measure: queued, unit: Unit::Count, has_sparkline: false },
         ];
         let failed = figures.errors.zip(figures.requests);
         Ok(Self {
@@ -112,7 +119,9 @@ impl<'a> Row<'a> {
             endpoint,
             href: layout.link(&format!("{}{range}", endpoint_path(name))),
             incidents_href: layout.link(&format!("{}/incidents{range}", endpoint_path(name))),
-            replicas: endpoint.replicas_up().map_or("–".to_owned(), |(up, all)| format!("{up} / {all}")),
+            replicas: endpoint
+                .replicas()
+                .map_or("–".to_owned(), |ReplicaCount { up, all }| format!("{up} / {all}")),
             present: cells.into_iter().map(cell).collect::<WebResult<_>>()?,
             strip: Strip::new(layout, overview, endpoint),
             errors: figures.error_share().map_or("–".to_owned(), text::percent),
