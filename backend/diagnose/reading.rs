@@ -226,7 +226,7 @@ impl<'a> Reading<'a> {
     /// Returns the number of requests that ended. llama.cpp counts none, but adds a request's output when it ends, which
     /// shows at least one.
     pub fn finished(&self) -> f64 {
-        self.completed.unwrap_or(if self.output_tokens > Some(0.0) { 1.0 } else { 0.0 })
+        self.completed.or(self.replies_ended).unwrap_or(f64::from(self.output_tokens > Some(0.0)))
     }
 
     /// Says whether any counter of work rose. Returns `None` if none was measured.

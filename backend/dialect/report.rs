@@ -7,7 +7,6 @@ use serde::Serialize;
 use super::mtplx::Message;
 use super::response::Body;
 use super::table::{Dialect, Format, Table};
-use super::text::fullest_of;
 use super::{ReadOptions, Response, Tracker, extra, known};
 use crate::exposition;
 use crate::signal::Signal::{self, *};
@@ -137,10 +136,11 @@ pub fn public_name(signal: Signal) -> Option<&'static str> {
     let shown = match signal {
         _ if signal.is_bookkeeping() => return None,
         Progress | OutputTokensLive | OutputTokensLate | ErrorsAmongCompleted => return None,
-        RepliesEnded | GpuXidCodes | RankRunning | RoleRunning | RoleQueued | RoleKvCacheUsage => {
+        RepliesEnded | GpuXidCodes | RankRunning | RankKvCacheUsage | RoleRunning | RoleQueued
+        | RoleKvCacheUsage => {
             return None;
         }
-        RankQueued | RankKvCacheUsage => fullest_of(signal)?,
+        RankQueued => FullestRankQueued,
         ItlPerToken => Itl,
         ProcessCpuSeconds => CpuCores,
         ProcessMemoryBytes => MemoryBytes,

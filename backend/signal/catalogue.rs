@@ -115,7 +115,8 @@ catalogue! {
     RequestsRefused = "requests_refused", Counter, Add, Whole;
     /// The 4xx and 5xx replies that are in `RequestsCompleted`, where a source counts them there.
     ErrorsAmongCompleted = "errors_among_completed", Counter, Add, Whole;
-    /// Calls that the HTTP server answered with 2xx, including those whose client hung up.
+    /// Calls that the HTTP server answered with 2xx, including those whose client hung up. On SGLang's
+    /// prefill server these are its requests, which only the decode server counts as completed.
     RepliesEnded = "replies_ended", Counter, Add, Whole;
     /// Completed requests, by the engine's word for why they ended.
     FinishReasons = "finish_reasons", Counter, Add, Name;

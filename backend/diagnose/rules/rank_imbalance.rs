@@ -64,7 +64,18 @@ impl RankImbalance {
         let limits = &thresholds.imbalance;
         let sums = std::mem::take(&mut self.minute).into_iter().filter(|(_, sums)| sums.seconds > 0.0);
         let means: Vec<_> = sums.map(|(rank, sums)| (rank, sums * (1.0 / sums.seconds))).collect();
-        let Some((rank, load)) = busiest(&means) else {
+        let one_has_room = means.iter().any(|(_, load)| load.queueing <= ROOMY_SHARE);
+        let is_overloaded = |load: &RankLoad| {
+            let others = load.others_in_flight;
+            load.in_flight >= (limits.times * others).max(others + limits.more_requests)
+                && load.queueing >= QUEUEING_SHARE
+                && one_has_room
+        };
+        let ranks = compare(&means);
+        // Overloaded ranks can take turns at being the busiest, so the same one is followed throughout.
+        let followed = ranks.iter().find(|(rank, load)| *rank == self.busiest && is_overloaded(load));
+        let busiest = ranks.iter().max_by(|(_, one), (_, other)| one.in_flight.total_cmp(&other.in_flight));
+        let Some(&(rank, load)) = followed.or(busiest) else {
             *self = Self::default();
             return None;
         };
@@ -72,10 +83,7 @@ impl RankImbalance {
             (self.busiest, self.overloaded) = (rank.to_owned(), Streak::default());
         }
         let (in_flight, others) = (load.in_flight, load.others_in_flight);
-        let is_overloaded = in_flight >= (limits.times * others).max(others + limits.more_requests)
-            && load.queueing >= QUEUEING_SHARE
-            && means.iter().any(|(_, other)| other.queueing <= ROOMY_SHARE);
-        self.overloaded.track(minute, is_overloaded);
+        self.overloaded.track(minute, is_overloaded(&load));
         self.even.track(
             minute,
             load.queueing <= ROOMY_SHARE
@@ -97,13 +105,20 @@ impl RankImbalance {
     }
 }
 
-/// Returns the rank with the most requests in flight, and its load with the median of the others'.
-fn busiest(means: &[(String, RankLoad)]) -> Option<(&str, RankLoad)> {
-    let (rank, load) =
-        means.iter().max_by(|(_, one), (_, other)| one.in_flight.total_cmp(&other.in_flight))?;
+/// Gives each rank's load the median of the others', or zero if one of them is idle.
+/// A single rank has no others, so the result is then empty.
+fn compare(means: &[(String, RankLoad)]) -> Vec<(&str, RankLoad)> {
     let mut all: Vec<f64> = means.iter().map(|(_, load)| load.in_flight).collect();
     all.sort_by(f64::total_cmp);
-    Some((rank, RankLoad { others_in_flight: median_of_others(&all, load.in_flight)?, ..*load }))
+    let one_is_idle = all.first() == Some(&0.0);
+    means
+        .iter()
+        .filter_map(|(rank, load)| {
+            let median = median_of_others(&all, load.in_flight)?;
+            let others_in_flight = if one_is_idle { 0.0 } else { median };
+            Some((rank.as_str(), RankLoad { others_in_flight, ..*load }))
+        })
+        .collect()
 }
 
 fn finding(rank: &str, spell: &SpellTotals<RankLoad>, engine: &Profile) -> Finding {
@@ -112,13 +127,17 @@ fn finding(rank: &str, spell: &SpellTotals<RankLoad>, engine: &Profile) -> Findi
     let write = |tense: Tense| {
         let cache = kv_usage
             .map(|usage| format!(" Its KV cache {} {} full.", tense.pick("is", "was"), text::percent(usage)));
+        let others = if mean.others_in_flight > 0.0 {
+            let typical = text::number(mean.others_in_flight);
+            format!("the other ranks typically {} {typical}", tense.pick("hold", "held"))
+        } else {
+            format!("another rank {} idle", tense.pick("is", "was"))
+        };
         format!(
-            "Data-parallel rank {rank} {} {} on average and {}, while the other ranks typically {} {}.{}",
+            "Data-parallel rank {rank} {} {} on average and {}, while {others}.{}",
             tense.pick("holds", "held"),
             text::count(mean.in_flight, "request"),
             tense.pick("queues", "queued"),
-            tense.pick("hold", "held"),
-            text::number(mean.others_in_flight),
             cache.unwrap_or_default()
         )
     };

@@ -10,7 +10,8 @@ pub static DIALECT: Dialect = Dialect {
     title: "AMD exporter",
     prefixes: &["amd_gpu_", "gpu_"],
     recognises: Some(|sample| {
-        let described = sample.labels.has("card_model") || sample.labels.has("serial_number");
+        let described =
+            ["card_model", "serial_number", "gpu_partition_id"].iter().any(|label| sample.labels.has(label));
         // A virtual function has no model or serial number, so these names must be enough.
         let has_amd_name = matches!(
             &*sample.name,
@@ -24,10 +25,11 @@ pub static DIALECT: Dialect = Dialect {
     ..Dialect::EXPORTER
 };
 
-/// The first partition stands for the board: only it has sensors.
+/// The first partition stands for the board: only it has sensors. A virtual function has no partitions,
+/// and gives the largest 32-bit number instead.
 fn partition<'a>(labels: &'a Labels<'_>) -> &'a str {
     Some(labels.get("gpu_partition_id"))
-        .filter(|id| id.parse::<u32>().is_ok_and(|id| id > 0))
+        .filter(|id| id.parse::<u32>().is_ok_and(|id| (1..u32::MAX).contains(&id)))
         .unwrap_or_default()
 }
 
@@ -76,7 +78,7 @@ fn rules() -> Vec<Rule> {
         rule(GpuThrottledThermal, highest(["socket_thermal", "hbm_thermal", "vr_thermal"].map(residency))),
         rule(GpuThrottledHardware, residency("processor_hot")),
         rule(GpuThrottledPowerCap, residency("ppt")),
-        rule(GpuUnhealthy, formula([sensor(gauge("health"))], |[healthy]| Some(f64::from(healthy == 0.0)))),
+        rule(GpuUnhealthy, formula([device(gauge("health"))], |[healthy]| Some(f64::from(healthy == 0.0)))),
         rule(GpuEccCorrected, sensor(counter("ecc_correct_total"))),
         rule(GpuEccUncorrected, sensor(counter("ecc_uncorrect_total"))),
     ]

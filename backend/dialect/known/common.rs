@@ -1,7 +1,7 @@
 //! Helpers for series that several dialects have in common.
 
 use crate::dialect::table::{
-    Expr, Rule, Scope, Term, counter, formula, gauge, if_positive, or_zero, rate, rule, signal, sum,
+    Combine, Expr, Rule, Scope, Term, counter, formula, gauge, if_positive, or_zero, rate, rule, signal, sum,
     zero_with,
 };
 use crate::exposition::Labels;
@@ -101,6 +101,32 @@ pub fn per_rank(term: Term) -> Term {
     }
     let name = |labels: &Labels<'_>| rank(labels).unwrap_or_default().to_string();
     term.matching(|labels| rank(labels).is_some()).per(Scope::Part(name))
+}
+
+/// The highest KV cache usage where a reply holds several engines: ranks,
+/// Ray's replicas or a gateway's workers.
+pub fn fullest_engine(usage: Term) -> Expr {
+    let operands = [usage.clone().combined(Combine::Highest), usage.combined(Combine::Count)];
+    formula(operands, |[fullest, engines]| (engines > 1.0).then_some(fullest))
+}
+
+/// TensorRT-LLM's gauges describe its last step, so an idle engine goes on showing its last request as
+/// running. That cannot be told from one long request, so the count is then unknown.
+pub fn running_unless_stale(running: Term, queued: impl Into<Expr>, work: Expr) -> Expr {
+    let operands =
+        [running.clone().into(), running.combined(Combine::Highest).into(), or_zero(queued), or_zero(work)];
+    formula(operands, |[running, on_fullest_rank, queued, work]| {
+        (on_fullest_rank != 1.0 || queued > 0.0 || work > 0.0).then_some(running)
+    })
+}
+
+/// For an engine that counts output when a request ends. `generated` gives the same tokens as they are
+/// generated, for the rate in each step. These rules must follow the one for `OutputTokens`.
+pub fn live_output(generated: Expr) -> [Rule; 2] {
+    [
+        rule(OutputTokensLive, generated),
+        rule(OutputTokensLate, signal(OutputTokens).provided(signal(OutputTokensLive))),
+    ]
 }
 
 pub fn uncached_prompt_tokens() -> Expr {

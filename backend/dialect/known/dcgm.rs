@@ -12,6 +12,7 @@ pub static DIALECT: Dialect = Dialect {
     name: "dcgm",
     title: "DCGM exporter",
     prefixes: &["DCGM_FI_"],
+    recognises: Some(|sample| sample.name.starts_with("DCGM_FI_") || sample.name.starts_with("DCGM_EXP_")),
     rules: || usage().into_iter().chain(faults()).collect(),
     hints: &[
         (

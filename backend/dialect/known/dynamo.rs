@@ -3,7 +3,7 @@
 use super::common::{uncached_prompt_tokens, zero_until_used};
 use crate::dialect::Profile;
 use crate::dialect::table::{
-    Dialect, RowOrigin, Rule, counter, first, formula, gauge, histogram, rule, zero_with,
+    Dialect, RowOrigin, Rule, change, counter, first, formula, gauge, histogram, rule, zero_with,
 };
 use crate::exposition::Labels;
 use crate::signal::ServingRole;
@@ -38,6 +38,7 @@ fn rules() -> Vec<Rule> {
     let unused = || zero_until_used(is_serving(), ["inflight_requests", "output_tokens_total"].map(gauge));
     let on_use = |signal: Signal, source| rule(signal, source).or(none_yet());
     let errors = || counter("requests_total").only("status", &["error"]);
+    let no_errors = || first([zero_with(gauge("requests_total")), unused()]);
     // "Queued" means that no token has come yet, and is part of what is in flight.
     let load = [gauge("inflight_requests").into(), first([gauge("queued_requests").into(), none_yet()])];
     vec![
@@ -46,14 +47,13 @@ fn rules() -> Vec<Rule> {
         on_use(E2e, histogram("request_duration_seconds")),
         rule(PromptLength, histogram("input_sequence_tokens")),
         rule(OutputLength, histogram("output_sequence_tokens")),
-        rule(RequestsArrived, counter("requests_started_total")),
+        rule(RequestsArrived, counter("requests_started_total"))
+            .or(counter("requests_total") + change("inflight_requests")),
         rule(RequestsCompleted, counter("requests_total").only("status", &["success"])).or(unused()),
         rule(RequestsCancelled, errors().only("error_type", &["cancelled"])),
-        on_use(Requests4xx, errors().only("error_type", CLIENT_ERRORS)),
-        on_use(
-            Requests5xx,
-            errors().except("error_type", CLIENT_ERRORS).except("error_type", &["cancelled"]),
-        ),
+        rule(Requests4xx, errors().only("error_type", CLIENT_ERRORS)).or(no_errors()),
+        rule(Requests5xx, errors().except("error_type", CLIENT_ERRORS).except("error_type", &["cancelled"]))
+            .or(no_errors()),
         rule(RequestsRefused, errors().only("error_type", &["overload"])),
         rule(PromptTokens, counter("input_sequence_tokens_sum")).or(unused()),
         rule(CachedTokens, counter("cached_tokens_sum")),

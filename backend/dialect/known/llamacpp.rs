@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::common::speculation;
+use super::common::{live_output, speculation};
 use crate::dialect::table::{
     Dialect, Expr, Rule, change, counter, first, formula, gauge, mean_of, rule, signal,
 };
@@ -121,17 +121,13 @@ fn rules() -> Vec<Rule> {
         rule(CachedTokens, counter("prompt_tokens_cached_total")),
         rule(PromptTokens, signal(PrefillTokens) + signal(CachedTokens)),
         rule(OutputTokens, counter("tokens_predicted_total")),
-        rule(OutputTokensLive, tokens_generated()),
-        rule(
-            OutputTokensLate,
-            formula([signal(OutputTokens), signal(OutputTokensLive)], |[counted, _]| Some(counted)),
-        ),
         rule(Progress, counter("n_decode_total")),
         rule(Tpot, mean_of(counter("tokens_predicted_seconds_total"), counter("tokens_predicted_total"))),
         rule(Running, gauge("requests_processing")),
         rule(Queued, gauge("requests_deferred")),
         rule(KvCacheUsage, gauge("kv_cache_usage_ratio").averaged()),
     ];
+    rules.extend(live_output(tokens_generated()));
     rules.extend(speculation());
     rules
 }

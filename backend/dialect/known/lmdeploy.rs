@@ -1,6 +1,6 @@
 //! LMDeploy. Rows are summed over data-parallel engines.
 
-use super::common::{finish_reasons, per_rank, process, speculation, uncached_prompt_tokens};
+use super::common::{finish_reasons, fullest_engine, per_rank, process, speculation, uncached_prompt_tokens};
 use crate::dialect::table::{Dialect, Rule, counter, gauge, histogram, or_zero, rule, sum};
 use crate::dialect::{Profile, Remedies};
 use crate::signal::Signal::*;
@@ -21,6 +21,8 @@ const REMEDIES: Remedies = Remedies {
 
 fn rules() -> Vec<Rule> {
     let cancelled = counter("request_success_total").only("finished_reason", &["ResponseType.CANCEL"]);
+    // A request passes through both of these queues in turn.
+    let queues = ["num_requests_waiting", "num_api_requests_waiting"];
     let own = [
         rule(Ttft, histogram("time_to_first_token_seconds")),
         // `time_per_output_token_seconds` is this gap divided by the step's tokens, and not `Tpot`.
@@ -41,12 +43,12 @@ fn rules() -> Vec<Rule> {
         rule(OutputTokens, counter("generation_tokens_total")),
         rule(ReportedCacheHitRatio, gauge("prefix_cache_hit_rate").averaged()),
         rule(Running, gauge("num_requests_running")),
-        // A request passes through both of these queues in turn.
-        rule(Queued, sum(["num_requests_waiting", "num_api_requests_waiting"].map(gauge))),
+        rule(Queued, sum(queues.map(gauge))),
         rule(KvCacheUsage, gauge("gpu_cache_usage_perc").averaged()),
         rule(RankRunning, per_rank(gauge("num_requests_running"))),
-        rule(RankQueued, per_rank(gauge("num_requests_waiting"))),
+        rule(RankQueued, sum(queues.map(gauge).map(per_rank))),
         rule(RankKvCacheUsage, per_rank(gauge("gpu_cache_usage_perc").averaged())),
+        rule(FullestRankKvCacheUsage, fullest_engine(gauge("gpu_cache_usage_perc"))),
     ];
     own.into_iter().chain(speculation()).chain(process()).collect()
 }

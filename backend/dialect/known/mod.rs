@@ -35,8 +35,9 @@ pub(super) use router::is_router;
 
 /// Where several claim a body, the earliest wins.
 pub(super) static ALL: &[&Dialect] = &[
-    // This router has vLLM's prefix, so it must come before vLLM.
+    // These routers have vLLM's prefix, so they must come before vLLM.
     &router::PRODUCTION_STACK,
+    &router::VLLM_ROUTER,
     &triton::DIALECT,
     &vllm::DIALECT,
     &sglang::DIALECT,

@@ -1,7 +1,9 @@
 //! nvidia_gpu_exporter, which wraps `nvidia-smi` and so also covers GeForce cards and Windows.
 
 use super::common::{MICRO, throttle_reasons};
-use crate::dialect::table::{Code, Dialect, Expr, Fault, Gpu, Rule, counter, first, formula, gauge, rule};
+use crate::dialect::table::{
+    Code, Dialect, Expr, Fault, Gpu, Rule, counter, first, formula, gauge, if_positive, rule,
+};
 use crate::exposition::Labels;
 use crate::signal::Signal::*;
 
@@ -31,12 +33,16 @@ fn gpu(labels: &Labels<'_>) -> Option<Gpu> {
     })
 }
 
+/// XID events are exported even while the GPUs cannot be read. A reply that holds an event which
+/// explains the failure is therefore read, so that the event opens its incident.
 fn collection_failed() -> Expr {
     let exit_code = first(["command_exit_code", "nvml_return_code"].map(gauge));
+    let lost_a_gpu = gauge("xid_errors_total").only("xid", &["79", "119", "120"]);
     first([
         formula([gauge("last_collect_success")], |[success]| (success == 0.0).then_some(1.0)),
         formula([exit_code], |[code]| (code != 0.0).then_some(1.0)),
     ])
+    .unless(if_positive(lost_a_gpu))
 }
 
 fn rules() -> Vec<Rule> {

@@ -16,6 +16,15 @@ pub static PRODUCTION_STACK: Dialect = Dialect {
     ..ROUTER
 };
 
+pub static VLLM_ROUTER: Dialect = Dialect {
+    prefixes: &["vllm_router_"],
+    notice: Some(
+        "this is vLLM's router and not an engine, so nothing is read from it; \
+         add each vLLM server behind it as a target, usually on port 8000",
+    ),
+    ..ROUTER
+};
+
 pub static SGLANG_GATEWAY: Dialect = Dialect {
     prefixes: &["smg_", "sgl_router_"],
     notice: Some(
@@ -26,7 +35,13 @@ pub static SGLANG_GATEWAY: Dialect = Dialect {
 };
 
 pub static LLM_D: Dialect = Dialect {
-    prefixes: &["llm_d_epp_", "inference_objective_", "inference_pool_", "inference_extension_"],
+    prefixes: &[
+        "llm_d_epp_",
+        "inference_objective_",
+        "inference_model_request_",
+        "inference_pool_",
+        "inference_extension_",
+    ],
     notice: Some(
         "this is llm-d's endpoint picker and not an engine, so nothing is read from it; \
          add each model server pod of its pool as a target, usually on port 8000",

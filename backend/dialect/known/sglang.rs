@@ -1,8 +1,8 @@
 //! SGLang. The tokenizer's rows add up; the scheduler's repeat on each rank of a data-parallel group.
 
 use super::common::{
-    MEBIBYTE, MILLI, accepted_per_step, arrivals_from, estimated_work, is_4xx, is_5xx, is_inference_call,
-    per_rank, uncached_prompt_tokens, zero_until_used,
+    MEBIBYTE, MILLI, accepted_per_step, arrivals_from, estimated_work, fullest_engine, is_4xx, is_5xx,
+    is_inference_call, per_rank, uncached_prompt_tokens, zero_until_used,
 };
 use super::dynamo;
 use crate::dialect::table::{
@@ -155,6 +155,13 @@ fn at_decode(term: Term) -> Term {
     term.except_on(ServingRole::Prefill)
 }
 
+/// A request can fail on either server, and then usually fails on the other too. So the higher count is
+/// used. Where the two are separate targets, the store does the same when it reads them.
+fn failures_on_either_side<const N: usize>(counters: [Term; N]) -> Expr {
+    let on_prefill = counters.clone().map(|term| term.only_on(ServingRole::Prefill));
+    highest([sum(counters.map(at_decode)), sum(on_prefill)])
+}
+
 /// Most series appear with their first request. Only a later series shows which release this is.
 fn any_release() -> Term {
     gauge("num_running_reqs")
@@ -177,8 +184,13 @@ fn since_0_5_22() -> Term {
 }
 
 fn zero_before_first_request(witness: Term) -> Expr {
-    let signs =
-        ["num_running_reqs", "realtime_tokens_total", "generation_tokens_total", "num_requests_total"];
+    let signs = [
+        "num_running_reqs",
+        "realtime_tokens_total",
+        "generation_tokens_total",
+        "num_requests_total",
+        "e2e_request_latency_seconds_count",
+    ];
     zero_until_used(witness, signs.map(gauge))
 }
 
@@ -203,14 +215,9 @@ fn latency() -> Vec<Rule> {
 }
 
 fn requests() -> Vec<Rule> {
-    // A gateway sends each request to a server of each role, so both may report one failure.
     let http_errors = |is_class: fn(&Labels<'_>) -> bool| {
-        let replies = || counter("http_responses_total").matching(is_inference_call).matching(is_class);
-        let behind_gateway = replies().only_on(ServingRole::Prefill).except("worker_addr", &[""]);
-        first([
-            highest([at_decode(replies()), behind_gateway]),
-            zero_with(at_decode(gauge("http_requests_total"))),
-        ])
+        let replies = counter("http_responses_total").matching(is_inference_call).matching(is_class);
+        first([failures_on_either_side([replies]), zero_with(gauge("http_requests_total"))])
     };
     // A stream that fails has already sent status 200, so only the scheduler's counters show it.
     let aborted = at_decode(scheduler(counter("num_retraction_aborted_requests_total")));
@@ -219,6 +226,11 @@ fn requests() -> Vec<Rule> {
     vec![
         rule(RequestsCompleted, at_decode(counter("num_requests_total")))
             .or(zero_before_first_request(at_decode(since_0_4_6()))),
+        // The rules need a prefill server's own requests, to judge its errors and its share of the load.
+        rule(
+            RepliesEnded,
+            counter("num_requests_total").only_on(ServingRole::Prefill).only("worker_addr", &[""]),
+        ),
         rule(RequestsCancelled, at_decode(counter("num_aborted_requests_total"))),
         rule(Requests4xx, http_errors(is_4xx)),
         rule(Requests5xx, highest([http_errors(is_5xx), failed_streams])),
@@ -267,7 +279,7 @@ fn tokens() -> Vec<Rule> {
     ]
 }
 
-/// The prefill server times each transfer. Both servers count a failed one.
+/// The prefill server times each transfer.
 fn kv_transfers() -> Vec<Rule> {
     let receives = || at_decode(any_release()).only("engine_type", &["decode", "dynamic"]);
     vec![
@@ -278,8 +290,8 @@ fn kv_transfers() -> Vec<Rule> {
 }
 
 fn failed_transfers() -> Expr {
-    sum(["num_bootstrap_failed_reqs_total", "num_transfer_failed_reqs_total"]
-        .map(|name| at_decode(scheduler(counter(name)))))
+    let names = ["num_bootstrap_failed_reqs_total", "num_transfer_failed_reqs_total"];
+    failures_on_either_side(names.map(counter).map(scheduler))
 }
 
 fn load() -> Vec<Rule> {
@@ -293,6 +305,7 @@ fn load() -> Vec<Rule> {
         rule(RankRunning, per_rank(scheduler(gauge("num_running_reqs")))),
         rule(RankQueued, all_queues(|name| per_rank(gauge(name)))),
         rule(RankKvCacheUsage, per_rank(scheduler(gauge("token_usage")).averaged())),
+        rule(FullestRankKvCacheUsage, fullest_engine(scheduler(gauge("token_usage")))),
         rule(RoleRunning, per_role(scheduler(gauge("num_running_reqs")))),
         rule(RoleQueued, all_queues(|name| per_role(gauge(name)))),
         rule(RoleKvCacheUsage, per_role(scheduler(gauge("token_usage")).averaged())),

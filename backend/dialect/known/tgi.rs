@@ -1,6 +1,6 @@
 //! Hugging Face's Text Generation Inference. Its counters lack `_total`, and appear on first use.
 
-use super::common::zero_until_used;
+use super::common::{live_output, zero_until_used};
 use crate::dialect::table::{
     Dialect, Expr, Rule, counter, first, formula, gauge, histogram, rule, zero_with,
 };
@@ -24,7 +24,7 @@ fn rules() -> Vec<Rule> {
             formula([gauge("request_skipped_tokens_sum")], |[skipped]| (skipped == 0.0).then_some(0.0));
         Expr::from(counter(name)).unless(never)
     };
-    vec![
+    let mut rules = vec![
         on_use(E2e, histogram("request_duration")),
         on_use(QueueTime, histogram("request_queue_duration")),
         on_use(Tpot, histogram("request_mean_time_per_token_duration")),
@@ -47,5 +47,9 @@ fn rules() -> Vec<Rule> {
         rule(KvCacheUsage, gauge("batch_current_max_tokens") / gauge("batch_max_total_tokens")),
         rule(SpecDrafts, speculated("request_skipped_tokens_count")),
         rule(SpecAcceptedTokens, speculated("request_skipped_tokens_sum")),
-    ]
+    ];
+    // Each step gives a request one token, and those that speculation let it skip.
+    rules
+        .extend(live_output(counter("request_skipped_tokens_count") + counter("request_skipped_tokens_sum")));
+    rules
 }

@@ -1,9 +1,9 @@
 //! NVIDIA Triton, with its TensorRT-LLM and vLLM backends.
 
-use super::common::{MICRO, MILLI};
+use super::common::{MICRO, MILLI, running_unless_stale};
 use crate::dialect::table::{
     Dialect, Expr, Gpu, Rule, Scope, Term, counter, first, formula, gauge, has_prefix, histogram,
-    if_positive, mean_of, or_zero, rule, sum,
+    if_positive, mean_of, or_zero, rule, signal, sum,
 };
 use crate::exposition::{Labels, Sample};
 use crate::signal::Signal::*;
@@ -114,10 +114,11 @@ fn requests() -> Vec<Rule> {
 fn load() -> Vec<Rule> {
     let in_backend = |state| gauge("trt_llm_request_metrics").only("request_type", &[state]);
     let blocks = |kind| gauge("trt_llm_kv_cache_block_metrics").only("kv_cache_block_type", &[kind]);
+    let work = sum([Progress, RequestsCompleted].map(signal));
     vec![
-        rule(Running, in_backend("active")),
         // A request waits in one queue at a time: the pipeline's, a step's or the backend's.
         rule(Queued, sum([gauge("inference_pending_request_count"), in_backend("waiting")])),
+        rule(Running, running_unless_stale(in_backend("active"), signal(Queued), work)),
         rule(KvCacheUsage, blocks("used") / blocks("max")),
         rule(KvCacheCapacityTokens, blocks("max") * blocks("tokens_per").averaged()),
     ]

@@ -1,13 +1,12 @@
 //! TensorRT-LLM's own server, trtllm-serve.
 
 use super::common::{
-    accepted_per_step, finish_reasons, is_4xx, is_5xx, per_rank, speculation, uncached_prompt_tokens,
-    zero_until_used,
+    accepted_per_step, finish_reasons, fullest_engine, is_4xx, is_5xx, per_rank, running_unless_stale,
+    speculation, uncached_prompt_tokens, zero_until_used,
 };
 use super::dynamo;
 use crate::dialect::table::{
-    Combine, Dialect, Expr, Rule, counter, first, formula, gauge, histogram, if_positive, or_zero, rule,
-    signal, zero_with,
+    Dialect, Rule, counter, first, gauge, histogram, if_positive, rule, signal, sum, zero_with,
 };
 use crate::signal::Signal::*;
 
@@ -32,6 +31,7 @@ fn rules() -> Vec<Rule> {
         || zero_with(first(since_recent_releases().map(|series| series.only("dynamo_component", &[""]))));
     let signs_of_use =
         ["num_requests_running", "generation_tokens_total", "e2e_request_latency_seconds_count"];
+    let work = sum([RequestsCompleted, OutputTokens].map(signal));
     let mut rules = vec![
         rule(Ttft, histogram("time_to_first_token_seconds")),
         // One mean per request here, unlike the same name in vLLM and SGLang.
@@ -50,11 +50,15 @@ fn rules() -> Vec<Rule> {
             .or(zero_with(first(since_recent_releases()))),
         rule(PrefillTokens, uncached_prompt_tokens()),
         rule(OutputTokens, counter("generation_tokens_total")),
-        rule(Running, running_unless_stale()),
+        rule(
+            Running,
+            running_unless_stale(gauge("num_requests_running"), gauge("num_requests_waiting"), work),
+        ),
         rule(Queued, gauge("num_requests_waiting")),
         rule(RankRunning, per_rank(gauge("num_requests_running"))),
         rule(RankQueued, per_rank(gauge("num_requests_waiting"))),
         rule(RankKvCacheUsage, per_rank(gauge("kv_cache_utilization").averaged())),
+        rule(FullestRankKvCacheUsage, fullest_engine(gauge("kv_cache_utilization"))),
         rule(Paused, gauge("num_paused_requests")),
         rule(KvCacheUsage, gauge("kv_cache_utilization").averaged()),
         rule(
@@ -71,20 +75,4 @@ fn rules() -> Vec<Rule> {
     // It does not count drafts.
     rules.extend(speculation().into_iter().filter(|rule| rule.signal != SpecDrafts));
     rules
-}
-
-/// The gauges describe the engine's last step, so an idle engine goes on showing its last request as
-/// running. That cannot be told from one long request, so the count is then unknown.
-fn running_unless_stale() -> Expr {
-    let running = || gauge("num_requests_running");
-    let work = or_zero(signal(RequestsCompleted)) + or_zero(signal(OutputTokens));
-    let operands = [
-        running().into(),
-        running().combined(Combine::Highest).into(),
-        or_zero(gauge("num_requests_waiting")),
-        work,
-    ];
-    formula(operands, |[running, on_fullest_rank, queued, work]| {
-        (on_fullest_rank != 1.0 || queued > 0.0 || work > 0.0).then_some(running)
-    })
 }

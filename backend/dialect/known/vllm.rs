@@ -1,8 +1,8 @@
 //! vLLM, V0 and V1, alone or on Ray Serve. Rows are summed over data-parallel engines.
 
 use super::common::{
-    Rows, arrivals_from, estimated_work, finish_reasons, is_2xx, is_4xx, is_5xx, is_inference_call,
-    once_above_zero, per_rank, process, route, speculation, uncached_prompt_tokens,
+    Rows, arrivals_from, estimated_work, finish_reasons, fullest_engine, is_2xx, is_4xx, is_5xx,
+    is_inference_call, once_above_zero, per_rank, process, route, speculation, uncached_prompt_tokens,
 };
 use super::dynamo;
 use crate::dialect::table::{
@@ -214,7 +214,8 @@ fn tokens() -> Vec<Rule> {
             CachedTokensStorage,
             counter("prompt_tokens_cached_by_source_total").except("source", &["device", "host"]),
         )
-        .or(by_source("external_kv_transfer")),
+        .or(by_source("external_kv_transfer"))
+        .or(counter("external_prefix_cache_hits_total")),
         rule(ReportedCacheHits, counter("prefix_cache_hits_total"))
             .or(counter("gpu_prefix_cache_hits_total")),
         rule(ReportedCacheQueries, counter("prefix_cache_queries_total"))
@@ -277,6 +278,8 @@ fn load() -> Vec<Rule> {
         rule(RankQueued, per_rank(gauge("num_requests_waiting"))),
         rule(RankKvCacheUsage, per_rank(gauge("kv_cache_usage_perc").averaged()))
             .or(per_rank(gauge("gpu_cache_usage_perc").averaged())),
+        rule(FullestRankKvCacheUsage, fullest_engine(gauge("kv_cache_usage_perc")))
+            .or(fullest_engine(gauge("gpu_cache_usage_perc"))),
         rule(KvCacheCapacityTokens, capacity()),
         rule(
             KvCacheBytes,

@@ -11,7 +11,13 @@ pub fn possible_range(signal: Signal) -> Option<RangeInclusive<f64>> {
         Signal::GpuTemperature => 0.0..=150.0,
         Signal::GpuPower | Signal::GpuPowerLimit => 0.0..=5000.0,
         Signal::GpuClock => 0.0..=10_000.0,
-        Signal::GpuUtilization | Signal::GpuMemoryUsage => 0.0..=1.1,
+        Signal::GpuUtilization
+        | Signal::GpuMemoryUsage
+        | Signal::GpuTensorActivity
+        | Signal::GpuMemoryActivity
+        | Signal::GpuThrottledThermal
+        | Signal::GpuThrottledHardware
+        | Signal::GpuThrottledPowerCap => 0.0..=1.1,
         Signal::GpuMemoryBytes => 0.0..=1e13,
         _ => return None,
     })
@@ -37,7 +43,7 @@ pub fn for_empty_output(signal: Signal, histogram: Histogram) -> Histogram {
     }
 }
 
-/// Adds the fullest rank's queue and KV cache usage. A model with only one rank gets no series of ranks.
+/// Adds the longest of the ranks' queues. A model with only one rank gets no series of ranks.
 pub fn summarise_ranks(values: &mut Vec<(SeriesKey, Value)>) {
     let is_of_rank = |key: &SeriesKey| {
         matches!(key.signal, Signal::RankRunning | Signal::RankQueued | Signal::RankKvCacheUsage)
@@ -52,18 +58,12 @@ pub fn summarise_ranks(values: &mut Vec<(SeriesKey, Value)>) {
     readings.retain(|_, of_ranks| of_ranks.len() > 1);
     values.retain(|(key, _)| !is_of_rank(key) || readings.contains_key(&(key.signal, key.model.clone())));
     for ((of_rank, model), of_ranks) in readings {
-        if let Some(signal) = fullest_of(of_rank) {
+        if of_rank == Signal::RankQueued {
             let highest = GaugeStats::of(of_ranks.into_iter().fold(0.0, f64::max));
-            values.push((SeriesKey { model, ..SeriesKey::whole(signal) }, Value::Gauge(highest)));
+            values.push((
+                SeriesKey { model, ..SeriesKey::whole(Signal::FullestRankQueued) },
+                Value::Gauge(highest),
+            ));
         }
-    }
-}
-
-/// The signal that holds the highest value of a signal of ranks.
-pub fn fullest_of(signal: Signal) -> Option<Signal> {
-    match signal {
-        Signal::RankQueued => Some(Signal::FullestRankQueued),
-        Signal::RankKvCacheUsage => Some(Signal::FullestRankKvCacheUsage),
-        _ => None,
     }
 }

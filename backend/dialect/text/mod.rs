@@ -17,7 +17,6 @@ mod scan;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::corrections::fullest_of;
 use self::evaluate::{Evaluation, Outputs};
 use self::minutes::Minutes;
 use self::movement::{CounterChanges, TotalsBeforeFall};

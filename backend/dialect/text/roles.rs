@@ -76,11 +76,16 @@ impl LabelledRoles {
 
 /// The role whose work an interval shows, or `None` if the server did nothing in it.
 fn role_at_work(values: &[(SeriesKey, Value)]) -> Option<ServingRole> {
-    let rose = |signal| {
-        let mut counters = values.iter().filter(|(key, _)| key.signal == signal);
-        counters.any(|(_, value)| value.as_counter().is_some_and(|counter| counter.increase > 0.0))
+    let increase = |signal: Signal| -> f64 {
+        let of_signal = values.iter().filter(|(key, _)| key.signal == signal);
+        of_signal.filter_map(|(_, value)| value.as_counter()).map(|counter| counter.increase).sum()
     };
-    rose(Signal::OutputTokens).then_some(Decode).or_else(|| rose(Signal::PromptTokens).then_some(Prefill))
+    // A prefill server generates one token for each request.
+    if increase(Signal::OutputTokens) > increase(Signal::RequestsCompleted) {
+        Some(Decode)
+    } else {
+        (increase(Signal::PromptTokens) > 0.0).then_some(Prefill)
+    }
 }
 
 /// Judges an engine's workload by each signal's total since it started. `None` if that says too little.
@@ -92,14 +97,15 @@ pub fn workload(amount_of: impl Fn(Signal) -> Option<Amount>) -> Option<Workload
         return (0.9..=1.1).contains(&tokens_per_request).then_some(Workload::OneToken);
     }
     let has_transfers = total(Signal::KvTransferTime) > Some(0.0);
-    let has_external_hits = total(Signal::CachedTokensStorage) > Some(0.0);
+    // An engine that does not count external hits reports the prompts that it receives as computed.
+    let external_hits = total(Signal::CachedTokensStorage);
     let prompt = total(Signal::PromptTokens)?;
     let computes_little = total(Signal::PrefillTokens)
         .map(|computed| computed <= requests + MAX_COMPUTED_SHARE_OF_DECODE * prompt);
     Some(match computes_little {
         _ if has_transfers => Workload::ReceivesPrompts,
-        Some(true) if has_external_hits => Workload::ReceivesPrompts,
-        Some(false) if !has_external_hits => Workload::ComputesPrompts,
+        Some(true) if external_hits > Some(0.0) => Workload::ReceivesPrompts,
+        Some(false) if external_hits == Some(0.0) => Workload::ComputesPrompts,
         _ => Workload::MayReceivePrompts,
     })
 }

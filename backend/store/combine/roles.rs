@@ -31,6 +31,8 @@ const FROM_DECODE: &[Signal] = &[
 const FROM_PREFILL: &[Signal] = &[UncachedPromptLength, CachedTokensStorage];
 /// A request spends some of each of these times on the prefill server, and the rest on the decode server.
 pub const SPLIT_TIMES: &[Signal] = &[Ttft, E2e, QueueTime, PrefillTime];
+/// SGLang sends a request to a server of each role at once, so both usually count its failure.
+pub const SHARED_FAILURES: &[Signal] = &[Requests4xx, Requests5xx, KvTransfersFailed];
 const FOR_CACHE_HITS: &[Signal] = &[PromptTokens, PrefillTokens, CachedTokens, CachedTokensDevice];
 
 /// Each signal of a target that holds several roles, with the signal that it is for one role.
@@ -76,6 +78,22 @@ pub fn join_prefill_and_decode(whole: &mut Group, prefill: &Group, decode: &Grou
         counters_mut(whole, CachedTokens).for_each(|(step, cached)| cached.increase = hits_in(step));
         counters_mut(whole, CachedTokensDevice)
             .for_each(|(step, cached)| cached.increase = cached.increase.min(hits_in(step)));
+    }
+}
+
+/// Counts the failures of whichever side has had more. The sides count one failure at different moments,
+/// so their running totals are compared, and not their single steps.
+pub fn count_failures_once(whole: &mut Group, prefill: &Group, decode: &Group) {
+    for signal in SHARED_FAILURES.iter().copied() {
+        let (mut on_prefill, mut on_decode) = (0.0_f64, 0.0_f64);
+        for (step, failures) in counters_mut(whole, signal) {
+            on_prefill += increase(prefill, signal, step).unwrap_or_default();
+            on_decode += increase(decode, signal, step).unwrap_or_default();
+            let on_both = on_prefill.min(on_decode);
+            failures.increase = (failures.increase - on_both).max(0.0);
+            on_prefill -= on_both;
+            on_decode -= on_both;
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::signal::{
 };
 use crate::store::Store;
 use crate::store::catalogue::{Listing, StoredTarget};
-use crate::store::combine::roles::{self, LOAD_OF_ROLES, SPLIT_TIMES};
+use crate::store::combine::roles::{self, LOAD_OF_ROLES, SHARED_FAILURES, SPLIT_TIMES};
 use crate::store::combine::{self, Pass};
 use crate::store::tier::Horizons;
 
@@ -145,6 +145,7 @@ impl RoleReader<'_> {
             repeated.iter().for_each(|signal| roles::replace(group, *signal, &source));
         }
         self.join_prefill_and_decode(groups, !has_workers).await?;
+        self.count_failures_once(groups).await?;
 
         // Load and KV cache come from the workers. Requests, tokens and latency come from the frontend.
         let of_requests = repeated.into_iter().filter(|signal| signal.kind() != Kind::Gauge).collect();
@@ -178,6 +179,28 @@ impl RoleReader<'_> {
         for group in groups {
             if let Some((prefill, decode)) = matching(&of_prefill, group).zip(matching(&of_decode, group)) {
                 roles::join_prefill_and_decode(group, prefill, decode);
+            }
+        }
+        Ok(())
+    }
+
+    /// This is for SGLang, whose prefill servers are the ones that count no output.
+    async fn count_failures_once(&mut self, groups: &mut [Group]) -> Result<()> {
+        let endpoint_roles = self.roles;
+        let is_decode = |facts: &Facts| endpoint_roles.of(facts) == Decode;
+        let shares_failures = |facts: &Facts| {
+            endpoint_roles.of(facts) == Prefill && !facts.signals.contains(&Signal::OutputTokens)
+        };
+        if !self.has(shares_failures) {
+            return Ok(());
+        }
+        let signals: Vec<_> =
+            self.read.signals.iter().copied().filter(|signal| SHARED_FAILURES.contains(signal)).collect();
+        let of_prefill = self.read_some(shares_failures, signals.clone()).await?;
+        let of_decode = self.read_some(is_decode, signals).await?;
+        for group in groups {
+            if let Some((prefill, decode)) = matching(&of_prefill, group).zip(matching(&of_decode, group)) {
+                roles::count_failures_once(group, prefill, decode);
             }
         }
         Ok(())
