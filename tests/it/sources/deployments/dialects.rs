@@ -64,6 +64,8 @@ fn a_router_is_recognised_and_says_what_to_scrape_instead() {
         ("llm_d_epp_request_total{model_name=\"m\"} 4\n", "model server pod"),
         ("inference_objective_request_total{model_name=\"m\"} 4\n", "model server pod"),
         ("gen_ai_server_request_duration_seconds_count{gen_ai_request_model=\"m\"} 4\n", "Envoy"),
+        ("vllm_router_requests_total{route=\"/v1/completions\"} 4\n", "each vLLM server"),
+        ("inference_model_request_total{model_name=\"m\"} 4\n", "model server pod"),
     ];
     for (body, advice) in routers {
         let report = report_on(body);
@@ -251,6 +253,13 @@ fn an_impossible_reading_of_any_gpu_exporter_is_dropped_and_counted() {
         ("nvidia_smi_power_draw_watts{uuid=\"a\"}", GpuPower, 1200.0, 4_294_967.0),
         ("nvidia_smi_temperature_gpu{uuid=\"a\"}", GpuTemperature, 105.0, -273.0),
         ("amd_gpu_junction_temperature{gpu_id=\"0\"}", GpuTemperature, 110.0, 65_535.0),
+        ("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE{UUID=\"GPU-a\"}", GpuTensorActivity, 1.0, 91_000.0),
+        (
+            "amd_gpu_violation_hbm_thermal_residency_percentage{gpu_id=\"0\"}",
+            GpuThrottledThermal,
+            0.0,
+            65_535.0,
+        ),
         ("DCGM_FI_DEV_GPU_UTIL{UUID=\"GPU-a\"}", GpuUtilization, 0.0, 65_535.0),
     ];
     for (series, signal, extreme, impossible) in sensors {
@@ -355,4 +364,87 @@ fn an_sglang_server_that_switches_roles_counts_for_the_role_that_it_is_in() {
     );
     let roles: Vec<_> = parts(&watch, RoleRunning).into_iter().map(|(role, _)| role).collect();
     assert_eq!(roles, ["prefill", "prefill", "decode", "decode"]);
+}
+
+#[test]
+fn a_switching_sglang_server_that_has_never_decoded_is_a_prefill_server() {
+    // A mode has no row until it has counted, and the tokenizer counts one token for each request.
+    let body = |requests: f64| {
+        let scheduler =
+            [("num_running_reqs", 1.0), ("realtime_tokens_total,mode=\"prefill_compute\"", 100.0 * requests)];
+        let tokenizer = [("num_requests_total", requests), ("generation_tokens_total", requests)];
+        rows("sglang:", r#"engine_type="dynamic""#, &scheduler)
+            + &rows("sglang:", r#"engine_type="prefill""#, &tokenizer)
+    };
+    let watch = Watch::of([1.0, 5.0, 9.0].map(body));
+    assert_eq!(
+        [PromptTokens, RequestsCompleted, OutputTokens].map(|signal| watch.total(signal)),
+        [Some(800.0), None, None]
+    );
+}
+
+#[test]
+fn dynamo_s_arrivals_and_errors_depend_on_the_counters_that_it_has() {
+    let frontend =
+        |series: &[(&str, f64)]| Watch::since_birth(&rows("dynamo_frontend_", r#"model="m""#, series));
+    let without_arrivals = frontend(&[
+        ("inflight_requests", 2.0),
+        ("requests_total,status=\"success\"", 10.0),
+        ("requests_total,status=\"error\",error_type=\"overload\"", 6.0),
+    ]);
+    assert_eq!(without_arrivals.totals([RequestsArrived, Requests4xx, Requests5xx]), [18.0, 0.0, 6.0]);
+    assert_eq!(
+        frontend(&[("inflight_requests", 2.0), ("output_tokens_total", 900.0)]).total(Requests5xx),
+        None
+    );
+}
+
+#[test]
+fn the_fullest_of_a_gateway_s_workers_or_of_ray_s_replicas_is_kept() {
+    for (series, label) in
+        [("sglang_token_usage", "worker_addr"), ("ray_vllm_kv_cache_usage_perc", "WorkerId")]
+    {
+        let row = |name: &str, used: f64| format!("{series}{{{MODEL},{label}=\"{name}\"}} {used}\n");
+        let two = Watch::of([row("a", 0.25) + &row("b", 0.75)]);
+        assert_eq!(
+            [KvCacheUsage, FullestRankKvCacheUsage].map(|signal| two.level(signal)),
+            [Some(0.5), Some(0.75)]
+        );
+        assert_eq!(Watch::of([row("a", 0.25)]).level(FullestRankKvCacheUsage), None);
+    }
+}
+
+#[test]
+fn the_last_request_of_triton_s_idle_tensorrt_llm_backend_is_not_running() {
+    let body = |(steps, active): (f64, f64)| {
+        let series = [
+            ("general_metrics,general_type=\"iteration_counter\"", steps),
+            ("request_metrics,request_type=\"active\"", active),
+        ];
+        rows("nv_trt_llm_", r#"model="tensorrt_llm",version="1""#, &series)
+    };
+    let watch = Watch::of([(10.0, 5.0), (60.0, 1.0), (60.0, 1.0), (60.0, 1.0), (60.0, 4.0)].map(body));
+    assert_eq!(watch.levels(Running), [5.0, 1.0, 4.0]);
+}
+
+#[test]
+fn tgi_s_tokens_are_also_counted_while_their_request_runs() {
+    let body = |(steps, skipped, ended): (u32, u32, u32)| {
+        format!(
+            "tgi_request_skipped_tokens_count {steps}\ntgi_request_skipped_tokens_sum {skipped}\n\
+             tgi_request_generated_tokens_sum {ended}\n"
+        )
+    };
+    let watch = Watch::of([(0, 0, 0), (100, 45, 0), (200, 90, 290)].map(body));
+    assert_eq!(watch.totals([OutputTokens, OutputTokensLate, OutputTokensLive]), [290.0; 3]);
+    assert_eq!([OutputTokens, OutputTokensLive].map(|signal| watch.fastest(signal)), [58.0, 29.0]);
+}
+
+#[test]
+fn an_amd_virtual_function_has_sensors_and_a_partition_has_its_own_health() {
+    let labels = r#"card_model="",serial_number="",gpu_id="0",gpu_partition_id="4294967295""#;
+    let virtual_function = Watch::of([rows("gpu_", labels, &[("average_package_power", 210.0)])]);
+    assert_eq!(virtual_function.level(GpuPower), Some(210.0));
+    let partition = Watch::of([rows("amd_gpu_", r#"gpu_id="1",gpu_partition_id="1""#, &[("health", 0.0)])]);
+    assert_eq!(partition.level(GpuUnhealthy), Some(1.0));
 }

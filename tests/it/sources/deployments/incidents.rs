@@ -70,6 +70,41 @@ async fn an_imbalance_is_found_between_ranks_and_within_a_role() {
 }
 
 #[tokio::test]
+async fn a_rank_or_a_prefill_server_that_gets_nothing_is_an_imbalance() {
+    let deployments = Deployments::new();
+    // Two ranks take turns at having the longer queue.
+    deployments.add(
+        "idle-rank",
+        &[&|scrape| {
+            let turn = (scrape / 12 % 2) as f64;
+            engine("engine=\"0\"", scrape, 4.0, 8.0 + turn)
+                + &engine("engine=\"1\"", 0, 0.0, 0.0)
+                + &engine("engine=\"2\"", scrape, 4.0, 9.0 - turn)
+                + &engine("engine=\"3\"", scrape, 4.0, 8.0)
+        }],
+    );
+    let prefill = |load: f64| {
+        move |scrape: u64| {
+            let requests = load * scrape as f64;
+            let series = [
+                ("num_running_reqs", load),
+                ("num_queue_reqs", load),
+                ("num_requests_total", requests),
+                ("prompt_tokens_total", 1000.0 * requests),
+            ];
+            rows("sglang:", r#"model_name="m",engine_type="prefill""#, &series)
+        }
+    };
+    deployments.add("idle-prefill", &[&prefill(20.0), &prefill(0.0)]);
+    let served = deployments.serve();
+    for (name, words) in [("idle-rank", "idle"), ("idle-prefill", "no requests")] {
+        let incidents = served.incidents(name).await;
+        let imbalance = incidents.iter().find(|incident| incident["kind"] == "imbalance").expect(name);
+        assert_says(&imbalance["summary"], words);
+    }
+}
+
+#[tokio::test]
 async fn frozen_gauges_are_a_warning_if_their_calls_have_ended_and_critical_otherwise() {
     // The engine works for 20 scrapes. Then its gauges stay at 4 running requests.
     let frozen = |hang_ups: f64, arrivals_per_scrape: f64| {
@@ -128,6 +163,19 @@ async fn the_worst_gpu_fault_is_the_one_reported() {
         }],
     );
     deployments.add(
+        "cannot-read-gpus",
+        &[&|scrape| {
+            let series =
+                if scrape < 10 { ("temperature_gpu", 50.0) } else { ("xid_errors_total,xid=\"79\"", 1.0) };
+            rows("nvidia_smi_", "uuid=\"a\"", &[series])
+                + &format!("nvidia_smi_last_collect_success {}\n", u8::from(scrape < 10))
+        }],
+    );
+    deployments.add(
+        "counts-alone",
+        &[&|scrape| rows("DCGM_EXP_XID_ERRORS_COUNT", gpu, &[(",xid=\"79\"", f64::from(scrape >= 10))])],
+    );
+    deployments.add(
         "remap",
         &[&|scrape| rows("DCGM_FI_DEV_", gpu, &[("ROW_REMAP_FAILURE", f64::from(scrape >= 10))])],
     );
@@ -140,6 +188,8 @@ async fn the_worst_gpu_fault_is_the_one_reported() {
         ("46", "XID 46"),
         ("154", "XID 154"),
         ("within-a-second", "XID 48"),
+        ("cannot-read-gpus", "XID 79"),
+        ("counts-alone", "XID 79"),
         ("remap", "remap"),
         ("amd", "health check"),
     ] {

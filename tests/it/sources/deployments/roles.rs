@@ -131,6 +131,60 @@ async fn a_classifier_or_an_offloaded_cache_is_no_evidence_of_a_role() {
 }
 
 #[tokio::test]
+async fn an_older_vllm_s_pair_is_inferred_from_its_external_hits_or_else_doubted() {
+    // Releases before 0.16 count only lookups, and the earliest of them only those of the local cache.
+    let older = |output_each: f64, external_hits: Option<f64>| {
+        move |scrape: u64| {
+            let requests = 3.0 * scrape as f64;
+            let mut series = vec![
+                ("request_success_total", requests),
+                ("generation_tokens_total", requests * output_each),
+                ("prompt_tokens_total", requests * 1000.0),
+                ("prefix_cache_queries_total", requests * 1000.0),
+                ("prefix_cache_hits_total", 0.0),
+            ];
+            series.extend(external_hits.map(|hits| ("external_prefix_cache_hits_total", requests * hits)));
+            rows("vllm:", UNIFIED.labels, &series)
+        }
+    };
+    let deployments = Deployments::new();
+    deployments.add("pair", &[&older(1.0, Some(0.0)), &older(200.0, Some(1000.0))]);
+    deployments.add("classifier", &[&older(1.0, Some(0.0)), &older(200.0, Some(0.0))]);
+    deployments.add("unsure", &[&older(1.0, None), &older(200.0, None)]);
+    let served = deployments.serve();
+    for (name, requests) in [("pair", 360.0), ("classifier", 720.0), ("unsure", 720.0)] {
+        let whole = served.summary(name, "").await;
+        assert_figures(&whole, &[("requests_completed", requests), ("cached_tokens", 0.0)]);
+        assert_eq!(whole["warnings"].to_string().contains("`role = "), name == "unsure", "{name}: {whole}");
+    }
+}
+
+#[tokio::test]
+async fn a_failure_on_either_of_sglang_s_servers_counts_once() {
+    // Its transfers begin to fail after `delay` scrapes.
+    let server = |role: &'static str, completed: u64, failed: u64, delay: u64| {
+        move |scrape: u64| {
+            let series = [
+                ("num_running_reqs", 2.0),
+                ("num_requests_total", (completed * scrape) as f64),
+                ("prompt_tokens_total", (1000 * completed * scrape) as f64),
+                ("num_bootstrap_failed_reqs_total", (failed * scrape.saturating_sub(delay)) as f64),
+            ];
+            rows("sglang:", &format!("model_name=\"m\",engine_type=\"{role}\""), &series)
+        }
+    };
+    let deployments = Deployments::new();
+    deployments.add("on-prefill", &[&server("prefill", 4, 2, 0), &server("decode", 4, 0, 0)]);
+    deployments.add("on-both", &[&server("prefill", 4, 2, 0), &server("decode", 4, 2, 3)]);
+    deployments.add("rare", &[&server("prefill", 4000, 2, 0)]);
+    let served = deployments.serve();
+    for (name, kinds) in [("on-prefill", &["errors"][..]), ("on-both", &["errors"][..]), ("rare", &[][..])] {
+        served.assert_figures(name, &[("requests_5xx", 240.0), ("kv_transfers_failed", 240.0)]).await;
+        assert_eq!(served.kinds(name).await, kinds, "{name}");
+    }
+}
+
+#[tokio::test]
 async fn dynamo_s_frontend_counts_the_requests_and_its_workers_give_the_load() {
     let prefill = Vllm { labels: r#"model_name="m",dynamo_component="prefill""#, ..ONE_TOKEN };
     let decode = Vllm { labels: r#"model_name="m",dynamo_component="backend""#, ..DECODE };
