@@ -1,4 +1,4 @@
-//! A file per engine or exporter. `docs/add-an-engine.md` says how to write one.
+//! A file per engine or exporter. `docs/internals/add-an-engine.md` says how to write one.
 
 mod amd;
 mod cadvisor;
