@@ -1,4 +1,4 @@
-# docs/releasing.md describes this workflow.
+# docs/internals/releasing.md describes this workflow.
 name: Release
 
 on:
