@@ -1,4 +1,4 @@
-//! SQLite: the only code that speaks SQL. `docs/storage.md` shows how the parts fit.
+//! SQLite: the only code that speaks SQL. `docs/internals/storage-format.md` shows how the parts fit.
 
 pub mod access;
 mod backup;

@@ -1,4 +1,5 @@
-//! The bytes of every blob. `docs/storage.md` describes them, and they must stay readable for ever.
+//! The bytes of every blob. `docs/internals/storage-format.md` describes them, and they must stay
+//! readable for ever.
 
 mod array;
 pub mod block;
