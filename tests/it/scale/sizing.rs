@@ -1,4 +1,4 @@
-//! Many replicas. These check the counts, and print the figures of `docs/scaling.md`.
+//! Many replicas. These check the counts, and print the figures of `docs/performance.md`.
 //!
 //! `INFERSCOPE_TEST_REPLICAS` sets the size, and `INFERSCOPE_TEST_BINARY` names a release build.
 
