@@ -48,6 +48,17 @@ pub enum Field {
 
 impl Field {
     pub const BETWEEN: &str = "between";
+    /// The fields that we read back, besides `Between`. The others are for other tools.
+    pub const READ: [Self; 5] = [Self::Total, Self::Covered, Self::Sum, Self::Readings, Self::Unsummed];
+
+    /// Gives the field that we read back from a series with these `field`, `above` and `up_to` labels.
+    pub fn from_labels(field: &str, above: &str, up_to: &str) -> Option<Self> {
+        if field == Self::BETWEEN {
+            let bits = |edge: &str| edge.parse().ok().map(f64::to_bits);
+            return Some(Self::Between(bits(above)?, bits(up_to)?));
+        }
+        Self::READ.into_iter().find(|known| known.label() == field)
+    }
 
     /// The value of the `field` label.
     pub fn label(self) -> &'static str {

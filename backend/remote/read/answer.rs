@@ -1,125 +1,122 @@
-//! Turns the remote store's answers into a frame.
+//! Collects the values of a read's steps into the groups of a frame.
 
 use std::collections::BTreeMap;
 
+use super::plan::StepRun;
 use super::promql::{group_label, stat};
-use super::step_run::StepRun;
 use crate::remote::client::Series;
-use crate::remote::names::Field;
-use crate::signal::{
-    Bucket, CounterDelta, GaugeStats, Group, Histogram, Kind, Label, Millis, Part, Read, Signal, Value,
-};
+use crate::signal::{GaugeStats, Group, Label, Millis, Part, Read, Signal, Split, Value};
 
-/// Everything that the store said of one series in one step.
-#[derive(Clone, Default)]
-struct Stats {
-    rise: f64,
-    rate: f64,
-    covered_s: f64,
-    readings: f64,
-    mean: Option<f64>,
-    lowest: Option<f64>,
-    highest: Option<f64>,
-    sum: f64,
-    has_unsummed: bool,
-    observations: Histogram,
+/// One series of the frame.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Output {
+    group: String,
+    pub signal: Signal,
+    name: Label,
 }
 
-pub struct Answer<'a> {
-    read: &'a Read,
-    /// By group, signal and name, and then by step.
-    series: BTreeMap<(String, Signal, Label), BTreeMap<usize, Stats>>,
-    alive_s: BTreeMap<usize, f64>,
+impl Output {
+    /// Gives the output that a series of the store belongs to, or `None` if it is of no known signal.
+    pub fn of(series: &Series, by: Option<Split>) -> Option<Self> {
+        let signal = Signal::from_name(series.label("signal"))?;
+        let group = by.map_or("", |split| series.label(group_label(split)));
+        let name = if signal.part() == Part::Name { series.label("part") } else { "" };
+        Some(Self { group: group.to_owned(), signal, name: name.into() })
+    }
 }
 
-impl<'a> Answer<'a> {
-    pub fn new(read: &'a Read) -> Self {
-        Self { read, series: BTreeMap::new(), alive_s: BTreeMap::new() }
+/// The figures of one output's gauge in one step.
+#[derive(Clone, Copy, Default)]
+pub struct Level {
+    pub readings: Option<f64>,
+    pub mean: Option<f64>,
+    pub lowest: Option<f64>,
+    pub highest: Option<f64>,
+}
+
+impl Level {
+    pub fn value(self) -> Option<Value> {
+        let (readings, mean) = (self.readings.filter(|readings| *readings >= 1.0)?, self.mean?);
+        let (lowest, highest) = (self.lowest?.min(mean), self.highest?.max(mean));
+        Some(Value::Gauge(GaugeStats::new(mean * readings, readings as u64, lowest, highest)))
+    }
+}
+
+pub struct Answer {
+    by: Option<Split>,
+    steps: usize,
+    values: BTreeMap<Output, Vec<Option<Value>>>,
+    /// The gauges that the store combined, by output and step. Their figures arrive one at a time.
+    levels: BTreeMap<Output, BTreeMap<usize, Level>>,
+    /// The time in each step in which some replica certainly answered.
+    alive: BTreeMap<usize, Millis>,
+}
+
+impl Answer {
+    pub fn new(read: &Read) -> Self {
+        Self {
+            by: read.by,
+            steps: read.edges.len().saturating_sub(1),
+            values: BTreeMap::new(),
+            levels: BTreeMap::new(),
+            alive: BTreeMap::new(),
+        }
     }
 
-    pub fn add(&mut self, run: StepRun, series: &Series) {
-        let points = series.points().filter_map(|point| Some((run.step_ending(point.at)?, point.value)));
-        if series.label("stat") == stat::ALIVE {
-            return self.alive_s.extend(points);
+    /// Takes values with the indexes of their steps.
+    pub fn add_values(&mut self, output: Output, values: impl Iterator<Item = (usize, Value)>) {
+        let mut values = values.peekable();
+        if values.peek().is_some() {
+            let steps = self.values.entry(output).or_insert_with(|| vec![None; self.steps]);
+            values.for_each(|(step, value)| steps[step] = Some(value));
         }
-        let Some(signal) = Signal::from_name(series.label("signal")) else { return };
-        let group = self.read.by.map_or("", |split| series.label(group_label(split)));
-        let name = if signal.part() == Part::Name { series.label("part") } else { "" };
-        let steps = self.series.entry((group.to_owned(), signal, name.into())).or_default();
-        let (stat, field) = (series.label("stat"), series.label("field"));
-        let edges = series.label("above").parse().ok().zip(series.label("up_to").parse().ok());
+    }
+
+    /// Takes a series from the answer to one of `QueryBuilder::combined`.
+    pub fn add_combined(&mut self, run: StepRun, series: &Series) {
+        let points = series
+            .points()
+            .filter_map(|point| Some((run.first_step + run.offset_ending(point.at)?, point.value)));
+        let stat = series.label("stat");
+        if stat == stat::ALIVE {
+            self.alive.extend(points.map(|(step, seconds)| (step, Millis::from_seconds_f64(seconds))));
+            return;
+        }
+        let Some(output) = Output::of(series, self.by) else { return };
+        let steps = self.levels.entry(output).or_default();
         for (step, value) in points {
-            steps.entry(step).or_default().set(stat, field, edges, value);
+            let level = steps.entry(step).or_default();
+            match stat {
+                stat::READINGS => level.readings = Some(value),
+                stat::MEAN => level.mean = Some(value),
+                stat::LOWEST => level.lowest = Some(value),
+                stat::HIGHEST => level.highest = Some(value),
+                _ => {}
+            }
         }
     }
 
     /// `of_fleet` says whether the read adds up several targets that give a signal.
-    pub fn into_groups(self, of_fleet: impl Fn(Signal) -> bool) -> Vec<Group> {
+    pub fn into_groups(mut self, of_fleet: impl Fn(Signal) -> bool) -> Vec<Group> {
+        for (output, steps) in std::mem::take(&mut self.levels) {
+            let values = steps.into_iter().filter_map(|(step, level)| Some((step, level.value()?)));
+            self.add_values(output, values);
+        }
         let mut groups: BTreeMap<String, Group> = BTreeMap::new();
-        if self.read.by.is_none() {
+        if self.by.is_none() {
             groups.insert(String::new(), Group::default());
         }
-        for ((key, signal, name), steps) in self.series {
-            let mut values = vec![None; self.read.edges.len().saturating_sub(1)];
-            let of_fleet = of_fleet(signal);
-            for (step, stats) in steps {
-                let alive_s = self.alive_s.get(&step).copied().filter(|_| of_fleet).unwrap_or_default();
-                values[step] = match signal.kind() {
-                    Kind::Counter => stats.count(alive_s),
-                    Kind::Gauge => stats.level(),
-                    Kind::Histogram => stats.distribution(),
-                };
+        for (Output { group: key, signal, name }, mut values) in self.values {
+            if of_fleet(signal) {
+                for (step, alive) in &self.alive {
+                    if let Some(Value::Counter(count)) = &mut values[*step] {
+                        count.covered = count.covered.max(*alive);
+                    }
+                }
             }
-            if values.iter().any(Option::is_some) {
-                let group = groups.entry(key.clone()).or_insert_with(|| Group { key, ..Group::default() });
-                group.series.insert((signal, name), values);
-            }
+            let group = groups.entry(key.clone()).or_insert_with(|| Group { key, ..Group::default() });
+            group.series.insert((signal, name), values);
         }
         groups.into_values().collect()
-    }
-}
-
-impl Stats {
-    fn set(&mut self, stat: &str, field: &str, edges: Option<(f64, f64)>, value: f64) {
-        match (stat, edges) {
-            (stat::RISE, Some((low, high))) => {
-                self.observations.add_bucket(Bucket { low, high, count: value.round() as u64 });
-            }
-            (stat::RISE, None) if field == Field::Sum.label() => self.sum = value,
-            (stat::RISE, None) if field == Field::Unsummed.label() => self.has_unsummed = true,
-            (stat::RISE, None) if field == Field::Readings.label() => self.readings = value,
-            (stat::RISE, None) => self.rise = value,
-            (stat::RATE, _) => self.rate = value,
-            (stat::COVERED, _) => self.covered_s = value,
-            (stat::READINGS, _) => self.readings = value,
-            (stat::MEAN, _) => self.mean = Some(value),
-            (stat::LOWEST, _) => self.lowest = Some(value),
-            (stat::HIGHEST, _) => self.highest = Some(value),
-            _ => {}
-        }
-    }
-
-    /// Its rate is the sum of the replicas' rates, unless they followed one another within the step.
-    fn count(&self, alive_s: f64) -> Option<Value> {
-        let side_by_side_s = if self.rate > 0.0 { self.rise / self.rate } else { self.covered_s };
-        let covered = Millis::from_seconds_f64(side_by_side_s.max(alive_s));
-        (self.covered_s > 0.0 || self.rise != 0.0)
-            .then_some(Value::Counter(CounterDelta { increase: self.rise, covered }))
-    }
-
-    fn level(&self) -> Option<Value> {
-        let mean = self.mean.filter(|_| self.readings >= 1.0)?;
-        Some(Value::Gauge(GaugeStats::new(
-            mean * self.readings,
-            self.readings as u64,
-            self.lowest?.min(mean),
-            self.highest?.max(mean),
-        )))
-    }
-
-    fn distribution(self) -> Option<Value> {
-        let measured = self.readings > 0.0 || self.observations.count() > 0;
-        let sum = (!self.has_unsummed).then_some(self.sum);
-        measured.then_some(Value::Histogram(Histogram { sum, ..self.observations }))
     }
 }

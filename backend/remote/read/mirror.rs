@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::RemoteHistory;
+use super::fetch::MAX_TARGETS_PER_QUERY;
 use crate::config::EndpointName;
 use crate::health::{Check, Reason};
 use crate::remote::client::{Labels, quote, quote_any};
@@ -24,8 +25,6 @@ const CLOCK_SLACK: Millis = Millis::seconds(20);
 /// A backlog may hold targets that came and went before it arrived, so all are listed now and then.
 const LIST_ALL_EVERY: Millis = Millis::minutes(10);
 const MAX_BACKLOG: Millis = Millis::DAY;
-
-const TARGETS_PER_QUERY: usize = 50;
 
 /// The service is degraded once the store has failed for this long.
 const DEGRADED_AFTER: Duration = Duration::from_secs(10);
@@ -112,7 +111,7 @@ impl RemoteHistory {
         let names = quote_any([names::LAST_SCRAPE, names::SCRAPE_INTERVAL]);
         let endpoints: Vec<String> = self.endpoints.read().keys().cloned().collect();
         for endpoint in endpoints {
-            for targets in self.ends_unknown(&endpoint, just_started).await?.chunks(TARGETS_PER_QUERY) {
+            for targets in self.ends_unknown(&endpoint, just_started).await?.chunks(MAX_TARGETS_PER_QUERY) {
                 let (endpoint, targets) = (quote(&endpoint), quote_any(targets.iter().map(String::as_str)));
                 let selector = format!("{{__name__=~{names},endpoint={endpoint},target=~{targets}}}");
                 match self.add_latest(&selector, FURTHEST_BACK, now).await {

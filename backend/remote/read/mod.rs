@@ -1,33 +1,32 @@
 //! A `History` that lies in a remote store.
 
 mod answer;
+mod cells;
+mod fetch;
+mod inputs;
 mod known_targets;
 mod local;
 mod mirror;
+mod plan;
 mod promql;
-mod step_run;
 
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use super::Settings;
-use super::client::{Api, Series};
+use super::client::Api;
 use crate::collect::{DEFAULT_INTERVAL, EndpointHealth};
 use crate::signal::{
     EndpointId, Extent, Frame, History, Millis, Read, Role, Signal, Split, TimeRange, Unavailable, UnixMs,
 };
-use crate::store::Store;
+use crate::store::{Store, TargetInfo};
 use answer::Answer;
+use plan::Plan;
 use promql::QueryBuilder;
-use step_run::StepRun;
-
-/// A small VictoriaMetrics runs four at a time and queues the rest.
-const CONCURRENT_QUERIES: usize = 4;
 
 const UPPER_BOUND: &str =
     "Over so long a range, the remote store gives a fleet's peaks only as upper bounds.";
@@ -79,15 +78,6 @@ impl RemoteHistory {
             coarse_before: Vec::new(),
         })
     }
-
-    async fn ask(&self, run: StepRun, query: String) -> Result<(StepRun, Vec<Series>)> {
-        let (first_end, last_end) = (run.from + run.width, run.from + run.length());
-        let series = match run.steps {
-            1 => self.api.query(&query, last_end).await,
-            _ => self.api.query_range(&query, first_end, last_end, run.width).await,
-        };
-        Ok((run, series.map_err(|error| Unavailable(format!("{error:#}")))?))
-    }
 }
 
 #[async_trait]
@@ -97,13 +87,12 @@ impl History for RemoteHistory {
             return Ok(Frame { groups: Vec::new(), warnings: vec![NO_ROLES.to_owned()] });
         }
         let name = self.name_of(read.endpoint).await?;
-        let mut answer = Answer::new(read);
         if self.endpoints.read().is_empty() {
             // With nothing known yet, a store that is down would pass for an empty one.
             self.refresh().await.map_err(|error| Unavailable(format!("{error:#}")))?;
         }
         let Some(extent) = self.extent_of(&name) else {
-            return Ok(Frame { groups: answer.into_groups(|_| false), warnings: Vec::new() });
+            return Ok(Frame { groups: Answer::new(read).into_groups(|_| false), warnings: Vec::new() });
         };
         let targets = self.store.targets(read.endpoint).await?;
         let adds_targets = read.replica.is_none() && read.by != Some(Split::Replica);
@@ -115,19 +104,13 @@ impl History for RemoteHistory {
         let now = UnixMs::now().max(extent.newest);
         // The margin is for a collector whose backlog has arrived since the targets were refreshed.
         let oldest = (extent.oldest - Millis::minutes(10)).floor(Millis::MINUTE);
-        let runs =
-            StepRun::cover(&read.edges, TimeRange::new(oldest, (now + Millis(1)).ceil(Millis::SECOND)), now);
+        let stored = TimeRange::new(oldest, (now + Millis(1)).ceil(Millis::SECOND));
+        let plan = Plan::new(&read.edges, stored, now, extent.scrape_interval, targets_in(read, &targets));
         let builder = QueryBuilder::new(&name, read, extent.scrape_interval, of_fleet);
-        let mut queries = Vec::new();
-        for run in &runs {
-            queries.extend(builder.queries(*run).into_iter().map(|query| self.ask(*run, query)));
-        }
-        let mut replies = stream::iter(queries).buffer_unordered(CONCURRENT_QUERIES);
-        while let Some((run, series)) = replies.try_next().await? {
-            series.iter().for_each(|series| answer.add(run, series));
-        }
+        let answer = fetch::fetch(&self.api, &builder, &plan).await;
+        let answer = answer.map_err(|error| Unavailable(format!("{error:#}")))?;
 
-        let mut groups = answer.into_groups(of_fleet);
+        let mut groups = answer.into_groups(|signal| builder.is_of_fleet(signal));
         if read.by == Some(Split::Replica) {
             let others: Vec<_> = targets.iter().filter(|target| target.facts.role != Role::Replica).collect();
             groups.retain(|group| others.iter().all(|other| other.name != group.key));
@@ -136,7 +119,7 @@ impl History for RemoteHistory {
             group.periods =
                 group.series.keys().map(|(signal, _)| (*signal, extent.scrape_interval)).collect();
         }
-        let bounded = runs.iter().any(|run| builder.peaks_are_bounds(*run));
+        let bounded = plan.runs.iter().any(|run| builder.peaks_are_bounds(*run));
         Ok(Frame { groups, warnings: bounded.then(|| UPPER_BOUND.to_owned()).into_iter().collect() })
     }
 
@@ -147,4 +130,14 @@ impl History for RemoteHistory {
     fn changes(&self, endpoint: EndpointId) -> watch::Receiver<()> {
         self.changes.lock().entry(endpoint).or_default().subscribe()
     }
+}
+
+/// Estimates how many targets have data for a read, which decides how much one query may ask.
+fn targets_in(read: &Read, targets: &[TargetInfo]) -> usize {
+    if read.replica.is_some() {
+        return 1;
+    }
+    let from = read.edges.first().copied().unwrap_or_default();
+    // The local store learns of a target's last scrape a little late.
+    targets.iter().filter(|target| target.last_seen.is_none_or(|last| last + Millis::HOUR >= from)).count()
 }

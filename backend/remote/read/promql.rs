@@ -1,12 +1,12 @@
-//! Writes a read as PromQL. The store merges over time and over replicas, so an answer's size follows the
-//! steps asked for, not the samples or the fleet.
+//! Writes the PromQL of a read: the selectors of its series, and the expressions that combine its gauges.
 //!
 //! Every expression is evaluated at a step's end and looks back from one millisecond before it,
 //! which makes the step `from <= t < to`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::step_run::StepRun;
+use super::cells;
+use super::plan::StepRun;
 use crate::remote::client::{quote, quote_any};
 use crate::remote::names::{self, Field};
 use crate::signal::{Across, Kind, Millis, Part, Read, Signal, Split};
@@ -18,13 +18,9 @@ const MAX_QUERY_BYTES: usize = 12_000;
 /// VictoriaMetrics refuses more than 30,000, and only a peak needs that many.
 const MAX_CELLS_FOR_PEAKS: i64 = 20_000;
 const MAX_CELLS: i64 = 1000;
-const CELL_WIDTHS_S: [i64; 13] = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 21_600];
 
 /// The values of the `stat` label, by which the expressions of one query are told apart.
 pub mod stat {
-    pub const RISE: &str = "rise";
-    pub const RATE: &str = "rate";
-    pub const COVERED: &str = "covered";
     pub const MEAN: &str = "mean";
     pub const LOWEST: &str = "lowest";
     pub const HIGHEST: &str = "highest";
@@ -33,21 +29,15 @@ pub mod stat {
     pub const ALIVE: &str = "alive";
 }
 
-/// Signals that the same expressions serve.
+/// Gauges that the same expressions serve.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Family {
-    shape: Shape,
+    across: &'static str,
+    with_peak: bool,
     of_gpus: bool,
     models: ModelFilter,
     /// Several targets give them, which need not be scraped together nor live equally long.
     of_fleet: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Shape {
-    Counter,
-    Histogram,
-    Gauge { across: &'static str, with_peak: bool },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,9 +50,11 @@ enum ModelFilter {
 
 pub struct QueryBuilder<'a> {
     endpoint: &'a str,
-    read: &'a Read,
-    scrape_interval: Millis,
-    families: BTreeMap<Family, Vec<Signal>>,
+    pub read: &'a Read,
+    pub scrape_interval: Millis,
+    /// Those of the read's signals that its groups can have.
+    signals: BTreeSet<Signal>,
+    of_fleet: BTreeSet<Signal>,
 }
 
 impl<'a> QueryBuilder<'a> {
@@ -73,31 +65,62 @@ impl<'a> QueryBuilder<'a> {
         scrape_interval: Millis,
         of_fleet: impl Fn(Signal) -> bool,
     ) -> Self {
-        let mut families: BTreeMap<Family, Vec<Signal>> = BTreeMap::new();
-        for &signal in &read.signals {
-            let has_group = match read.by {
-                Some(Split::Gpu) => signal.part() == Part::Gpu,
-                Some(Split::Model) => !signal.describes_machine(),
-                Some(Split::Replica | Split::Role) | None => true,
-            };
-            if has_group {
-                families.entry(Family::of(signal, of_fleet(signal), read)).or_default().push(signal);
-            }
-        }
-        Self { endpoint, read, scrape_interval, families }
+        let has_group = |signal: &Signal| match read.by {
+            Some(Split::Gpu) => signal.part() == Part::Gpu,
+            Some(Split::Model) => !signal.describes_machine(),
+            Some(Split::Replica | Split::Role) | None => true,
+        };
+        let signals: BTreeSet<Signal> = read.signals.iter().copied().filter(has_group).collect();
+        let of_fleet = signals.iter().copied().filter(|signal| of_fleet(*signal)).collect();
+        Self { endpoint, read, scrape_interval, signals, of_fleet }
     }
 
-    pub fn queries(&self, run: StepRun) -> Vec<String> {
-        let mut parts = Vec::new();
-        for (family, signals) in &self.families {
-            let terms = Terms { builder: self, family: *family, signals, run };
-            match family.shape {
-                Shape::Counter => parts.extend(terms.counts()),
-                Shape::Histogram => parts.push(terms.distributions()),
-                Shape::Gauge { across, with_peak } => parts.extend(terms.levels(across, with_peak)),
+    pub fn is_of_fleet(&self, signal: Signal) -> bool {
+        self.of_fleet.contains(&signal)
+    }
+
+    /// Divides the wanted signals into batches of at most `size`, each of which one selector can match.
+    pub fn batches(&self, size: usize, is_wanted: impl Fn(Signal) -> bool) -> Vec<Vec<Signal>> {
+        let mut alike: BTreeMap<ModelFilter, Vec<Signal>> = BTreeMap::new();
+        for &signal in self.signals.iter().filter(|signal| is_wanted(**signal)) {
+            alike.entry(self.model_filter(signal)).or_default().push(signal);
+        }
+        alike.values().flat_map(|signals| signals.chunks(size)).map(<[Signal]>::to_vec).collect()
+    }
+
+    /// Matches the series that a read needs of a batch of signals. Without `targets`, it matches all that the
+    /// read covers.
+    pub fn selector(&self, signals: &[Signal], targets: &[&str]) -> String {
+        let fields = Field::READ.map(Field::label).into_iter().chain([Field::BETWEEN, names::LEVEL]);
+        let mut matchers = vec![
+            format!("endpoint={}", quote(self.endpoint)),
+            format!("signal=~{}", quote_any(signals.iter().map(|signal| signal.name()))),
+            format!("field=~{}", quote_any(fields)),
+        ];
+        if !targets.is_empty() {
+            matchers.push(format!("target=~{}", quote_any(targets.iter().copied())));
+        } else if let Some(name) = &self.read.replica {
+            matchers.push(format!("target={}", quote(name)));
+        }
+        if let (Some(model), Some(signal)) = (self.read.model.as_deref(), signals.first()) {
+            match self.model_filter(*signal) {
+                ModelFilter::Ignored => {}
+                ModelFilter::OrUnnamed => matchers.push(format!("model=~{}", quote_any([model, ""]))),
+                ModelFilter::Exact => matchers.push(format!("model={}", quote(model))),
             }
         }
-        if self.families.keys().any(|family| family.of_fleet && family.shape == Shape::Counter) {
+        format!("{{{}}}", matchers.join(","))
+    }
+
+    /// Gives the queries whose answers the store combines over replicas. Each series in them has a `stat`.
+    pub fn combined(&self, run: StepRun) -> Vec<String> {
+        let mut parts: Vec<(&str, String)> = Vec::new();
+        for (family, signals) in self.families() {
+            parts.extend(
+                Terms { builder: self, family, selector: self.selector(&signals, &[]), run }.levels(),
+            );
+        }
+        if self.of_fleet.iter().any(|signal| signal.kind() == Kind::Counter) {
             parts.extend(self.alive(run));
         }
         let mut queries: Vec<String> = Vec::new();
@@ -115,53 +138,50 @@ impl<'a> QueryBuilder<'a> {
 
     /// Whether a fleet's peak is found in cells of several scrapes, and so is only an upper bound.
     pub fn peaks_are_bounds(&self, run: StepRun) -> bool {
-        let has_peaks =
-            |family: &Family| family.of_fleet && matches!(family.shape, Shape::Gauge { with_peak: true, .. });
         let cell = self.cell(run, MAX_CELLS_FOR_PEAKS).unwrap_or(run.width);
-        self.families.keys().any(has_peaks) && cell > (self.scrape_interval * 3).max(Millis::seconds(2))
+        self.of_fleet.iter().any(|signal| signal.has_peak())
+            && cell > (self.scrape_interval * 3).max(Millis::seconds(2))
+    }
+
+    fn model_filter(&self, signal: Signal) -> ModelFilter {
+        match signal {
+            _ if self.read.model.is_none() || signal.describes_machine() => ModelFilter::Ignored,
+            _ if signal.describes_state() => ModelFilter::OrUnnamed,
+            _ => ModelFilter::Exact,
+        }
+    }
+
+    fn families(&self) -> BTreeMap<Family, Vec<Signal>> {
+        let mut families: BTreeMap<Family, Vec<Signal>> = BTreeMap::new();
+        for &signal in self.signals.iter().filter(|signal| signal.kind() == Kind::Gauge) {
+            let family = Family {
+                across: match signal.across() {
+                    Across::Add => "sum",
+                    Across::Average => "avg",
+                    Across::Highest => "max",
+                },
+                with_peak: signal.has_peak(),
+                of_gpus: signal.part() == Part::Gpu,
+                models: self.model_filter(signal),
+                of_fleet: self.is_of_fleet(signal),
+            };
+            families.entry(family).or_default().push(signal);
+        }
+        families
     }
 
     /// Chooses the width of the cells, or `None` where a step is too short to be cut.
     fn cell(&self, run: StepRun, most: i64) -> Option<Millis> {
-        // The interval is measured, so 5 s may read as a little more.
-        let finest = Millis(self.scrape_interval.0 / 20 * 19).max(Millis(run.length().0 / most));
-        let cell = CELL_WIDTHS_S.map(Millis::seconds).into_iter().find(|width| *width >= finest)?;
-        (run.width >= cell * 2).then_some(cell)
+        cells::width(self.scrape_interval, Millis(run.length().0 / most), run.width)
     }
 
-    /// Replicas that follow one another each cover only part of a step. The cell at either end may
-    /// be almost empty, so two are left out.
     fn alive(&self, run: StepRun) -> Option<(&'static str, String)> {
         let cell = self.cell(run, MAX_CELLS)?;
         let (endpoint, signal) = (quote(self.endpoint), quote(Signal::Replicas.name()));
         let selector = format!("{{endpoint={endpoint},signal={signal}}}");
-        let answered = format!("max({})>0", over("max", &selector, cell, Millis::ZERO));
-        Some((
-            stat::ALIVE,
-            format!("({}-2)*{}", over_cells("count", &answered, run.width, cell), cell.as_seconds()),
-        ))
-    }
-}
-
-impl Family {
-    fn of(signal: Signal, of_fleet: bool, read: &Read) -> Self {
-        let across = match signal.across() {
-            Across::Add => "sum",
-            Across::Average => "avg",
-            Across::Highest => "max",
-        };
-        let shape = match signal.kind() {
-            Kind::Counter => Shape::Counter,
-            Kind::Histogram => Shape::Histogram,
-            Kind::Gauge => Shape::Gauge { across, with_peak: signal.has_peak() },
-        };
-        let models = match signal {
-            _ if read.model.is_none() || signal.describes_machine() => ModelFilter::Ignored,
-            _ if signal.describes_state() => ModelFilter::OrUnnamed,
-            _ => ModelFilter::Exact,
-        };
-        let of_fleet = of_fleet && shape != Shape::Histogram;
-        Self { shape, of_gpus: signal.part() == Part::Gpu, models, of_fleet }
+        let answered = format!("max({})>0", over("max", &selector, cell));
+        let scraped = over_cells("count", &answered, run.width, cell);
+        Some((stat::ALIVE, format!("({scraped}-{})*{}", cells::END_CELLS, cell.as_seconds())))
     }
 }
 
@@ -169,41 +189,21 @@ impl Family {
 struct Terms<'a> {
     builder: &'a QueryBuilder<'a>,
     family: Family,
-    signals: &'a [Signal],
+    selector: String,
     run: StepRun,
 }
 
 impl Terms<'_> {
-    fn counts(&self) -> Vec<(&'static str, String)> {
-        let (total, covered) = (self.rise(&[Field::Total.label()]), self.rise(&[Field::Covered.label()]));
-        let rate = format!("{total}/ignoring(field)({covered}>0)");
-        vec![
-            (stat::RISE, self.combine("sum", "", &total)),
-            (stat::RATE, self.combine("sum", "", &rate)),
-            (stat::COVERED, self.combine("max", "", &covered)),
-        ]
-    }
-
-    fn distributions(&self) -> (&'static str, String) {
-        let rise = self.rise(&[
-            Field::BETWEEN,
-            Field::Sum.label(),
-            Field::Unsummed.label(),
-            Field::Readings.label(),
-        ]);
-        (stat::RISE, format!("{}!=0", self.combine("sum", ",field,above,up_to", &rise)))
-    }
-
-    fn levels(&self, across: &str, with_peak: bool) -> Vec<(&'static str, String)> {
-        let (selector, width) = (self.selector(&[names::LEVEL]), self.run.width);
+    /// It must agree with `inputs::Combination::level`, which does the same with the samples of a short read.
+    fn levels(&self) -> [(&'static str, String); 4] {
+        let (selector, width) = (&self.selector, self.run.width);
         let combined = |function, window| {
-            let mut each = over(function, &selector, window, Millis::ZERO);
-            let held = Millis(self.builder.scrape_interval.0 / 2 * 3);
-            if self.family.of_fleet && window < held {
-                // A replica whose scrape falls just outside a short window is still there.
-                each = format!("{each} or {}", over("last", &selector, held, Millis::ZERO));
+            let mut each = over(function, selector, window);
+            let lifetime = cells::reading_lifetime(self.builder.scrape_interval);
+            if self.family.of_fleet && window < lifetime {
+                each = format!("{each} or {}", over("last", selector, lifetime));
             }
-            self.combine(across, "", &each)
+            self.combine(self.family.across, &each)
         };
         let in_cells = |function, most_cells| match self.builder.cell(self.run, most_cells) {
             Some(cell) if self.family.of_fleet => {
@@ -213,54 +213,26 @@ impl Terms<'_> {
             }
             _ => combined(function, width),
         };
-        vec![
-            (stat::READINGS, self.combine("max", "", &over("count", &selector, width, Millis::ZERO))),
+        let highest =
+            if self.family.with_peak { in_cells("max", MAX_CELLS_FOR_PEAKS) } else { combined("max", width) };
+        [
+            (stat::READINGS, self.combine("max", &over("count", selector, width))),
             (stat::MEAN, in_cells("avg", MAX_CELLS)),
             (stat::LOWEST, combined("min", width)),
-            (
-                stat::HIGHEST,
-                if with_peak { in_cells("max", MAX_CELLS_FOR_PEAKS) } else { combined("max", width) },
-            ),
+            (stat::HIGHEST, highest),
         ]
     }
 
-    /// Each counter's last value in the step, less its last one before it. A counter with none
-    /// before begins in the step with its old value: see `names::LOOKBACK`.
-    fn rise(&self, fields: &[&str]) -> String {
-        let (selector, width) = (self.selector(fields), self.run.width);
-        let (last, first) =
-            (over("last", &selector, width, Millis::ZERO), over("min", &selector, width, Millis::ZERO));
-        format!("({last}-({} or {first}))", over("last", &selector, names::LOOKBACK, width))
-    }
-
-    fn selector(&self, fields: &[&str]) -> String {
-        let QueryBuilder { endpoint, read, .. } = self.builder;
-        let signals = quote_any(self.signals.iter().map(|signal| signal.name()));
-        let replica = read.replica.as_deref().map(|name| format!(",target={}", quote(name)));
-        let model = read.model.as_deref().and_then(|model| match self.family.models {
-            ModelFilter::Ignored => None,
-            ModelFilter::OrUnnamed => Some(format!(",model=~{}", quote_any([model, ""]))),
-            ModelFilter::Exact => Some(format!(",model={}", quote(model))),
-        });
-        let filters = replica.unwrap_or_default() + &model.unwrap_or_default();
-        format!(
-            "{{endpoint={},signal=~{signals},field=~{}{filters}}}",
-            quote(endpoint),
-            quote_any(fields.iter().copied())
-        )
-    }
-
-    /// Aggregates over the targets, models and GPUs of each group, keeping these further labels.
-    fn combine(&self, operator: &str, kept: &str, each: &str) -> String {
+    /// Aggregates over the targets, models and GPUs of each group.
+    fn combine(&self, operator: &str, each: &str) -> String {
         let by = self.builder.read.by;
         let group = by.map(|split| format!(",{}", group_label(split))).unwrap_or_default();
         if !self.family.of_gpus {
-            return format!("{operator} by(signal,part{group}{kept})({each})");
+            return format!("{operator} by(signal,part{group})({each})");
         }
         // Two targets that report one GPU report one thing.
-        let once =
-            format!("max by(signal,part{}{kept})({each})", if by == Some(Split::Gpu) { "" } else { &group });
-        format!("{operator} by(signal{group}{kept})({once})")
+        let once = format!("max by(signal,part{})({each})", if by == Some(Split::Gpu) { "" } else { &group });
+        format!("{operator} by(signal{group})({once})")
     }
 }
 
@@ -272,9 +244,9 @@ pub fn group_label(split: Split) -> &'static str {
     }
 }
 
-/// Aggregates over the `window` that ends `earlier` than the step.
-fn over(function: &str, selector: &str, window: Millis, earlier: Millis) -> String {
-    format!("{function}_over_time({selector}[{}ms] offset {}ms)", window.0, earlier.0 + 1)
+/// Aggregates each series over the `window` that ends with the step.
+pub fn over(function: &str, selector: &str, window: Millis) -> String {
+    format!("{function}_over_time({selector}[{}ms] offset 1ms)", window.0)
 }
 
 /// Aggregates over the expression's values at the end of each cell of the step.

@@ -23,6 +23,9 @@ struct Suite {
     history: Arc<dyn History>,
     /// On a whole ten minutes, and recent enough for Prometheus to take.
     start: UnixMs,
+    /// Whether each read gets a long step at either end, which is then taken off its answer. A remote store
+    /// is asked for a long range in another way than for a short one.
+    lengthens_reads: bool,
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -51,7 +54,13 @@ async fn run(service: Option<&Service>) {
     let folder = TempDir::new().unwrap();
     let store = Store::open(folder.path(), Open::Server(Retention::default())).await.unwrap();
     let start = (UnixMs::now() - Millis::minutes(25)).floor(Millis::minutes(10));
-    let mut suite = Suite { sink: Arc::new(store.clone()), history: Arc::new(store.clone()), store, start };
+    let mut suite = Suite {
+        sink: Arc::new(store.clone()),
+        history: Arc::new(store.clone()),
+        store,
+        start,
+        lengthens_reads: false,
+    };
     let mut remote = None;
     if let Some(service) = service {
         let settings: Settings = toml::from_str(&format!("url = {:?}", service.url)).unwrap();
@@ -75,13 +84,11 @@ async fn run(service: Option<&Service>) {
         history.refresh().await.unwrap();
     }
 
-    suite.counts_are_exact_at_every_step(truth).await;
-    suite.replicas_combine_as_documented().await;
-    suite.splits_and_filters_pick_their_own().await;
-    suite.replicas_that_follow_one_another_are_one().await;
-    suite.a_gap_is_no_zero_and_makes_no_spike().await;
-    suite.revisions_and_odd_distributions_are_kept().await;
-    suite.the_latest_seconds_can_be_read(latest).await;
+    suite.check_all(truth, latest).await;
+    if service.is_some() {
+        suite.lengthens_reads = true;
+        suite.check_all(truth, latest).await;
+    }
     suite.store.close().await;
 }
 
@@ -136,6 +143,16 @@ fn assert_near(found: f64, wanted: f64, share: f64) {
 }
 
 impl Suite {
+    async fn check_all(&self, truth: Totals, latest_s: i64) {
+        self.counts_are_exact_at_every_step(truth).await;
+        self.replicas_combine_as_documented().await;
+        self.splits_and_filters_pick_their_own().await;
+        self.replicas_that_follow_one_another_are_one().await;
+        self.a_gap_is_no_zero_and_makes_no_spike().await;
+        self.revisions_and_odd_distributions_are_kept().await;
+        self.the_latest_seconds_can_be_read(latest_s).await;
+    }
+
     fn at(&self, seconds: i64) -> UnixMs {
         self.start + Millis::seconds(seconds)
     }
@@ -166,7 +183,17 @@ impl Suite {
     }
 
     async fn groups(&self, read: &Read) -> Vec<Group> {
-        self.history.read(read).await.unwrap().groups
+        if !self.lengthens_reads {
+            return self.history.read(read).await.unwrap().groups;
+        }
+        let (before, after) = (read.edges[0] - Millis::HOUR, read.edges[read.edges.len() - 1] + Millis::HOUR);
+        let edges = [vec![before], read.edges.clone(), vec![after]].concat();
+        let mut groups = self.history.read(&Read { edges, ..read.clone() }).await.unwrap().groups;
+        for values in groups.iter_mut().flat_map(|group| group.series.values_mut()) {
+            values.pop();
+            values.remove(0);
+        }
+        groups
     }
 
     async fn whole(&self, endpoint: &str, from_s: i64, to_s: i64, step_s: usize) -> Group {
@@ -359,6 +386,8 @@ impl Suite {
         let [None, None, after] = steps(&late, Signal::OutputTokens) else { panic!("{late:?}") };
         assert_eq!((total(&late, Signal::OutputTokens), rate(after)), (6000.0, 10.0));
         assert!(steps(&late, Signal::Up)[..2].iter().all(Option::is_none));
+        // Here the old value and the new one lie in the same step.
+        assert_eq!(total(&self.whole("gap", 590, 620, 30).await, Signal::OutputTokens), 6000.0);
     }
 
     async fn revisions_and_odd_distributions_are_kept(&self) {
@@ -379,7 +408,8 @@ impl Suite {
         assert_eq!(steps(&self.whole("layouts", 0, 240, 60).await, Signal::Ttft), wanted);
     }
 
-    /// Gives the second after the start at which these twelve scrapes begin.
+    /// Gives the second after the start at which these twelve scrapes begin. One more, at the start, lets a
+    /// read of them be long.
     async fn write_latest(&self) -> i64 {
         let first_s = (UnixMs::now().floor(SCRAPE) - self.start).0 / 1000 - 60;
         let interval = |turn| {
@@ -388,7 +418,8 @@ impl Suite {
                 vec![(key(Signal::OutputTokens, "m", ""), count(turn as f64, SCRAPE))],
             )
         };
-        self.write("latest", "a", Role::Replica, (0..12).map(interval).collect()).await;
+        let scrapes = [scrape(self.at(0), Vec::new())].into_iter().chain((0..12).map(interval));
+        self.write("latest", "a", Role::Replica, scrapes.collect()).await;
         first_s
     }
 
