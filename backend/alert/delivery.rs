@@ -22,6 +22,7 @@ use crate::store::Store;
 use crate::store::diagnosis::StoredReceiver;
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
+const POLL_WITHOUT_RECEIVERS: Duration = Duration::from_secs(15);
 
 /// The addresses that the config file gives. They are secrets, and are never stored.
 #[derive(Clone, Debug, Default)]
@@ -82,7 +83,11 @@ impl Queues {
                 tracing::warn!("cannot queue alerts just now: {error:#}");
             }
             was_failing = outcome.is_err();
-            tokio::time::sleep(POLL_EVERY).await;
+            if self.running.is_empty() {
+                tokio::time::timeout(POLL_WITHOUT_RECEIVERS, self.store.receiver_added()).await.ok();
+            } else {
+                tokio::time::sleep(POLL_EVERY).await;
+            }
         }
     }
 

@@ -48,6 +48,6 @@ pub fn overall_text(group: &Group, column: &Column) -> String {
 /// If the column is a percentile that lies past the histogram's last bucket, gives that bucket's edge.
 pub fn exceeded_edge(group: &Group, column: &Column) -> Option<f64> {
     let (percentile, suffix) = column.name().rsplit_once('_')?;
-    let bound = |side: &str| group.overall(&Column::named(&format!("{percentile}_{side}_{suffix}")).ok()?);
+    let bound = |side: &str| group.overall(&Column::find(&format!("{percentile}_{side}_{suffix}"))?);
     bound("low").filter(|_| bound("high").is_none() && group.overall(column).is_some())
 }

@@ -199,7 +199,7 @@ impl Panel {
 
     /// Draws the percentiles of the histogram whose columns start with the panel's id.
     pub fn percentiles(self) -> Self {
-        let suffix = if Column::named(&format!("{}_mean_s", self.id)).is_ok() { "s" } else { "tokens" };
+        let suffix = if Column::find(&format!("{}_mean_s", self.id)).is_some() { "s" } else { "tokens" };
         let trace = |label: &str, colour, percentile| Trace {
             percentile,
             ..Trace::new(label, colour, &format!("{}_{label}_{suffix}", self.id))
@@ -263,7 +263,7 @@ impl Panel {
         if let Form::BarsOfParts(signal, prefix) = self.form {
             let trace = |((part, _), colour): ((&crate::signal::Label, _), _)| {
                 let colour = if &**part == "error" { Colour::Red } else { colour };
-                Some(Trace::of(part, colour, Column::named(&format!("{prefix}{part}")).ok()?))
+                Some(Trace::of(part, colour, Column::find(&format!("{prefix}{part}"))?))
             };
             let mut parts: Vec<_> = group.parts(signal).collect();
             // The usual reasons first, so that they keep their colours from one engine to the next.

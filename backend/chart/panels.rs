@@ -345,13 +345,9 @@ pub fn custom_panel(name: &str, typed_unit: &str) -> Option<Panel> {
         "b" | "byte" | "bytes" => (Unit::Bytes, ""),
         _ => (Unit::Number, typed_unit.trim()),
     };
-    let gauge =
-        Trace::of(if unit_name.is_empty() { "Mean" } else { unit_name }, Indigo, Column::named(&id).ok()?);
-    let rate = Trace::of(
-        format!("{unit_name} per second").trim(),
-        Indigo,
-        Column::named(&format!("{id}_per_s")).ok()?,
-    );
+    let gauge = Trace::of(if unit_name.is_empty() { "Mean" } else { unit_name }, Indigo, Column::find(&id)?);
+    let rate =
+        Trace::of(format!("{unit_name} per second").trim(), Indigo, Column::find(&format!("{id}_per_s"))?);
     let panel = Panel::new(&id, name, "A series that the target's settings ask for.");
     Some(Panel { unit, ..panel.draws(Form::Custom, [rate, gauge]) })
 }

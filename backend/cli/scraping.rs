@@ -9,7 +9,7 @@ use super::DataFolder;
 use super::target_flags::TargetFlags;
 use crate::config::{EndpointDefinition, EndpointSpec, add_arguments, add_endpoint, read_toml};
 use crate::discover::kubernetes;
-use crate::input::{TypedDuration, check_interval, parse_interval};
+use crate::input::{TypedDuration, check_interval, parse_interval, text_or_number};
 use crate::signal::Millis;
 use crate::{alert, diagnose, oidc, remote, store, web};
 
@@ -46,8 +46,10 @@ pub struct ConfigFile {
     endpoint: Vec<EndpointDefinition>,
     store: remote::Settings,
     pub kubernetes: kubernetes::Settings,
+    #[serde(deserialize_with = "text_or_number")]
     pub listen: Option<String>,
     pub currency: Option<crate::usage::Currency>,
+    #[serde(deserialize_with = "text_or_number")]
     pub otlp_listen: Option<String>,
     pub retention: store::Retention,
     pub web: web::Settings,

@@ -66,10 +66,11 @@ pub async fn run(arguments: Arguments, serving: &Handle) -> Result<()> {
     let remote = Remote::open(&remote, &store, &shutdown).await?;
     let history_sink = remote.as_ref().map_or_else(|| Arc::new(store.clone()) as _, Remote::sink);
     let taps = Arc::new(Taps::new(store.clone(), history_sink));
+    let collector = Collector::new(taps.sink(), interval);
     let app = match &remote {
-        None => App::local(store.clone(), Collector::new(taps.sink(), interval)),
+        None => App::local(store, collector),
         Some(remote) => {
-            let collector = Collector::new(remote.sink(), interval).with_remote_health(remote.health());
+            let collector = collector.with_remote_health(remote.health());
             App { history: remote.history(), remote: true, shutdown, ..App::local(store, collector) }
         }
     };

@@ -23,7 +23,7 @@ use crate::signal::{Millis, PodStatus, Sink, UnixMs};
 
 /// A large fleet's scrapes start in groups that are this far apart. A group shares one wake-up and
 /// warm CPU caches, which costs much less than starting each scrape at its own moment.
-pub const SCRAPE_TICK: Millis = Millis(100);
+pub const SCRAPE_TICK: Millis = Millis(500);
 
 /// Says, from an endpoint's name and a target's key, whether this collector scrapes that target.
 pub type ShardFilter = Box<dyn Fn(&str, &str) -> bool + Send + Sync>;

@@ -34,11 +34,13 @@ pub fn add_endpoint(endpoints: &mut Vec<EndpointSpec>, mut added: EndpointSpec) 
     };
     for target in targets {
         let (key, name) = (target.key(), target.display_name());
-        match endpoint
-            .targets
-            .iter()
-            .find(|held| held.url == target.url && held.options.read == target.options.read)
-        {
+        // A header or a proxy can lead to another server, but only a name can tell the two apart.
+        let is_repeat = |held: &&TargetSpec| {
+            let (ours, theirs) = (&target.options, &held.options);
+            let is_same_server = ours.headers == theirs.headers && ours.proxy == theirs.proxy;
+            held.url == target.url && ours.read == theirs.read && (is_same_server || held.key() == key)
+        };
+        match endpoint.targets.iter().find(is_repeat) {
             Some(_) => tracing::warn!(
                 "{name:?} is given twice for {:?}, and is scraped once",
                 endpoint.name.as_str()

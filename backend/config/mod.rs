@@ -22,7 +22,7 @@ pub use file::{read_toml, without_quoted_value};
 pub use inference::{InferenceSpec, OptionalValue, inference_root, tap_address};
 pub use target_definition::{TargetDefinition, parse_header_lines};
 
-use crate::input::SecretSource;
+use crate::input::{SecretSource, non_blank};
 
 /// Where a definition was written, which decides what it may contain.
 #[derive(Clone, Copy, Debug, PartialEq)]

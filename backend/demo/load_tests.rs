@@ -193,7 +193,7 @@ impl Fleet {
                 preemptions: Some(0.0),
                 ..SpanFigures::default()
             };
-            figures.name_limit(&while_queued, dialect);
+            figures.name_limit(&while_queued, dialect, None);
         }
         figures
     }

@@ -44,6 +44,12 @@ impl Evidence {
             .filter_map(|(_, figure)| if let Figure::Text(text) = figure { Some(text) } else { None })
     }
 
+    pub fn has_text(&self, name: &str, value: &str) -> bool {
+        self.0
+            .iter()
+            .any(|(own, figure)| own == name && matches!(figure, Figure::Text(text) if text == value))
+    }
+
     pub fn has_period(&self) -> bool {
         self.0.iter().any(|(name, _)| name == "figures_from")
     }

@@ -238,6 +238,11 @@ impl Incident {
     /// Returns its heading. A `down` that is only a warning is a server whose metrics cannot be read.
     pub fn title(&self) -> &'static str {
         match (self.kind, self.severity) {
+            (IncidentKind::Down, Severity::Warning)
+                if self.evidence.has_text("pod_state", "Unschedulable") =>
+            {
+                "Pod cannot be scheduled"
+            }
             (IncidentKind::Down, Severity::Warning) => "Metrics cannot be read",
             (IncidentKind::Restart, Severity::Critical) => "Crash loop",
             (kind, _) => kind.title(),

@@ -254,7 +254,7 @@ fn measured_cause(during: &Group, ttft_s: f64) -> String {
 }
 
 fn figure(group: &Group, column: &str) -> Option<f64> {
-    group.overall(&Column::named(column).ok()?)
+    group.overall(&Column::find(column)?)
 }
 
 fn histogram(step: &Option<Value>) -> Option<&Histogram> {

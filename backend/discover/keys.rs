@@ -7,9 +7,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use super::groups::UrlDefaults;
-use super::kubernetes::{Cluster, Selection};
+use super::kubernetes::{Cluster, Selection, kubeconfig_path};
 use super::{Discovery, Method, Source, dns, file, http};
-use crate::input::TypedDuration;
+use crate::input::{TypedDuration, one_or_many, text_or_number};
 use crate::signal::Millis;
 
 const FILE_REFRESH: Millis = Millis::seconds(2);
@@ -28,33 +28,16 @@ pub struct Keys {
     pub http: Option<String>,
     /// A label selector, such as `app=vllm`.
     pub kubernetes: Option<String>,
-    pub namespace: Option<NamesOrNumber>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub namespace: Vec<String>,
     pub kubeconfig: Option<String>,
-    pub port: Option<NamesOrNumber>,
+    #[serde(deserialize_with = "text_or_number")]
+    pub port: Option<String>,
     pub http_token_file: Option<String>,
     pub name_server: Option<String>,
     pub scheme: Option<String>,
     pub path: Option<String>,
     pub refresh: Option<TypedDuration>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(untagged, expecting = "a name, a number, or a list of names")]
-pub enum NamesOrNumber {
-    Number(u16),
-    Name(String),
-    Names(Vec<String>),
-}
-
-impl NamesOrNumber {
-    /// Several names are separated by commas.
-    fn text(&self) -> String {
-        match self {
-            Self::Number(number) => number.to_string(),
-            Self::Name(name) => name.trim().to_owned(),
-            Self::Names(names) => names.join(","),
-        }
-    }
 }
 
 impl Discovery {
@@ -74,7 +57,7 @@ impl Discovery {
             return Ok(Self(Method::Pods(keys.cluster(labels, defaults, config_folder)?)));
         }
         ensure!(
-            keys.namespace.is_none() && keys.kubeconfig.is_none() && keys.port.is_none(),
+            keys.namespace.is_empty() && keys.kubeconfig.is_none() && keys.port.is_none(),
             "`namespace`, `kubeconfig` and `port` need `kubernetes` beside them"
         );
         let source = match polled {
@@ -107,11 +90,11 @@ impl Keys {
             !labels.trim().is_empty(),
             "`kubernetes` is empty; give a label selector such as \"app=vllm\""
         );
-        let port = self.port.as_ref().map(NamesOrNumber::text);
+        let port = self.port.as_ref().map(|port| port.trim().to_owned());
         let selection = Selection { labels: labels.trim().to_owned(), port, defaults };
-        let kubeconfig = self.kubeconfig.as_ref().map(|path| config_folder.join(path.trim()));
-        let namespaces = self.namespace.as_ref().map(NamesOrNumber::text);
-        Cluster::new(kubeconfig, namespaces.as_deref().into_iter(), Some(selection))
+        let kubeconfig =
+            self.kubeconfig.as_ref().map(|path| kubeconfig_path(Path::new(path.trim()), config_folder));
+        Cluster::new(kubeconfig, &self.namespace, Some(selection))
     }
 }
 

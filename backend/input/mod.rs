@@ -3,6 +3,7 @@
 mod blank;
 mod credential;
 mod duration;
+mod list;
 mod secret;
 mod service_url;
 mod target_url;
@@ -12,6 +13,7 @@ mod token_file;
 pub use blank::{given, non_blank};
 pub use credential::{Credential, Credentials, bare_token, parse_headers};
 pub use duration::{TypedDuration, check_interval, parse_duration, parse_interval};
+pub use list::{one_or_many, text_or_number};
 pub use secret::{SecretSource, read_secret_file};
 pub use service_url::ServiceUrl;
 pub use target_url::{TargetUrl, is_loopback};

@@ -58,8 +58,8 @@ pub struct EngineFigures {
 
 impl EngineFigures {
     /// Names the limit and its remedy by the rule that incidents use, from one replica's figures while requests queued.
-    pub fn name_limit(&mut self, while_queued: &SpanFigures, dialect: Option<&str>) {
-        let limit = Limit::of(while_queued);
+    pub fn name_limit(&mut self, while_queued: &SpanFigures, dialect: Option<&str>, slots: Option<u32>) {
+        let limit = Limit::with_configured_slots(while_queued, slots);
         self.limit = (limit != Limit::Unknown).then(|| limit.name().to_owned());
         self.queue_evidence = Some(limit.explain(while_queued, Tense::Present));
         self.remedy = Some(match limit {
@@ -245,7 +245,9 @@ impl EngineMonitor {
         if let Some((facts, queued)) =
             queues.max_by(|(_, one), (_, other)| length(one).total_cmp(&length(other)))
         {
-            figures.name_limit(&self.span_figures(&queued), facts.dialect.as_deref());
+            let dialect = facts.dialect.as_deref();
+            let slots = Profile::of(dialect).slots(&facts.settings.current);
+            figures.name_limit(&self.span_figures(&queued), dialect, slots);
         }
         self.remember_if_lightest(&during);
         figures

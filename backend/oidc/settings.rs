@@ -26,6 +26,7 @@ pub struct Settings {
 
     /// The id under which this server is registered there, with the redirect URI PUBLIC_URL/sign-in/oidc/callback
     #[arg(id = "oidc-client-id", long, env = "INFERSCOPE_OIDC_CLIENT_ID", value_name = "ID")]
+    #[serde(deserialize_with = "crate::input::text_or_number")]
     client_id: Option<String>,
 
     /// That client's secret
@@ -57,6 +58,7 @@ pub struct Settings {
         value_name = "GROUP",
         value_delimiter = ','
     )]
+    #[serde(deserialize_with = "crate::input::one_or_many")]
     admin_groups: Vec<String>,
 
     /// The groups whose members are viewers
@@ -67,6 +69,7 @@ pub struct Settings {
         value_name = "GROUP",
         value_delimiter = ','
     )]
+    #[serde(deserialize_with = "crate::input::one_or_many")]
     viewer_groups: Vec<String>,
 
     /// Anyone with a verified e-mail address in exactly one of these domains is a viewer
@@ -77,6 +80,7 @@ pub struct Settings {
         value_name = "DOMAIN",
         value_delimiter = ','
     )]
+    #[serde(deserialize_with = "crate::input::one_or_many")]
     viewer_domains: Vec<String>,
 
     /// The claim that lists a person's groups [default: groups]
@@ -91,6 +95,7 @@ pub struct Settings {
         value_name = "SCOPE",
         value_delimiter = ','
     )]
+    #[serde(deserialize_with = "crate::input::one_or_many")]
     scopes: Vec<String>,
 }
 

@@ -42,6 +42,11 @@ impl Column {
         })
     }
 
+    /// Works like `named` for a name that nobody typed, and so spends no time on a suggestion.
+    pub fn find(name: &str) -> Option<Self> {
+        vocabulary::find(name)
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::column::Listed;
@@ -13,6 +13,12 @@ use super::{Column, Field, Format, Group, Query, Table, format_time, vocabulary}
 /// Numbers are rounded to twelve significant digits. That is more than any measurement has, and it hides
 /// the rounding noise in a float's last digits.
 const MIN_OF_TWELVE_DIGITS: f64 = 1e11;
+
+/// Larger powers of ten are not exact as floats.
+const SCALES: [f64; 23] = [
+    1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18,
+    1e19, 1e20, 1e21, 1e22,
+];
 
 /// A spreadsheet runs a cell that begins with one of these, quoted or not.
 const FORMULA_STARTS: [char; 11] = ['=', '+', '-', '@', '\t', '\r', '\n', '＝', '＋', '－', '＠'];
@@ -36,11 +42,23 @@ pub(super) fn fields_of(query: &Query, table: &Table, format: Format) -> Vec<Fie
     Field::leading(query.by).into_iter().chain(columns.map(Field::Value)).collect()
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 #[serde(untagged)]
 enum Cell<'a> {
     Text(&'a str),
-    Number(Json),
+    Integer(i64),
+    Float(f64),
+    Null,
+}
+
+impl Cell<'_> {
+    /// A whole number is written without a fraction, so that a reader takes counts as integers.
+    fn of_number(number: Option<f64>) -> Self {
+        let Some(number) = number.filter(|number| number.is_finite()) else { return Self::Null };
+        let is_whole = |number: f64| number as i64 as f64 == number;
+        let number = if is_whole(number) { number } else { rounded(number) };
+        if is_whole(number) { Self::Integer(number as i64) } else { Self::Float(number) }
+    }
 }
 
 /// Writes rows of fixed fields, a table at a time.
@@ -76,12 +94,20 @@ impl Encoder {
                 Ok(writer.serialize(cells)?)
             });
         }
-        let names: Vec<&str> = self.fields.iter().map(Field::name).collect();
+        // Every row repeats the names, so they are escaped only once.
+        let keys: Vec<String> = self.fields.iter().map(|field| format!("{}:", json!(field.name()))).collect();
         each_row(&self.fields, query, table, str::to_owned, |cells| {
             if std::mem::replace(&mut self.has_rows, true) {
                 out.push(b',');
             }
-            Ok(serde_json::Serializer::new(&mut *out).collect_map(names.iter().zip(cells))?)
+            out.push(b'{');
+            for (index, (key, cell)) in keys.iter().zip(cells).enumerate() {
+                out.extend((index > 0).then_some(b','));
+                out.extend_from_slice(key.as_bytes());
+                serde_json::to_writer(&mut *out, cell)?;
+            }
+            out.push(b'}');
+            Ok(())
         })
     }
 
@@ -114,7 +140,7 @@ fn each_row(
             let cell = |(field, column): (&Field, &Vec<Option<f64>>)| match field {
                 Field::Time => Cell::Text(&time),
                 Field::Key(_) => Cell::Text(key),
-                Field::Value(_) => Cell::Number(json_number(column.get(row).copied().flatten())),
+                Field::Value(_) => Cell::of_number(column.get(row).copied().flatten()),
             };
             write(&fields.iter().zip(columns).map(cell).collect::<Vec<_>>())?;
         }
@@ -137,17 +163,13 @@ pub fn escape_formulas(text: &str) -> String {
     text.split_inclusive('\t').map(guard).collect()
 }
 
-/// A whole number is written without a fraction, so that a reader takes counts as integers.
-pub fn json_number(cell: Option<f64>) -> Json {
-    let Some(number) = cell else { return Json::Null };
-    let is_whole = |number: f64| number as i64 as f64 == number;
-    let number = if is_whole(number) { number } else { rounded(number) };
-    if is_whole(number) { json!(number as i64) } else { json!(number) }
+/// Writes a number as it is in a table's rows.
+pub fn json_number(number: Option<f64>) -> Json {
+    json!(Cell::of_number(number))
 }
 
 fn rounded(number: f64) -> f64 {
-    // Larger powers of ten are not exact as floats.
-    let mut scales = std::iter::successors(Some(1.0), |scale| Some(scale * 10.0)).take(22);
-    let scale = scales.find(|scale| number.abs() * scale >= MIN_OF_TWELVE_DIGITS).unwrap_or(1e22);
+    let too_small = SCALES.partition_point(|scale| number.abs() * scale < MIN_OF_TWELVE_DIGITS);
+    let scale = SCALES[too_small.min(SCALES.len() - 1)];
     (number * scale).round() / scale
 }

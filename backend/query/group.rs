@@ -42,7 +42,8 @@ impl Series {
     }
 
     /// After a replica's failed scrapes, its fleet's next step covers time that earlier steps did too.
-    fn overall_rate(&self, step: Millis) -> Option<f64> {
+    /// `slack` is how far the time that the steps cover may exceed their span without that being the cause.
+    fn overall_rate(&self, step: Millis, slack: Millis) -> Option<f64> {
         let total = *self.values(Scope::Overall).first()?.as_ref()?.as_counter()?;
         let ends = (1..)
             .zip(&self.steps)
@@ -51,7 +52,7 @@ impl Series {
             .map(|(end, count)| (end - count.covered, end))
             .reduce(|(first, _), (start, end)| (first.min(start), end))?;
         let span = last - first;
-        CounterDelta { covered: if total.covered > span + step * 2 { span } else { total.covered }, ..total }
+        CounterDelta { covered: if total.covered > span + slack { span } else { total.covered }, ..total }
             .per_second()
     }
 
@@ -185,7 +186,11 @@ impl Group {
             Scope::EachStep => {
                 series.steps.iter().map(|step| step.as_ref()?.as_counter()?.per_second()).collect()
             }
-            Scope::Overall => vec![series.overall_rate(self.step)],
+            Scope::Overall => {
+                // A scrape can come up to a period before its step's end, and a day can be an hour longer.
+                let period = self.periods.values().copied().max().filter(|_| self.step < Millis::DAY);
+                vec![series.overall_rate(self.step, period.map_or(self.step, |period| period.min(self.step)))]
+            }
         }
     }
 

@@ -42,31 +42,34 @@ fn in_order(nested: &[Option<&Spread>], place: usize, fraction: f64) -> Option<P
     let own = nested[place]?;
     let found = own.percentile(fraction)?;
     let mut estimate = found.estimate;
+    // The tests go from the cheapest to the most costly, because few estimates need any change.
     for (other_place, longer) in nested.iter().enumerate().skip(place + 1) {
-        let lows = longer.and_then(|longer| low_bounds_if_nested(own, longer, fraction));
-        if lows.is_some_and(|lows| estimate > lows.longer) {
+        if let Some(longer) =
+            longer.filter(|longer| longer.low_edges().is_some_and(|(lowest, _)| estimate > lowest))
+            && let Some(bounds) = longer.bounds(fraction).filter(|bounds| estimate > bounds.low)
+            && are_of_same_requests(own, found.low, longer, bounds.high)
+        {
             estimate = in_order(nested, other_place, fraction)
                 .map_or(estimate, |longer| estimate.min(longer.estimate));
         }
     }
-    let shorter = nested[..place].iter().flatten();
-    let floors = shorter.filter_map(|shorter| Some(low_bounds_if_nested(shorter, own, fraction)?.shorter));
-    Some(Percentile { estimate: floors.fold(estimate.max(found.low), f64::max), ..found })
+    estimate = estimate.max(found.low);
+    for shorter in nested[..place].iter().flatten() {
+        if shorter.low_edges().is_some_and(|(_, highest)| highest > estimate)
+            && let Some(bounds) = shorter.bounds(fraction).filter(|bounds| bounds.low > estimate)
+            && are_of_same_requests(shorter, bounds.low, own, found.high.unwrap_or(f64::INFINITY))
+        {
+            estimate = bounds.low;
+        }
+    }
+    Some(Percentile { estimate, ..found })
 }
 
-#[derive(Clone, Copy)]
-struct LowBounds {
-    shorter: f64,
-    longer: f64,
-}
-
-/// `None` where the counts, means or buckets show that the two do not describe the same requests,
+/// The counts, the means or the percentile's bounds can show that two latencies describe different requests,
 /// as when a step holds the first tokens of some and the ends of others.
-fn low_bounds_if_nested(shorter: &Spread, longer: &Spread, fraction: f64) -> Option<LowBounds> {
-    let (short_bounds, long_bounds) = (shorter.bounds(fraction)?, longer.bounds(fraction)?);
+fn are_of_same_requests(shorter: &Spread, shorter_low: f64, longer: &Spread, longer_high: f64) -> bool {
     let ratio = shorter.count() as f64 / longer.count() as f64;
-    let is_nested = ratio.max(1.0 / ratio) <= MAX_COUNT_RATIO
-        && short_bounds.low < long_bounds.high
-        && shorter.mean().zip(longer.mean()).is_none_or(|(shorter, longer)| shorter <= longer);
-    is_nested.then_some(LowBounds { shorter: short_bounds.low, longer: long_bounds.low })
+    ratio.max(1.0 / ratio) <= MAX_COUNT_RATIO
+        && shorter_low < longer_high
+        && shorter.mean().zip(longer.mean()).is_none_or(|(shorter, longer)| shorter <= longer)
 }

@@ -112,9 +112,13 @@ impl EndpointReader {
         if run.is_running() && !stored.is_running {
             run.interrupt(stored.period().to);
         }
+        if self.is_shared() {
+            // An engine's settings can hold paths.
+            run.engine.settings.clear();
+        }
         // These can hold words of the engine's, or of the admin's who started the run.
         let texts = [&mut run.summary].into_iter().chain(&mut run.stopped).chain(&mut run.model);
-        for text in texts.chain(&mut run.warnings).chain(run.engine.settings.values_mut()) {
+        for text in texts.chain(&mut run.warnings) {
             *text = self.mask.text(text);
         }
         Ok(run)

@@ -43,7 +43,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use sqlx::{Sqlite, SqlitePool, Transaction};
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -96,6 +96,7 @@ struct Shared {
     requests: RequestWriter,
     retention: Retention,
     watchers: Mutex<HashMap<EndpointId, watch::Sender<()>>>,
+    receiver_added: Notify,
     is_server: bool,
     checks: Checks,
     reserve: Reserve,
@@ -121,6 +122,7 @@ impl Store {
                 Retention::default()
             },
             watchers: Mutex::default(),
+            receiver_added: Notify::new(),
             is_server: matches!(open, Open::Server(_)),
             checks: Checks::default(),
             reserve: Reserve::default(),

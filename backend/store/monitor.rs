@@ -15,9 +15,10 @@ use super::open::{DATABASE_FILE, open_upkeep_lock};
 use crate::health::{Check, Reason};
 use crate::signal::UnixMs;
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// Each look wakes several threads, which is a large part of what an idle server costs.
+const LOOK_EVERY: Duration = Duration::from_secs(4);
 /// The service is degraded once the write lock could not be had for this long.
-const MAX_LOCK_WAIT: Duration = Duration::from_secs(5);
+const MAX_LOCK_WAIT: Duration = Duration::from_secs(4);
 
 /// The health checks of a server's database, apart from the writer's own.
 #[derive(Default)]

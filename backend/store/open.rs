@@ -98,7 +98,7 @@ impl Database {
                 folder.display()
             );
             if !is_current && matches!(open, Open::Reader) {
-                Self::upgrade(folder).await?;
+                Box::pin(Self::connect(folder, &Open::Writer)).await?.close().await;
             }
         } else {
             create_private_folder(folder)?;
@@ -109,6 +109,10 @@ impl Database {
                 ))?);
             }
             let _one_upgrader = if is_current { None } else { Some(lock_upkeep(folder).await?) };
+            // A server that was starting meanwhile may have made or upgraded the database.
+            let upgrades_beside =
+                exists && !is_current && server_lock.is_none() && !inspect(&file, open).await?;
+            let _no_server = upgrades_beside.then(|| lock_out_older_server(folder)).transpose()?;
             // SQLite would create it readable by all, and gives its log the file's permissions.
             if !file.try_exists()? {
                 private_file().create_new(true).open(&file)?;
@@ -153,14 +157,12 @@ impl Database {
             server_lock: None,
         })
     }
+}
 
-    async fn upgrade(folder: &Path) -> Result<()> {
-        let _no_server = try_lock_server(folder)?.with_context(|| {
-            format!("an older inferscope is serving {}; restart it with this release first", folder.display())
-        })?;
-        Box::pin(Self::connect(folder, &Open::Writer)).await?.close().await;
-        Ok(())
-    }
+fn lock_out_older_server(folder: &Path) -> Result<File> {
+    try_lock_server(folder)?.with_context(|| {
+        format!("an older inferscope is serving {}; restart it with this release first", folder.display())
+    })
 }
 
 fn options(file: &Path) -> SqliteConnectOptions {

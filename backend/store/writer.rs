@@ -17,10 +17,15 @@ use super::{Store, commit};
 use crate::health::{Check, METRICS};
 use crate::signal::{Append, EndpointId, Millis, TargetId};
 
-/// A commit costs as much as many appends, and viewers wait for it. Scrapes start together ten times a
-/// second, so the writer gathers one such burst, and is ready again just before the next.
-const GATHER_FOR: Duration = Duration::from_millis(25);
-const GROUP_EVERY: Duration = Duration::from_millis(80);
+/// A commit costs as much as many appends, and each makes the viewers' pages render again. Scrapes start in
+/// groups, so the writer waits until none has come for this long, and then stores the whole group.
+const QUIET_FOR: Duration = Duration::from_millis(12);
+const MAX_GATHER: Duration = Duration::from_millis(150);
+const MIN_COMMIT_GAP: Duration = Duration::from_millis(80);
+/// While no live view is open, a group of at least this many scrapes makes the next commit wait longer. A crash
+/// then still loses no count, because the first scrape after it catches up from the last stored checkpoint.
+const LARGE_GROUP: usize = 50;
+const UNWATCHED_COMMIT_GAP: Duration = Duration::from_millis(1900);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -74,6 +79,20 @@ impl Writer {
         self.wake.notify_one();
     }
 
+    /// Waits until a group of scrapes has ended, and returns how many appends are queued.
+    async fn gather(&self) -> usize {
+        let (started, queued) = (Instant::now(), || self.inbox.lock().appends.len());
+        loop {
+            let before = queued();
+            if before > 0 {
+                tokio::time::sleep(QUIET_FOR).await;
+            }
+            if queued() == before || started.elapsed() >= MAX_GATHER {
+                return before;
+            }
+        }
+    }
+
     /// Shows `look` the target's appends that have not reached the backlog yet, oldest first.
     pub fn with_queued(&self, target: TargetId, look: impl FnMut(&Append)) {
         self.inbox.lock().appends.iter().filter(|append| append.target == target).for_each(look);
@@ -85,8 +104,10 @@ impl Store {
         let Self(shared) = &self;
         while shared.closing.run_until_cancelled(shared.writer.wake.notified()).await.is_some() {
             let started = tokio::time::Instant::now();
-            tokio::time::sleep(GATHER_FOR).await;
-            let mut pause = GROUP_EVERY;
+            let gathered = shared.writer.gather().await;
+            let is_watched = shared.watchers.lock().values().any(|watcher| !watcher.is_closed());
+            let mut pause =
+                if gathered >= LARGE_GROUP && !is_watched { UNWATCHED_COMMIT_GAP } else { MIN_COMMIT_GAP };
             if self.write_queued().await.is_err() {
                 pause = RETRY_EVERY;
                 shared.writer.wake.notify_one();

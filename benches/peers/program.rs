@@ -18,22 +18,8 @@ pub struct Program {
 
 impl Program {
     pub async fn inferscope(data: &Path, arguments: &[String]) -> Result<Self> {
-        Self::inferscope_with(data, arguments, &[]).await
-    }
-
-    pub async fn inferscope_with(
-        data: &Path,
-        arguments: &[String],
-        variables: &[(&str, &str)],
-    ) -> Result<Self> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_inferscope"));
-        command
-            .env_clear()
-            .envs(variables.iter().copied())
-            .arg("serve")
-            .args(arguments)
-            .arg("--data")
-            .arg(data);
+        command.env_clear().arg("serve").args(arguments).arg("--data").arg(data);
         Self::start(command, "--listen", "/healthz").await
     }
 

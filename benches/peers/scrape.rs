@@ -79,13 +79,15 @@ async fn cost_of(program: &Program, scraper: Scraper, fleet: &Fleet) -> Result<C
     let (cpu_before, scrapes_before) = (program.cpu_seconds()?, fleet.scrapes());
     tokio::time::sleep(MEASURED).await;
     let (cpu, scrapes) = (program.cpu_seconds()? - cpu_before, fleet.scrapes() - scrapes_before);
-    let cost = Cost { cpu_us_per_scrape: cpu * 1e6 / scrapes as f64, cores: cpu / MEASURED.as_secs_f64(), peak_mib: program.peak_mib()? };
+    let cost = Cost {
+        cpu_us_per_scrape: cpu * 1e6 / scrapes as f64,
+        cores: cpu / MEASURED.as_secs_f64(),
+        peak_mib: program.peak_mib()?,
+    };
 
     // A scrape that was not understood would be cheap.
     let (path, query, pointer) = match scraper {
-        Scraper::Inferscope => {
-            ("/api/v1/endpoints/0/summary", "", "/output_tokens")
-        }
+        Scraper::Inferscope => ("/api/v1/endpoints/0/summary", "", "/output_tokens"),
         _ => ("/api/v1/query", "sum(vllm:generation_tokens_total)", "/data/result/0/value/1"),
     };
     let reply: serde_json::Value = program.get(path, &[("query", query.to_owned())]).await?.json().await?;

@@ -86,12 +86,17 @@ fn scrape_times(replicas: &[Replica]) -> Vec<UnixMs> {
 }
 
 /// For each scrape of the measured window, how long after the replica answered a viewer first got data
-/// as new as that. A scrape is dated by the tick at which it was due, shortly before the answer.
+/// as new as that. The scrapes of one group all have the date of their tick, so an update counts only if it
+/// came after the last of them had answered.
 fn delays_ms(updates: &[Update], scrapes: &[UnixMs], from: UnixMs) -> impl Iterator<Item = f64> {
-    let measured = scrapes.iter().filter(move |at| (from..from + Millis::from(MEASURED)).contains(at));
-    measured.map(|at| {
-        let too_old = |update: &Update| update.newest + SCRAPE_TICK <= *at || update.arrived < *at;
+    let groups = scrapes.chunk_by(|earlier, later| *later - *earlier < SCRAPE_TICK);
+    let measured = groups.filter(move |group| (from..from + Millis::from(MEASURED)).contains(&group[0]));
+    measured.flat_map(|group| {
+        let (first, last) = (group[0], group[group.len() - 1]);
+        let too_old = |update: &Update| update.newest + SCRAPE_TICK <= first || update.arrived < last;
         let first_with_it = updates.get(updates.partition_point(too_old));
-        first_with_it.map_or(f64::INFINITY, |update| (update.arrived - *at).0 as f64)
+        group
+            .iter()
+            .map(move |at| first_with_it.map_or(f64::INFINITY, |update| (update.arrived - *at).0 as f64))
     })
 }

@@ -1,10 +1,10 @@
 //! A busy week in inferscope and in VictoriaMetrics: its size, and the Activity view's data from it.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use inferscope::signal::{Millis, TimeRange};
+use inferscope::store::DATABASE_FILE;
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
@@ -49,7 +49,7 @@ const LINES: [(&str, &str); 12] = [
 
 pub async fn run(report: &mut Report, histories: &Histories) -> Result<()> {
     let (our_data, their_data) = (histories.folder(History::Week).await?, TempDir::new()?);
-    let our_size = folder_bytes(&our_data)? as f64 / MIB / DAYS;
+    let our_size = std::fs::metadata(our_data.join(DATABASE_FILE))?.len() as f64 / MIB / DAYS;
     let ours = Program::inferscope(&our_data, &[]).await?;
     let theirs = Program::victoria_metrics(their_data.path(), None).await?;
     import(&theirs, histories).await?;
@@ -75,10 +75,6 @@ pub async fn run(report: &mut Report, histories: &Histories) -> Result<()> {
         report.ratio(&work, "ms", our_ms, &[("VictoriaMetrics", their_ms)], times);
     }
     Ok(())
-}
-
-fn folder_bytes(folder: &Path) -> Result<u64> {
-    std::fs::read_dir(folder)?.map(|entry| Ok(entry?.metadata()?.len())).sum()
 }
 
 /// The same samples that we were given, merged as tightly as VictoriaMetrics can.

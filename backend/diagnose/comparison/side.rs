@@ -44,7 +44,7 @@ const COLUMNS: [&str; 25] = [
 static SIGNALS: LazyLock<Vec<Signal>> = LazyLock::new(|| {
     let others = ["cache_hit_ratio", "prompt_length_mean_tokens", "output_length_mean_tokens"];
     let columns: Vec<Column> =
-        COLUMNS.into_iter().chain(others).filter_map(|name| Column::named(name).ok()).collect();
+        COLUMNS.into_iter().chain(others).filter_map(|name| Column::find(name)).collect();
     let mut signals = [&signals_of(&columns), Minute::SIGNALS].concat();
     signals.sort_unstable();
     signals.dedup();
@@ -92,7 +92,7 @@ impl Side {
 
     /// `whole` covers exactly `range`, in steps of any width. `minutes` covers it in minutes.
     pub fn of(range: TimeRange, zone: &TimeZone, whole: &Group, minutes: &Group) -> Self {
-        let figure = |name: &str| whole.overall(&Column::named(name).ok()?);
+        let figure = |name: &str| whole.overall(&Column::find(name)?);
         let requests = figure("requests_completed");
         let length = |mean, total| figure(mean).or_else(|| ratio(figure(total)?, requests?));
         let steps = 0..whole.raw(Signal::RequestsCompleted).len();

@@ -73,7 +73,7 @@ impl Headroom {
         present: &Group,
         objectives: &[Objective],
     ) -> Result<Self, &'static str> {
-        let now = |name| present.overall(&Column::named(name).ok()?);
+        let now = |name| present.overall(&Column::find(name)?);
         let current_per_s = now("qps").or_else(|| now("completed_per_s")).unwrap_or(0.0);
         let newest =
             minutes.last().ok_or(if current_per_s > 0.0 { TOO_LITTLE_HISTORY } else { NO_REQUESTS })?;

@@ -103,16 +103,22 @@ fn finding(
             "Look for another incident at the same time. If there is none, check the headroom and the last deploy."
         }
     };
+    // A latency's buckets show only which requests were certainly too slow.
+    let share = match text::percent(bad_share) {
+        whole if whole == "100%" => "all".to_owned(),
+        part if objective.measure.latency().is_some() => format!("at least {part}"),
+        part => part,
+    };
+    let counted = if objective.measure == Measure::Availability { "scrapes" } else { "requests" };
     Finding {
         since,
         severity,
         weight: burn_rate,
         summary: Summary::new(|tense: Tense| {
             format!(
-                "The objective \u{201c}{objective}\u{201d} {} missed: at least {} were bad over {} {}. That rate \
-                 spends 30 days' budget in {}.",
+                "The objective \u{201c}{objective}\u{201d} {} missed. In {} {}, {share} of the {counted} failed it. \
+                 At that rate, the failures allowed for 30 days are used up in {}.",
                 tense.pick("is being", "was"),
-                text::percent(bad_share),
                 tense.pick("the last", "the worst"),
                 text::span(window),
                 text::seconds(BUDGET_PERIOD.as_seconds() / burn_rate)

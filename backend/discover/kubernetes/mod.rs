@@ -23,6 +23,7 @@ use serde::Deserialize;
 use super::groups::UrlDefaults;
 use super::{Found, FoundTarget};
 use crate::dialect::{Problem, Selector};
+use crate::input::one_or_many;
 use crate::signal::{PodStatus, ServingRole, UnixMs};
 
 /// The flags of `serve`, and the config file's `[kubernetes]` table.
@@ -32,8 +33,12 @@ use crate::signal::{PodStatus, ServingRole, UnixMs};
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// Watch the cluster's pods, and show each inference deployment as an endpoint
-    #[arg(id = "kubernetes", long, env = "INFERSCOPE_KUBERNETES", value_parser = BoolishValueParser::new())]
-    enabled: bool,
+    #[arg(
+        id = "kubernetes", long, env = "INFERSCOPE_KUBERNETES", value_name = "BOOL",
+        value_parser = BoolishValueParser::new(), num_args = 0..=1, require_equals = true,
+        default_missing_value = "true", hide_possible_values = true
+    )]
+    enabled: Option<bool>,
 
     /// The cluster to watch [default: that of $KUBECONFIG or ~/.kube/config, or else the one that this runs in]
     #[arg(long, env = "INFERSCOPE_KUBECONFIG", value_name = "FILE")]
@@ -41,19 +46,27 @@ pub struct Settings {
 
     /// Watch only this namespace; may be repeated [default: all]
     #[arg(id = "namespace", long, env = "INFERSCOPE_NAMESPACE", value_name = "NAME", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many")]
     namespaces: Vec<String>,
 }
 
 impl Settings {
     /// Returns the cluster that these flags or the file's table ask for. Naming a kubeconfig or a
-    /// namespace asks for it too.
+    /// namespace asks for it too, unless it is turned off.
     pub fn cluster(self, in_file: Self, config_folder: &Path) -> Result<Option<Cluster>> {
-        let kubeconfig = self.kubeconfig.or(in_file.kubeconfig.map(|path| config_folder.join(path)));
+        let kubeconfig = self.kubeconfig.map(|path| kubeconfig_path(&path, Path::new("")));
+        let kubeconfig = kubeconfig.or(in_file.kubeconfig.map(|path| kubeconfig_path(&path, config_folder)));
         let namespaces = if self.namespaces.is_empty() { in_file.namespaces } else { self.namespaces };
-        let cluster = Cluster::new(kubeconfig, namespaces.iter().map(String::as_str), None)?;
+        let cluster = Cluster::new(kubeconfig, &namespaces, None)?;
         let is_named = cluster.kubeconfig.is_some() || !cluster.namespaces.is_empty();
-        Ok((self.enabled || in_file.enabled || is_named).then_some(cluster))
+        Ok(self.enabled.or(in_file.enabled).unwrap_or(is_named).then_some(cluster))
     }
+}
+
+/// A kubeconfig is usually named as `~/.kube/config`, and no shell expands that in a config file.
+pub(super) fn kubeconfig_path(typed: &Path, folder: &Path) -> PathBuf {
+    let in_home = typed.strip_prefix("~").ok().zip(std::env::home_dir());
+    in_home.map_or_else(|| folder.join(typed), |(rest, home)| home.join(rest))
 }
 
 /// Which pods to watch, and where.
@@ -75,12 +88,12 @@ pub(super) struct Selection {
 }
 
 impl Cluster {
-    pub(super) fn new<'a>(
+    pub(super) fn new(
         kubeconfig: Option<PathBuf>,
-        namespaces: impl Iterator<Item = &'a str>,
+        namespaces: &[String],
         selection: Option<Selection>,
     ) -> Result<Self> {
-        let typed = namespaces.flat_map(|list| list.split(',')).map(|name| name.trim().to_lowercase());
+        let typed = namespaces.iter().flat_map(|list| list.split(',')).map(|name| name.trim().to_lowercase());
         let namespaces: BTreeSet<String> = typed.filter(|name| !name.is_empty()).collect();
         for name in &namespaces {
             ensure!(

@@ -36,6 +36,9 @@ pub(super) struct CertainBounds {
 pub struct Spread {
     histogram: Histogram,
     pieces: Vec<Piece>,
+    /// These two follow from the histogram, and are kept because every percentile needs them.
+    count: u64,
+    is_sorted_by_high: bool,
 }
 
 impl Spread {
@@ -44,17 +47,24 @@ impl Spread {
         let solved = narrowed.as_ref().unwrap_or(histogram);
         let tilt = Tilt::solve(solved);
         let placed = solved.buckets.iter().filter(|bucket| !is_mean_only(bucket));
-        Self { histogram: histogram.clone(), pieces: placed.map(|bucket| tilt.piece(bucket)).collect() }
+        let mut pieces = Vec::with_capacity(solved.buckets.len());
+        pieces.extend(placed.map(|bucket| tilt.piece(bucket)));
+        Self::new(histogram.clone(), pieces)
+    }
+
+    fn new(histogram: Histogram, pieces: Vec<Piece>) -> Self {
+        let is_sorted_by_high = histogram.buckets.is_sorted_by_key(|bucket| bucket.high);
+        Self { count: histogram.count(), is_sorted_by_high, histogram, pieces }
     }
 
     /// Each part keeps its own solution, which is closer to the truth than one solution of them all.
     pub fn mix<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut mix = Self::default();
+        let (mut histogram, mut pieces) = (Histogram::default(), Vec::new());
         for part in parts {
-            mix.histogram.merge(&part.histogram);
-            mix.pieces.extend_from_slice(&part.pieces);
+            histogram.merge(&part.histogram);
+            pieces.extend_from_slice(&part.pieces);
         }
-        mix
+        Self::new(histogram, pieces)
     }
 
     /// `fraction` is 0.95 for p95. `None` without observations, and for a source that gives only a mean.
@@ -71,7 +81,12 @@ impl Spread {
     }
 
     pub(super) fn count(&self) -> u64 {
-        self.histogram.count()
+        self.count
+    }
+
+    /// The lowest and the highest of its buckets' low edges. Every percentile's low bound lies between them.
+    pub(super) fn low_edges(&self) -> Option<(f64, f64)> {
+        Some((self.histogram.buckets.first()?.low, self.histogram.buckets.last()?.low))
     }
 
     pub(super) fn mean(&self) -> Option<f64> {
@@ -88,7 +103,7 @@ impl Spread {
         // This is the nearest rank. The epsilon allows for the rounding in a product such as 0.07 * 100.
         let rank = ((fraction * count as f64 * (1.0 - f64::EPSILON)).ceil() as u64).clamp(1, count.max(1));
         let by_low = holding_rank(buckets, rank)?;
-        if buckets.is_sorted_by_key(|bucket| bucket.high) {
+        if self.is_sorted_by_high {
             return Some(CertainBounds { low: by_low.low, high: by_low.high });
         }
         let mut by_high = buckets.clone();

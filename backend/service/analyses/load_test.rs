@@ -42,7 +42,7 @@ impl EndpointReader {
             return Ok(HeadroomBody { summary: format!("{} {found}", history.summary), ..history });
         }
 
-        let now = |name| present.overall(&Column::named(name).ok()?);
+        let now = |name| present.overall(&Column::find(name)?);
         tested.current_per_s = now("qps").or_else(|| now("completed_per_s")).unwrap_or(0.0);
         tested.current_concurrency = now("running");
         let current = Some(tested.current_per_s).filter(|current| *current > 0.0 && unlike.is_none());

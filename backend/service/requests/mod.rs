@@ -206,7 +206,7 @@ impl EndpointReader {
             .table(&Query::new(range, range.length().max(Millis::DAY)), &[Signal::RequestsCompleted])
             .await?;
         let completed =
-            table.groups.first().and_then(|whole| whole.overall(&Column::named("requests_completed").ok()?));
+            table.groups.first().and_then(|whole| whole.overall(&Column::find("requests_completed")?));
         let Some(completed) = completed.filter(|count| *count > 0.0) else { return Ok(None) };
         let count = |record: &RequestRecord<&str>| traced += u64::from(is_trace_completed_in(range, record));
         self.scan_requests(TimeRange::new(range.from - MAX_DURATION, range.from), count).await?;

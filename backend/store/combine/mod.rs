@@ -44,7 +44,7 @@ pub(super) use output::extend;
 pub use route::Source;
 
 use super::block::Block;
-use super::row::{DEFAULT_PERIOD, Key, Row, Span};
+use super::row::{DEFAULT_PERIOD, Key, Span};
 use crate::signal::{
     Frame, GaugeStats, Group, Kind, Label, Millis, Part, Read, Signal, Split, TimeRange, UnixMs, Value,
 };
@@ -157,14 +157,14 @@ impl<'a> Combiner<'a> {
         overcounted
     }
 
-    pub fn add_row(&mut self, row: &Row) {
-        let span = row.span();
-        let cells = self.grids.cells(row.at);
-        for (key, value) in &row.values {
+    /// Returns a function that adds one of the values of the scrape at `span`.
+    pub fn scrape_at(&mut self, span: Span) -> impl FnMut(&Key, Value) {
+        let cells = self.grids.cells(span.first);
+        move |key, value| {
             let signal = key.series.signal;
             let cell = cells[Grids::index_for(signal)];
             if self.grids.takes(signal) && (cell.step.is_some() || signal.kind() != Kind::Histogram) {
-                self.route(key).iter().for_each(|input| self.add(*input, cell, span, Cow::Borrowed(value)));
+                self.route(key).iter().for_each(|input| self.add(*input, cell, span, Cow::Borrowed(&value)));
             }
         }
     }

@@ -81,7 +81,13 @@ impl Store {
                 .execute(&mut *transaction)
                 .await?;
         transaction.commit().await?;
+        self.0.receiver_added.notify_one();
         Ok(added.rows_affected() > 0)
+    }
+
+    /// Waits until this process may have added a receiver.
+    pub async fn receiver_added(&self) {
+        self.0.receiver_added.notified().await;
     }
 
     /// Removes a receiver and its queue. One from the config file cannot be removed.
@@ -125,7 +131,9 @@ impl Store {
             .execute(&mut *transaction)
             .await?;
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        self.0.receiver_added.notify_one();
+        Ok(())
     }
 
     pub async fn due_incidents(&self) -> Result<Vec<DueIncident>> {

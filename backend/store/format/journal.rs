@@ -106,16 +106,25 @@ impl<'a> Page<'a> {
     }
 
     pub fn row(&self, entry: &Entry<'_>) -> Result<Row> {
+        let mut values = Vec::with_capacity(self.keys.len().min(entry.values.0.len() / 3));
+        self.each_value(entry, |key, value| values.push((key.clone(), value)))?;
+        Ok(Row { at: entry.at, period: entry.period, replaces: entry.replaces, values })
+    }
+
+    /// Visits the entry's values of the wanted signals. The others are passed over without being built.
+    pub fn each_value(&self, entry: &Entry<'_>, mut visit: impl FnMut(&Key, Value)) -> Result<()> {
         let mut rest = entry.values.0;
-        let mut values = Vec::with_capacity(self.keys.len().min(rest.len() / 3));
         while !rest.is_empty() {
             let (series, stored): (usize, Stored) = take(&mut rest)?;
-            let value = self.value(stored, &mut rest)?;
-            if let Some(Some(key)) = self.keys.get(series) {
-                values.push((key.clone(), value));
+            match (self.keys.get(series), stored) {
+                (Some(Some(key)), stored) => visit(key, self.value(stored, &mut rest)?),
+                (_, Stored::Histogram(_, buckets)) => {
+                    (0..buckets).try_for_each(|_| take::<(usize, u64)>(&mut rest).map(drop))?;
+                }
+                _ => {}
             }
         }
-        Ok(Row { at: entry.at, period: entry.period, replaces: entry.replaces, values })
+        Ok(())
     }
 
     fn value(&self, stored: Stored, rest: &mut &[u8]) -> Result<Value> {
@@ -140,6 +149,7 @@ impl<'a> Page<'a> {
     }
 }
 
+#[inline]
 fn take<'a, T: Deserialize<'a>>(rest: &mut &'a [u8]) -> Result<T> {
     let (item, after) = postcard::take_from_bytes(rest)?;
     *rest = after;

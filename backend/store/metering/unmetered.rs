@@ -63,7 +63,8 @@ impl Store {
                         measured.map(|(key, column)| (key.clone(), column.merged(row..row + 1))).collect();
                     let values = meter.measure(span, block.replaces[row], &values);
                     let period = span.period.max(tier.width());
-                    combiner.add_row(&Row { at, period, replaces: false, values });
+                    let mut add = combiner.scrape_at(Span { first: at, last: at, period });
+                    values.into_iter().for_each(|(key, value)| add(&key, value));
                     is_coarse |= tier != Tier::Scrapes;
                 }
             };

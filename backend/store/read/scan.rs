@@ -235,7 +235,7 @@ impl<'a> Scan<'a> {
         }
         for (sequence, (page, entry)) in (1 + fragments.len()..).zip(entries) {
             if revisions.is_current(sequence, entry.at) {
-                self.combiner.add_row(&page.row(entry)?);
+                page.each_value(entry, self.combiner.scrape_at(entry.span()))?;
             }
         }
         Ok(())

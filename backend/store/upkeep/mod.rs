@@ -19,6 +19,8 @@ use super::{Retention, Store};
 use crate::signal::{EndpointId, Millis, Sink, TargetId, UnixMs};
 
 const TICK: Duration = Duration::from_secs(2);
+/// Without a fleet to combine or other jobs, there is no need to look so often.
+const IDLE_TICK: Duration = Duration::from_secs(10);
 /// Rows stay in the journal for one to two rounds, because a fleet's last seconds are cheapest to read there.
 const ROUND: Duration = Duration::from_secs(45);
 const EXPIRE_EVERY: Duration = Duration::from_secs(300);
@@ -46,6 +48,8 @@ struct PendingWork {
     last_page: i64,
     next_round: Instant,
     next_expiry: Instant,
+    /// When a fleet last had rows to combine.
+    last_combined: Instant,
 }
 
 impl Store {
@@ -91,6 +95,7 @@ impl Store {
             last_page: i64::MAX,
             next_round: started,
             next_expiry: started,
+            last_combined: started,
         };
         let mut failed_at: Option<Instant> = None;
         loop {
@@ -116,7 +121,11 @@ impl Store {
                 Ok(()) if failed_at.is_some_and(|at| at.elapsed() < ROUND + TICK * 5) => {}
                 Ok(()) => check.set(None),
             }
-            tokio::time::sleep_until(next_tick).await;
+            let is_idle = pending.jobs.is_empty()
+                && pending.last_combined.elapsed() > IDLE_TICK
+                && !self.0.reserve.is_released();
+            let next_idle_tick = (Instant::now() + IDLE_TICK).min(pending.next_round).max(next_tick);
+            tokio::time::sleep_until(if is_idle { next_idle_tick } else { next_tick }).await;
         }
     }
 
@@ -126,6 +135,9 @@ impl Store {
         let (present, past): (Vec<_>, Vec<_>) = (self.combine_jobs(now).await?.into_iter()).partition(
             |job| matches!(job, Job::Combine(_, hour, _) if (now - *hour).0.abs() < Millis::hours(2).0),
         );
+        if !present.is_empty() {
+            pending.last_combined = Instant::now();
+        }
         let combined = self.run_all(present).await;
         if Instant::now() >= pending.next_round {
             self.begin_round(pending, past).await?;

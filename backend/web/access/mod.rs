@@ -24,7 +24,7 @@ use super::Routes;
 use super::site::Site;
 
 /// A WebSocket stays open for at most this long after its viewer has lost access.
-const CHANGE_POLL_INTERVAL: Duration = Duration::from_millis(250);
+const CHANGE_POLL_INTERVAL: Duration = Duration::from_millis(750);
 
 pub fn routes() -> Routes {
     Routes::new()

@@ -19,7 +19,7 @@ use crate::signal::UnixMs;
 use crate::web::LiveSocket;
 use crate::web::admission::Purpose;
 
-/// A fleet's scrapes are stored every 100 ms. A slightly shorter gap lets a feed keep up with them.
+/// Scrapes are stored no more often than this, so a feed can keep up with them.
 const MIN_GAP: Duration = Duration::from_millis(80);
 /// After a slow render, a feed rests this many times as long, so that no view can take a whole core.
 const REST_FACTOR: u32 = 3;

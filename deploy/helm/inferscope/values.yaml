@@ -46,8 +46,11 @@ oidc:
   viewerDomains: []
 
 # The text of a config file, for objectives, alerts and further endpoints. It goes into a ConfigMap, so name
-# each secret in it by a variable, as in url = { env = "SLACK_URL" }.
-config: ""
+# each secret in it by a variable, as in url = { env = "SLACK_URL" }. Keep its two caps below the volume's size.
+config: |
+  [retention]
+  max_size = "7GiB"
+  requests_max_size = "1GiB"
 
 # Existing Secrets whose keys become environment variables.
 envFromSecrets: []

@@ -1,6 +1,6 @@
 -- Single requests, and their totals. No table here holds a prompt, an answer or an API key.
 
--- Records in blocks of up to 256, in the order in which they were written. docs/requests.md
+-- Records in blocks of up to 256, in the order in which they were written. docs/internals/request-records.md
 -- describes the blob. Only an endpoint's newest block is ever rewritten.
 CREATE TABLE request_blocks (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
