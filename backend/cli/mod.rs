@@ -43,19 +43,19 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Arguments>),
-    Demo(demo::Arguments),
+    Demo(Box<demo::Arguments>),
     Status(status::Arguments),
     Incidents(incidents::Arguments),
     Usage(usage::Arguments),
     Check(check::Arguments),
     Bench(Box<bench::Arguments>),
     Record(record::Arguments),
-    Import(import::Arguments),
+    Import(Box<import::Arguments>),
     Export(export::Arguments),
     Backup(backup::Arguments),
     User(user::Arguments),
     Token(token::Arguments),
-    Collect(collect::Arguments),
+    Collect(Box<collect::Arguments>),
     /// Print a shell's completion script
     #[command(
         after_help = "Example:\n  inferscope completions bash > ~/.local/share/bash-completion/completions/inferscope"
@@ -132,14 +132,14 @@ async fn run(command: Command, serving: &Handle) -> Result<ExitCode> {
         Command::Incidents(arguments) => incidents::run(arguments).await?,
         Command::Usage(arguments) => usage::run(arguments).await?,
         Command::Serve(arguments) => serve::run(*arguments, serving).await?,
-        Command::Demo(arguments) => demo::run(arguments, serving).await?,
+        Command::Demo(arguments) => demo::run(*arguments, serving).await?,
         Command::Record(arguments) => record::run(arguments).await?,
-        Command::Import(arguments) => import::run(arguments).await?,
+        Command::Import(arguments) => import::run(*arguments).await?,
         Command::Export(arguments) => export::run(arguments).await?,
         Command::Backup(arguments) => backup::run(arguments).await?,
         Command::User(arguments) => user::run(arguments).await?,
         Command::Token(arguments) => token::run(arguments).await?,
-        Command::Collect(arguments) => collect::run(arguments).await?,
+        Command::Collect(arguments) => collect::run(*arguments).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "inferscope", &mut script);

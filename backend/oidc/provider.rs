@@ -251,7 +251,7 @@ impl Provider {
                     }
                     _ => "try again",
                 };
-                let reason = shortened(&reply.error().to_string());
+                let reason = shortened(reply.error().as_ref());
                 Err(Failure::Rejected(anyhow!("the provider refused to issue a token ({reason}); {remedy}")))
             }
             Err(error) => {

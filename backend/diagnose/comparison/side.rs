@@ -43,8 +43,7 @@ const COLUMNS: [&str; 25] = [
 
 static SIGNALS: LazyLock<Vec<Signal>> = LazyLock::new(|| {
     let others = ["cache_hit_ratio", "prompt_length_mean_tokens", "output_length_mean_tokens"];
-    let columns: Vec<Column> =
-        COLUMNS.into_iter().chain(others).filter_map(|name| Column::find(name)).collect();
+    let columns: Vec<Column> = COLUMNS.into_iter().chain(others).filter_map(Column::find).collect();
     let mut signals = [&signals_of(&columns), Minute::SIGNALS].concat();
     signals.sort_unstable();
     signals.dedup();

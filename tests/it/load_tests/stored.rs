@@ -206,7 +206,8 @@ async fn bad_options_are_refused_and_the_form_keeps_what_was_typed() {
     let refused = server.client.post(&form).form(&[("rate", "<b>"), ("ttft", "")]).send().await.unwrap();
     assert_eq!(refused.status(), 400);
     assert!(!refused.text().await.unwrap().contains("<b>"));
-    assert_eq!((mock.account().received.len(), &server.json(RUNS).await["load_tests"]), (0, &json!([])));
+    assert_eq!(server.json(RUNS).await["load_tests"], json!([]));
+    assert_eq!(mock.account().received.len(), 0);
 
     for concurrency in ["1", " 2, 3"] {
         let fields = [
