@@ -41,7 +41,7 @@ pub struct TotalsKey {
     pub model: Label,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, sqlx::FromRow)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     /// Requests of every outcome. The next three counts are parts of it.
     pub requests: u64,

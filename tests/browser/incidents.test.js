@@ -18,12 +18,14 @@ let server;
 
 before(async () => {
   const data = temporaryFolder();
+  // The demo refuses a folder that already holds real data, so it starts before the imports.
+  server = await startServer(data, ["demo"]);
   run(data, ["import", "stalled", recording("vllm-stall")]);
   const files = temporaryFolder();
   run(data, ["import", "rolled", ...[0, 1, 2].map((pod) => writeRestarts(files, `pod-${pod}`, 30, [10 + pod * 2], pod))]);
   const hourly = Array.from({ length: 25 }, (_, hour) => hour * 60 + 30);
   run(data, ["import", "flaky", writeRestarts(files, "flaky", 25 * 60, hourly, 0)]);
-  [browser, server] = await Promise.all([launchBrowser(), startServer(data, ["demo"])]);
+  browser = await launchBrowser();
 });
 
 after(async () => {

@@ -9,9 +9,14 @@ const LONG_NAME = `模型-${"x".repeat(97)}`;
 const PATHS = [
   "/",
   "/status",
+  "/incidents",
+  "/usage",
   "/endpoints/overload?compare=previous",
   "/endpoints/overload/replicas",
+  "/endpoints/overload/capacity",
   "/endpoints/overload/export",
+  "/endpoints/live/capacity/new",
+  "/endpoints/live/settings",
   "/endpoints/down",
   `/endpoints/${encodeURIComponent(LONG_NAME)}`,
 ];
@@ -54,7 +59,7 @@ test("an endpoint that is down never gets the all-clear", async (context) => {
   const fresh = await startServer(temporaryFolder(), ["serve", `down=${await startFailingEngine()}`]);
   context.after(fresh.stop);
   await page.goto(`${fresh.url}/endpoints/down`);
-  await page.getByText("No data from").waitFor();
+  await page.getByText(/waiting for (its|a) first answer/i).first().waitFor();
   await page.goto(`${fresh.url}/endpoints/down/incidents`);
   assert.match(await page.locator("main").innerText(), /No incident yet|No answer for/);
   assert.equal(await page.locator(".emblem.good").count(), 0);

@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::requests::{QUARTER_HOUR, Totals, TotalsSource};
 use crate::signal::{EndpointId, Label, Millis, TimeRange, UnixMs};
 use crate::store::Store;
+use crate::store::requests::TotalsColumns;
 use crate::usage::{Cell, Slot};
 
 /// What one source counted for one client and model, in one cell of a report.
@@ -25,7 +26,7 @@ struct StoredTotals {
     client: String,
     model: String,
     #[sqlx(flatten)]
-    totals: Totals,
+    totals: TotalsColumns,
 }
 
 impl Store {
@@ -54,7 +55,7 @@ impl Store {
                 source: TotalsSource::from_name(&row.source)?,
                 client: row.client.into(),
                 model: row.model.into(),
-                totals: row.totals,
+                totals: row.totals.into(),
             })
         };
         Ok(rows.into_iter().filter_map(read).collect())

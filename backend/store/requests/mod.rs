@@ -9,4 +9,5 @@ mod expire;
 mod read;
 mod write;
 
+pub(super) use read::TotalsColumns;
 pub(super) use write::RequestWriter;

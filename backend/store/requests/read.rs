@@ -51,6 +51,13 @@ struct TotalsRow {
     source: String,
     client: String,
     model: String,
+    #[sqlx(flatten)]
+    totals: TotalsColumns,
+}
+
+/// The columns that hold a `Totals`, wherever they are stored.
+#[derive(FromRow)]
+pub struct TotalsColumns {
     requests: u64,
     errors: u64,
     rejected: u64,
@@ -58,6 +65,21 @@ struct TotalsRow {
     prompt_tokens: u64,
     cached_tokens: u64,
     output_tokens: u64,
+}
+
+impl From<TotalsColumns> for Totals {
+    fn from(columns: TotalsColumns) -> Self {
+        let TotalsColumns {
+            requests,
+            errors,
+            rejected,
+            cancelled,
+            prompt_tokens,
+            cached_tokens,
+            output_tokens,
+        } = columns;
+        Self { requests, errors, rejected, cancelled, prompt_tokens, cached_tokens, output_tokens }
+    }
 }
 
 impl Store {
@@ -177,16 +199,6 @@ impl Store {
         let query = sqlx::query_as(sql).bind(endpoint.0).bind(range.from.0).bind(range.to.0);
         let rows: Vec<TotalsRow> = query.fetch_all(self.readers()).await?;
         let split = |row: TotalsRow| {
-            let TotalsRow {
-                requests,
-                errors,
-                rejected,
-                cancelled,
-                prompt_tokens,
-                cached_tokens,
-                output_tokens,
-                ..
-            } = row;
             let key = TotalsKey {
                 endpoint,
                 quarter: UnixMs(row.quarter_ms),
@@ -194,10 +206,7 @@ impl Store {
                 client: row.client.into(),
                 model: row.model.into(),
             };
-            Some((
-                key,
-                Totals { requests, errors, rejected, cancelled, prompt_tokens, cached_tokens, output_tokens },
-            ))
+            Some((key, row.totals.into()))
         };
         Ok(rows.into_iter().filter_map(split).collect())
     }

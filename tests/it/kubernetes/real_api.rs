@@ -22,11 +22,8 @@ impl RealApi {
     async fn start() -> Self {
         let (folder, port) = (TempDir::new().unwrap(), free_port());
         let [clients, peers] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
-        std::fs::write(
-            folder.path().join("accounts.key"),
-            rcgen::KeyPair::generate().unwrap().serialize_pem(),
-        )
-        .unwrap();
+        let key = Command::new("openssl").args(["genrsa", "2048"]).output().unwrap().stdout;
+        std::fs::write(folder.path().join("accounts.key"), key).unwrap();
         std::fs::write(folder.path().join("tokens.csv"), "admin-token,admin,admin,system:masters\n").unwrap();
         let etcd = format!(
             "--data-dir etcd --listen-client-urls {clients} --advertise-client-urls {clients} --listen-peer-urls {peers} \
@@ -57,7 +54,12 @@ impl RealApi {
         let mut command = Command::new("kube-apiserver");
         command.args(self.arguments.split_whitespace()).current_dir(&self.folder).stdout(Stdio::null());
         self.server = Some(Process::spawn(&mut command));
-        eventually("the API server", async || self.try_run("kubectl get --raw /readyz", &[]).ok()).await;
+        eventually("the API server", async || {
+            let server = self.server.as_mut().unwrap();
+            assert!(server.child.try_wait().unwrap().is_none(), "it has ended: {}", server.log());
+            self.try_run("kubectl get namespace default", &[]).ok()
+        })
+        .await;
     }
 
     /// Runs `kubectl` or `helm` as the admin.
@@ -101,7 +103,7 @@ impl RealApi {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs etcd, kube-apiserver, kubectl and helm"]
+#[ignore = "needs etcd, kube-apiserver, kubectl, helm and openssl"]
 async fn the_chart_installs_and_its_permissions_are_enough_for_exact_counts() {
     let mut api = RealApi::start().await;
     api.run("kubectl create namespace ml", &[]);
