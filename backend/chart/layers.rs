@@ -141,6 +141,8 @@ impl Painter<'_> {
         let bar = |(&x, edges): (&f64, &Option<(f64, f64)>)| {
             let (low, high) = edges.filter(|(low, high)| high > low)?;
             let bottom = self.y.share(low);
+            // A part of a step at either end gets a narrower bar, so that it does not cover its neighbour.
+            let half = half.min(x).min(1.0 - x);
             Some(((x - half, bottom), (x + half, self.y.share(high).max(bottom + MIN_BAR))))
         };
         let bars: Vec<(Point, Point)> = self.xs.iter().zip(band).filter_map(bar).collect();

@@ -160,7 +160,7 @@ fn cache() -> Vec<Panel> {
             ]),
         Panel::new("cache_sources", "Cached tokens by source",
             "Where cached prompt tokens came from; the further from the GPU, the slower they load.")
-            .when(When::available())
+            .when(When::used())
             .draws(Form::Stacked, [
                 Trace::new("Device", Teal, "cached_tokens_device_per_s"),
                 Trace::new("Host", Sky, "cached_tokens_host_per_s"),

@@ -99,7 +99,7 @@ impl RunsPage<'_> {
     }
 
     fn started(&self, run: &Run) -> String {
-        self.layout.format(run.start.into(), "%b %-d, %H:%M")
+        self.layout.format(run.start.into(), "%b %-d, %H:%M %Z")
     }
 
     fn tone(&self, run: &Run) -> &'static str {

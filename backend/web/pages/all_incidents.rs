@@ -144,7 +144,7 @@ impl AllIncidents<'_> {
 
     fn badge(&self, found: &FoundIncident) -> (Tone, &'static str) {
         match found.incident.severity {
-            Severity::Info => (Tone::Info, "Event"),
+            Severity::Info => (Tone::Plain, "Event"),
             Severity::Warning => (Tone::Warn, "Warning"),
             Severity::Critical => (Tone::Bad, "Critical"),
         }

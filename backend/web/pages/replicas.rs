@@ -55,14 +55,14 @@ const MEASURES: [Measure; 11] = {
     [
         measure("Requests/s", "qps", 0.1, Either),
         measure("Tokens/s", "output_tokens_per_s", 10.0, Either),
-        measure("TTFT p95", "ttft_p95_s", 0.1, Above),
-        measure("ITL p95", "itl_p95_s", 0.005, Above),
-        measure("E2E p95", "e2e_p95_s", 0.5, Above),
+        measure("First token p95", "ttft_p95_s", 0.1, Above),
+        measure("Inter-token p95", "itl_p95_s", 0.005, Above),
+        measure("End to end p95", "e2e_p95_s", 0.5, Above),
         measure("Running", "running", 2.0, Above),
         measure("Queued", "queued", 0.5, Above),
         measure("KV cache", "kv_cache_usage", 0.15, Above),
         measure("Cache hits", "cache_hit_ratio", 0.1, Below),
-        measure("5xx", "requests_5xx", 5.0, Above),
+        measure("Errors", "requests_5xx", 5.0, Above),
         measure("Restarts", "restarts", 1.0, Above),
     ]
 };

@@ -74,9 +74,10 @@ fn stats(service: &Service, layout: &Layout, status: &DatabaseStatus, now: UnixM
     let growth =
         if status.growth_bytes_per_day.is_some() { "a day, lately" } else { "known after a few hours" };
     let (age, oldest) = match status.oldest {
-        Some(oldest) => {
-            (span(now.max(oldest) - oldest), format!("since {}", layout.format(oldest, "%b %-d %Y, %H:%M")))
-        }
+        Some(oldest) => (
+            span(now.max(oldest) - oldest),
+            format!("since {}", layout.format(oldest, "%b %-d %Y, %H:%M %Z")),
+        ),
         None => ("–".to_owned(), "nothing stored yet".to_owned()),
     };
     let scrapes = format!(

@@ -201,7 +201,7 @@ impl UsagePage {
         let unwatched = self.total.current.unwatched_hours.filter(|hours| *hours > 0.0).map(|hours| {
             let whose = if self.report.endpoints.len() > 1 { ", added up over the endpoints" } else { "" };
             format!(
-                "No replica was watched for {}{whose}. That time has no hours and no cost here.",
+                "Nothing was measured for {}{whose}. That time is left out of the hours and the cost.",
                 text::seconds(hours * 3600.0)
             )
         });

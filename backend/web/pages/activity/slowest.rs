@@ -20,5 +20,9 @@ pub async fn explain(scope: &Scope<'_>, table: &Table) -> WebResult<Option<Banne
     let title = format!("Slowest stretch: {}.", scope.layout.range(range));
     let has_records = scope.endpoint.newest_request().await?.is_some_and(|newest| newest >= around.from);
     let slowest = has_records.then(|| slowest_href(&scope.layout.link(&scope.endpoint.path()), around));
-    Ok(Some(Banner { link, slowest, ..Banner::new(Tone::Info, title, stretch.summary) }))
+    // An open incident has a banner of its own, whose summary this one need not repeat.
+    let mut endings = scope.snapshot.open_incidents.iter().map(|open| format!(": {}", open.summary));
+    let shortened = endings.find_map(|ending| stretch.summary.strip_suffix(ending.as_str()));
+    let text = shortened.map_or_else(|| stretch.summary.clone(), |start| format!("{start}."));
+    Ok(Some(Banner { link, slowest, ..Banner::new(Tone::Info, title, text) }))
 }

@@ -23,8 +23,8 @@ impl UsagePage {
             (|value: f64| Unit::Number.format(value), |amount: f64| self.report.currency.format(amount));
         vec![
             stat("Cost", |figures| figures.cost, &money),
-            stat("A million tokens", Figures::cost_per_million_tokens, &money),
-            stat("A million output tokens", Figures::cost_per_million_output_tokens, &money),
+            stat("Per 1M tokens", Figures::cost_per_million_tokens, &money),
+            stat("Per 1M output tokens", Figures::cost_per_million_output_tokens, &money),
             stat("Idle cost", |figures| figures.idle_cost, &money),
             stat("Requests", |figures| figures.requests, &brief),
             stat("Tokens", Figures::tokens, &brief),
@@ -75,7 +75,7 @@ impl UsagePage {
         [
             &["Requests", "Errors", "Prompt tokens", "Output tokens"][..],
             of_machines,
-            &["A million tokens", "Cost"],
+            &["Per 1M tokens", "Cost"],
         ]
         .concat()
     }
