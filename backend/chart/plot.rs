@@ -182,10 +182,13 @@ fn add_captions(annotations: &mut [Annotation], CaptionSize { most_letters, perc
     for annotation in annotations {
         let caption = shortened(annotation.label.split(": ").next().unwrap_or_default(), most_letters);
         let width = (caption.chars().count() + 1) as f64 * percent_a_letter;
-        // Near the right edge, a caption runs leftwards.
-        let runs_left = annotation.left + width > 101.0;
-        let from = if runs_left { annotation.right() - width } else { annotation.left };
-        if taken.iter().all(|&(left, right)| from >= right || from + width <= left) {
+        // A caption runs leftwards where the plot's edge or another caption is in its way.
+        let sides = [(false, annotation.left), (true, annotation.right() - width)];
+        let free_side = sides.into_iter().find(|&(runs_left, from)| {
+            let is_inside = if runs_left { from >= 0.0 } else { from + width <= 101.0 };
+            is_inside && taken.iter().all(|&(left, right)| from >= right || from + width <= left)
+        });
+        if let Some((runs_left, from)) = free_side {
             taken.push((from, from + width));
             (annotation.caption, annotation.caption_runs_left) = (Some(caption), runs_left);
         }

@@ -49,6 +49,12 @@ visit("the first page says when the recording got slow, and why", OVERLOAD, asyn
   assert.match(await page.locator("#events").innerText(), /Restart[^]*Down/);
 });
 
+visit("on a phone, the timeline still shows how long an incident lasted", OVERLOAD, async (page) => {
+  await page.setViewportSize({ width: 390, height: 844 });
+  const display = await page.locator(".timeline .period").first().evaluate((bar) => getComputedStyle(bar).display);
+  assert.equal(display, "inline");
+});
+
 visit("one crosshair crosses the charts, and a percentile has its count and bounds", SECOND_HOUR, async (page) => {
   await page.mouse.move(...(await spot(page, "requests", 0.51)));
   assert.match(await page.locator(".tooltip").innerText(), /Mar 1, 11:30 – 11:31 UTC\s+Arriving\s+2.8 req\/s/);
