@@ -86,7 +86,9 @@ fn x_axis(chart: &Chart) -> Axis {
             let range = TimeRange::new(edge(edges.first()), edge(edges.last()));
             // Labels with seconds are wider, so fewer fit.
             let with_seconds = range.length().as_seconds() <= 180.0;
-            Axis::time(range, zone, if chart.large { 12 } else { 6 } * 2 / if with_seconds { 3 } else { 2 })
+            let most_ticks = if chart.large { 12 } else { 6 } * 2 / if with_seconds { 3 } else { 2 };
+            // A tick within a step, such as noon within a day's bar, would promise detail that is not there.
+            Axis::time(range, zone, most_ticks.min(edges.len() as i64).max(2))
         }
         XAxis::Quantity(unit) => {
             let xs = chart.xs.iter().copied().chain(chart.marks.iter().map(|mark| mark.x));

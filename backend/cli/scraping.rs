@@ -96,7 +96,11 @@ impl ScrapeArguments {
                 options.interval = options.interval.or(interval);
             }
         }
-        let data = self.data.given.clone().or_else(|| file.data.as_ref().map(|data| folder.join(data)));
+        let data = self
+            .data
+            .given
+            .clone()
+            .or_else(|| file.data.as_ref().map(|data| crate::input::resolve_path(&folder, data)));
         let remote = self.remote.clone().or(std::mem::take(&mut file.store), &folder);
         Ok(Settings { endpoints, interval, data, remote, folder, file })
     }

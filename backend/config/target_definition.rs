@@ -13,7 +13,7 @@ use super::{TargetOptions, TargetSpec, WrittenIn};
 use crate::dialect::{CustomSeries, Mapping, ReadOptions, Selector};
 use crate::input::{
     Credential, Credentials, SecretSource, TargetUrl, TypedDuration, check_interval, non_blank,
-    parse_headers, read_text_file,
+    parse_headers, read_text_file, resolve_path,
 };
 use crate::signal::ServingRole;
 
@@ -216,7 +216,7 @@ impl TargetDefinition {
         }
         Ok(match (credentials.into_credential()?, &self.token, written_in) {
             (_, Some(SecretSource::File { file }), WrittenIn::Config { folder }) => {
-                Some(Credential::BearerFile(folder.join(file)))
+                Some(Credential::BearerFile(resolve_path(folder, file)))
             }
             (credential, ..) => credential,
         })
@@ -226,7 +226,7 @@ impl TargetDefinition {
         let pem = self.ca_pem.as_deref().and_then(non_blank);
         if let (Some(file), WrittenIn::Config { folder }) = (&self.ca_file, written_in) {
             ensure!(pem.is_none(), "give either ca_file or ca_pem, not both");
-            return read_text_file(&folder.join(file)).map(Some);
+            return read_text_file(&resolve_path(folder, file)).map(Some);
         }
         ensure!(
             pem.is_none_or(|pem| crate::net::read_certificates(pem).is_ok() && !pem.contains("PRIVATE KEY")),

@@ -193,9 +193,14 @@ impl TrackedIncident {
         };
         let incident = &mut self.incident;
         incident.recovering = !holds && !self.members.is_empty();
-        let whose = if incident.replicas.len() > 1 { "On the replica hit hardest: " } else { "" };
+        let whose = if incident.replicas.len() > 1 {
+            "These figures are from the replica that was hit hardest."
+        } else {
+            ""
+        };
+        let text = format!("{text} {whose}").trim_end().to_owned();
         let state = if incident.recovering { "Recovering. " } else { "" };
-        incident.summary = format!("{state}{whose}{text}");
+        incident.summary = format!("{state}{text}");
         incident.severity = incident.severity.max(worst.severity);
         incident.evidence.clone_from(&shown.evidence);
         // In a fleet, the replica that was hit hardest may have been affected for only a part of the spell.
@@ -209,7 +214,7 @@ impl TrackedIncident {
         incident.remedy.clone_from(&shown.remedy);
         if let Some(spell) = incident.spells.last_mut() {
             spell.end = (!holds).then_some(self.over_since.max(spell.start));
-            spell.summary = format!("{whose}{text}");
+            spell.summary = text;
         }
     }
 }

@@ -9,7 +9,7 @@ use glob::{MatchOptions, Pattern};
 
 use super::groups::{self, UrlDefaults};
 use super::{Found, FoundTarget};
-use crate::input::{TargetUrl, read_text_file};
+use crate::input::{TargetUrl, read_text_file, split_start};
 
 const MAX_FILES: usize = 1000;
 
@@ -40,15 +40,16 @@ impl FileSource {
         let typed = typed.trim();
         ensure!(!typed.is_empty(), "`file` is empty; name a file such as targets.yml");
         let is_wild = |path: &Path| path.to_string_lossy().contains(['*', '?', '[']);
-        let location = match Path::new(typed).ancestors().find(|ancestor| !is_wild(ancestor)) {
-            Some(folder) if is_wild(Path::new(typed)) => {
-                let literal_folder = Pattern::escape(&config_folder.to_string_lossy());
-                let pattern = Path::new(&literal_folder).join(typed).to_string_lossy().into_owned();
+        let (start, path) = split_start(config_folder, Path::new(typed));
+        let location = match path.ancestors().find(|ancestor| !is_wild(ancestor)) {
+            Some(folder) if is_wild(path) => {
+                let literal_start = Pattern::escape(&start.to_string_lossy());
+                let pattern = Path::new(&literal_start).join(path).to_string_lossy().into_owned();
                 Pattern::new(typed)
                     .with_context(|| format!("{typed:?} is not a pattern like targets/*.yml"))?;
-                Location::Glob { pattern, folder: config_folder.join(folder).join(".") }
+                Location::Glob { pattern, folder: start.join(folder).join(".") }
             }
-            _ => Location::One(config_folder.join(typed)),
+            _ => Location::One(start.join(path)),
         };
         Ok(Self { location, defaults, last_good: BTreeMap::new() })
     }

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use super::groups::UrlDefaults;
-use super::kubernetes::{Cluster, Selection, kubeconfig_path};
+use super::kubernetes::{Cluster, Selection};
 use super::{Discovery, Method, Source, dns, file, http};
-use crate::input::{TypedDuration, one_or_many, text_or_number};
+use crate::input::{TypedDuration, one_or_many, resolve_path, text_or_number};
 use crate::signal::Millis;
 
 const FILE_REFRESH: Millis = Millis::seconds(2);
@@ -71,7 +71,7 @@ impl Discovery {
                 Source::Files(file::FileSource::new(config_folder, pattern, defaults)?)
             }
             (None, None, None, Some(url)) => {
-                let token_file = keys.http_token_file.map(|path| config_folder.join(path.trim()));
+                let token_file = keys.http_token_file.map(|path| resolve_path(config_folder, path.trim()));
                 Source::Http(http::HttpSource::new(url, token_file, defaults)?)
             }
             _ => bail!("{ONE_SOURCE}"),
@@ -92,8 +92,7 @@ impl Keys {
         );
         let port = self.port.as_ref().map(|port| port.trim().to_owned());
         let selection = Selection { labels: labels.trim().to_owned(), port, defaults };
-        let kubeconfig =
-            self.kubeconfig.as_ref().map(|path| kubeconfig_path(Path::new(path.trim()), config_folder));
+        let kubeconfig = self.kubeconfig.as_ref().map(|path| resolve_path(config_folder, path.trim()));
         Cluster::new(kubeconfig, &self.namespace, Some(selection))
     }
 }

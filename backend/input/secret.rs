@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer, ser};
 
-use super::read_text_file;
+use super::{read_text_file, resolve_path};
 
 /// `"text"`, `{ env = "NAME" }` or `{ file = "path" }`. Only the config file may use the last two,
 /// because from a page or the API they would let an admin read any file of the server.
@@ -31,7 +31,7 @@ impl SecretSource {
     pub fn read(&self, folder: &Path) -> Result<SecretString> {
         match self {
             Self::Text(secret) => Ok(secret.clone()),
-            Self::File { file } => read_secret_file(&folder.join(file)),
+            Self::File { file } => read_secret_file(&resolve_path(folder, file)),
             Self::Variable { env } => {
                 let value = std::env::var(env).ok().filter(|value| !value.trim().is_empty());
                 let value =

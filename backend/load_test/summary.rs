@@ -30,7 +30,13 @@ pub fn conclude(run: &mut Run) {
     if let Some(objective) = run.objective.filter(|_| !run.steps.is_empty()) {
         let limit_is_seen = !beyond.is_empty() || queueing.is_some();
         sentences.extend(best.map(|best| holds_sentence(best, &objective, limit_is_seen)));
-        sentences.extend(limit_sentences(best, beyond.first().copied(), queueing, &objective));
+        sentences.extend(limit_sentences(
+            best,
+            beyond.first().copied(),
+            queueing,
+            &objective,
+            run.engine.replicas,
+        ));
     }
     sentences.extend(run.stopped.clone());
     if run.is_running() {
@@ -76,12 +82,15 @@ fn limit_sentences(
     first_beyond: Option<&Step>,
     queueing: Option<&Step>,
     objective: &Objective,
+    replicas: u32,
 ) -> Vec<String> {
-    let evidence = queueing.and_then(|step| step.engine.queue_evidence.as_ref());
-    let mut sentences = match (best, first_beyond, evidence) {
+    // The evidence is one replica's.
+    let place = if replicas > 1 { "on the busiest replica, " } else { "" };
+    let evidence = queueing.and_then(|step| Some(format!("{place}{}", step.engine.queue_evidence.as_ref()?)));
+    let mut sentences = match (best, first_beyond, &evidence) {
         (None, Some(lightest), _) => {
             let seen = what_went_wrong(lightest, objective);
-            let queue = evidence.map(|evidence| format!("Requests queue: {evidence}."));
+            let queue = evidence.as_ref().map(|evidence| format!("Requests queue: {evidence}."));
             [format!("No step had {objective}. At {}, {seen}.", lightest.load())]
                 .into_iter()
                 .chain(queue)

@@ -90,7 +90,7 @@ impl Settings {
             password: self.password.or(file.password),
             tenant: self.tenant.or(file.tenant),
             tenant_header: self.tenant_header.or(file.tenant_header),
-            ca_file: self.ca_file.or(file.ca_file.map(|path| folder.join(path))),
+            ca_file: self.ca_file.or(file.ca_file.map(|path| crate::input::resolve_path(folder, path))),
             spool_mib: self.spool_mib.or(file.spool_mib),
             folder: folder.to_owned(),
         }

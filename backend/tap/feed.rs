@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::TapSpec;
-use super::meter::{Meter, Series};
+use super::meter::{Meter, Series, UsageOption};
 use crate::collect::DEFAULT_INTERVAL;
 use crate::dialect::Profile;
 use crate::requests::{Outcome, RequestRecord};
@@ -165,7 +165,7 @@ impl State {
         }
         let target = self.targets.get_mut(&id)?;
         if Profile::of(target.scraped.dialect.as_deref()).streams_counts_unasked {
-            tap.meter.note_that_counts_come_unasked();
+            tap.meter.set_usage_option(UsageOption::Unwanted);
         }
 
         // A request that ended before the scrape began is in the engine's own counts, if it has any. So

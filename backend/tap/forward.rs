@@ -7,9 +7,6 @@ use anyhow::{Result, ensure};
 use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use bytes::{Bytes, BytesMut};
-use futures_util::{StreamExt, stream};
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::upgrade::OnUpgrade;
@@ -20,14 +17,11 @@ use tokio_util::sync::CancellationToken;
 use super::measure::Measurement;
 use super::meter::Meter;
 use super::upstream::Upstream;
-use super::{TapSpec, headers};
+use super::{TapSpec, headers, usage_option};
 use crate::input::is_loopback;
-use crate::requests::{Api, ClientHasher, with_usage_requested};
+use crate::requests::{Api, ClientHasher};
 use crate::signal::{EndpointId, Label};
 use crate::store::Store;
-
-/// A longer request is passed on as it comes, and the tap does not ask for its usage.
-const MAX_EDITED_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -115,14 +109,14 @@ impl Forwarder {
             request.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
             request.headers_mut().insert(header::UPGRADE, protocol);
         }
-        if let Some(measurement) = &mut measurement {
-            let Ok(prepared) = self.prepare(request, measurement).await else {
-                return refuse(StatusCode::BAD_REQUEST, "the request's body broke off");
-            };
-            request = prepared;
-        }
-
-        let mut response = match self.upstream.send(request).await {
+        let sent = match &mut measurement {
+            None => self.upstream.send(request).await,
+            Some(measurement) => match usage_option::prepare(request, measurement, &self.meter).await {
+                Ok(prepared) => prepared.send(&self.upstream, measurement, &self.meter).await,
+                Err(_) => return refuse(StatusCode::BAD_REQUEST, "the request's body broke off"),
+            },
+        };
+        let mut response = match sent {
             Ok(response) => response,
             Err(error) => {
                 tracing::debug!("the tap got no reply from its engine: {error}");
@@ -135,45 +129,15 @@ impl Forwarder {
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             tokio::spawn(join(client_upgrade, hyper::upgrade::on(&mut response)));
-            return response.map(Body::new);
+            return response;
         }
         headers::remove_hop_by_hop(response.headers_mut());
         // An engine that speaks HTTP/1.0 must not take chunked replies and kept connections from the client.
         *response.version_mut() = hyper::Version::HTTP_11;
         match measurement {
             Some(measurement) => measurement.watch_reply(response),
-            None => response.map(Body::new),
+            None => response,
         }
-    }
-
-    /// Reads a copy of the body. Only a request that may have to be asked for usage is held until it is whole.
-    async fn prepare(
-        &self,
-        request: Request<Body>,
-        measurement: &mut Measurement,
-    ) -> Result<Request<Body>, axum::Error> {
-        let (mut parts, body) = request.into_parts();
-        let mut body = measurement.watch_request(body);
-        if !measurement.api.streams_usage_on_request() || self.meter.counts_come_unasked() {
-            return Ok(Request::from_parts(parts, body));
-        }
-        let mut held = BytesMut::new();
-        while let Some(frame) = body.frame().await {
-            held.extend_from_slice(frame?.data_ref().map_or(&[], |data| data.as_ref()));
-            if held.len() > MAX_EDITED_BYTES {
-                let all = stream::iter([Ok(held.freeze())]).chain(body.into_data_stream());
-                return Ok(Request::from_parts(parts, Body::from_stream(all)));
-            }
-        }
-        let edited = measurement.is_stream_without_usage().then(|| with_usage_requested(&held)).flatten();
-        if edited.is_some() {
-            measurement.hides_usage = true;
-            // The extra event cannot be taken out of a compressed reply.
-            parts.headers.remove(header::ACCEPT_ENCODING);
-        }
-        let body = edited.map_or_else(|| held.freeze(), Bytes::from);
-        parts.headers.insert(header::CONTENT_LENGTH, body.len().into());
-        Ok(Request::from_parts(parts, body.into()))
     }
 }
 

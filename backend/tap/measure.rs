@@ -11,13 +11,12 @@ use bytes::{Bytes, BytesMut};
 use flate2::write::GzDecoder;
 use http_body::{Body as HttpBody, Frame};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use hyper::{Response, StatusCode, header};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::forward::Forwarder;
-use super::meter::InFlight;
+use super::meter::{InFlight, UsageOption};
 use crate::requests::{Api, Ending, Outcome, Piece, ReplyReader, RequestReader, RequestRecord, Source};
 use crate::signal::{Label, UnixMs};
 
@@ -92,7 +91,7 @@ impl Measurement {
         }
     }
 
-    pub fn watch_reply(mut self, response: Response<Incoming>) -> Response<Body> {
+    pub fn watch_reply(mut self, response: Response<Body>) -> Response<Body> {
         let (mut parts, inner) = response.into_parts();
         let text = |name| parts.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let unpacker = match text(header::CONTENT_ENCODING) {
@@ -101,7 +100,7 @@ impl Measurement {
             _ => Unpacker::Unreadable,
         };
         if text(header::SERVER) == "llama.cpp" {
-            self.forwarder.meter.note_that_counts_come_unasked();
+            self.forwarder.meter.set_usage_option(UsageOption::Unwanted);
         }
         self.reply = Some(ReplyReader::new(parts.status.as_u16(), text(header::CONTENT_TYPE)));
         self.is_redirected = parts.status.is_redirection();
@@ -159,13 +158,13 @@ enum Unpacker {
 }
 
 struct MeasuredBody {
-    inner: Incoming,
+    inner: Body,
     measurement: Measurement,
     unpacker: Unpacker,
     /// The start of an event that may turn out to be the usage event.
     held: BytesMut,
     /// What the engine's body ended with, kept until everything before it has been passed on.
-    end: Option<Option<hyper::Error>>,
+    end: Option<Option<axum::Error>>,
 }
 
 impl MeasuredBody {
@@ -236,12 +235,12 @@ fn without_usage_event(reader: &mut ReplyReader, held: &mut BytesMut, data: Byte
 
 impl HttpBody for MeasuredBody {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = axum::Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let body = self.get_mut();
         loop {
             if body.end.is_some() && !body.held.is_empty() {

@@ -1,7 +1,7 @@
 //! Collects what a tap measures between two scrapes, and turns it into the history's signals.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -49,11 +49,22 @@ struct State {
 }
 
 /// The tap's threads write to it, and hold its lock only for a moment.
+/// What is known of how the engine takes `stream_options.include_usage`.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum UsageOption {
+    #[default]
+    Untried,
+    Accepted,
+    /// The engine refuses it, or is llama.cpp, which ends every stream with its counts. Asked for usage, llama.cpp
+    /// moves them into the extra event, and a client that reads them would lose them when that is taken out.
+    Unwanted,
+}
+
 #[derive(Default)]
 pub struct Meter {
     state: Mutex<State>,
     outputs: AtomicU64,
-    counts_come_unasked: AtomicBool,
+    usage_option: Mutex<UsageOption>,
 }
 
 impl Meter {
@@ -97,14 +108,12 @@ impl Meter {
         }
     }
 
-    /// llama.cpp ends every stream with its counts. Asked for usage, it moves them into the extra
-    /// event, and a client that reads them would lose them when that event is taken out.
-    pub fn counts_come_unasked(&self) -> bool {
-        self.counts_come_unasked.load(Relaxed)
+    pub fn usage_option(&self) -> UsageOption {
+        *self.usage_option.lock()
     }
 
-    pub fn note_that_counts_come_unasked(&self) {
-        self.counts_come_unasked.store(true, Relaxed);
+    pub fn set_usage_option(&self, learned: UsageOption) {
+        *self.usage_option.lock() = learned;
     }
 
     /// Takes what has happened since the last call. Requests that ended after `until` wait for the next.

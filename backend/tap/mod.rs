@@ -11,6 +11,7 @@ mod listener;
 mod measure;
 mod meter;
 mod upstream;
+mod usage_option;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

@@ -69,14 +69,14 @@ impl Upstream {
     }
 
     /// Takes only the path and query from the request, so no request can choose another server.
-    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
+    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let uri = Uri::builder().scheme(self.scheme.clone()).authority(self.authority.clone());
         *request.uri_mut() = uri.path_and_query(format!("{}{path}", self.prefix)).build()?;
         *request.version_mut() = Version::HTTP_11;
         // On loopback, Ollama refuses a `Host` that it does not know.
         request.headers_mut().insert(HOST, HeaderValue::from_str(self.authority.as_str())?);
-        Ok(self.client.clone().oneshot(request).await?)
+        Ok(self.client.clone().oneshot(request).await?.map(Body::new))
     }
 
     /// Whether a path would lead out of the prefix, to another service behind the same reverse proxy.

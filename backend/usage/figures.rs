@@ -157,6 +157,14 @@ impl Figures {
         ratio(self.cost_of_tokens.map(|cost| cost * 1e6), self.priced_tokens)
     }
 
+    /// Says whether `cost_per_million_tokens` leaves out an endpoint that has only a cost, or only tokens.
+    pub fn prices_only_some_tokens(&self) -> bool {
+        let is_less = |part: Option<f64>, whole: Option<f64>| {
+            part.zip(whole).is_some_and(|(part, whole)| part < whole * 0.995)
+        };
+        is_less(self.cost_of_tokens, self.cost) || is_less(self.priced_tokens, self.tokens())
+    }
+
     pub fn cost_per_million_output_tokens(&self) -> Option<f64> {
         ratio(self.cost_of_output_tokens.map(|cost| cost * 1e6), self.priced_output_tokens)
     }

@@ -311,11 +311,11 @@ fn throttled(input: &GpuInput<'_>, since: UnixMs, recent: &Slowed, usual_mhz: Op
             .temperature_c
             .map(|degrees| format!(" It {} at {} °C.", tense.pick("is", "was"), text::number(degrees)));
         format!(
-            "{} {} slowed by {reason} for {} of {} {window}{}.{}",
+            "{} {} slowed by {reason} for {} of the time {} {window}{}.{}",
             input.label,
             tense.pick("is being", "was"),
             text::percent(share),
-            tense.pick("the last", "its worst"),
+            tense.pick("in the last", "in its worst"),
             lost.as_deref().unwrap_or_default(),
             heat.unwrap_or_default()
         )

@@ -24,6 +24,7 @@ use super::groups::UrlDefaults;
 use super::{Found, FoundTarget};
 use crate::dialect::{Problem, Selector};
 use crate::input::one_or_many;
+use crate::input::resolve_path;
 use crate::signal::{PodStatus, ServingRole, UnixMs};
 
 /// The flags of `serve`, and the config file's `[kubernetes]` table.
@@ -54,19 +55,13 @@ impl Settings {
     /// Returns the cluster that these flags or the file's table ask for. Naming a kubeconfig or a
     /// namespace asks for it too, unless it is turned off.
     pub fn cluster(self, in_file: Self, config_folder: &Path) -> Result<Option<Cluster>> {
-        let kubeconfig = self.kubeconfig.map(|path| kubeconfig_path(&path, Path::new("")));
-        let kubeconfig = kubeconfig.or(in_file.kubeconfig.map(|path| kubeconfig_path(&path, config_folder)));
+        let kubeconfig = self.kubeconfig.map(|path| resolve_path(Path::new(""), path));
+        let kubeconfig = kubeconfig.or(in_file.kubeconfig.map(|path| resolve_path(config_folder, path)));
         let namespaces = if self.namespaces.is_empty() { in_file.namespaces } else { self.namespaces };
         let cluster = Cluster::new(kubeconfig, &namespaces, None)?;
         let is_named = cluster.kubeconfig.is_some() || !cluster.namespaces.is_empty();
         Ok(self.enabled.or(in_file.enabled).unwrap_or(is_named).then_some(cluster))
     }
-}
-
-/// A kubeconfig is usually named as `~/.kube/config`, and no shell expands that in a config file.
-pub(super) fn kubeconfig_path(typed: &Path, folder: &Path) -> PathBuf {
-    let in_home = typed.strip_prefix("~").ok().zip(std::env::home_dir());
-    in_home.map_or_else(|| folder.join(typed), |(rest, home)| home.join(rest))
 }
 
 /// Which pods to watch, and where.

@@ -58,32 +58,27 @@ pub fn group_rolling_restarts(incidents: Vec<Incident>) -> Vec<Vec<Incident>> {
     groups
 }
 
+pub fn title_and_summary(incident: &Incident, later_restarts: &[Incident]) -> (&'static str, String) {
+    let Some(last) = later_restarts.last() else { return (incident.title(), incident.summary.clone()) };
+    let replicas = counted(later_restarts.len() as u64 + 1, "replica");
+    let length = text::span((last.start - incident.start).max(Millis::SECOND));
+    ("Rolling restart", format!("{replicas} restarted within {length}."))
+}
+
 impl Card<'_> {
     pub fn timeline_entry(&self) -> TimelineEntry {
         let incident = self.incident;
+        let (title, summary) = title_and_summary(incident, self.later_restarts);
         TimelineEntry {
             at: incident.start,
             periods: incident.spans(self.context.known_until).collect(),
             tone: self.tone(),
-            kind: self.title(),
-            label: self.title().to_owned(),
+            kind: title,
+            label: title.to_owned(),
             time: self.context.layout.time(incident.start),
-            text: self.summary(),
+            text: summary,
             href: format!("#incident-{}", incident.id),
         }
-    }
-
-    fn title(&self) -> &'static str {
-        if self.later_restarts.is_empty() { self.incident.title() } else { "Rolling restart" }
-    }
-
-    fn summary(&self) -> String {
-        let Some(last) = self.later_restarts.last() else { return self.incident.summary.clone() };
-        let replicas = counted(self.later_restarts.len() as u64 + 1, "replica");
-        format!(
-            "{replicas} restarted within {}.",
-            text::span((last.start - self.incident.start).max(Millis::SECOND))
-        )
     }
 
     /// Returns the settings that a restart changed. The replicas of a rolling restart usually change alike.

@@ -1,5 +1,8 @@
 //! The Incidents page for all endpoints.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use askama::Template;
 
 use super::fleet_range::RangeChoice;
@@ -8,11 +11,11 @@ use super::pager::Pager;
 use super::{Layout, View};
 use crate::chart::Tone;
 use crate::diagnose::change::Timeline;
-use crate::diagnose::{IncidentKind, Severity};
+use crate::diagnose::{Incident, IncidentKind, Severity};
 use crate::service::all_incidents::{FoundIncident, IncidentParams};
 use crate::signal::{Millis, TimeRange, UnixMs};
 use crate::text;
-use crate::web::incidents::card::{Card, CardContext};
+use crate::web::incidents::card::{Card, CardContext, group_rolling_restarts, title_and_summary};
 use crate::web::{WebResult, endpoint_path};
 
 const PATH: &str = "/incidents";
@@ -34,8 +37,35 @@ struct AllIncidents<'a> {
     /// Such as "3 incidents".
     count: String,
     open: Vec<FoundIncident>,
-    earlier: Vec<FoundIncident>,
+    earlier: Vec<EarlierIncident>,
     pager: Pager,
+}
+
+/// An incident that is over, or the first restart of a rolling restart.
+struct EarlierIncident {
+    found: FoundIncident,
+    later_restarts: Vec<Incident>,
+}
+
+impl EarlierIncident {
+    /// Gives each endpoint's rolling restart one entry. The newest entry comes first.
+    fn group(all: Vec<FoundIncident>) -> Vec<Self> {
+        let mut by_endpoint: BTreeMap<_, Vec<Incident>> = BTreeMap::new();
+        for FoundIncident { endpoint, incident, imported_until } in all {
+            by_endpoint.entry((endpoint, imported_until)).or_default().push(incident);
+        }
+        let mut entries = Vec::new();
+        for ((endpoint, imported_until), mut incidents) in by_endpoint {
+            incidents.sort_by_key(|incident| incident.start);
+            for mut group in group_rolling_restarts(incidents) {
+                let found =
+                    FoundIncident { endpoint: endpoint.clone(), incident: group.remove(0), imported_until };
+                entries.push(Self { found, later_restarts: group });
+            }
+        }
+        entries.sort_by_key(|entry| Reverse(entry.found.incident.start));
+        entries
+    }
 }
 
 struct Filter {
@@ -78,7 +108,7 @@ pub async fn render(layout: &Layout, view: &View) -> WebResult<Content> {
         .all_incidents(&IncidentParams { from, to, tz, endpoint, kind, severity, state, limit, offset })
         .await?;
     let is_open_now = |found: &FoundIncident| found.incident.is_open() && found.imported_until.is_none();
-    let (open, earlier) = found.incidents.into_iter().partition(is_open_now);
+    let (open, earlier): (Vec<_>, _) = found.incidents.into_iter().partition(is_open_now);
 
     let endpoints = service.readers().await?;
     let names = endpoints.iter().map(|endpoint| (endpoint.name.as_str(), endpoint.name.as_str()));
@@ -114,7 +144,7 @@ pub async fn render(layout: &Layout, view: &View) -> WebResult<Content> {
         ],
         count: crate::text::counted(found.total as u64, "incident"),
         open,
-        earlier,
+        earlier: EarlierIncident::group(earlier),
         pager: Pager::new(found.total, INCIDENTS_PER_PAGE, view, |view| {
             layout.link(&format!("{PATH}{view}"))
         }),

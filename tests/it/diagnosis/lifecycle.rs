@@ -122,7 +122,7 @@ async fn a_fleet_that_saturates_is_one_incident_but_each_outage_is_its_own() {
     assert_eq!(kinds(&incidents), ["saturation", "down", "down"]);
     assert_eq!((incidents[0].replicas.len(), incidents[0].replica()), (3, None));
     assert!(
-        incidents[0].summary.starts_with("On the replica hit hardest"),
+        incidents[0].summary.ends_with("the replica that was hit hardest."),
         "its figures are not the fleet's"
     );
 }

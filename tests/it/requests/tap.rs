@@ -150,6 +150,34 @@ async fn the_usage_that_the_tap_asked_for_is_counted_and_hidden() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_refuses_the_usage_option_gets_the_clients_own_request() {
+    let tapped = plain().await;
+    let (request, answer) = (r#"{"stream":true}"#, events()[..3].concat());
+    let sent = || tapped.received.lock().drain(..).map(|(_, body)| body).collect::<Vec<_>>();
+    let ask = async || tapped.post(CHAT_ROUTE, request).send().await.unwrap().text().await.unwrap();
+
+    let too_long = r#"{"error":"the prompt is too long"}"#;
+    tapped.reply(400, "application/json", too_long);
+    assert_eq!((ask().await.as_str(), sent().len()), (too_long, 1));
+
+    // The mock gives the reply that was set last first.
+    tapped.reply(200, EVENTS, answer.clone());
+    tapped.reply(
+        422,
+        "application/json",
+        r#"{"detail":[{"loc":["body","stream_options"],"msg":"Extra inputs"}]}"#,
+    );
+    assert_eq!(ask().await, answer);
+    assert_eq!(sent()[1..], [request]);
+
+    tapped.reply(200, EVENTS, answer.clone());
+    assert_eq!(ask().await, answer);
+    assert_eq!(sent(), [request]);
+    let statuses: Vec<_> = tapped.records(3).await.iter().map(|record| record["status"].clone()).collect();
+    assert_eq!(statuses, [400, 200, 200]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn each_chunk_arrives_before_the_next_is_sent_and_a_hang_up_reaches_the_engine() {
     let tapped = plain().await;
     let script = tapped.stream();

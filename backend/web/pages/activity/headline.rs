@@ -210,6 +210,10 @@ impl Figure {
                 let abandoned = if whole.has(Signal::OutputTokensLate) { "without" } else { "including" };
                 format!("{}, {abandoned} abandoned requests", count(name, noun).unwrap_or_default())
             }
+            // Other pages count the requests that ended, which leaves out those that were abandoned.
+            Detail::Total { column: name @ "requests_arrived", noun } if value(whole, name).is_some() => {
+                format!("{} arrived", count(name, noun).unwrap_or_default())
+            }
             Detail::Total { column, noun } => count(column, noun)
                 .map_or("As the engine reports it".to_owned(), |total| format!("{total} in total")),
             Detail::Peak(name) => format!("On average; the peak was {}", text(name)),

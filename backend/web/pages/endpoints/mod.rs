@@ -3,6 +3,8 @@
 mod row;
 mod strip;
 
+use std::collections::BTreeMap;
+
 use askama::Template;
 
 use super::fleet_range::RangeChoice;
@@ -30,8 +32,8 @@ struct Endpoints<'a> {
     view: &'a View,
     /// This changes at every update, which tells the page that its socket is alive.
     now: UnixMs,
-    /// How many endpoints are in each state that has any, whatever is searched for.
-    tally: Vec<(State, usize)>,
+    /// How many endpoints have each status, whatever is searched for. The key is a state and its word.
+    tally: BTreeMap<(State, String), usize>,
     /// What the search form must carry along.
     carried: View,
     range_choice: RangeChoice,
@@ -52,8 +54,12 @@ struct Total {
 
 pub async fn render(layout: &Layout, view: &View) -> WebResult<Content> {
     let overview = layout.viewer.site().service.overview(&view.params(layout.zone_name()), None).await?;
-    let count =
-        |state| (state, overview.endpoints.iter().filter(|endpoint| endpoint.status.state == state).count());
+    let mut tally = BTreeMap::new();
+    for EndpointOverview { status, .. } in &overview.endpoints {
+        // An endpoint that is paused, or has only history, is not known to be idle.
+        let word = if status.state == State::Idle { status.label } else { status.state.label() };
+        *tally.entry((status.state, word.to_lowercase())).or_default() += 1;
+    }
     let words = view.search.as_deref().unwrap_or_default().to_lowercase();
     let mut shown: Vec<&EndpointOverview> =
         overview.endpoints.iter().filter(|endpoint| matches(endpoint, &words)).collect();
@@ -71,7 +77,7 @@ pub async fn render(layout: &Layout, view: &View) -> WebResult<Content> {
         layout,
         view,
         now: overview.now,
-        tally: State::ALL.into_iter().map(count).filter(|(_, count)| *count > 0).collect(),
+        tally,
         carried: View { sort: view.sort.clone(), ..range.clone() },
         range_choice: RangeChoice::new(layout, "/", view, &PRESETS, overview.range),
         range_label: if is_relative {
@@ -115,8 +121,10 @@ fn totals(layout: &Layout, overview: &Overview, range: &View) -> Vec<Total> {
     let brief = |value: Option<f64>| Unit::Number.format_or_dash(value);
     let affected =
         (!incidents.is_empty()).then(|| format!("on {}", text::counted(incidents.len() as u64, "endpoint")));
-    let per_million =
-        figures.cost_per_million_tokens().map(|cost| format!("{} a million tokens", currency.format(cost)));
+    let only_some = if figures.prices_only_some_tokens() { ", where both are known" } else { "" };
+    let per_million = figures
+        .cost_per_million_tokens()
+        .map(|cost| format!("{} a million tokens{only_some}", currency.format(cost)));
     let unpriced = figures.cost.is_none().then(|| "Set a price in Settings".to_owned());
     vec![
         total("Incidents", text::thousands(incidents.iter().sum()), affected, "/incidents"),

@@ -101,7 +101,7 @@ impl Detail {
         let facts =
             FACTS.into_iter().filter_map(|field| Some((field_label(field), text_of(field, &record, names)?)));
         Ok(Some(Self {
-            time: scope.layout.format(record.time, "%b %-d, %H:%M:%S%.3f"),
+            time: scope.layout.format(record.time, "%b %-d, %H:%M:%S%.3f %Z"),
             badge: Badge::of(&record),
             duration: Unit::Seconds.format_or_dash(record.e2e_s),
             phases: phases(&record),
