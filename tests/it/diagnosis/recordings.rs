@@ -51,6 +51,27 @@ async fn too_few_slots_are_named_and_a_restart_ends_their_incident() {
     assert_near(&down["end"], 1_798_520_605_674);
 }
 
+/// A real vLLM 0.35 with two data-parallel ranks. Its second phase sent every request to rank 1.
+#[tokio::test]
+async fn two_ranks_add_up_and_the_one_that_gets_everything_is_named() {
+    let (data, scrapes) = (TempDir::new().unwrap(), recording_path("vllm-two-ranks"));
+    run_ok(data.path(), &["import", "chat", &scrapes]);
+    let server = Server::start(data.path(), &["serve"]);
+    let mut sent = csv::Reader::from_path(scrapes.replace("scrapes.jsonl.gz", "requests.csv")).unwrap();
+    let sent: Vec<(String, i64, i64, u64, u64)> = sent.deserialize().map(Result::unwrap).collect();
+
+    let summary = server.json(&format!("/api/v1/endpoints/chat/summary?from={}", sent[0].1 - 60_000)).await;
+    assert_eq!(summary["requests_completed"], sent.len());
+    assert_eq!(summary["prompt_tokens"], sent.iter().map(|request| request.3).sum::<u64>());
+    assert_eq!(summary["output_tokens"], sent.iter().map(|request| request.4).sum::<u64>());
+
+    let reply = server.json("/api/v1/endpoints/chat/incidents").await;
+    let [imbalance] = &reply["incidents"].as_array().unwrap()[..] else { panic!("{reply:#}") };
+    assert!(imbalance["summary"].as_str().unwrap().contains("Data-parallel rank 1 held"), "{imbalance:#}");
+    let (_, second_phase_ms, ..) = sent.iter().find(|request| request.0 == "all-to-rank-1").unwrap();
+    assert!((millis(&imbalance["start"]) - second_phase_ms).abs() <= 20_000, "{imbalance:#}");
+}
+
 #[tokio::test]
 async fn each_recording_gives_the_incidents_that_were_staged() {
     let data = TempDir::new().unwrap();
