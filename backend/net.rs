@@ -18,12 +18,13 @@ use url::{Host, Url};
 use crate::input::is_loopback;
 use crate::signal::UnixMs;
 
+pub const USER_AGENT: &str = concat!("inferscope/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A client for `url` that follows no redirect, since a redirect would carry credentials elsewhere.
 pub fn client_builder(url: &Url) -> ClientBuilder {
     let builder = Client::builder()
-        .user_agent(concat!("inferscope/", env!("CARGO_PKG_VERSION")))
+        .user_agent(USER_AGENT)
         .redirect(Policy::none())
         .referer(false)
         .connect_timeout(CONNECT_TIMEOUT);

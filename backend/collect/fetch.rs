@@ -9,6 +9,7 @@ use secrecy::ExposeSecret;
 use url::Url;
 
 use super::http::scrape_client;
+use super::kept_connection::{KeptConnection, Unanswered};
 use super::oauth::AccessToken;
 use super::problem;
 use crate::config::{Source, TargetSpec};
@@ -52,6 +53,9 @@ pub struct Fetcher {
     headers: HeaderMap,
     credential: Option<Credential>,
     access_token: Option<AccessToken>,
+    /// Whether the target is one that a `KeptConnection` can read.
+    is_plain: bool,
+    kept: Option<KeptConnection>,
 }
 
 impl Fetcher {
@@ -77,7 +81,8 @@ impl Fetcher {
         }
         headers.extend(target.options.headers.clone());
         let credential = target.options.credential.as_ref().or(target.url.login()).cloned();
-        Ok(Self { client, headers, credential, access_token: None })
+        let is_plain = target.url.metrics().scheme() == "http" && target.options.proxy.is_none();
+        Ok(Self { client, headers, credential, access_token: None, is_plain, kept: None })
     }
 
     /// A GET that carries the target's headers and credential.
@@ -132,10 +137,22 @@ impl Fetcher {
         url: &Url,
         connection: Connection,
     ) -> Result<reqwest::Result<reqwest::Response>, Problem> {
+        if let Some(mut kept) = self.kept.take().filter(|_| connection == Connection::KeepAlive) {
+            match kept.get(self.request(url).await?.build()?).await {
+                Ok(response) => {
+                    self.kept = Some(kept);
+                    return Ok(Ok(response));
+                }
+                Err(reason) => self.is_plain = reason != Unanswered::Unsuitable,
+            }
+        }
         let request = self.request(url).await?;
         let request =
             if connection == Connection::Close { request.header(CONNECTION, "close") } else { request };
-        Ok(request.send().await)
+        let response = request.send().await;
+        let reached = response.as_ref().ok().and_then(reqwest::Response::remote_addr);
+        self.kept = reached.filter(|_| self.is_plain).map(KeptConnection::to);
+        Ok(response)
     }
 }
 

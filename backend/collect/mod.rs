@@ -8,6 +8,7 @@ mod health;
 mod host;
 mod http;
 mod job;
+mod kept_connection;
 mod oauth;
 mod plan;
 mod pod;

@@ -51,7 +51,7 @@ impl<'a> Document<'a> {
         response: &Response<'a>,
         options: &ReadOptions,
         known_dialect: Option<&str>,
-        plan: &'a mut Option<Plan>,
+        plan: &'a mut Option<std::sync::Arc<Plan>>,
     ) -> Result<Vec<Self>, Problem> {
         let (body, text) = (Body::of(response), response.trimmed_body());
         let documents = match body {

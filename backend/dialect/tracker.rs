@@ -68,7 +68,7 @@ pub struct Tracker {
     facts: Facts,
     facts_changed: bool,
     state: Checkpoint,
-    plan: Option<Plan>,
+    plan: Option<Arc<Plan>>,
     extra: ExtraReader,
 }
 

@@ -61,6 +61,19 @@ impl Cell<'_> {
     }
 }
 
+/// The text of one table's rows.
+pub(super) struct RowText {
+    pub text: Vec<u8>,
+    /// The last one is the end of the text.
+    step_starts: Vec<usize>,
+}
+
+impl RowText {
+    pub fn steps(&self) -> impl Iterator<Item = &[u8]> {
+        self.step_starts.array_windows().map(|[from, to]| &self.text[*from..*to])
+    }
+}
+
 /// Writes rows of fixed fields, a table at a time.
 pub(super) struct Encoder {
     format: Format,
@@ -87,28 +100,42 @@ impl Encoder {
         Ok(())
     }
 
-    pub fn rows(&mut self, query: &Query, table: &Table, out: &mut Vec<u8>) -> Result<()> {
+    /// In JSON, a comma comes before every row. `append` removes the first one of all.
+    pub fn rows(&self, query: &Query, table: &Table) -> Result<RowText> {
+        let (mut text, mut step_starts) = (Vec::new(), vec![0]);
         if self.format == Format::Csv {
-            let mut writer = csv_writer(out);
-            return each_row(&self.fields, query, table, escape_formulas, |cells| {
-                Ok(writer.serialize(cells)?)
-            });
+            let mut writer = csv_writer(&mut text);
+            each_row(&self.fields, query, table, escape_formulas, |cells, ends_step| {
+                writer.serialize(cells)?;
+                if ends_step {
+                    writer.flush()?;
+                    step_starts.push(writer.get_ref().len());
+                }
+                Ok(())
+            })?;
+        } else {
+            // Every row repeats the names, so they are escaped only once.
+            let keys: Vec<String> =
+                self.fields.iter().map(|field| format!("{}:", json!(field.name()))).collect();
+            each_row(&self.fields, query, table, str::to_owned, |cells, ends_step| {
+                text.extend_from_slice(b",{");
+                for (index, (key, cell)) in keys.iter().zip(cells).enumerate() {
+                    text.extend((index > 0).then_some(b','));
+                    text.extend_from_slice(key.as_bytes());
+                    serde_json::to_writer(&mut text, cell)?;
+                }
+                text.push(b'}');
+                step_starts.extend(ends_step.then_some(text.len()));
+                Ok(())
+            })?;
         }
-        // Every row repeats the names, so they are escaped only once.
-        let keys: Vec<String> = self.fields.iter().map(|field| format!("{}:", json!(field.name()))).collect();
-        each_row(&self.fields, query, table, str::to_owned, |cells| {
-            if std::mem::replace(&mut self.has_rows, true) {
-                out.push(b',');
-            }
-            out.push(b'{');
-            for (index, (key, cell)) in keys.iter().zip(cells).enumerate() {
-                out.extend((index > 0).then_some(b','));
-                out.extend_from_slice(key.as_bytes());
-                serde_json::to_writer(&mut *out, cell)?;
-            }
-            out.push(b'}');
-            Ok(())
-        })
+        Ok(RowText { text, step_starts })
+    }
+
+    /// Appends text that `rows` gave.
+    pub fn append(&mut self, rows: &[u8], out: &mut Vec<u8>) {
+        let is_first = !rows.is_empty() && !std::mem::replace(&mut self.has_rows, true);
+        out.extend_from_slice(&rows[usize::from(is_first && self.format == Format::Json)..]);
     }
 
     pub fn tail(&self, warnings: &[String], out: &mut Vec<u8>) -> Result<()> {
@@ -119,13 +146,13 @@ impl Encoder {
     }
 }
 
-/// Visits one row for each step and group. A step that the range cuts short keeps its round time.
+/// Visits one row for each step and group, and says whether it is its step's last. A step that the range cuts short keeps its round time.
 fn each_row(
     fields: &[Field],
     query: &Query,
     table: &Table,
     spell_key: fn(&str) -> String,
-    mut write: impl FnMut(&[Cell<'_>]) -> Result<()>,
+    mut write: impl FnMut(&[Cell<'_>], bool) -> Result<()>,
 ) -> Result<()> {
     let read = |group: &Group| {
         let cells = |field: &Field| field.column().map(|column| group.cells(column, Scope::EachStep));
@@ -136,13 +163,13 @@ fn each_row(
     for (row, step) in table.steps().enumerate() {
         let start = if step.from == query.range.from { query.steps().first_start() } else { step.from };
         let time = format_time(start, &query.zone);
-        for (key, columns) in &groups {
+        for (index, (key, columns)) in groups.iter().enumerate() {
             let cell = |(field, column): (&Field, &Vec<Option<f64>>)| match field {
                 Field::Time => Cell::Text(&time),
                 Field::Key(_) => Cell::Text(key),
                 Field::Value(_) => Cell::of_number(column.get(row).copied().flatten()),
             };
-            write(&fields.iter().zip(columns).map(cell).collect::<Vec<_>>())?;
+            write(&fields.iter().zip(columns).map(cell).collect::<Vec<_>>(), index + 1 == groups.len())?;
         }
     }
     Ok(())

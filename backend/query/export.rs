@@ -1,21 +1,24 @@
 //! Exports any number of rows by reading them in batches, so that memory use stays constant and no read
 //! delays a writer.
 
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::encode::{Encoder, fields_of};
+use super::encode::{Encoder, RowText, fields_of};
 use super::steps::Steps;
 use super::table::GroupOutline;
 use super::{BadQuery, Query, Table};
-use crate::signal::{EndpointId, History, Signal, UnixMs};
+use crate::signal::{EndpointId, History, Signal, Split, UnixMs};
 
 /// This is two hours of scrapes, which take a few megabytes while they are decoded.
 const ROWS_PER_READ: usize = 1_440;
-/// Each read unpacks the stored data of every group again, however few steps it takes from them. So a batch
-/// has at least this many steps, which keeps the cost of a row the same in a large fleet as in a small one.
-const MIN_STEPS_PER_READ: usize = 7;
+/// Each read unpacks the stored data of its groups again, however few steps it takes from them. So a read has at
+/// least this many steps, and a large fleet is read a few replicas at a time.
+const MIN_STEPS_PER_READ: usize = 24;
+const REPLICAS_PER_READ: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -67,6 +70,9 @@ pub struct Export {
     encoder: Encoder,
     /// Where the next batch begins. It is `None` after the last.
     next: Option<UnixMs>,
+    /// The text of each step that has been read and not yet given, in parts. It is compressed, because a client
+    /// that stops reading leaves it here.
+    unsent: VecDeque<Vec<Box<[u8]>>>,
 }
 
 impl Export {
@@ -88,7 +94,18 @@ impl Export {
         let encoder = Encoder::new(format, fields_of(&query, &overview, format));
         let (outline, warnings) = (overview.outline(), overview.warnings.clone());
         let (only_batch, next) = (query.takes_one_read().then_some(overview), Some(query.range.from));
-        Ok(Self { history, endpoint, query, signals, outline, only_batch, warnings, encoder, next })
+        Ok(Self {
+            history,
+            endpoint,
+            query,
+            signals,
+            outline,
+            only_batch,
+            warnings,
+            encoder,
+            next,
+            unsent: VecDeque::new(),
+        })
     }
 
     pub fn row_count(&self) -> u64 {
@@ -107,39 +124,73 @@ impl Export {
 
     /// Returns the next piece of the text, or `None` after the last.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
-        let Some(from) = self.next else { return Ok(None) };
+        if self.next.is_none() && self.unsent.is_empty() {
+            return Ok(None);
+        }
         let mut text = Vec::new();
-        if from == self.query.range.from {
-            self.encoder.head(&self.query, &mut text)?;
+        if let Some(from) = self.next.take_if(|_| self.unsent.is_empty()) {
+            if from == self.query.range.from {
+                self.encoder.head(&self.query, &mut text)?;
+            }
+            self.read_batch(from, &mut text).await?;
         }
-        self.next = None;
-        if let Some(table) = self.only_batch.take() {
-            self.encoder.rows(&self.query, &table, &mut text)?;
-        } else if !self.outline.is_empty() {
-            let table = self.read_from(from).await?;
-            self.encoder.rows(&self.query, &table, &mut text)?;
-            self.next = Some(table.range().to).filter(|end| *end < self.query.range.to);
+        for part in self.unsent.pop_front().unwrap_or_default() {
+            self.encoder.append(&snap::raw::Decoder::new().decompress_vec(&part)?, &mut text);
         }
-        if self.next.is_none() {
+        if self.next.is_none() && self.unsent.is_empty() {
             self.encoder.tail(&self.warnings, &mut text)?;
         }
         text.shrink_to_fit();
         Ok(Some(text))
     }
 
-    async fn read_from(&mut self, from: UnixMs) -> Result<Table> {
+    /// Appends the batch's rows to `text` or, if it takes several reads, puts them in `unsent`.
+    async fn read_batch(&mut self, from: UnixMs, text: &mut Vec<u8>) -> Result<()> {
+        if let Some(table) = self.only_batch.take() {
+            self.encoder.append(&self.encoder.rows(&self.query, &table)?.text, text);
+            return Ok(());
+        }
+        let groups = self.outline.len();
+        let Some(steps) = ROWS_PER_READ.checked_div(groups) else { return Ok(()) };
         // The first batch is kept small, so that the reply begins soon.
-        let min_steps = if from == self.query.range.from { 1 } else { MIN_STEPS_PER_READ };
-        let steps = (ROWS_PER_READ / self.outline.len()).max(min_steps);
-        let edges = self.query.steps().edges_from(from).take(steps + 1).collect();
-        let mut table =
-            Table::read_edges(&*self.history, self.endpoint, &self.query, &self.signals, edges).await?;
-        table.add_missing_series_of(&self.outline);
+        let steps = steps.max(if from == self.query.range.from { 1 } else { MIN_STEPS_PER_READ });
+        let edges: Vec<_> = self.query.steps().edges_from(from).take(steps + 1).collect();
+        self.next = edges.last().copied().filter(|end| *end < self.query.range.to);
+        if self.query.by != Some(Split::Replica) || groups <= REPLICAS_PER_READ {
+            let rows = self.read_rows(edges, 0..groups).await?;
+            self.encoder.append(&rows.text, text);
+            return Ok(());
+        }
+        self.unsent.resize(edges.len() - 1, Vec::new());
+        for first in (0..groups).step_by(REPLICAS_PER_READ) {
+            let rows = self.read_rows(edges.clone(), first..groups.min(first + REPLICAS_PER_READ)).await?;
+            for (parts, step) in self.unsent.iter_mut().zip(rows.steps()) {
+                parts.push(snap::raw::Encoder::new().compress_vec(step)?.as_slice().into());
+            }
+        }
+        Ok(())
+    }
+
+    /// `groups` are positions in the outline.
+    async fn read_rows(&mut self, edges: Vec<UnixMs>, groups: Range<usize>) -> Result<RowText> {
+        let outline = &self.outline[groups];
+        let only =
+            outline.iter().filter(|_| outline.len() < self.outline.len()).map(|group| group.key.clone());
+        let mut table = Table::read_edges(
+            &*self.history,
+            self.endpoint,
+            &self.query,
+            &self.signals,
+            edges,
+            only.collect(),
+        )
+        .await?;
+        table.add_missing_series_of(outline);
         for warning in table.warnings.drain(..) {
             if !self.warnings.contains(&warning) {
                 self.warnings.push(warning);
             }
         }
-        Ok(table)
+        self.encoder.rows(&self.query, &table)
     }
 }

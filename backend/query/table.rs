@@ -20,7 +20,7 @@ pub struct Table {
 
 /// Which series a group has, without their values.
 pub(super) struct GroupOutline {
-    key: String,
+    pub key: String,
     series: Vec<(Signal, Label)>,
 }
 
@@ -32,7 +32,7 @@ impl Table {
         query: &Query,
         signals: &[Signal],
     ) -> Result<Self> {
-        Self::read_edges(history, endpoint, query, signals, query.steps().edges().collect()).await
+        Self::read_edges(history, endpoint, query, signals, query.steps().edges().collect(), Vec::new()).await
     }
 
     /// Reads the whole range as one step, which is a cheap way to learn its groups and signals.
@@ -42,7 +42,15 @@ impl Table {
         query: &Query,
         signals: &[Signal],
     ) -> Result<Self> {
-        Self::read_edges(history, endpoint, query, signals, vec![query.range.from, query.range.to]).await
+        Self::read_edges(
+            history,
+            endpoint,
+            query,
+            signals,
+            vec![query.range.from, query.range.to],
+            Vec::new(),
+        )
+        .await
     }
 
     pub(super) async fn read_edges(
@@ -51,9 +59,11 @@ impl Table {
         query: &Query,
         signals: &[Signal],
         edges: Vec<UnixMs>,
+        only_groups: Vec<String>,
     ) -> Result<Self> {
         let (replica, model) = (query.replica.clone(), query.model.clone());
-        let read = Read { endpoint, edges, signals: signals.to_vec(), by: query.by, replica, model };
+        let read =
+            Read { endpoint, edges, signals: signals.to_vec(), by: query.by, replica, only_groups, model };
         let mut frame = history.read(&read).await?;
         if query.by.is_none() && frame.groups.is_empty() {
             frame.groups.push(signal::Group::default());
@@ -98,8 +108,8 @@ impl Table {
         self.groups.iter().map(outline).collect()
     }
 
-    /// Adds empty groups and series for those that `whole` has and this part of its range lacks, so that every
-    /// part of an export has the same rows and uses the same fallbacks.
+    /// Gives the table exactly the groups of `whole`, with empty series where this part of the range lacks one,
+    /// so that every part of an export has the same rows and uses the same fallbacks.
     pub(super) fn add_missing_series_of(&mut self, whole: &[GroupOutline]) {
         let (steps, step) = (self.steps().len(), self.step);
         let mut ours: HashMap<String, Group> =

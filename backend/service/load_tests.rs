@@ -56,7 +56,15 @@ impl EndpointReader {
         let edges: Vec<UnixMs> = edges.into_iter().collect();
 
         let signals = signals.to_vec();
-        let read = Read { endpoint: self.id, edges, signals, by: None, replica: None, model: None };
+        let read = Read {
+            endpoint: self.id,
+            edges,
+            signals,
+            by: None,
+            replica: None,
+            model: None,
+            only_groups: Vec::new(),
+        };
         let mut frame = self.history().read(&read).await?;
         frame.groups.resize_with(1, Default::default);
         for (_, values) in frame.groups[0].series.iter_mut().filter(|((signal, _), _)| *signal != Signal::Up)

@@ -23,6 +23,8 @@ pub struct Read {
     pub by: Option<Split>,
     /// Reads only the target of this name.
     pub replica: Option<String>,
+    /// With a split by replica, only the groups of these names are needed. If it is empty, all are.
+    pub only_groups: Vec<String>,
     pub model: Option<String>,
 }
 

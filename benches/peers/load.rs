@@ -86,6 +86,10 @@ fn start_mock() -> Result<SocketAddr> {
         socket.listen(4096)?
     };
     std::thread::spawn(move || {
+        // The kernel would otherwise often run the mock on the core of the tool that it wakes.
+        let thread = std::fs::read_link("/proc/thread-self").expect("this is Linux");
+        let mut pin = Command::new("taskset");
+        pin.args(["-p", "-c", "1"]).args(thread.file_name()).output().expect("taskset is on the PATH");
         runtime.block_on(async {
             while let Ok((stream, _)) = listener.accept().await {
                 tokio::spawn(serve(stream));

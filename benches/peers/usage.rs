@@ -58,8 +58,8 @@ pub async fn run(report: &mut Report) -> Result<()> {
     // The pages count back from the present, so this history must end now.
     let histories = Histories::new()?;
     let data = histories.folder(History::Month).await?;
-    make_fleet(&data).await?;
     let fleet = Fleet::start(ENDPOINTS).await?;
+    make_fleet(&data, &fleet).await?;
     let program = Program::inferscope(&data, &fleet.arguments(1, "5s")).await?;
     fleet.each_scraped(WARM_UP_SCRAPES).await;
 
@@ -83,8 +83,8 @@ pub async fn run(report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Gives the history's endpoint a price and an objective, and copies it.
-async fn make_fleet(data: &Path) -> Result<()> {
+/// Gives the history's endpoint a price and an objective, and copies it. Each copy becomes one live replica's past.
+async fn make_fleet(data: &Path, fleet: &Fleet) -> Result<()> {
     let store = Store::open(data, Open::Writer).await?;
     let endpoint = store.ensure_endpoint(ENDPOINT).await?.id;
     let prices = PriceList::try_from(vec![Price { from: None, rate: Rate::PerReplicaHour(2.5) }])?;
@@ -96,5 +96,12 @@ async fn make_fleet(data: &Path) -> Result<()> {
     let options = SqliteConnectOptions::new().filename(data.join(DATABASE_FILE));
     let mut connection = SqliteConnection::connect_with(&options).await?;
     sqlx::raw_sql(COPY_ENDPOINT).execute(&mut connection).await?;
+    for (endpoint, replica) in fleet.replicas.iter().enumerate() {
+        let rename = sqlx::query(
+            "UPDATE targets SET name = ?1, key = 'http://' || ?1 || '/metrics'
+             WHERE endpoint = (SELECT id FROM endpoints WHERE name = ?2)",
+        );
+        rename.bind(replica.address.to_string()).bind(endpoint.to_string()).execute(&mut connection).await?;
+    }
     Ok(connection.close().await?)
 }

@@ -20,6 +20,7 @@ pub enum KeyKind {
     Part,
 }
 
+#[derive(PartialEq)]
 pub struct Key {
     pub kind: KeyKind,
     pub model: Label,

@@ -15,6 +15,8 @@ mod readings;
 mod roles;
 mod scan;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use self::evaluate::{Evaluation, Outputs};
@@ -69,7 +71,7 @@ pub(super) struct Planned<'a> {
 
 /// Reuses the kept plan if the body has the same series as before, and otherwise replaces it.
 pub(super) fn prepare<'a>(
-    kept: &'a mut Option<Plan>,
+    kept: &'a mut Option<Arc<Plan>>,
     body: &'a [u8],
     options: &ReadOptions,
 ) -> Result<Planned<'a>, Problem> {
@@ -79,7 +81,7 @@ pub(super) fn prepare<'a>(
         if scan.signature == plan.signature && plan.reads_a_number_in(&scan) {
             return Ok(Planned { plan: kept.insert(plan), plan_is_new: false, scan });
         }
-        scanned = Some((plan.table, scan));
+        scanned = Some((plan.table.clone(), scan));
     }
     // A router is read as an in-house engine if the user has mapped its series.
     let detected = known::detect(body).filter(|dialect| options.map.is_empty() || !known::is_router(dialect));
@@ -96,7 +98,7 @@ pub(super) fn prepare<'a>(
     if scan.rows.is_empty() && dialect.name == Dialect::ENGINE.name {
         return Err(Problem::nothing_mapped());
     }
-    let plan = Plan::compile(table, &scan, body, &options.select)?;
+    let plan = Plan::compile(table, &scan, body, &options.select)?.shared();
     Ok(Planned { plan: kept.insert(plan), plan_is_new: true, scan })
 }
 

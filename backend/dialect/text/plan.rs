@@ -1,9 +1,10 @@
 //! Works out what each wanted line of a body is. This is done once for each set of series.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, Weak};
 
 use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::histogram::{Cumulative, Edge};
@@ -22,6 +23,7 @@ const MAX_VALUE: f64 = 9.3e18;
 const MAX_BOUNDS: usize = 256;
 
 /// One number or histogram. Several rows may repeat it, and several terms may read it.
+#[derive(PartialEq)]
 pub struct Series {
     /// This does not depend on the order of the labels or on the spelling of the prefix.
     pub id: u64,
@@ -54,7 +56,7 @@ impl Series {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct RowUse {
     row: u32,
     piece: LineKind,
@@ -62,6 +64,7 @@ struct RowUse {
 }
 
 /// Says that a series goes into a term's value for one key.
+#[derive(PartialEq)]
 pub struct Feed {
     pub series: usize,
     pub term: usize,
@@ -126,6 +129,43 @@ impl Plan {
             feeds,
             table,
         })
+    }
+
+    /// Returns an equal plan that another target already uses, if there is one. A fleet's replicas are alike, so
+    /// this saves memory, and their one plan stays in the CPU's cache.
+    pub(super) fn shared(self) -> Arc<Self> {
+        static IN_USE: LazyLock<Mutex<HashMap<u64, Weak<Plan>>>> = LazyLock::new(Mutex::default);
+        let mut in_use = IN_USE.lock();
+        if let Some(equal) =
+            in_use.get(&self.signature).and_then(Weak::upgrade).filter(|other| other.equals(&self))
+        {
+            return equal;
+        }
+        if in_use.len() == in_use.capacity() {
+            in_use.retain(|_, plan| plan.strong_count() > 0);
+        }
+        let plan = Arc::new(self);
+        in_use.insert(plan.signature, Arc::downgrade(&plan));
+        plan
+    }
+
+    fn equals(&self, other: &Self) -> bool {
+        let Self {
+            table,
+            models,
+            gpus,
+            selector_took_nothing,
+            merges_buckets,
+            roles,
+            signature,
+            keys,
+            series,
+            feeds,
+        } = other;
+        Arc::ptr_eq(&self.table, table)
+            && (&self.models, &self.gpus, &self.roles, &self.keys) == (models, gpus, roles, keys)
+            && (&self.selector_took_nothing, &self.merges_buckets) == (selector_took_nothing, merges_buckets)
+            && (&self.signature, &self.series, &self.feeds) == (signature, series, feeds)
     }
 
     /// Says whether any planned row has a number. If none has, the body may no longer be of this dialect.

@@ -14,7 +14,7 @@ const MIN_REQUESTS_TO_JUDGE: f64 = 20.0;
 const MAX_COMPUTED_SHARE_OF_DECODE: f64 = 0.02;
 
 /// The roles that a reply's labels state. A gateway's reply holds the rows of several servers.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct LabelledRoles {
     /// By the server's address, which is empty unless a gateway adds it. `None` if its rows disagree.
     by_server: BTreeMap<String, Option<ServingRole>>,

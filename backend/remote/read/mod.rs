@@ -137,6 +137,9 @@ fn targets_in(read: &Read, targets: &[TargetInfo]) -> usize {
     if read.replica.is_some() {
         return 1;
     }
+    if !read.only_groups.is_empty() {
+        return read.only_groups.len();
+    }
     let from = read.edges.first().copied().unwrap_or_default();
     // The local store learns of a target's last scrape a little late.
     targets.iter().filter(|target| target.last_seen.is_none_or(|last| last + Millis::HOUR >= from)).count()

@@ -94,6 +94,7 @@ impl ReportInputs {
             by,
             replica: None,
             model: None,
+            only_groups: Vec::new(),
         };
         let frame = endpoint.history().read(&read).await?;
         Ok(Table::from_frame(read.edges, Millis::DAY, frame))

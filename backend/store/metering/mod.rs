@@ -59,7 +59,15 @@ impl Store {
         let stored = TimeRange::new(extent.oldest, extent.newest + Millis(1));
         let groups = async |edges: &[UnixMs], by, signals: &[Signal]| {
             let (edges, signals) = (edges.to_vec(), signals.to_vec());
-            let whole = Read { endpoint: read.endpoint, edges, signals, by, replica: None, model: None };
+            let whole = Read {
+                endpoint: read.endpoint,
+                edges,
+                signals,
+                by,
+                replica: None,
+                model: None,
+                only_groups: Vec::new(),
+            };
             self.read_with_times(&whole).await.map(|read| read.frame.groups)
         };
 

@@ -36,7 +36,15 @@ async fn store_new_names(store: &Store, start: UnixMs, numbers: std::ops::Range<
     });
     store.compact().await.unwrap();
     let (edges, signals) = (vec![start, start + Millis::HOUR], vec![Signal::OutputTokens]);
-    Read { endpoint: stored.endpoint, edges, signals, by: Some(Split::Model), replica: None, model: None }
+    Read {
+        endpoint: stored.endpoint,
+        edges,
+        signals,
+        by: Some(Split::Model),
+        replica: None,
+        model: None,
+        only_groups: Vec::new(),
+    }
 }
 
 fn tokens_of(frame: &Frame, key: &str) -> f64 {

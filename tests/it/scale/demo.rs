@@ -57,7 +57,15 @@ async fn each_dialect_reads_the_simulations_own_counts() {
         }
         let (edges, signals) = (vec![START, START + Millis::HOUR], Signal::ALL.to_vec());
         let frame = store
-            .read(&Read { endpoint, edges, signals, by: None, replica: None, model: None })
+            .read(&Read {
+                endpoint,
+                edges,
+                signals,
+                by: None,
+                replica: None,
+                model: None,
+                only_groups: Vec::new(),
+            })
             .await
             .unwrap();
         for (signal, wanted) in wanted {

@@ -179,6 +179,7 @@ impl Suite {
             by: None,
             replica: None,
             model: None,
+            only_groups: Vec::new(),
         }
     }
 

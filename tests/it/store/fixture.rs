@@ -81,6 +81,7 @@ impl Fixture {
             by: None,
             replica: None,
             model: None,
+            only_groups: Vec::new(),
         }
     }
 
