@@ -21,8 +21,6 @@ USER 10001:10001
 ENV INFERSCOPE_DATA=/data INFERSCOPE_LISTEN=0.0.0.0:8790
 # With a read-only root, SQLite has nowhere else for the temporary files of a large query.
 ENV SQLITE_TMPDIR=/data
-# Otherwise glibc keeps a heap for each thread, which costs memory.
-ENV MALLOC_ARENA_MAX=1
 VOLUME /data
 EXPOSE 8790
 # To change the port, set INFERSCOPE_LISTEN rather than --listen, so that this check follows.

@@ -4,6 +4,8 @@
 //! `docs/architecture.md` maps these modules. Imports point towards `signal`.
 #![doc(hidden)]
 
+#![forbid(unsafe_code)]
+
 pub mod alert;
 pub mod app;
 pub mod chart;

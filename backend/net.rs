@@ -19,6 +19,8 @@ use crate::input::is_loopback;
 use crate::signal::UnixMs;
 
 pub const USER_AGENT: &str = concat!("inferscope/", env!("CARGO_PKG_VERSION"));
+/// Past the default of 128, a client in a burst of connections waits a whole second to try again.
+const MAX_WAITING_CONNECTIONS: u32 = 4096;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A client for `url` that follows no redirect, since a redirect would carry credentials elsewhere.
@@ -147,12 +149,21 @@ async fn bind(address: &str) -> std::io::Result<TcpListener> {
             return Err(ErrorKind::AddrInUse.into());
         }
     }
-    TcpListener::bind(address).await
+    let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
+    for address in tokio::net::lookup_host(address).await? {
+        outcome = outcome.or_else(|_| bound_socket(address)?.listen(MAX_WAITING_CONNECTIONS));
+    }
+    outcome
 }
 
 fn is_taken(address: SocketAddr) -> bool {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    bound_socket(address).is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+}
+
+fn bound_socket(address: SocketAddr) -> std::io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // With this option, the closing connections of an earlier server do not count.
-    let bound = socket.and_then(|socket| socket.set_reuseaddr(true).and_then(|()| socket.bind(address)));
-    bound.is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket)
 }

@@ -103,12 +103,18 @@ pub fn main() -> ExitCode {
         // Without this, logging to a file on a full disk would panic the task that logs.
         .log_internal_errors(false)
         .init();
-    // Each target and each viewer holds a socket, and the usual soft limit is 1,024.
-    rlimit::increase_nofile_limit(u64::MAX).ok();
     run_on_threads(command).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+/// Each target and each viewer holds a socket, and the usual soft limit is 1,024. Call this before any thread starts.
+pub fn make_room_for_sockets() {
+    let limit = rlimit::increase_nofile_limit(u64::MAX).unwrap_or_default();
+    // Once a process has threads, Linux stalls it for tens of milliseconds each time that its table of open files
+    // doubles. Opening one high number now makes the table large enough.
+    rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), limit.min(8192) as i32 - 1).ok();
 }
 
 /// Scraping and storing have threads of their own, so no page can delay a scrape. They are few, since a

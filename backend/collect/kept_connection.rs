@@ -20,10 +20,14 @@ use url::Position;
 use crate::dialect::MAX_BODY_BYTES;
 use crate::net;
 
+const MAX_HEAD_BYTES: usize = 8 << 10;
+const MAX_BUFFER_BYTES: usize = 256 << 10;
+
 pub struct KeptConnection {
     /// Where reqwest last reached the target, so it has passed the checks on addresses.
     address: SocketAddr,
     idle: Option<TcpStream>,
+    last_body_bytes: usize,
 }
 
 /// Why a request must be made again with reqwest.
@@ -36,7 +40,7 @@ pub enum Unanswered {
 
 impl KeptConnection {
     pub fn to(address: SocketAddr) -> Self {
-        Self { address, idle: None }
+        Self { address, idle: None, last_body_bytes: 0 }
     }
 
     pub async fn get(&mut self, request: reqwest::Request) -> Result<reqwest::Response, Unanswered> {
@@ -62,7 +66,12 @@ impl KeptConnection {
             Some(stream) => stream,
             None => TcpStream::connect(self.address).await?,
         };
-        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        // A buffer that holds the whole reply lets it be read at once, and parsed without a copy.
+        let buffer_bytes = (self.last_body_bytes + MAX_HEAD_BYTES).min(MAX_BUFFER_BYTES);
+        let (mut sender, connection) = http1::Builder::new()
+            .read_buf_exact_size(Some(buffer_bytes))
+            .handshake(TokioIo::new(stream))
+            .await?;
         // The connection ends, and gives its socket back, once `sender` has been dropped.
         let reply = async move {
             let (head, body) = sender.send_request(request).await?.into_parts();
@@ -71,6 +80,7 @@ impl KeptConnection {
         };
         let (reply, ended) = tokio::join!(reply, connection.without_shutdown());
         let reply = reply?;
+        self.last_body_bytes = reply.body().len();
         self.idle = ended.ok().filter(|parts| parts.read_buf.is_empty()).map(|parts| parts.io.into_inner());
         Ok(reply)
     }

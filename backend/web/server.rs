@@ -82,8 +82,6 @@ async fn accept(mut listener: TcpListener, site: &Site, router: Router) {
             }
             drop(slot);
         });
-        // A burst of new connections would otherwise queue all its work ahead of the ones that are open.
-        tokio::task::yield_now().await;
     }
 }
 

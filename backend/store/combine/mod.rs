@@ -78,6 +78,8 @@ pub struct Combiner<'a> {
     input_index: HashMap<(usize, Label), usize>,
     /// The inputs that each of the current target's series feeds.
     routes: HashMap<Key, Arc<[usize]>>,
+    /// The same, in the order of the last scrape's values. The next scrape nearly always has that order too.
+    routes_in_order: Vec<(Key, Arc<[usize]>)>,
     inputs_in_use: Vec<usize>,
     peaks_are_bounds: bool,
     /// It is set while the current target's gauges are weighted by time. See `weight_by_time`.
@@ -104,6 +106,7 @@ impl<'a> Combiner<'a> {
             inputs: Vec::new(),
             input_index: HashMap::default(),
             routes: HashMap::default(),
+            routes_in_order: Vec::new(),
             inputs_in_use: Vec::new(),
             peaks_are_bounds: false,
             first_scrape: None,
@@ -123,6 +126,7 @@ impl<'a> Combiner<'a> {
         self.first_scrape = None;
         if !source.routes_like(&self.source, self.read) {
             self.routes.clear();
+            self.routes_in_order.clear();
             self.source = source.clone();
         }
     }
@@ -159,13 +163,21 @@ impl<'a> Combiner<'a> {
 
     /// Returns a function that adds one of the values of the scrape at `span`.
     pub fn scrape_at(&mut self, span: Span) -> impl FnMut(&Key, Value) {
-        let cells = self.grids.cells(span.first);
+        let (cells, mut position) = (self.grids.cells(span.first), 0);
         move |key, value| {
+            if self.routes_in_order.get(position).is_none_or(|(known, _)| known != key) {
+                let route = (key.clone(), self.route(key));
+                self.routes_in_order.truncate(position);
+                self.routes_in_order.push(route);
+            }
             let signal = key.series.signal;
             let cell = cells[Grids::index_for(signal)];
             if self.grids.takes(signal) && (cell.step.is_some() || signal.kind() != Kind::Histogram) {
-                self.route(key).iter().for_each(|input| self.add(*input, cell, span, Cow::Borrowed(&value)));
+                for index in 0..self.routes_in_order[position].1.len() {
+                    self.add(self.routes_in_order[position].1[index], cell, span, Cow::Borrowed(&value));
+                }
             }
+            position += 1;
         }
     }
 
@@ -265,7 +277,7 @@ impl<'a> Combiner<'a> {
     fn end_target(&mut self) {
         for input in self.inputs_in_use.drain(..) {
             let Input { output, gpu, values } = &mut self.inputs[input];
-            self.outputs[*output].add_input(gpu, std::mem::take(values), &self.grids);
+            self.outputs[*output].add_input(gpu, values, &self.grids);
         }
     }
 

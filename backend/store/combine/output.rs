@@ -82,16 +82,18 @@ impl Output {
         }
     }
 
-    pub fn add_input(&mut self, gpu: &Label, values: Vec<CellValue>, grids: &Grids<'_>) {
+    /// Leaves `values` empty, for the next target to fill.
+    pub fn add_input(&mut self, gpu: &Label, values: &mut Vec<CellValue>, grids: &Grids<'_>) {
         if !std::mem::replace(&mut self.has_inputs, true) && grids.pass == Pass::Steps {
-            self.first_input = Some((gpu.clone(), values));
+            self.first_input = Some((gpu.clone(), std::mem::take(values)));
             return;
         }
         let grid = grids.of(self.signal);
-        if let Some((gpu, values)) = self.first_input.take() {
-            self.add_to_cells(gpu, values, grid);
+        if let Some((gpu, mut values)) = self.first_input.take() {
+            self.add_to_cells(&gpu, &mut values, grid);
         }
-        self.add_to_cells(gpu.clone(), values, grid);
+        self.add_to_cells(gpu, values, grid);
+        values.clear();
     }
 
     /// Moves the pass's cells into their steps. Says whether a peak is only an upper bound.
@@ -128,7 +130,7 @@ impl Output {
         peak_is_bound
     }
 
-    fn add_to_cells(&mut self, gpu: Label, mut values: Vec<CellValue>, grid: &Grid<'_>) {
+    fn add_to_cells(&mut self, gpu: &Label, values: &mut Vec<CellValue>, grid: &Grid<'_>) {
         values.sort_by_key(|scraped| scraped.cell.range.from);
         values.dedup_by(|later, kept| {
             let same = later.cell == kept.cell;
@@ -138,7 +140,7 @@ impl Output {
             same
         });
         let mut coverage =
-            (!gpu.is_empty()).then(|| GpuCoverage::new(self.counted.remove(&gpu).unwrap_or_default()));
+            (!gpu.is_empty()).then(|| GpuCoverage::new(self.counted.remove(gpu).unwrap_or_default()));
         let mut is_new = |cell, span| coverage.as_mut().is_none_or(|coverage| coverage.claim(cell, span));
         for (index, scraped) in values.iter().enumerate() {
             if scraped.cell.step.is_some() && is_new(scraped.cell, scraped.span) {
@@ -161,7 +163,7 @@ impl Output {
             }
         }
         if let Some(coverage) = coverage {
-            self.counted.insert(gpu, coverage.close());
+            self.counted.insert(gpu.clone(), coverage.close());
         }
     }
 

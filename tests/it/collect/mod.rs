@@ -1,6 +1,7 @@
 //! Scraping live targets, and the settings that describe them.
 
 mod bad_input;
+mod connections;
 mod counts;
 mod extra_routes;
 mod nvml;

@@ -12,7 +12,7 @@ use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 
 use super::{comes_up, error_of, serve_config};
-use crate::support::{MockEngine, inferscope, run_err, run_ok, vllm_body};
+use crate::support::{MockEngine, Server, inferscope, run_err, run_ok, vllm_body};
 
 /// Answers `/locked/metrics` only with the expected `Authorization` and `X-Team: ml`.
 async fn locked_engine(expected: Arc<Mutex<&'static str>>) -> MockEngine {
@@ -42,6 +42,24 @@ async fn a_token_file_is_read_again_when_it_rotates() {
     std::fs::write(data.path().join("token.txt"), "Bearer second-secret").unwrap();
     comes_up(&server, "e").await;
     assert!(!server.process.log().contains("-secret"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_path_in_the_config_file_may_start_at_the_home_folder() {
+    let (home, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let engine = locked_engine(Arc::new(Mutex::new("Bearer at-home"))).await;
+    std::fs::write(home.path().join("token.txt"), "at-home").unwrap();
+    let config = elsewhere.path().join("inferscope.toml");
+    let text = format!(
+        "data = '~/data'\nlisten = 0\n[[endpoint]]\nname = 'e'\n[[endpoint.target]]\nurl = '{}/locked/metrics'\n\
+         token = {{ file = '~/token.txt' }}\nheaders = {{ X-Team = 'ml' }}",
+        engine.url()
+    );
+    std::fs::write(&config, text).unwrap();
+    let server =
+        Server::from_command(inferscope().env("HOME", home.path()).args(["serve", "--config"]).arg(&config));
+    comes_up(&server, "e").await;
+    assert!(home.path().join("data/inferscope.db").exists());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -184,6 +184,35 @@ async fn a_long_export_starts_before_it_is_read_and_only_so_many_run_at_once() {
     support::eventually("a free place", async || server.get(&long).await.error_for_status().ok()).await;
 }
 
+/// More than 200 replicas are read a part at a time.
+#[tokio::test]
+async fn the_rows_of_a_large_fleet_are_whole_and_in_order() {
+    let data = TempDir::new().unwrap();
+    let names: Vec<_> =
+        (1..=230).map(|number| format!("{}/{number:03}.jsonl", data.path().display())).collect();
+    for (per_scrape, name) in (1..).zip(&names) {
+        record(Path::new(name), per_scrape as i64, per_scrape, &[], |body| body);
+    }
+    run_ok(
+        data.path(),
+        &["import", "fleet"].into_iter().chain(names.iter().map(String::as_str)).collect::<Vec<_>>(),
+    );
+    let server = Server::start(data.path(), &["serve"]);
+
+    let query = format!("{MINUTE}&step=1s&by=replica&columns=time,replica,requests_completed");
+    let reply = server.json(&route("series", &query)).await;
+    let rows = csv_rows(&server.text(&route("export.csv", &query)).await);
+    assert_eq!((reply["rows"].as_array().unwrap().len(), rows.len()), (60 * 230, 60 * 230));
+    for (index, (json, csv)) in reply["rows"].as_array().unwrap().iter().zip(&rows).enumerate() {
+        let (second, replica) = (index / 230, index % 230);
+        let time = format!("2026-03-01T00:00:{second:02}Z");
+        let completed = (second > 0 && second % 5 == 0).then_some(replica + 1);
+        assert_eq!(*json, json!({"time": time, "replica": names[replica], "requests_completed": completed}));
+        assert_eq!([&csv["time"], &csv["replica"]], [&time, &names[replica]]);
+        assert_eq!(csv["requests_completed"].parse().ok(), completed);
+    }
+}
+
 #[test]
 fn a_reader_that_closes_the_pipe_is_no_error() {
     let data = import_fleet("fleet");

@@ -1,40 +1,61 @@
-//! A database written by the first release, which every later one must open whole.
-//! `tests/frozen/README.md` says what it holds.
+//! Databases that releases wrote, which every later release must open whole.
+//! `tests/frozen/README.md` says what they hold.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::support::{MockEngine, Server, eventually, repository, run_err, run_ok, truth, vllm_body};
 
-fn fixture(name: &str) -> PathBuf {
-    repository().join("tests/frozen/0.1.0").join(name)
-}
+/// The folder of one release.
+#[derive(Clone, Copy)]
+struct Frozen(&'static str);
 
-fn manifest() -> Value {
-    serde_json::from_slice(&std::fs::read(fixture("manifest.json")).unwrap()).unwrap()
-}
+const FIRST: Frozen = Frozen("0.1.0");
 
-fn restored() -> TempDir {
-    let data = tempfile::tempdir().unwrap();
-    std::fs::write(data.path().join("inferscope.db"), std::fs::read(fixture("inferscope.db")).unwrap())
-        .unwrap();
-    data
-}
+impl Frozen {
+    fn read(self, name: &str) -> Vec<u8> {
+        std::fs::read(repository().join("tests/frozen").join(self.0).join(name)).unwrap()
+    }
 
-fn is_untouched(data: &TempDir) -> bool {
-    std::fs::read(data.path().join("inferscope.db")).unwrap()
-        == std::fs::read(fixture("inferscope.db")).unwrap()
-}
+    fn manifest(self) -> Value {
+        serde_json::from_slice(&self.read("manifest.json")).unwrap()
+    }
 
-/// A route under `/api/v1/endpoints`, asked with the token that the database holds.
-async fn ask(server: &Server, path: &str) -> String {
-    let request = server.client.get(format!("{}/api/v1/endpoints{path}", server.url));
-    let response = request.bearer_auth(manifest()["token"].as_str().unwrap()).send().await.unwrap();
-    assert_eq!(response.status(), 200, "{path}");
-    response.text().await.unwrap()
+    fn restored(self) -> TempDir {
+        let data = tempfile::tempdir().unwrap();
+        std::fs::write(data.path().join("inferscope.db"), self.read("inferscope.db")).unwrap();
+        data
+    }
+
+    fn is_untouched(self, data: &TempDir) -> bool {
+        std::fs::read(data.path().join("inferscope.db")).unwrap() == self.read("inferscope.db")
+    }
+
+    /// Asks with the token that the database holds. A path that does not say otherwise is under `/api/v1/endpoints`.
+    async fn ask(self, server: &Server, path: &str) -> String {
+        let base = if path.starts_with("/api/") { "" } else { "/api/v1/endpoints" };
+        let request = server.client.get(format!("{}{base}{path}", server.url));
+        let response = request.bearer_auth(self.manifest()["token"].as_str().unwrap()).send().await.unwrap();
+        assert_eq!(response.status(), 200, "{path}");
+        response.text().await.unwrap()
+    }
+
+    /// Returns the server that gave the replies.
+    async fn assert_every_value_reads_as_it_did(self, data: &TempDir) -> Server {
+        let server = Server::start(data.path(), &["serve"]);
+        for (name, path) in self.manifest()["replies"].as_object().unwrap() {
+            let path = path.as_str().unwrap();
+            let mut then = parse(name, &String::from_utf8(self.read(name)).unwrap());
+            let mut now = parse(name, &self.ask(&server, path).await);
+            if path.contains("/export.csv") {
+                check_and_remove_estimates(self, &server, path, &mut now, &mut then).await;
+            }
+            assert_holds(&now, &then, name);
+        }
+        server
+    }
 }
 
 fn parse(name: &str, text: &str) -> Value {
@@ -56,11 +77,17 @@ fn bounds_of(column: &str) -> Option<[String; 2]> {
 
 /// Estimates improve between releases. So an old estimate and today's need only lie within the same
 /// bounds, which follow from the stored buckets. Both are then removed, and the rest must be equal.
-async fn check_and_remove_estimates(server: &Server, path: &str, now: &mut Value, then: &mut Value) {
+async fn check_and_remove_estimates(
+    release: Frozen,
+    server: &Server,
+    path: &str,
+    now: &mut Value,
+    then: &mut Value,
+) {
     let columns = then[0].as_object().unwrap().keys();
     let estimates: Vec<_> = columns.filter_map(|column| Some((column.clone(), bounds_of(column)?))).collect();
     let names: Vec<&str> = estimates.iter().flat_map(|(_, bounds)| bounds).map(String::as_str).collect();
-    let bounds = parse(".csv", &ask(server, &format!("{path}&columns={}", names.join(","))).await);
+    let bounds = parse(".csv", &release.ask(server, &format!("{path}&columns={}", names.join(","))).await);
     for (row, bounds) in bounds.as_array().unwrap().iter().enumerate() {
         for (column, [low, high]) in &estimates {
             let low = bounds[low].as_f64();
@@ -98,27 +125,23 @@ fn assert_holds(now: &Value, then: &Value, place: &str) {
 }
 
 #[tokio::test]
-async fn every_value_reads_as_it_did() {
-    let data = restored();
-    let server = Server::start(data.path(), &["serve"]);
-    for (name, path) in manifest()["replies"].as_object().unwrap() {
-        let path = path.as_str().unwrap();
-        let mut then = parse(name, &std::fs::read_to_string(fixture(name)).unwrap());
-        let mut now = parse(name, &ask(&server, path).await);
-        if name.ends_with(".csv") {
-            check_and_remove_estimates(&server, path, &mut now, &mut then).await;
-        }
-        assert_holds(&now, &then, name);
-    }
+async fn requests_load_tests_and_prices_of_0_2_0_read_as_they_did() {
+    let release = Frozen("0.2.0");
+    release.assert_every_value_reads_as_it_did(&release.restored()).await;
+}
 
-    let list = parse(".json", &ask(&server, "").await);
+#[tokio::test]
+async fn every_value_reads_as_it_did() {
+    let data = FIRST.restored();
+    let server = FIRST.assert_every_value_reads_as_it_did(&data).await;
+    let list = parse(".json", &FIRST.ask(&server, "").await);
     let managed = list["endpoints"].as_array().unwrap().iter().find(|entry| entry["name"] == "managed");
     assert_eq!(managed.unwrap()["targets"][0]["name"], "paused-engine");
 }
 
 #[test]
 fn its_tiers_add_up_to_the_recordings_they_came_from() {
-    let data = restored();
+    let data = FIRST.restored();
     let csv = run_ok(
         data.path(),
         &["export", "tiers", "--from", "2026-01-01", "--to", "2026-10-01", "--step", "1d"],
@@ -134,24 +157,26 @@ fn its_tiers_add_up_to_the_recordings_they_came_from() {
 
 #[test]
 fn a_backup_of_it_is_not_upgraded() {
-    let (data, copy) = (restored(), tempfile::tempdir().unwrap());
+    let (data, copy) = (FIRST.restored(), tempfile::tempdir().unwrap());
     run_ok(data.path(), &["backup", copy.path().join("inferscope.db").to_str().unwrap()]);
-    assert!(is_untouched(&data));
+    assert!(FIRST.is_untouched(&data));
     assert!(run_ok(copy.path(), &["user", "list"]).contains("viewer"));
 }
 
 #[test]
-fn an_export_does_not_upgrade_it_under_its_own_server() {
-    let data = restored();
+fn a_command_does_not_upgrade_it_under_its_own_server() {
+    let data = FIRST.restored();
     let lock = std::fs::File::create(data.path().join("server.lock")).unwrap();
     lock.lock().unwrap();
-    assert!(run_err(data.path(), &["export", "tiers"]).contains("restart it with this release"));
-    assert!(is_untouched(&data));
+    for command in [["export", "tiers"], ["user", "list"]] {
+        assert!(run_err(data.path(), &command).contains("restart it with this release"), "{command:?}");
+    }
+    assert!(FIRST.is_untouched(&data));
 }
 
 #[tokio::test]
 async fn its_users_sign_in() {
-    let data = restored();
+    let data = FIRST.restored();
     let users = run_ok(data.path(), &["user", "list"]);
     let server = Server::start(data.path(), &["serve"]);
     for role in ["admin", "viewer"] {
@@ -169,7 +194,7 @@ async fn its_users_sign_in() {
 #[tokio::test(flavor = "multi_thread")]
 async fn counting_goes_on_from_its_checkpoint() {
     // The engine was last read at 160 requests.
-    let (data, engine) = (restored(), MockEngine::start(vllm_body(167, 1)).await);
+    let (data, engine) = (FIRST.restored(), MockEngine::start(vllm_body(167, 1)).await);
     let config = data.path().join("inferscope.toml");
     let target = format!(
         "[[endpoint]]\nname = 'live'\n[[endpoint.target]]\nname = 'engine'\nurl = '{}'",
@@ -179,7 +204,7 @@ async fn counting_goes_on_from_its_checkpoint() {
     let started_ms = jiff::Timestamp::now().as_millisecond();
     let server = Server::start(data.path(), &["serve", "--config", config.to_str().unwrap()]);
     let completed = eventually("a scrape", async || {
-        parse(".json", &ask(&server, &format!("/live/summary?from={started_ms}")).await)["requests_completed"]
+        parse(".json", &FIRST.ask(&server, &format!("/live/summary?from={started_ms}")).await)["requests_completed"]
             .as_f64()
     });
     assert_eq!(completed.await, 7.0);
