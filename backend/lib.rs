@@ -3,7 +3,6 @@
 //!
 //! `docs/architecture.md` maps these modules. Imports point towards `signal`.
 #![doc(hidden)]
-
 #![forbid(unsafe_code)]
 
 pub mod alert;
