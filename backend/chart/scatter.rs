@@ -23,6 +23,8 @@ const ROWS: usize = 96;
 const MAX_DOTS: usize = 2400;
 /// An axis becomes logarithmic if its highest value is this many times the median.
 const MAX_PEAK_RATIO: f64 = 12.0;
+/// That median is judged from an even sample of at most this many items.
+const MAX_MEDIAN_SAMPLE: usize = 20_000;
 
 pub enum ScatterAxis<'a> {
     Time(TimeRange, &'a TimeZone),
@@ -84,12 +86,11 @@ impl<Item> Scatter<'_, Item> {
         point_of: impl Fn(&Item) -> Option<ScatterPoint>,
         key_of: impl Fn(&Item) -> String,
     ) -> ScatterPlot {
-        let points = || self.items.iter().filter_map(&point_of);
-        let y = fitting_axis(|| points().map(|point| point.y), self.y_unit, 1e-3);
+        let y = fitting_axis(self.items, |item| Some(point_of(item)?.y), self.y_unit, 1e-3);
         let (x, x_unit) = match self.x {
             ScatterAxis::Time(range, zone) => (Axis::time(range, zone, 8), None),
             ScatterAxis::Quantity(unit) => {
-                (fitting_axis(|| points().map(|point| point.x), unit, 1.0), Some(unit.describe()))
+                (fitting_axis(self.items, |item| Some(point_of(item)?.x), unit, 1.0), Some(unit.describe()))
             }
         };
         let (columns, rows) = (CellEdges::of(&x, COLUMNS), CellEdges::of(&y, ROWS));
@@ -187,13 +188,17 @@ fn outline(cells: &[Option<(usize, f64)>]) -> BTreeSet<usize> {
 }
 
 /// A linear axis, unless a few high values would press all the others against its foot.
-fn fitting_axis<Values: Iterator<Item = f64>>(values: impl Fn() -> Values, unit: Unit, floor: f64) -> Axis {
-    let (lowest, highest, count) = values()
-        .fold((f64::MAX, 0.0_f64, 0_usize), |(lowest, highest, count), value| {
-            (lowest.min(value), highest.max(value), count + 1)
-        });
-    let far_below_peak = values().filter(|value| value.max(floor) * MAX_PEAK_RATIO < highest).count();
-    if far_below_peak * 2 > count {
+fn fitting_axis<Item>(
+    items: &[Item],
+    value_of: impl Fn(&Item) -> Option<f64>,
+    unit: Unit,
+    floor: f64,
+) -> Axis {
+    let (lowest, highest) = (items.iter().filter_map(&value_of))
+        .fold((f64::MAX, 0.0_f64), |(lowest, highest), value| (lowest.min(value), highest.max(value)));
+    let sample = items.iter().step_by(1 + items.len() / MAX_MEDIAN_SAMPLE).filter_map(&value_of);
+    let far_below_peak = sample.clone().filter(|value| value.max(floor) * MAX_PEAK_RATIO < highest).count();
+    if far_below_peak * 2 > sample.count() {
         Axis::log(lowest.max(floor), highest, unit, 5)
     } else {
         Axis::linear(0.0, highest, unit, 4)

@@ -28,8 +28,7 @@ const MIN_RUNNING: usize = 4;
 const MAX_RUNNING: usize = 8;
 const MAX_WAITING_REQUESTS: usize = 500;
 
-// Reads always run on the same few threads, because glibc keeps a heap for each thread at the size of the
-// largest thing that the thread has done. Exports are the largest, so they are kept to threads of their own.
+// Exports are the largest reads, so they have threads of their own and hold up no page.
 static READ_THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| threads("read", max_running()));
 static EXPORT_THREADS: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| threads("export", max_running() / 4));

@@ -65,36 +65,48 @@ pub fn encode(records: &[RequestRecord]) -> Result<Vec<u8>> {
     Ok(postcard::to_extend(&(names, rows), vec![VERSION])?)
 }
 
-/// Visits the block's records, the last written first.
-pub fn decode(data: &[u8], mut visit: impl FnMut(&RequestRecord<&str>)) -> Result<()> {
-    let body = data.strip_prefix(&[VERSION]).context("the block has an unknown version")?;
-    let (names, rows): (Vec<&str>, Vec<Row>) = postcard::from_bytes(body)?;
-    let name = |stored: u64| names.get(stored.checked_sub(1)? as usize).copied();
-    let seconds = |stored: u64| Some(stored.checked_sub(1)? as f64 / 1e6);
-    let mut time = rows.iter().fold(0_i64, |time, row| time.wrapping_add(row.time_delta_ms));
-    for row in rows.iter().rev() {
-        visit(&RequestRecord {
-            id: RequestId(u64::from_le_bytes(row.id)),
-            time: UnixMs(time),
-            source: row.source,
-            outcome: row.outcome,
-            status: row.status.checked_sub(1).map(|status| status as u16),
-            client: name(row.names[0]),
-            model: name(row.names[1]),
-            replica: name(row.names[2]),
-            route: name(row.names[3]),
-            finish_reason: name(row.names[4]),
-            ttft_s: seconds(row.durations[0]),
-            e2e_s: seconds(row.durations[1]),
-            queue_time_s: seconds(row.durations[2]),
-            load_time_s: seconds(row.durations[3]),
-            prefill_time_s: seconds(row.durations[4]),
-            decode_time_s: seconds(row.durations[5]),
-            prompt_tokens: row.tokens[0].checked_sub(1),
-            cached_tokens: row.tokens[1].checked_sub(1),
-            output_tokens: row.tokens[2].checked_sub(1),
-        });
-        time = time.wrapping_sub(row.time_delta_ms);
+/// A block that has been read from its stored form.
+pub struct Block {
+    names: Vec<String>,
+    rows: Vec<Row>,
+}
+
+impl Block {
+    pub fn decode(data: &[u8]) -> Result<Self> {
+        let body = data.strip_prefix(&[VERSION]).context("the block has an unknown version")?;
+        let (names, rows) = postcard::from_bytes(body)?;
+        Ok(Self { names, rows })
     }
-    Ok(())
+
+    /// The last written comes first.
+    pub fn records(&self) -> impl Iterator<Item = RequestRecord<&str>> {
+        let name = |stored: u64| self.names.get(stored.checked_sub(1)? as usize).map(String::as_str);
+        let seconds = |stored: u64| Some(stored.checked_sub(1)? as f64 / 1e6);
+        let mut next_time = self.rows.iter().fold(0_i64, |time, row| time.wrapping_add(row.time_delta_ms));
+        self.rows.iter().rev().map(move |row| {
+            let time = UnixMs(next_time);
+            next_time = next_time.wrapping_sub(row.time_delta_ms);
+            RequestRecord {
+                id: RequestId(u64::from_le_bytes(row.id)),
+                time,
+                source: row.source,
+                outcome: row.outcome,
+                status: row.status.checked_sub(1).map(|status| status as u16),
+                client: name(row.names[0]),
+                model: name(row.names[1]),
+                replica: name(row.names[2]),
+                route: name(row.names[3]),
+                finish_reason: name(row.names[4]),
+                ttft_s: seconds(row.durations[0]),
+                e2e_s: seconds(row.durations[1]),
+                queue_time_s: seconds(row.durations[2]),
+                load_time_s: seconds(row.durations[3]),
+                prefill_time_s: seconds(row.durations[4]),
+                decode_time_s: seconds(row.durations[5]),
+                prompt_tokens: row.tokens[0].checked_sub(1),
+                cached_tokens: row.tokens[1].checked_sub(1),
+                output_tokens: row.tokens[2].checked_sub(1),
+            }
+        })
+    }
 }

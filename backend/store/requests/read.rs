@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use sqlx::{FromRow, Row, SqliteConnection};
 
-use super::block;
+use super::block::Block;
 use crate::requests::{
     Cursor, Filter, Page, PageBuilder, RequestRecord, Sort, Totals, TotalsKey, TotalsSource,
 };
@@ -12,7 +12,7 @@ use crate::signal::{EndpointId, Millis, TimeRange, UnixMs};
 use crate::store::Store;
 
 /// A scan returns its connection to the pool after this many blocks, so that it keeps nobody waiting.
-const BLOCKS_PER_QUERY: usize = 64;
+const BLOCKS_PER_QUERY: usize = 32;
 
 /// A block without its records.
 #[derive(Clone, Copy, serde::Deserialize)]
@@ -95,22 +95,24 @@ impl Store {
             spans.chunks(BLOCKS_PER_QUERY).map(|group| group.iter().map(|span| span.id).collect()).collect();
         let fetch = |ids: Vec<i64>| {
             let readers = self.history_readers().clone();
-            // As a task, the next group is read while this one is decoded.
+            // As a task, the next group is read and decoded on another thread while this one is visited.
             tokio::spawn(async move {
                 let sql = "SELECT data FROM json_each(?) AS wanted CROSS JOIN request_blocks ON request_blocks.id = value";
-                anyhow::Ok(sqlx::query(sql).bind(serde_json::to_string(&ids)?).fetch_all(&readers).await?)
+                let rows = sqlx::query(sql).bind(serde_json::to_string(&ids)?).fetch_all(&readers).await?;
+                anyhow::Ok(rows.iter().map(|row| Block::decode(row.try_get(0)?)).collect::<Vec<_>>())
             })
         };
-        let mut fetched = stream::iter(groups).map(fetch).buffered(2);
-        while let Some(rows) = fetched.next().await {
-            for row in rows?.map_err(|error| self.explain(error))? {
-                let decoded = block::decode(row.try_get(0)?, |record| {
-                    if range.contains(record.time) {
-                        visit(record);
+        let mut fetched = stream::iter(groups).map(fetch).buffered(3);
+        while let Some(blocks) = fetched.next().await {
+            for block in blocks?.map_err(|error| self.explain(error))? {
+                match block {
+                    Ok(block) => block
+                        .records()
+                        .filter(|record| range.contains(record.time))
+                        .for_each(|record| visit(&record)),
+                    Err(error) => {
+                        tracing::warn!("a block of request records is damaged, and is left out: {error}")
                     }
-                });
-                if let Err(error) = decoded {
-                    tracing::warn!("a block of request records is damaged, and is left out: {error}");
                 }
             }
             tokio::task::yield_now().await;
