@@ -41,9 +41,9 @@ use crate::dialect::{self, Problem, Report};
 use crate::health::{METRICS, supervise};
 use crate::signal::{Millis, Sink, UnixMs};
 
-/// After a discovered change, the next waits this many times as long as planning took. That bounds the share
+/// After a discovered change, the next waits this many times as long as applying it took. That bounds the share
 /// of a core that a large fleet which changes all the time can take.
-const PAUSE_PER_PLANNING: u32 = 30;
+const PAUSE_PER_WORK: u32 = 30;
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 type RemoteHealth = dyn Fn(&str) -> Option<EndpointHealth> + Send + Sync;
@@ -88,8 +88,9 @@ impl Collector {
             async move {
                 loop {
                     discovery_changed.notified().await;
-                    let planning_time = scheduler.lock().await.reconcile().await;
-                    tokio::time::sleep((planning_time * PAUSE_PER_PLANNING).min(MAX_PAUSE)).await;
+                    let started = std::time::Instant::now();
+                    scheduler.lock().await.reconcile().await;
+                    tokio::time::sleep((started.elapsed() * PAUSE_PER_WORK).min(MAX_PAUSE)).await;
                 }
             }
         }));

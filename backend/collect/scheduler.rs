@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
@@ -77,9 +76,7 @@ impl Scheduler {
     }
 
     /// Stops the jobs that are no longer wanted and starts the missing ones. The others run on.
-    /// Returns how long it took to work out which are wanted.
-    pub async fn reconcile(&mut self) -> Duration {
-        let started = Instant::now();
+    pub async fn reconcile(&mut self) {
         let (mut plan, mut live) = (JobPlan::default(), HashMap::new());
         let mut old_followers = std::mem::take(&mut self.followers_by_endpoint);
         // The config file comes first, and so wins a name that several sources use.
@@ -97,7 +94,6 @@ impl Scheduler {
                 }
             }
         }
-        let planning_time = started.elapsed();
         let new_jobs = self.stop_unwanted(plan).await;
         self.start(new_jobs, &live);
         // A load test runs a collector of its own, so each collector adds only its own change to the gauge.
@@ -106,7 +102,6 @@ impl Scheduler {
         };
         METRICS.targets.inc_by(count(&live) - count(&self.live.read()));
         *self.live.write() = live;
-        planning_time
     }
 
     /// Keeps those of the `old` followers whose settings have not changed, and starts the rest.

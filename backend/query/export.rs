@@ -15,9 +15,10 @@ use crate::signal::{EndpointId, History, Signal, Split, UnixMs};
 
 /// This is two hours of scrapes, which take a few megabytes while they are decoded.
 const ROWS_PER_READ: usize = 1_440;
-/// Each read unpacks the stored data of its groups again, however few steps it takes from them. So a read has at
-/// least this many steps, and a large fleet is read a few replicas at a time.
-const MIN_STEPS_PER_READ: usize = 24;
+/// Each read unpacks the stored data of its groups again, however few steps it takes from them. So a batch of many
+/// groups grows to this many steps, and a large fleet is read a few replicas at a time.
+const STEPS_OF_MANY_GROUPS: usize = 24;
+const BATCH_GROWTH: usize = 4;
 const REPLICAS_PER_READ: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,9 +71,17 @@ pub struct Export {
     encoder: Encoder,
     /// Where the next batch begins. It is `None` after the last.
     next: Option<UnixMs>,
-    /// The text of each step that has been read and not yet given, in parts. It is compressed, because a client
-    /// that stops reading leaves it here.
-    unsent: VecDeque<Vec<Box<[u8]>>>,
+    /// The next batch has at least this many steps. It starts at one, so that the reply begins soon, and so
+    /// that little is read for a client that takes only the start.
+    min_steps: usize,
+    unsent: VecDeque<UnsentStep>,
+}
+
+/// A step that has been read and not yet given.
+struct UnsentStep {
+    start: UnixMs,
+    /// Its text from each read, compressed.
+    parts: Vec<Box<[u8]>>,
 }
 
 impl Export {
@@ -104,6 +113,7 @@ impl Export {
             warnings,
             encoder,
             next,
+            min_steps: 1,
             unsent: VecDeque::new(),
         })
     }
@@ -134,7 +144,7 @@ impl Export {
             }
             self.read_batch(from, &mut text).await?;
         }
-        for part in self.unsent.pop_front().unwrap_or_default() {
+        for part in self.unsent.pop_front().into_iter().flat_map(|step| step.parts) {
             self.encoder.append(&snap::raw::Decoder::new().decompress_vec(&part)?, &mut text);
         }
         if self.next.is_none() && self.unsent.is_empty() {
@@ -142,6 +152,13 @@ impl Export {
         }
         text.shrink_to_fit();
         Ok(Some(text))
+    }
+
+    /// Frees the rows that were read ahead. They are read again when they are asked for.
+    pub fn forget_unsent(&mut self) {
+        if let Some(step) = std::mem::take(&mut self.unsent).front() {
+            (self.next, self.min_steps) = (Some(step.start), 1);
+        }
     }
 
     /// Appends the batch's rows to `text` or, if it takes several reads, puts them in `unsent`.
@@ -152,8 +169,8 @@ impl Export {
         }
         let groups = self.outline.len();
         let Some(steps) = ROWS_PER_READ.checked_div(groups) else { return Ok(()) };
-        // The first batch is kept small, so that the reply begins soon.
-        let steps = steps.max(if from == self.query.range.from { 1 } else { MIN_STEPS_PER_READ });
+        let steps = steps.max(self.min_steps);
+        self.min_steps = (steps * BATCH_GROWTH).min(STEPS_OF_MANY_GROUPS);
         let edges: Vec<_> = self.query.steps().edges_from(from).take(steps + 1).collect();
         self.next = edges.last().copied().filter(|end| *end < self.query.range.to);
         if self.query.by != Some(Split::Replica) || groups <= REPLICAS_PER_READ {
@@ -161,11 +178,12 @@ impl Export {
             self.encoder.append(&rows.text, text);
             return Ok(());
         }
-        self.unsent.resize(edges.len() - 1, Vec::new());
+        self.unsent =
+            edges.array_windows().map(|[start, _]| UnsentStep { start: *start, parts: Vec::new() }).collect();
         for first in (0..groups).step_by(REPLICAS_PER_READ) {
             let rows = self.read_rows(edges.clone(), first..groups.min(first + REPLICAS_PER_READ)).await?;
-            for (parts, step) in self.unsent.iter_mut().zip(rows.steps()) {
-                parts.push(snap::raw::Encoder::new().compress_vec(step)?.as_slice().into());
+            for (step, text) in self.unsent.iter_mut().zip(rows.steps()) {
+                step.parts.push(snap::raw::Encoder::new().compress_vec(text)?.as_slice().into());
             }
         }
         Ok(())

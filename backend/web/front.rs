@@ -62,7 +62,12 @@ async fn identify_viewer(
         return outside_base_path(base_path, request.uri());
     };
     let is_for_people = !is_for_scripts(route.path());
-    let viewer = Viewer::identify(site.clone(), peer.ip(), request.headers(), share_secret).await;
+    // Finding out who is asking reads the database, in turn with every other request. A health check must not wait.
+    let viewer = if is_health_check(route.path()) {
+        Viewer::signed_out(site.clone(), peer.ip(), request.headers())
+    } else {
+        Viewer::identify(site.clone(), peer.ip(), request.headers(), share_secret).await
+    };
     *request.uri_mut() = route;
     request.extensions_mut().insert(viewer.clone());
     let response = next.run(request).await;
@@ -75,7 +80,7 @@ fn split_path(base_path: &str, uri: &Uri) -> Option<(Option<Secret>, Uri)> {
     let path = match uri.path().strip_prefix(base_path) {
         Some(rest) if rest.is_empty() || rest.starts_with('/') => rest,
         // A container's health check need not know the base path.
-        _ if matches!(uri.path(), "/healthz" | "/readyz") => uri.path(),
+        _ if is_health_check(uri.path()) => uri.path(),
         _ => return None,
     };
     let (secret, path) = match path.strip_prefix(SHARE_PREFIX) {
@@ -100,7 +105,11 @@ fn outside_base_path(base_path: &str, uri: &Uri) -> Response {
 }
 
 pub fn is_for_scripts(path: &str) -> bool {
-    path.starts_with("/api/") || matches!(path, "/api" | "/healthz" | "/readyz" | "/metrics")
+    path.starts_with("/api/") || matches!(path, "/api" | "/metrics") || is_health_check(path)
+}
+
+fn is_health_check(path: &str) -> bool {
+    matches!(path, "/healthz" | "/readyz")
 }
 
 async fn no_such_route(uri: Uri) -> WebError {

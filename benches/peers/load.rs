@@ -1,7 +1,7 @@
 //! `inferscope bench` on one core, holding 2,000 streams of 50 chunks a second, with AIPerf beside it.
 //!
 //! The mock answers at once and sends a chunk every 20 ms, so whatever a tool reports beyond that is
-//! its own delay. AIPerf runs only if `AIPERF_TOKENIZER` names a tokenizer for it.
+//! its own delay. AIPerf runs only if `LOAD_TOKENIZER` names a tokenizer for it.
 
 use std::net::SocketAddr;
 use std::process::{Command, Stdio};
@@ -40,7 +40,7 @@ pub async fn run(report: &mut Report) -> Result<()> {
     report.note(&format!("{WORK}: p99 TTFT of a server that answers at once"), "ms", ms("ttft_p99_s")?);
     report.note(&format!("{WORK}: p99 time of a 10 s stream"), "ms", ms("e2e_p99_s")?);
 
-    let Ok(tokenizer) = std::env::var("AIPERF_TOKENIZER") else { return Ok(()) };
+    let Ok(tokenizer) = std::env::var("LOAD_TOKENIZER") else { return Ok(()) };
     let folder = TempDir::new()?;
     let flags = format!(
         "profile --url http://{address} --model mock --endpoint-type chat --streaming --tokenizer {tokenizer} \

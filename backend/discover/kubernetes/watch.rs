@@ -31,7 +31,7 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(2);
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 /// The pause is also this many times as long as grouping took, which bounds its share of a core.
 const PAUSE_PER_WORK: u32 = 100;
-const MAX_PAUSE: Duration = Duration::from_secs(3);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 /// The state of one watch, which covers one namespace or all.
 #[derive(Default)]

@@ -50,6 +50,13 @@ impl Viewer {
         Self(Arc::new(Request { site, origin, credential, identity }))
     }
 
+    /// Ignores any credential that the request presents.
+    pub(in crate::web) fn signed_out(site: Arc<Site>, peer: IpAddr, headers: &HeaderMap) -> Self {
+        let (origin, credential) =
+            (RequestOrigin::new(&site.settings, peer, headers), Credential::Sessions(Vec::new()));
+        Self(Arc::new(Request { site, origin, credential, identity: Identity::SignedOut }))
+    }
+
     /// Whether they may see every endpoint.
     pub fn may_view(&self) -> bool {
         self.identity().role().is_some()

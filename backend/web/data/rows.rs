@@ -1,6 +1,7 @@
 //! `series`, `summary` and `export.csv`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
@@ -9,7 +10,9 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::{Extension, Json};
 use futures_util::{StreamExt, stream};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::query::{Export, Format, Params, Query};
 use crate::web::admission::Purpose;
@@ -21,6 +24,8 @@ const MAX_LARGE_EXPORTS: usize = 16;
 const MAX_OTHER_EXPORTS: usize = 32;
 /// An export is large if it has more rows than this.
 const LARGE_EXPORT_ROWS: u64 = 100_000;
+/// Once a client has taken nothing for this long, the rows that were read ahead for it are freed.
+const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 /// CSV has no place for a warning, so each is sent in this header.
 const WARNING: HeaderName = HeaderName::from_static("inferscope-warning");
@@ -149,18 +154,32 @@ async fn streamed(
     let first = export.next().await?.unwrap_or_default();
     let warnings = export.warnings().to_vec();
     let Some(place) = place else { return Ok((first.into(), warnings)) };
-    let rest = stream::try_unfold((export, place, viewer), async |(export, place, viewer)| {
-        let (export, piece) =
-            next_piece(&viewer, export).await.map_err(|error| anyhow::anyhow!(error.message))?;
-        anyhow::Ok(piece.map(|piece| (piece, (export, place, viewer))))
-    });
+    let (sender, pieces) = mpsc::channel(1);
+    let sending = AbortOnDropHandle::new(tokio::spawn(send_pieces(viewer, export, sender)));
+    let rest =
+        stream::try_unfold((pieces, sending, place), async |(mut pieces, sending, place)| {
+            match pieces.recv().await {
+                Some(piece) => Ok(Some((piece, (pieces, sending, place)))),
+                None => sending.await?.map(|()| None).map_err(|error| anyhow::anyhow!(error.message)),
+            }
+        });
     Ok((Body::from_stream(stream::iter([Ok(first)]).chain(rest)), warnings))
 }
 
 /// Each piece waits for its turn among the reads, and a client that has stopped reading takes no turn.
-async fn next_piece(viewer: &Viewer, mut export: Export) -> WebResult<(Export, Option<Vec<u8>>)> {
-    let reading = async move { export.next().await.map(|piece| (export, piece)) };
-    Ok(viewer.site().admission.run(Purpose::Export, reading).await??)
+async fn send_pieces(viewer: Viewer, mut export: Export, pieces: mpsc::Sender<Vec<u8>>) -> WebResult<()> {
+    loop {
+        if timeout(STALLED_AFTER, pieces.reserve()).await.is_err() {
+            export.forget_unsent();
+        }
+        let Ok(room) = pieces.reserve().await else { return Ok(()) };
+        let reading = async move { export.next().await.map(|piece| (export, piece)) };
+        let (rest, Some(piece)) = viewer.site().admission.run(Purpose::Export, reading).await?? else {
+            return Ok(());
+        };
+        room.send(piece);
+        export = rest;
+    }
 }
 
 /// Names the file after the endpoint and the range's start, in ASCII and in the name's own script.

@@ -3,7 +3,11 @@
 use std::io::Read;
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 
+use inferscope::query::{Column, Export, Field, Format, Query};
+use inferscope::signal::{Millis, Split, TimeRange, UnixMs};
+use inferscope::store::{Open, Store};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -211,6 +215,24 @@ async fn the_rows_of_a_large_fleet_are_whole_and_in_order() {
         assert_eq!([&csv["time"], &csv["replica"]], [&time, &names[replica]]);
         assert_eq!(csv["requests_completed"].parse().ok(), completed);
     }
+
+    // The rows that were read ahead are freed whenever a client stalls, and none may be lost or repeated.
+    let store = Store::open(data.path(), Open::Reader).await.unwrap();
+    let endpoint = store.endpoints().await.unwrap()[0].id;
+    let start = UnixMs(START_S * 1000);
+    let mut query = Query::new(TimeRange::new(start, start + Millis::MINUTE), Millis::SECOND);
+    let completed = Field::Value(Column::find("requests_completed").unwrap());
+    query.by = Some(Split::Replica);
+    query.fields = Some(vec![Field::Time, Field::Key(Split::Replica), completed]);
+    let mut export = Export::start(Arc::new(store), endpoint, query, Format::Csv).await.unwrap();
+    let mut pieces = Vec::new();
+    while let Some(piece) = export.next().await.unwrap() {
+        pieces.push(piece);
+        if pieces.len() % 11 == 0 {
+            export.forget_unsent();
+        }
+    }
+    assert_eq!(csv_rows(&String::from_utf8(pieces.concat()).unwrap()), rows);
 }
 
 #[test]
