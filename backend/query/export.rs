@@ -18,6 +18,7 @@ const ROWS_PER_READ: usize = 1_440;
 /// Each read unpacks the stored data of its groups again, however few steps it takes from them. So a batch of many
 /// groups grows to this many steps, and a large fleet is read a few replicas at a time.
 const STEPS_OF_MANY_GROUPS: usize = 24;
+const STEPS_OF_FIRST_BATCH: usize = 6;
 const BATCH_GROWTH: usize = 4;
 const REPLICAS_PER_READ: usize = 200;
 
@@ -71,7 +72,7 @@ pub struct Export {
     encoder: Encoder,
     /// Where the next batch begins. It is `None` after the last.
     next: Option<UnixMs>,
-    /// The next batch has at least this many steps. It starts at one, so that the reply begins soon, and so
+    /// The next batch has at least this many steps. It starts small, so that the reply begins soon, and so
     /// that little is read for a client that takes only the start.
     min_steps: usize,
     unsent: VecDeque<UnsentStep>,
@@ -113,7 +114,7 @@ impl Export {
             warnings,
             encoder,
             next,
-            min_steps: 1,
+            min_steps: STEPS_OF_FIRST_BATCH,
             unsent: VecDeque::new(),
         })
     }
@@ -154,7 +155,7 @@ impl Export {
         Ok(Some(text))
     }
 
-    /// Frees the rows that were read ahead. They are read again when they are asked for.
+    /// Frees the rows that were read ahead. They are read again when they are asked for, at first a step at a time.
     pub fn forget_unsent(&mut self) {
         if let Some(step) = std::mem::take(&mut self.unsent).front() {
             (self.next, self.min_steps) = (Some(step.start), 1);
