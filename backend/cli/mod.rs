@@ -110,7 +110,7 @@ pub fn main() -> ExitCode {
 }
 
 /// Each target and each viewer holds a socket, and the usual soft limit is 1,024. Call this before any thread starts.
-pub fn make_room_for_sockets() {
+pub fn raise_open_file_limit() {
     let limit = rlimit::increase_nofile_limit(u64::MAX).unwrap_or_default();
     // Once a process has threads, Linux stalls it for tens of milliseconds each time that its table of open files
     // doubles. Opening one high number now makes the table large enough.

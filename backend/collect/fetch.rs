@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use url::Url;
 
 use super::http::scrape_client;
-use super::kept_connection::{KeptConnection, Unanswered};
+use super::kept_connection::{KeptConnection, RetryReason};
 use super::oauth::AccessToken;
 use super::problem;
 use crate::config::{Source, TargetSpec};
@@ -53,8 +53,8 @@ pub struct Fetcher {
     headers: HeaderMap,
     credential: Option<Credential>,
     access_token: Option<AccessToken>,
-    /// Whether the target is one that a `KeptConnection` can read.
-    is_plain: bool,
+    /// It is true for plain HTTP without a proxy, until the target redirects or compresses a reply.
+    can_keep_connection: bool,
     kept: Option<KeptConnection>,
 }
 
@@ -81,8 +81,8 @@ impl Fetcher {
         }
         headers.extend(target.options.headers.clone());
         let credential = target.options.credential.as_ref().or(target.url.login()).cloned();
-        let is_plain = target.url.metrics().scheme() == "http" && target.options.proxy.is_none();
-        Ok(Self { client, headers, credential, access_token: None, is_plain, kept: None })
+        let can_keep_connection = target.url.metrics().scheme() == "http" && target.options.proxy.is_none();
+        Ok(Self { client, headers, credential, access_token: None, can_keep_connection, kept: None })
     }
 
     /// A GET that carries the target's headers and credential.
@@ -143,7 +143,7 @@ impl Fetcher {
                     self.kept = Some(kept);
                     return Ok(Ok(response));
                 }
-                Err(reason) => self.is_plain = reason != Unanswered::Unsuitable,
+                Err(reason) => self.can_keep_connection = reason != RetryReason::RedirectedOrCompressed,
             }
         }
         let request = self.request(url).await?;
@@ -151,7 +151,7 @@ impl Fetcher {
             if connection == Connection::Close { request.header(CONNECTION, "close") } else { request };
         let response = request.send().await;
         let reached = response.as_ref().ok().and_then(reqwest::Response::remote_addr);
-        self.kept = reached.filter(|_| self.is_plain).map(KeptConnection::to);
+        self.kept = reached.filter(|_| self.can_keep_connection).map(KeptConnection::to);
         Ok(response)
     }
 }

@@ -32,10 +32,9 @@ pub struct KeptConnection {
 
 /// Why a request must be made again with reqwest.
 #[derive(PartialEq, Eq)]
-pub enum Unanswered {
+pub enum RetryReason {
     Failed,
-    /// The target redirects or compresses its replies.
-    Unsuitable,
+    RedirectedOrCompressed,
 }
 
 impl KeptConnection {
@@ -43,10 +42,10 @@ impl KeptConnection {
         Self { address, idle: None, last_body_bytes: 0 }
     }
 
-    pub async fn get(&mut self, request: reqwest::Request) -> Result<reqwest::Response, Unanswered> {
-        let response = self.exchange(request).await.map_err(|_| Unanswered::Failed)?;
+    pub async fn get(&mut self, request: reqwest::Request) -> Result<reqwest::Response, RetryReason> {
+        let response = self.exchange(request).await.map_err(|_| RetryReason::Failed)?;
         if response.status().is_redirection() || response.headers().contains_key(CONTENT_ENCODING) {
-            return Err(Unanswered::Unsuitable);
+            return Err(RetryReason::RedirectedOrCompressed);
         }
         Ok(response.into())
     }

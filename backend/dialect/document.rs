@@ -1,5 +1,7 @@
 //! The one interface between the tracker and the readers of each format: Prometheus text and MTPLX's JSON.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::continuity::{Continuity, Outcome};
@@ -51,7 +53,7 @@ impl<'a> Document<'a> {
         response: &Response<'a>,
         options: &ReadOptions,
         known_dialect: Option<&str>,
-        plan: &'a mut Option<std::sync::Arc<Plan>>,
+        plan: &'a mut Option<Arc<Plan>>,
     ) -> Result<Vec<Self>, Problem> {
         let (body, text) = (Body::of(response), response.trimmed_body());
         let documents = match body {

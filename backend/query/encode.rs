@@ -64,7 +64,7 @@ impl Cell<'_> {
 /// The text of one table's rows.
 pub(super) struct RowText {
     pub text: Vec<u8>,
-    /// The last one is the end of the text.
+    /// The offset in `text` at which each step begins, followed by the length of `text`.
     step_starts: Vec<usize>,
 }
 
@@ -100,7 +100,7 @@ impl Encoder {
         Ok(())
     }
 
-    /// In JSON, a comma comes before every row. `append` removes the first one of all.
+    /// In JSON, a comma comes before every row. `append` removes the comma before the export's first row.
     pub fn rows(&self, query: &Query, table: &Table) -> Result<RowText> {
         let (mut text, mut step_starts) = (Vec::new(), vec![0]);
         if self.format == Format::Csv {
@@ -146,7 +146,8 @@ impl Encoder {
     }
 }
 
-/// Visits one row for each step and group, and says whether it is its step's last. A step that the range cuts short keeps its round time.
+/// Visits one row for each step and group, and tells `write` whether the row is the last of its step.
+/// A step that the range cuts short keeps its round time.
 fn each_row(
     fields: &[Field],
     query: &Query,

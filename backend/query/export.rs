@@ -17,8 +17,8 @@ use crate::signal::{EndpointId, History, Signal, Split, UnixMs};
 const ROWS_PER_READ: usize = 1_440;
 /// Each read unpacks the stored data of its groups again, however few steps it takes from them. So a batch of many
 /// groups grows to this many steps, and a large fleet is read a few replicas at a time.
-const STEPS_OF_MANY_GROUPS: usize = 24;
-const STEPS_OF_FIRST_BATCH: usize = 6;
+const FULL_BATCH_STEPS: usize = 24;
+const FIRST_BATCH_STEPS: usize = 6;
 const BATCH_GROWTH: usize = 4;
 const REPLICAS_PER_READ: usize = 200;
 
@@ -78,10 +78,10 @@ pub struct Export {
     unsent: VecDeque<UnsentStep>,
 }
 
-/// A step that has been read and not yet given.
+/// A step that has been read, and that `next` has not returned yet.
 struct UnsentStep {
     start: UnixMs,
-    /// Its text from each read, compressed.
+    /// The compressed text of its rows, with one part for each read of some replicas.
     parts: Vec<Box<[u8]>>,
 }
 
@@ -114,7 +114,7 @@ impl Export {
             warnings,
             encoder,
             next,
-            min_steps: STEPS_OF_FIRST_BATCH,
+            min_steps: FIRST_BATCH_STEPS,
             unsent: VecDeque::new(),
         })
     }
@@ -171,7 +171,7 @@ impl Export {
         let groups = self.outline.len();
         let Some(steps) = ROWS_PER_READ.checked_div(groups) else { return Ok(()) };
         let steps = steps.max(self.min_steps);
-        self.min_steps = (steps * BATCH_GROWTH).min(STEPS_OF_MANY_GROUPS);
+        self.min_steps = (steps * BATCH_GROWTH).min(FULL_BATCH_STEPS);
         let edges: Vec<_> = self.query.steps().edges_from(from).take(steps + 1).collect();
         self.next = edges.last().copied().filter(|end| *end < self.query.range.to);
         if self.query.by != Some(Split::Replica) || groups <= REPLICAS_PER_READ {

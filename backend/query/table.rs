@@ -59,11 +59,11 @@ impl Table {
         query: &Query,
         signals: &[Signal],
         edges: Vec<UnixMs>,
-        only_groups: Vec<String>,
+        only_replicas: Vec<String>,
     ) -> Result<Self> {
         let (replica, model) = (query.replica.clone(), query.model.clone());
         let read =
-            Read { endpoint, edges, signals: signals.to_vec(), by: query.by, replica, only_groups, model };
+            Read { endpoint, edges, signals: signals.to_vec(), by: query.by, replica, only_replicas, model };
         let mut frame = history.read(&read).await?;
         if query.by.is_none() && frame.groups.is_empty() {
             frame.groups.push(signal::Group::default());

@@ -55,16 +55,7 @@ impl EndpointReader {
         let edges: BTreeSet<UnixMs> = usual.chain(of_tests).chain([range.from, range.to]).collect();
         let edges: Vec<UnixMs> = edges.into_iter().collect();
 
-        let signals = signals.to_vec();
-        let read = Read {
-            endpoint: self.id,
-            edges,
-            signals,
-            by: None,
-            replica: None,
-            model: None,
-            only_groups: Vec::new(),
-        };
+        let read = Read::new(self.id, edges, signals.to_vec());
         let mut frame = self.history().read(&read).await?;
         frame.groups.resize_with(1, Default::default);
         for (_, values) in frame.groups[0].series.iter_mut().filter(|((signal, _), _)| *signal != Signal::Up)

@@ -129,7 +129,11 @@ impl History for VisibleHistory {
         let stored = Read {
             endpoint: reader.id,
             replica: read.replica.as_deref().map(|shown| mask.stored_target(shown).to_owned()),
-            only_groups: read.only_groups.iter().map(|shown| mask.stored_target(shown).to_owned()).collect(),
+            only_replicas: read
+                .only_replicas
+                .iter()
+                .map(|shown| mask.stored_target(shown).to_owned())
+                .collect(),
             model: read.model.as_deref().map(|shown| mask.stored_model(shown).to_owned()),
             // What an endpoint costs is not for the holder of a link.
             signals: read.signals.iter().copied().filter(|signal| !signal.is_cost()).collect(),

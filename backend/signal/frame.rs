@@ -23,9 +23,16 @@ pub struct Read {
     pub by: Option<Split>,
     /// Reads only the target of this name.
     pub replica: Option<String>,
-    /// With a split by replica, only the groups of these names are needed. If it is empty, all are.
-    pub only_groups: Vec<String>,
+    /// With a split by replica, only the replicas of these names are needed. If it is empty, all are.
+    pub only_replicas: Vec<String>,
     pub model: Option<String>,
+}
+
+impl Read {
+    /// A read of the whole endpoint, with no split or filter.
+    pub fn new(endpoint: EndpointId, edges: Vec<UnixMs>, signals: Vec<Signal>) -> Self {
+        Self { endpoint, edges, signals, by: None, replica: None, only_replicas: Vec::new(), model: None }
+    }
 }
 
 /// The span and fineness of an endpoint's stored data.

@@ -28,7 +28,7 @@ const MIN_RUNNING: usize = 4;
 const MAX_RUNNING: usize = 8;
 const MAX_WAITING_REQUESTS: usize = 500;
 
-// Exports are the largest reads, so they have threads of their own and hold up no page.
+// Exports are the largest reads, so they have threads of their own and delay no page.
 static READ_THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| threads("read", max_running()));
 static EXPORT_THREADS: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| threads("export", max_running() / 4));

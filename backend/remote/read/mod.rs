@@ -137,8 +137,8 @@ fn targets_in(read: &Read, targets: &[TargetInfo]) -> usize {
     if read.replica.is_some() {
         return 1;
     }
-    if !read.only_groups.is_empty() {
-        return read.only_groups.len();
+    if !read.only_replicas.is_empty() {
+        return read.only_replicas.len();
     }
     let from = read.edges.first().copied().unwrap_or_default();
     // The local store learns of a target's last scrape a little late.

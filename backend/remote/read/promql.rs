@@ -101,8 +101,9 @@ impl<'a> QueryBuilder<'a> {
             matchers.push(format!("target=~{}", quote_any(targets.iter().copied())));
         } else if let Some(name) = &self.read.replica {
             matchers.push(format!("target={}", quote(name)));
-        } else if !self.read.only_groups.is_empty() {
-            matchers.push(format!("target=~{}", quote_any(self.read.only_groups.iter().map(String::as_str))));
+        } else if !self.read.only_replicas.is_empty() {
+            matchers
+                .push(format!("target=~{}", quote_any(self.read.only_replicas.iter().map(String::as_str))));
         }
         if let (Some(model), Some(signal)) = (self.read.model.as_deref(), signals.first()) {
             match self.model_filter(*signal) {

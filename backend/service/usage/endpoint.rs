@@ -87,15 +87,7 @@ impl ReportInputs {
             .map(|cell| cell.range.from)
             .chain(self.cells.last().map(|cell| cell.range.to))
             .collect();
-        let read = Read {
-            endpoint: endpoint.id,
-            edges,
-            signals: Figures::SIGNALS.to_vec(),
-            by,
-            replica: None,
-            model: None,
-            only_groups: Vec::new(),
-        };
+        let read = Read { by, ..Read::new(endpoint.id, edges, Figures::SIGNALS.to_vec()) };
         let frame = endpoint.history().read(&read).await?;
         Ok(Table::from_frame(read.edges, Millis::DAY, frame))
     }

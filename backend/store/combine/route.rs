@@ -20,7 +20,7 @@ impl Source {
     pub fn is_in(&self, read: &Read) -> bool {
         read.replica.as_deref().is_none_or(|name| name == &*self.name)
             && (read.by != Some(Split::Replica) || self.is_replica())
-            && (read.only_groups.is_empty() || read.only_groups.iter().any(|name| name == &*self.name))
+            && (read.only_replicas.is_empty() || read.only_replicas.iter().any(|name| name == &*self.name))
     }
 
     pub(super) fn routes_like(&self, other: &Self, read: &Read) -> bool {

@@ -58,16 +58,7 @@ impl Store {
         let Some(extent) = self.read_extent(read.endpoint).await? else { return Ok(()) };
         let stored = TimeRange::new(extent.oldest, extent.newest + Millis(1));
         let groups = async |edges: &[UnixMs], by, signals: &[Signal]| {
-            let (edges, signals) = (edges.to_vec(), signals.to_vec());
-            let whole = Read {
-                endpoint: read.endpoint,
-                edges,
-                signals,
-                by,
-                replica: None,
-                model: None,
-                only_groups: Vec::new(),
-            };
+            let whole = Read { by, ..Read::new(read.endpoint, edges.to_vec(), signals.to_vec()) };
             self.read_with_times(&whole).await.map(|read| read.frame.groups)
         };
 

@@ -66,12 +66,12 @@ pub fn encode(records: &[RequestRecord]) -> Result<Vec<u8>> {
 }
 
 /// A block that has been read from its stored form.
-pub struct Block {
+pub struct RequestBlock {
     names: Vec<String>,
     rows: Vec<Row>,
 }
 
-impl Block {
+impl RequestBlock {
     pub fn decode(data: &[u8]) -> Result<Self> {
         let body = data.strip_prefix(&[VERSION]).context("the block has an unknown version")?;
         let (names, rows) = postcard::from_bytes(body)?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use sqlx::{FromRow, Row, SqliteConnection};
 
-use super::block::Block;
+use super::block::RequestBlock;
 use crate::requests::{
     Cursor, Filter, Page, PageBuilder, RequestRecord, Sort, Totals, TotalsKey, TotalsSource,
 };
@@ -99,7 +99,7 @@ impl Store {
             tokio::spawn(async move {
                 let sql = "SELECT data FROM json_each(?) AS wanted CROSS JOIN request_blocks ON request_blocks.id = value";
                 let rows = sqlx::query(sql).bind(serde_json::to_string(&ids)?).fetch_all(&readers).await?;
-                anyhow::Ok(rows.iter().map(|row| Block::decode(row.try_get(0)?)).collect::<Vec<_>>())
+                anyhow::Ok(rows.iter().map(|row| RequestBlock::decode(row.try_get(0)?)).collect::<Vec<_>>())
             })
         };
         let mut fetched = stream::iter(groups).map(fetch).buffered(3);

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use sqlx::SqliteConnection;
 use tokio::sync::Notify;
 
-use super::block::{self, Block};
+use super::block::{self, RequestBlock};
 use super::clients::DailyLimits;
 use super::read::block_spans;
 use crate::health::{Check, METRICS, Reason};
@@ -178,7 +178,7 @@ async fn remove_repeats(
             let query = sqlx::query_scalar("SELECT data FROM request_blocks WHERE id = ?").bind(span.id);
             let data: Vec<u8> = query.fetch_one(&mut *connection).await?;
             // A damaged block must not keep new records from being stored. Reading it reports the damage.
-            for stored in Block::decode(&data).iter().flat_map(Block::records) {
+            for stored in RequestBlock::decode(&data).iter().flat_map(RequestBlock::records) {
                 new.remove(&stored.id);
             }
         }
@@ -204,8 +204,9 @@ async fn append_to_blocks(
     .bind(MAX_RECORDS_PER_BLOCK as i64)
     .fetch_optional(&mut *connection)
     .await?;
-    let (mut id, newest) = newest.and_then(|(id, data)| Some((id, Block::decode(&data).ok()?))).unzip();
-    let mut records: Vec<_> = newest.iter().flat_map(Block::records).map(|old| old.owned()).collect();
+    let (mut id, newest) =
+        newest.and_then(|(id, data)| Some((id, RequestBlock::decode(&data).ok()?))).unzip();
+    let mut records: Vec<_> = newest.iter().flat_map(RequestBlock::records).map(|old| old.owned()).collect();
     records.reverse();
     records.extend(new);
     let mut rest = records.as_slice();

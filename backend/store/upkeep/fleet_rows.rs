@@ -90,15 +90,7 @@ impl Store {
         let empty_row =
             |cell: &[UnixMs]| Row { at: cell[0], period: CELL, replaces: true, values: Vec::new() };
         let mut rows: Vec<_> = edges.windows(2).map(empty_row).collect();
-        let mut read = Read {
-            endpoint,
-            edges,
-            signals: Signal::ALL.to_vec(),
-            by: None,
-            replica: None,
-            model: None,
-            only_groups: Vec::new(),
-        };
+        let mut read = Read::new(endpoint, edges, Signal::ALL.to_vec());
         let scopes: &[_] = if only_model.is_some() { &[Scope::Both] } else { &[Scope::Total, Scope::Model] };
         for &scope in scopes {
             read.by = (scope == Scope::Model).then_some(Split::Model);

@@ -36,15 +36,7 @@ async fn store_new_names(store: &Store, start: UnixMs, numbers: std::ops::Range<
     });
     store.compact().await.unwrap();
     let (edges, signals) = (vec![start, start + Millis::HOUR], vec![Signal::OutputTokens]);
-    Read {
-        endpoint: stored.endpoint,
-        edges,
-        signals,
-        by: Some(Split::Model),
-        replica: None,
-        model: None,
-        only_groups: Vec::new(),
-    }
+    Read { by: Some(Split::Model), ..Read::new(stored.endpoint, edges, signals) }
 }
 
 fn tokens_of(frame: &Frame, key: &str) -> f64 {

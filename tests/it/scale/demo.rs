@@ -56,18 +56,7 @@ async fn each_dialect_reads_the_simulations_own_counts() {
             ]);
         }
         let (edges, signals) = (vec![START, START + Millis::HOUR], Signal::ALL.to_vec());
-        let frame = store
-            .read(&Read {
-                endpoint,
-                edges,
-                signals,
-                by: None,
-                replica: None,
-                model: None,
-                only_groups: Vec::new(),
-            })
-            .await
-            .unwrap();
+        let frame = store.read(&Read::new(endpoint, edges, signals)).await.unwrap();
         for (signal, wanted) in wanted {
             let counted =
                 frame.groups[0].series[&(signal, "".into())][0].as_ref().and_then(Value::as_counter);

@@ -172,15 +172,9 @@ impl Suite {
 
     /// In steps of `step_s`, from `from_s` to `to_s` after the start.
     async fn question(&self, endpoint: &str, from_s: i64, to_s: i64, step_s: usize) -> Read {
-        Read {
-            endpoint: self.store.endpoint(endpoint).await.unwrap().unwrap().id,
-            edges: (from_s..to_s).step_by(step_s).chain([to_s]).map(|seconds| self.at(seconds)).collect(),
-            signals: Signal::ALL.to_vec(),
-            by: None,
-            replica: None,
-            model: None,
-            only_groups: Vec::new(),
-        }
+        let id = self.store.endpoint(endpoint).await.unwrap().unwrap().id;
+        let edges = (from_s..to_s).step_by(step_s).chain([to_s]).map(|seconds| self.at(seconds)).collect();
+        Read::new(id, edges, Signal::ALL.to_vec())
     }
 
     async fn groups(&self, read: &Read) -> Vec<Group> {

@@ -74,15 +74,8 @@ impl Fixture {
 
     /// Asks for every signal that a scrape can give.
     pub fn question(&self, edges: Vec<UnixMs>) -> Read {
-        Read {
-            endpoint: self.endpoint,
-            edges,
-            signals: Signal::ALL.iter().copied().filter(|signal| !signal.is_metered()).collect(),
-            by: None,
-            replica: None,
-            model: None,
-            only_groups: Vec::new(),
-        }
+        let signals = Signal::ALL.iter().copied().filter(|signal| !signal.is_metered()).collect();
+        Read::new(self.endpoint, edges, signals)
     }
 
     pub async fn read(&self, read: &Read) -> Frame {
