@@ -27,7 +27,8 @@ pub struct KeptConnection {
     /// Where reqwest last reached the target, so it has passed the checks on addresses.
     address: SocketAddr,
     idle: Option<TcpStream>,
-    last_body_bytes: usize,
+    /// It is `None` until this has had a reply.
+    last_body_bytes: Option<usize>,
 }
 
 /// Why a request must be made again with reqwest.
@@ -39,7 +40,7 @@ pub enum RetryReason {
 
 impl KeptConnection {
     pub fn to(address: SocketAddr) -> Self {
-        Self { address, idle: None, last_body_bytes: 0 }
+        Self { address, idle: None, last_body_bytes: None }
     }
 
     pub async fn get(&mut self, request: reqwest::Request) -> Result<reqwest::Response, RetryReason> {
@@ -63,10 +64,14 @@ impl KeptConnection {
 
         let stream = match self.idle.take().filter(is_still_open) {
             Some(stream) => stream,
+            // The name may point to another server by now, so reqwest must look it up again.
+            None if self.last_body_bytes.is_some() && url.domain().is_some() => {
+                return Err("the connection has closed".into());
+            }
             None => TcpStream::connect(self.address).await?,
         };
         // A buffer that holds the whole reply lets it be read at once, and parsed without a copy.
-        let buffer_bytes = (self.last_body_bytes + MAX_HEAD_BYTES).min(MAX_BUFFER_BYTES);
+        let buffer_bytes = (self.last_body_bytes.unwrap_or(0) + MAX_HEAD_BYTES).min(MAX_BUFFER_BYTES);
         let (mut sender, connection) = http1::Builder::new()
             .read_buf_exact_size(Some(buffer_bytes))
             .handshake(TokioIo::new(stream))
@@ -79,7 +84,7 @@ impl KeptConnection {
         };
         let (reply, ended) = tokio::join!(reply, connection.without_shutdown());
         let reply = reply?;
-        self.last_body_bytes = reply.body().len();
+        self.last_body_bytes = Some(reply.body().len());
         self.idle = ended.ok().filter(|parts| parts.read_buf.is_empty()).map(|parts| parts.io.into_inner());
         Ok(reply)
     }

@@ -22,7 +22,7 @@ type Seen = (SocketAddr, String);
 
 /// Scrapes an engine that completes a request for each scrape, and whose replies `change` edits from the
 /// tenth on. Returns its first requests, once all have been counted without a failure.
-async fn scrape(change: fn(String) -> Response) -> Vec<Seen> {
+async fn scrape(host: &str, change: fn(String) -> Response) -> Vec<Seen> {
     let seen = Arc::<Mutex<Vec<Seen>>>::default();
     let (log, moved_log) = (seen.clone(), seen.clone());
     let body = |scrapes: usize| vllm_body(scrapes.min(SCRAPES) as u64, 1);
@@ -38,7 +38,7 @@ async fn scrape(change: fn(String) -> Response) -> Vec<Seen> {
         .route("/metrics", get(metrics))
         .route("/moved", get(async move || body(moved_log.lock().len())));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let target = format!("e=http://{}/metrics?team=a%20b", listener.local_addr().unwrap());
+    let target = format!("e=http://{host}:{}/metrics?team=a%20b", listener.local_addr().unwrap().port());
     tokio::spawn(
         axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).into_future(),
     );
@@ -56,7 +56,7 @@ fn connections(seen: &[Seen]) -> usize {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_kept_connection_carries_the_same_request_as_a_new_one() {
-    let seen = scrape(IntoResponse::into_response).await;
+    let seen = scrape("127.0.0.1", IntoResponse::into_response).await;
     assert_eq!(connections(&seen[10..]), 1);
     assert!(seen[0].1.contains("Bearer secret") && seen[0].1.contains("team=a%20b"), "{seen:?}");
     assert!(seen.iter().all(|(_, request)| *request == seen[0].1), "{seen:#?}");
@@ -64,13 +64,21 @@ async fn a_kept_connection_carries_the_same_request_as_a_new_one() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_engine_may_begin_to_close_connections_to_redirect_or_to_compress() {
-    let closing = scrape(|body| ([(CONNECTION, "close")], body).into_response());
-    let redirecting = scrape(|_| Redirect::temporary("/moved").into_response());
-    let compressing = scrape(|body| {
+    let closing = scrape("127.0.0.1", |body| ([(CONNECTION, "close")], body).into_response());
+    let redirecting = scrape("127.0.0.1", |_| Redirect::temporary("/moved").into_response());
+    let compressing = scrape("127.0.0.1", |body| {
         let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         gzip.write_all(body.as_bytes()).unwrap();
         ([(CONTENT_ENCODING, "gzip")], gzip.finish().unwrap()).into_response()
     });
     let (closing, ..) = tokio::join!(closing, redirecting, compressing);
     assert_eq!(connections(&closing[10..]), SCRAPES - 10);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_engine_with_a_host_name_is_counted_whether_or_not_it_closes_connections() {
+    let keeping = scrape("localhost", IntoResponse::into_response);
+    let closing = scrape("localhost", |body| ([(CONNECTION, "close")], body).into_response());
+    let (keeping, closing) = tokio::join!(keeping, closing);
+    assert_eq!((connections(&keeping[10..]), connections(&closing[10..])), (1, SCRAPES - 10));
 }
